@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.22)
+project(belfry VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+option(BELFRY_TESTS "Build the tests (needs cmocka)" OFF)
+option(BELFRY_WERROR "Treat warnings as errors" OFF)
+set(BELFRY_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
+
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+
+foreach(part proto common ps worker feeder cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+
+if(BELFRY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,55 @@
+/* facts.h: what a feeder finds out about the data, and what a batch of it looks like. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/error.h"
+
+enum { IMAGE_CHANNELS = 3, MAX_CLASSES = 1 << 20 };
+
+enum split { SPLIT_TRAIN, SPLIT_VAL };
+
+struct data_facts {
+    uint64_t train_samples, val_samples;
+    uint32_t image_size;  /* The side, where all images are one small square; else 0. */
+    uint64_t fingerprint; /* Of names, sizes and labels, not of where the data lies. */
+    uint32_t class_count;
+    char **class_names; /* Owned, in label order. A file system's bytes: not always UTF-8. */
+};
+
+bool data_facts_copy(struct data_facts *to, const struct data_facts *from, struct error *err);
+void data_facts_free(struct data_facts *facts);
+bool data_facts_equal(const struct data_facts *a, const struct data_facts *b);
+
+/* One tower of one training step (counted from 1), or one evaluation slice (step 0). */
+struct batch_key {
+    enum split split;
+    uint64_t step;
+    uint32_t unit;
+};
+
+/* A batch is `images` int32 labels, then their RGB pixels as uint8 NHWC.
+ * An image that evaluation must not count has a negative label. */
+enum { LABEL_PADDING = -1, LABEL_DAMAGED = -2 };
+
+static inline size_t batch_bytes(size_t images, size_t image_size)
+{
+    return images * (sizeof(int32_t) + image_size * image_size * IMAGE_CHANNELS);
+}
+
+static inline int32_t *batch_labels(void *batch)
+{
+    return (int32_t *)batch;
+}
+
+static inline uint8_t *batch_pixels(void *batch, size_t images)
+{
+    return (uint8_t *)batch + images * sizeof(int32_t);
+}
+
+/* What one evaluation slice, or a sum of them, comes to. */
+struct eval_counts {
+    uint64_t samples, correct1, correct5, damaged;
+    double loss_sum;
+};

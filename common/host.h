@@ -1,0 +1,12 @@
+/* host.h: what this process may use of its machine, within affinity and control-group limits. */
+#pragma once
+#include <stdint.h>
+
+/* At least 1. */
+int host_cpu_count(void);
+
+/* Bytes that can be touched without swapping or being killed; respects RLIMIT_AS too. */
+uint64_t host_available_memory(void);
+
+/* The processor's model name, in static storage. Call it first from one thread. */
+const char *host_cpu_model(void);

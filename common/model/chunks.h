@@ -1,0 +1,28 @@
+/* chunks.h: the pieces in which the flat vector is owned, sent and updated. */
+#pragma once
+#include "common/model/model.h"
+#include "common/settings/training.h"
+
+/* Some whole tensors with their gaps, or a piece of one. Chunks tile the flat vector in order. */
+struct chunk {
+    size_t offset, count; /* In floats; multiples of TENSOR_ALIGNMENT. */
+    int first_tensor, tensor_count;
+    bool continues; /* A further piece of the tensor that the chunk before it holds. */
+    bool frozen;    /* All its tensors are: it is never pushed, and fetched once a generation. */
+};
+
+struct chunk_table {
+    struct chunk *chunks;
+    uint32_t count;
+};
+
+/* About min(1 MiB, model / 32) each. The borders depend on the tensors' sizes alone.
+ * The last chunk holds the metrics and is never frozen. */
+bool chunk_table_build(struct chunk_table *table, const struct model *model, struct error *err);
+void chunk_table_free(struct chunk_table *table);
+
+/* Weights travel to workers as they are, except that 16-bit precisions round kernels first. */
+bool precision_rounds_kernels(enum precision precision);
+size_t chunk_wire_bytes(const struct model *model, const struct chunk *chunk, enum precision precision);
+void chunk_encode(const struct model *model, const struct chunk *chunk, enum precision precision,
+                  const float *weights, void *wire);

@@ -1,0 +1,102 @@
+/* model.h: a network as a list of layers, and the one flat vector of floats that holds its tensors.
+ * Weights and gradients share that vector's layout; inside a tensor the layout is PyTorch's (OIHW).
+ * Tensors lie in the order of their layers, so backward completes the gradient from its end to its start. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/error.h"
+#include "common/settings/model.h"
+
+enum {
+    TENSOR_ALIGNMENT = 16, /* In floats. The gaps hold zeros, in weights and gradients. */
+    TENSOR_NAME_BYTES = 64,
+    LAYER_INPUTS = 3,
+    NONE = -1, /* In place of a layer's or a tensor's index. */
+};
+
+enum tensor_kind {
+    TENSOR_KERNEL, /* Of a convolution or a linear layer. */
+    TENSOR_BIAS,
+    TENSOR_NORM_SCALE,
+    TENSOR_NORM_SHIFT,
+    TENSOR_NORM_MEAN,     /* Its place in a gradient carries the tower's mean... */
+    TENSOR_NORM_VARIANCE, /* ...and unbiased variance. */
+    TENSOR_METRICS,       /* The last tensor: in a gradient, enum metric; in weights, zeros. In no file. */
+};
+
+/* Sums over the tower's images. Never multiplied by the loss scale. */
+enum metric { METRIC_LOSS, METRIC_CORRECT1, METRIC_CORRECT5, METRIC_SAMPLES, METRIC_COUNT };
+
+struct tensor {
+    char name[TENSOR_NAME_BYTES];
+    enum tensor_kind kind;
+    uint32_t rank, shape[4]; /* As files state it. */
+    size_t offset, count;    /* In floats. */
+    int layer;
+    bool frozen; /* Never updated; its place in a gradient holds zeros. */
+};
+
+/* x, r and g are inputs 0, 1 and 2. "Then ReLU" applies where layer.relu is set. */
+enum layer_kind {
+    LAYER_INPUT,       /* uint8 NHWC pixels to (pixel / 255 - mean) / std, mixed with the reversed batch */
+    LAYER_CONV,        /* No bias. */
+    LAYER_NORM,        /* Batch norm of x, plus r if there is one, then ReLU. */
+    LAYER_BIAS,        /* x + bias[channel], then ReLU. */
+    LAYER_MAX_POOL,    /* The first maximum in row order takes the gradient. */
+    LAYER_GLOBAL_POOL, /* The mean over height and width. */
+    LAYER_LINEAR,      /* x is 1 by 1. With bias, then ReLU. */
+    LAYER_ADD,         /* x + r */
+    LAYER_GATE,        /* x * sigmoid(g[image, channel]) + r, then ReLU. */
+    LAYER_SUBSAMPLE,   /* Every stride-th pixel, with zero channels added, half on each side. */
+    LAYER_DROPOUT,     /* In training: keeps and rescales element i (NHWC order) as backend.h states. */
+    LAYER_LOSS,        /* Softmax cross-entropy and hit counts. The last layer; has no output. */
+    LAYER_KIND_COUNT,
+};
+
+/* Of one image. */
+struct shape {
+    uint32_t height, width, channels;
+};
+
+/* Square. The padding after the last row and column follows from the output's shape. */
+struct window {
+    uint32_t size, stride, pad_before;
+};
+
+/* At most two layers read a layer's output, and only one where it is a convolution or a linear layer. */
+struct layer {
+    char name[TENSOR_NAME_BYTES];
+    enum layer_kind kind;
+    int inputs[LAYER_INPUTS]; /* Earlier layers, or NONE. */
+    struct shape in, out;     /* `in` is input 0's. */
+    struct window window;
+    uint32_t groups;
+    bool relu;
+    bool
+        logits; /* The linear layer that the loss reads: output and its gradient are fp32 in any precision. */
+    float epsilon, drop_rate;
+    int weight, bias, mean,
+        variance; /* Tensors, or NONE. A norm's scale and shift are its weight and bias. */
+};
+
+struct model {
+    struct layer *layers;
+    struct tensor *tensors;
+    int layer_count, tensor_count;
+    size_t floats; /* The flat vector's length, a multiple of TENSOR_ALIGNMENT. */
+};
+
+/* The side that the named model is made for. An unknown name is a usage error that suggests the nearest. */
+bool model_usual_image_size(const char *name, uint32_t *size, struct error *err);
+
+/* The caller owns the result. */
+struct model *model_create(const struct model_settings *settings, uint32_t image_size, struct error *err);
+void model_destroy(struct model *model);
+
+/* Returns NONE if there is none. */
+int model_find_tensor(const struct model *model, const char *name);
+
+/* Fills all model->floats of `weights`, from the seed alone. */
+void model_initialize(const struct model *model, uint64_t seed, float *weights);

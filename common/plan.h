@@ -1,0 +1,23 @@
+/* plan.h: a job with every default settled, and all that follows from it. Immutable once made. */
+#pragma once
+#include "common/facts.h"
+#include "common/model/chunks.h"
+#include "common/settings/settings.h"
+
+struct plan {
+    struct job job;
+    struct data_facts facts;
+    struct model *model;
+    struct chunk_table chunks;
+    uint32_t towers, tower_images, image_size;
+    uint64_t steps_per_epoch, total_steps;
+    uint32_t eval_slices; /* Of tower_images each, in index order; 0 without validation data. */
+    uint64_t digest;      /* Of the job and the facts: equal exactly where two processes run one job. */
+};
+
+/* What can be refused before any data is opened: a missing model, towers that do not divide the batch. */
+bool job_check(const struct job *job, struct error *err);
+
+/* Settles the defaults. Given its own plan->job and plan->facts, it makes the same plan again. */
+struct plan *plan_create(const struct job *job, const struct data_facts *facts, struct error *err);
+void plan_destroy(struct plan *plan);

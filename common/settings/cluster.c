@@ -1,0 +1,45 @@
+#include "common/settings/settings.h"
+#include "common/util.h"
+
+enum { MEMBERS = COMMAND_PS | COMMAND_WORKER | COMMAND_FEEDER, SERVERS = COMMANDS_WITH_JOB | COMMAND_FEEDER };
+
+/* clang-format off */
+static const struct option options[] = {
+    {.name = "workers", .type = OPTION_INTEGER, .offset = SETTING(cluster.workers), .commands = COMMAND_TRAIN,
+     .initial = "1", .max = 1024, .value_name = "N", .help = "worker processes to start"},
+    {.name = "ps", .type = OPTION_INTEGER, .offset = SETTING(cluster.shards), .commands = COMMANDS_WITH_JOB,
+     .initial = "1", .min = 1, .max = MAX_SHARDS, .value_name = "N",
+     .help = "parameter servers that share the model, the chief included"},
+    {.name = "feeders", .type = OPTION_INTEGER, .offset = SETTING(cluster.feeders), .commands = COMMAND_TRAIN,
+     .initial = "1", .max = 1024, .value_name = "N", .help = "feeder processes to start"},
+    {.name = "join", .type = OPTION_TEXT, .offset = SETTING(cluster.join), .commands = MEMBERS,
+     .value_name = "HOST:PORT", .help = "the chief to work for"},
+    {.name = "listen", .type = OPTION_TEXT, .offset = SETTING(cluster.listen), .commands = SERVERS,
+     .initial_help = "loopback, or all interfaces with --key or --insecure; port 7464 for `belfry ps JOB`, else a free one",
+     .value_name = "HOST:PORT", .help = "where to accept connections"},
+    {.name = "advertise", .type = OPTION_TEXT, .offset = SETTING(cluster.advertise),
+     .commands = COMMAND_PS | COMMAND_FEEDER, .initial_help = "this host's address on the way to the chief",
+     .value_name = "HOST:PORT", .help = "where workers reach this process, if not where it listens"},
+    {.name = "name", .type = OPTION_TEXT, .offset = SETTING(cluster.name), .commands = MEMBERS,
+     .initial_help = "role, host and process number", .value_name = "TEXT", .help = "what logs call this process"},
+    {.name = "key", .type = OPTION_TEXT, .offset = SETTING(cluster.key_file),
+     .commands = COMMANDS_IN_CLUSTER | COMMAND_BENCH, .value_name = "FILE",
+     .help = "a file from `belfry keygen`: encrypt TCP traffic and admit only its holders"},
+    {.name = "insecure", .type = OPTION_BOOL, .offset = SETTING(cluster.insecure), .commands = COMMANDS_IN_CLUSTER,
+     .help = "listen beyond loopback without a key, admitting anyone who can connect"},
+    {.name = "local-sockets", .type = OPTION_BOOL, .offset = SETTING(cluster.local_sockets),
+     .commands = COMMANDS_IN_CLUSTER | COMMAND_BENCH, .initial = "true",
+     .help = "reach peers on this host through private Unix sockets instead of TCP"},
+    {.name = "connections", .type = OPTION_INTEGER, .offset = SETTING(cluster.connections),
+     .commands = COMMANDS_IN_CLUSTER | COMMAND_BENCH, .initial_help = "one for every 8 cores, at most 4",
+     .min = 1, .max = 16, .value_name = "N", .help = "connections to each peer for tensors and images, and I/O threads"},
+    {.name = "silence-seconds", .type = OPTION_REAL, .offset = SETTING(cluster.silence_seconds),
+     .commands = COMMANDS_IN_CLUSTER, .initial = "5", .min = 0.5, .max = 86400, .value_name = "S",
+     .help = "how long a peer may be silent before it counts as gone"},
+    {.name = "give-up-seconds", .type = OPTION_REAL, .offset = SETTING(cluster.give_up_seconds),
+     .commands = COMMANDS_IN_CLUSTER, .initial = "600", .max = 1e9, .value_name = "S",
+     .help = "how long to wait for an absent chief before exiting; 0 waits for ever"},
+};
+/* clang-format on */
+
+const struct option_group cluster_options = {"Cluster", options, COUNT_OF(options)};

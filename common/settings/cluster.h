@@ -1,0 +1,24 @@
+/* cluster.h: how processes find, admit and give up on each other. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/settings/option.h"
+
+enum { DEFAULT_CHIEF_PORT = 7464, MAX_SHARDS = 256 };
+
+struct cluster_settings {
+    int64_t workers, shards, feeders;
+    char join[OPTION_TEXT_BYTES];
+    char listen[OPTION_TEXT_BYTES];
+    char advertise[OPTION_TEXT_BYTES];
+    char name[OPTION_TEXT_BYTES];
+    char key_file[OPTION_TEXT_BYTES];
+    bool insecure;
+    bool local_sockets;
+    int64_t connections;
+    double silence_seconds;
+    double give_up_seconds;
+};
+
+extern const struct option_group cluster_options;

@@ -1,0 +1,13 @@
+/* device.h: what a process computes on. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/settings/option.h"
+
+struct device_settings {
+    char device[OPTION_TEXT_BYTES]; /* auto, cpu, cuda or cuda:0,1 */
+    int64_t threads;                /* Also a feeder's and a shard's. 0: from host_cpu_count. */
+};
+
+extern const struct option_group device_options;

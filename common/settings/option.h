@@ -1,0 +1,62 @@
+/* option.h: one row of the table behind flags, BELFRY_* variables, recipes, --help and the reference page.
+ * The table is written in groups, each beside the struct that it fills. */
+#pragma once
+#include <stddef.h>
+
+enum { OPTION_TEXT_BYTES = 4096 };
+
+enum command {
+    COMMAND_TRAIN = 1 << 0,
+    COMMAND_PS = 1 << 1,
+    COMMAND_WORKER = 1 << 2,
+    COMMAND_FEEDER = 1 << 3,
+    COMMAND_EVAL = 1 << 4,
+    COMMAND_PREDICT = 1 << 5,
+    COMMAND_EXPORT = 1 << 6,
+    COMMAND_INSPECT = 1 << 7,
+    COMMAND_RECIPES = 1 << 8,
+    COMMAND_DATA = 1 << 9,
+    COMMAND_BENCH = 1 << 10,
+    COMMAND_KEYGEN = 1 << 11,
+    COMMANDS_WITH_JOB = COMMAND_TRAIN | COMMAND_PS,
+    COMMANDS_IN_CLUSTER = COMMANDS_WITH_JOB | COMMAND_WORKER | COMMAND_FEEDER,
+};
+
+enum option_type {
+    OPTION_BOOL,    /* bool; the bare flag means true */
+    OPTION_INTEGER, /* int64_t, within [min, max] */
+    OPTION_REAL,    /* double, within [min, max] */
+    OPTION_REALS,   /* double[count], each within [min, max]; written "a,b,c" or as a YAML list */
+    OPTION_BYTES,   /* int64_t; written like 512M or 4GiB */
+    OPTION_CHOICE,  /* an enum: the index into `choices` */
+    OPTION_TEXT,    /* char[OPTION_TEXT_BYTES] */
+};
+
+enum option_role {
+    OPTION_LOCAL,    /* Concerns this process alone. */
+    OPTION_JOB,      /* Decides the result: sent to members, stored, compared on resume. */
+    OPTION_JOB_PATH, /* Sent and stored, but not compared: the same files may move. */
+};
+
+struct option {
+    const char *name; /* Without dashes in front: "weight-decay". */
+    enum option_type type;
+    size_t offset; /* In struct settings. */
+    enum option_role role;
+    unsigned commands;          /* The commands that take it. */
+    const char *initial;        /* Parsed like a user's text, but exempt from min and max. NULL: zero. */
+    const char *initial_help;   /* Describes a default that is worked out later; else NULL. */
+    double min, max;            /* Both 0: any value that is not negative. */
+    size_t count;               /* Of OPTION_REALS. */
+    const char *const *choices; /* Ends with NULL. */
+    const char *value_name;     /* "PATH", "N" */
+    const char *help;
+};
+
+struct option_group {
+    const char *title;
+    const struct option *options;
+    size_t count;
+};
+
+#define SETTING(member) offsetof(struct settings, member)

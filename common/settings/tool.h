@@ -1,0 +1,13 @@
+/* tool.h: how the commands that run without a cluster give their results. */
+#pragma once
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/settings/option.h"
+
+struct tool_settings {
+    bool json;
+    char out[OPTION_TEXT_BYTES];
+};
+
+extern const struct option_group tool_options;

@@ -1,0 +1,34 @@
+/* util.h: arithmetic and string one-liners that every part needs. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+#include <time.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
+#define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
+
+static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
+{
+    return (value + divisor - 1) / divisor;
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t multiple)
+{
+    return divide_up(value, multiple) * multiple;
+}
+
+/* Always terminates `to`, cutting the text if it must. */
+static inline void copy_text(char *to, size_t capacity, const char *from)
+{
+    size_t length = 0;
+    for (; length + 1 < capacity && from[length]; length++) to[length] = from[length];
+    to[length] = '\0';
+}
+
+static inline double monotonic_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

@@ -1,0 +1,26 @@
+/* loader.h: a data set, opened, and the threads that turn it into batches. */
+#pragma once
+#include "common/buffer.h"
+#include "common/plan.h"
+
+struct dataset;
+struct loader;
+
+/* Indexes the data that `job` names; its defaults need not be settled. Blocks, and may be slow. */
+struct dataset *dataset_open(const struct job *job, struct error *err);
+const struct data_facts *dataset_facts(const struct dataset *dataset);
+void dataset_close(struct dataset *dataset);
+
+/* Called once for each request, on any thread. Hands over `batch`, laid out as facts.h states;
+ * or NULL and an error that must end the job. */
+typedef void loader_callback(void *request, struct buffer *batch, const struct error *err);
+
+/* Borrows the data set and the plan. Reads the thread count and the feeder's own settings from `settings`. */
+struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
+                             const struct settings *settings, loader_callback *done, struct error *err);
+
+/* Never blocks. Requests are served in order. The key must lie within the plan. */
+bool loader_request(struct loader *loader, struct batch_key key, void *request, struct error *err);
+
+/* Waits for the threads. Requests that are still queued get their callback, with an error. */
+void loader_destroy(struct loader *loader);

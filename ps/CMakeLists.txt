@@ -1,0 +1,1 @@
+belfry_library(belfry_ps LINK belfry_common)

@@ -1,0 +1,27 @@
+/* optimizer.h: from summed gradients to the next weights and running statistics. Pure, and thread-safe. */
+#pragma once
+#include "common/plan.h"
+
+/* Fixed by the chief when a step opens. */
+struct step_hyper {
+    double learning_rate;
+    double loss_scale; /* Gradients are multiplied by it; statistics and metrics are not. */
+    uint64_t updates;  /* Committed steps before this one. */
+};
+
+struct chunk_update {
+    uint32_t chunk;
+    const float *gradient; /* The tree's root: of the batch's mean loss, and statistics summed over towers. */
+    const float *before;   /* chunk.count weights, then as many floats for each slot. */
+    float *after;          /* Likewise; every float is written. */
+};
+
+/* Floats of state for each weight. All start as zeros. */
+uint32_t optimizer_slots(const struct plan *plan);
+
+/* Whether the pieces of a tensor must be given to optimizer_update together, in order. */
+bool optimizer_needs_whole_tensors(const struct plan *plan);
+
+/* Returns false if a gradient, a metric or a result is not finite. */
+bool optimizer_update(const struct plan *plan, const struct step_hyper *hyper,
+                      const struct chunk_update *updates, size_t count);

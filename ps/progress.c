@@ -1,0 +1,17 @@
+#include "ps/progress.h"
+
+#include <stdlib.h>
+
+struct snapshot *snapshot_create(uint32_t chunk_count)
+{
+    struct snapshot *snapshot = calloc(1, sizeof *snapshot + chunk_count * sizeof(struct buffer *));
+    if (snapshot) snapshot->chunk_count = chunk_count;
+    return snapshot;
+}
+
+void snapshot_destroy(struct snapshot *snapshot)
+{
+    for (uint32_t chunk = 0; snapshot && chunk < snapshot->chunk_count; chunk++)
+        buffer_unref(snapshot->chunks[chunk]);
+    free(snapshot);
+}

@@ -1,0 +1,45 @@
+/* run_folder.h: a run's files. Every call may block on the disk; use from one thread at a time. */
+#pragma once
+#include "ps/progress.h"
+
+struct run_folder;
+
+struct step_record {
+    uint64_t step;
+    double time; /* Unix seconds. */
+    bool skipped;
+    double loss, accuracy; /* Over the step's batch. */
+    double learning_rate, loss_scale;
+    double seconds; /* From opening to closing. */
+    uint32_t workers;
+};
+
+/* Makes and claims settings->run.dir, or the default for the job. Refuses one that a live chief holds.
+ * Changes no earlier run. Borrows `settings`. */
+struct run_folder *run_folder_open(const struct settings *settings, struct error *err);
+void run_folder_close(struct run_folder *folder);
+const char *run_folder_path(const struct run_folder *folder);
+
+/* Whether another chief has taken the folder. Every write checks this first, and fails if so. */
+bool run_folder_lost(struct run_folder *folder);
+
+/* Whether this very job has ended here, with its final model on disk. Needs no data. */
+bool run_folder_finished(struct run_folder *folder);
+
+/* The newest sound checkpoint, after naming damaged ones; with none, the initial state from the seed or
+ * --weights. Refuses a changed job or data set unless allowed. The first call applies --overwrite, once
+ * nothing else can fail. Cuts the metrics back to the state that it returns. */
+struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err);
+
+/* Writes checkpoint-<step>.safetensors, then prunes older ones. A failure leaves them all. */
+bool run_folder_save(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,
+                     struct error *err);
+/* Writes model.safetensors. */
+bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
+                           const struct snapshot *snapshot, struct error *err);
+
+/* One flushed line each in metrics.jsonl. A failure leaves no partial line. */
+bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, const struct step_record *record,
+                         struct error *err);
+bool run_folder_log_eval(struct run_folder *folder, const struct plan *plan, uint64_t step, double time,
+                         const struct eval_counts *counts, struct error *err);

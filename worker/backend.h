@@ -1,0 +1,132 @@
+/* backend.h: the one table of operations behind which a processor hides.
+ *
+ * The executor owns the order of layers and all memory; a backend owns layouts and arithmetic.
+ * Work is queued and may run later. A failure sticks to the device, and fence_wait reports it.
+ * One thread at a time uses a device. No result may depend on timing, free memory or thread count. */
+#pragma once
+#include "common/facts.h"
+#include "common/model/chunks.h"
+#include "common/settings/device.h"
+
+struct device;    /* A GPU or a CPU thread. */
+struct op;        /* One layer, prepared for one device. */
+struct fence;     /* A point in a queue. One that was never recorded has passed. */
+struct recording; /* Compute work that can be replayed with the same addresses. */
+
+enum queue { QUEUE_COMPUTE, QUEUE_IN, QUEUE_OUT, QUEUE_COUNT };
+
+enum { DEVICE_ALIGNMENT = 256 }; /* In bytes, of all memory that the executor hands out. */
+
+struct device_config {
+    int index;
+    uint32_t images; /* Of a tower: every operation works on this many. */
+    enum precision precision;
+    float mean[IMAGE_CHANNELS], std[IMAGE_CHANNELS];
+    const struct device_settings *settings;
+};
+
+/* What changes from tower to tower. It lies in device memory, so that recordings stay valid. */
+struct tower_constants {
+    /* Dropout keeps element i if random_at(dropout_key + layer's index, i) >> 40 >= drop_rate * 2^24. */
+    uint64_t dropout_key;
+    float gradient_scale; /* The logits' gradient is (softmax - target) times this: loss scale / batch. */
+    float label_smoothing;
+};
+
+struct tower_data {
+    const struct tower_constants *constants;
+    const int32_t *labels; /* A negative one adds nothing to metrics or gradients. */
+    const uint8_t *pixels;
+    const float *mix; /* Image and target i are mix[i] of themselves, the rest of number images - 1 - i. */
+};
+
+struct op_config {
+    const struct model *model;
+    int layer;
+    bool trains;                       /* Whether backward will be called. */
+    bool input_gradient[LAYER_INPUTS]; /* Which of them backward must write. */
+    bool weight_gradient;              /* False where the layer's tensors are frozen. */
+};
+
+/* What an op asks of the memory plan. */
+struct op_needs {
+    size_t packed_bytes;  /* Kept from load until the next load. */
+    size_t saved_bytes;   /* Kept from forward until backward. */
+    size_t scratch_bytes; /* Valid during one call. */
+    bool backward_reads_input[LAYER_INPUTS], backward_reads_output;
+};
+
+/* Device addresses. Activations and their gradients are in the backend's layout for their shape. */
+struct operands {
+    const void *input[LAYER_INPUTS];
+    void *output;
+    const void *output_gradient[2];     /* One for each reader, to be added; the second may be NULL. */
+    void *input_gradient[LAYER_INPUTS]; /* Overwritten. NULL where not wanted. */
+    void *packed, *saved, *scratch;
+    float *gradient; /* The whole flat vector. An op overwrites its own tensors' places. */
+    struct tower_data tower;
+    bool training; /* False in evaluation: no dropout, smoothing or mixing. */
+    /* Norms: use the running statistics, and report none. Set in evaluation and for frozen statistics. */
+    bool running_statistics;
+};
+
+struct operation {
+    /* May allocate. Fills `needs`, which arrives zeroed. */
+    struct op *(*prepare)(struct device *, const struct op_config *, struct op_needs *needs, struct error *);
+    void (*release)(struct op *);
+    /* Packs all the layer's tensors from the flat vector `weights`; nothing else reads that. NULL if none. */
+    void (*load)(struct op *, const float *weights, void *packed, void *scratch);
+    /* A norm in training also writes its statistics to `gradient`, and the loss its metrics. */
+    void (*forward)(struct op *, const struct operands *);
+    void (*backward)(struct op *, const struct operands *);
+};
+
+struct backend {
+    const char *name;
+    bool host_memory; /* Device addresses are host addresses, and work is done when its call returns. */
+
+    bool (*count_devices)(int *count, struct error *);
+    struct device *(*open)(const struct device_config *, struct error *);
+    void (*close)(struct device *);
+    /* Processor and library versions: equal wherever bits are. */
+    const char *(*describe)(struct device *);
+
+    uint64_t (*available_bytes)(struct device *);
+    void *(*allocate)(struct device *, size_t bytes, struct error *); /* Zeroed. */
+    void (*deallocate)(struct device *, void *memory);
+    void *(*allocate_host)(struct device *, size_t bytes, struct error *); /* Pinned, where that matters. */
+    void (*deallocate_host)(void *memory);                                 /* From any thread. */
+
+    /* The output of `layer`, or its gradient. */
+    size_t (*activation_bytes)(struct device *, const struct layer *layer);
+    /* To and from fp32 NHWC on the host, for tests and for dumps. Both wait for the compute queue. */
+    bool (*write_activation)(struct device *, const struct layer *, void *to, const float *from,
+                             struct error *);
+    bool (*read_activation)(struct device *, const struct layer *, float *to, const void *from,
+                            struct error *);
+
+    /* Host memory must come from allocate_host, and stay untouched until a later fence has passed. */
+    void (*upload)(struct device *, enum queue, void *to, const void *host, size_t bytes);
+    void (*download)(struct device *, enum queue, void *host, const void *from, size_t bytes);
+    /* `from` may lie on another device of this backend. */
+    void (*copy)(struct device *, enum queue, void *to, struct device *owner, const void *from, size_t bytes);
+    void (*add)(struct device *, enum queue, float *sum, const float *addend, size_t count);
+    /* Widens `count` kernel weights that travelled in the device's 16-bit precision. */
+    void (*widen)(struct device *, enum queue, float *to, const uint16_t *from, size_t count);
+
+    struct fence *(*fence_create)(struct device *, struct error *);
+    void (*fence_destroy)(struct fence *);
+    void (*fence_record)(struct device *, enum queue, struct fence *);
+    void (*fence_await)(struct device *, enum queue, struct fence *); /* The fence may be another device's. */
+    bool (*fence_wait)(struct fence *, struct error *); /* Blocks the calling thread, any thread. */
+
+    /* NULL where replaying gains nothing. Between begin and end, load, forward and backward only record. */
+    void (*record_begin)(struct device *);
+    struct recording *(*record_end)(struct device *, struct error *);
+    void (*replay)(struct device *, struct recording *);
+    void (*recording_destroy)(struct recording *);
+
+    const struct operation *operations[LAYER_KIND_COUNT];
+};
+
+extern const struct backend cpu_backend;

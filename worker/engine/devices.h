@@ -1,0 +1,63 @@
+/* devices.h: a worker's GPUs or CPU threads, which compute towers and sum them along the tree.
+ * Call from one thread. Only create and destroy block. */
+#pragma once
+#include "common/plan.h"
+#include "common/tree.h"
+#include "worker/weight_set.h"
+
+struct devices;
+
+/* One tower to train on, or one slice to evaluate. */
+struct device_task {
+    uint64_t ticket; /* Comes back in the events. Changes only after devices_cancel. */
+    struct batch_key key;
+    struct span node; /* Training: the leased node that the tower is summed into. */
+    struct weight_set *weights;
+    struct buffer *batch;
+    float loss_scale;
+};
+
+enum device_event_kind {
+    DEVICE_SUM,    /* One chunk of a leased node is final. Frozen chunks never are. */
+    DEVICE_DONE,   /* A task is over, and the sums that it completed have been reported. */
+    DEVICE_FAILED, /* The worker cannot go on. */
+};
+
+struct device_event {
+    enum device_event_kind kind;
+    uint64_t ticket;
+    struct span node;   /* SUM */
+    uint32_t chunk;     /* SUM */
+    struct buffer *sum; /* SUM: the callback's to release, on any thread, even after devices_destroy. */
+    uint32_t unit;      /* DONE */
+    double seconds;     /* DONE: how long the device worked on it. */
+    struct eval_counts counts; /* DONE, in evaluation */
+    const struct error *error; /* FAILED: borrowed during the call. */
+};
+
+/* Called on other threads, several at once. */
+typedef void device_callback(void *context, const struct device_event *event);
+
+/* Refuses a --device that this host cannot give, without waiting for a job. */
+bool devices_check(const struct device_settings *settings, struct error *err);
+
+/* Opens the devices, says which, takes all memory and warms up. Borrows the plan. */
+struct devices *devices_create(const struct plan *plan, const struct device_settings *settings,
+                               device_callback *callback, void *context, struct error *err);
+void devices_destroy(struct devices *devices);
+
+/* How many towers run at once. */
+uint32_t devices_count(const struct devices *devices);
+/* Processor and library versions: equal wherever bits are. */
+const char *devices_describe(const struct devices *devices);
+
+/* Takes its own references. Tasks start in the order given; a node's towers come in order, with none between.
+ */
+void devices_run(struct devices *devices, const struct device_task *task);
+
+/* Drops waiting tasks and partial sums, and cuts running tasks short. Their events may still come. */
+void devices_cancel(struct devices *devices);
+
+/* Hints, so that copies can overlap the running tower. What is never used is dropped in time. */
+void devices_preload_weights(struct devices *devices, uint64_t set_id, uint32_t chunk, struct buffer *values);
+void devices_preload_batch(struct devices *devices, struct buffer *batch);

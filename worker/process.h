@@ -1,0 +1,6 @@
+/* process.h: a worker as a process: its protocol, wired to sockets and devices. */
+#pragma once
+#include "common/settings/settings.h"
+
+/* Works for the chief at --join until the job ends. Returns the exit status. */
+int worker_main(const struct settings *settings);
