@@ -8,6 +8,7 @@
 struct device_settings {
     char device[OPTION_TEXT_BYTES]; /* auto, cpu, cuda or cuda:0,1 */
     int64_t threads;                /* Also a feeder's and a shard's. 0: from host_cpu_count. */
+    bool autotune;                  /* Lets timing choose GPU convolutions, which gives up equal bits. */
 };
 
 extern const struct option_group device_options;

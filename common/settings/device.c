@@ -1,0 +1,20 @@
+#include "common/settings/settings.h"
+#include "common/util.h"
+
+enum { COMPUTING = COMMAND_TRAIN | COMMAND_WORKER | COMMAND_EVAL | COMMAND_PREDICT };
+
+/* clang-format off */
+static const struct option options[] = {
+    {.name = "device", .type = OPTION_TEXT, .offset = SETTING(device.device), .commands = COMPUTING,
+     .initial = "auto", .value_name = "DEVICE",
+     .help = "auto (all GPUs if there are any, else the CPU), cpu, cuda (all GPUs) or a list such as cuda:0,1"},
+    {.name = "threads", .type = OPTION_INTEGER, .offset = SETTING(device.threads),
+     .commands = COMPUTING | COMMANDS_IN_CLUSTER | COMMAND_DATA | COMMAND_BENCH,
+     .initial_help = "from the cores that this process may use", .min = 1, .max = 4096, .value_name = "N",
+     .help = "threads of each process for computing or decoding; the result is the same for any number"},
+    {.name = "autotune", .type = OPTION_BOOL, .offset = SETTING(device.autotune), .commands = COMPUTING,
+     .help = "on GPUs, time cuDNN's convolutions at start and take the fastest; bits then differ between runs"},
+};
+/* clang-format on */
+
+const struct option_group device_options = {"Device", options, COUNT_OF(options)};
