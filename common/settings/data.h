@@ -6,28 +6,69 @@
 #include "common/facts.h"
 #include "common/settings/option.h"
 
+enum { MAX_IMAGE_SIZE = 4096 };
+
 enum interpolation { INTERPOLATION_BILINEAR, INTERPOLATION_BICUBIC };
+enum first_label { FIRST_LABEL_AUTO, FIRST_LABEL_ZERO, FIRST_LABEL_ONE };
+enum crop_sampling { SAMPLING_TORCHVISION, SAMPLING_TENSORPACK, SAMPLING_TENSORFLOW };
+enum jitter { JITTER_BRIGHTNESS, JITTER_CONTRAST, JITTER_SATURATION, JITTER_HUE, JITTER_COUNT };
+enum augment_kind {
+    AUGMENT_AUTO, /* Until data_settings_resolve. */
+    AUGMENT_NONE,
+    AUGMENT_FLIP,
+    AUGMENT_PAD_CROP,
+    AUGMENT_RESIZED_CROP,
+    AUGMENT_SCALE_JITTER,
+};
+
+/* Each pair is a range: least, greatest. */
+struct augment_settings {
+    enum augment_kind kind;
+    double flip_probability;
+    int64_t pad;
+    double crop_area[2], crop_aspect[2];
+    enum crop_sampling crop_sampling;
+    double scale_range[2]; /* The short side, in multiples of image_size. */
+    double jitter[JITTER_COUNT], jitter_probability;
+    double lighting;
+    double grey_probability;
+    double blur_probability, blur_sigma[2];
+};
 
 struct data_settings {
     char path[OPTION_TEXT_BYTES]; /* Or "synthetic". */
     char val[OPTION_TEXT_BYTES];  /* Empty: the data's own split. Or "none". */
+    char labels[OPTION_TEXT_BYTES], val_labels[OPTION_TEXT_BYTES];
+    char classes[OPTION_TEXT_BYTES];
+    enum first_label first_label;
     double val_split;
+    int64_t synthetic_samples;
     bool shuffle;
     int64_t image_size;   /* 0 until data_settings_resolve. */
     double crop_fraction; /* Evaluation resizes the short side to image_size / this. 0 until resolved. */
     enum interpolation interpolation;
-    double mean[IMAGE_CHANNELS],
-        std[IMAGE_CHANNELS]; /* Of pixels scaled to [0, 1]; the worker applies them. */
+    bool exif_orientation;
+    int64_t shrink; /* Training halves an image while its short side stays at least this. 0: never. */
+    int64_t max_pixels;
+    /* Of pixels scaled to [0, 1]; the worker applies them. */
+    double mean[IMAGE_CHANNELS], std[IMAGE_CHANNELS];
+    struct augment_settings augment;
 };
 
-/* A feeder's own settings, which change no pixel. */
+/* A feeder's own settings, which change no pixel, and those of `belfry data`. */
 struct feeder_settings {
     int64_t cache_bytes;
+    int64_t max_damaged; /* Negative: a share of the training images. */
+    double retry_seconds;
+    enum split split;
+    int64_t count;
 };
 
 extern const struct option_group data_options;
 
-/* Fills in the defaults that depend on the data. `model_image_size` is the side that the model is made for.
- */
+/* What can be refused before any data is opened. */
+bool data_settings_check(const struct data_settings *data, struct error *err);
+
+/* Fills in the defaults that depend on the data. The model is made for a side of `model_image_size`. */
 bool data_settings_resolve(struct data_settings *data, const struct data_facts *facts,
                            uint32_t model_image_size, struct error *err);
