@@ -10,9 +10,15 @@ struct plan {
     struct model *model;
     struct chunk_table chunks;
     uint32_t towers, tower_images, image_size;
-    uint64_t steps_per_epoch, total_steps;
-    uint32_t eval_slices; /* Of tower_images each, in index order; 0 without validation data. */
-    uint64_t digest;      /* Of the job and the facts: equal exactly where two processes run one job. */
+    uint64_t steps_per_epoch; /* Of one pass over the data. */
+    uint64_t epoch_steps;     /* Of an epoch as options and logs count it: the same, or --epoch-steps. */
+    uint64_t total_steps;
+    double loss_scale; /* At the start; 1 outside fp16. */
+    bool dynamic_loss_scale;
+    bool *decays;          /* For each tensor, whether weight decay applies. */
+    uint64_t eval_samples; /* Evaluation counts this many, from the first; later ones are padding. */
+    uint32_t eval_slices;  /* Of tower_images each, in index order; 0 without validation data. */
+    uint64_t digest;       /* Of the job and the facts: equal exactly where two processes run one job. */
 };
 
 /* What can be refused before any data is opened: a missing model, towers that do not divide the batch. */

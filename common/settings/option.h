@@ -3,7 +3,7 @@
 #pragma once
 #include <stddef.h>
 
-enum { OPTION_TEXT_BYTES = 4096 };
+enum { OPTION_TEXT_BYTES = 4096, MAX_OPTIONS = 256 };
 
 enum command {
     COMMAND_TRAIN = 1 << 0,
@@ -43,7 +43,7 @@ struct option {
     enum option_type type;
     size_t offset; /* In struct settings. */
     enum option_role role;
-    unsigned commands;          /* The commands that take it. */
+    unsigned commands;          /* The commands that take it. None: only code sets it. */
     const char *initial;        /* Parsed like a user's text, but exempt from min and max. NULL: zero. */
     const char *initial_help;   /* Describes a default that is worked out later; else NULL. */
     double min, max;            /* Both 0: any value that is not negative. */
@@ -51,6 +51,8 @@ struct option {
     const char *const *choices; /* Ends with NULL. */
     const char *value_name;     /* "PATH", "N" */
     const char *help;
+    const char *rival; /* Another way to say the same. The stronger source wins; equal ones are an error. */
+    const char *only_with; /* "schedule=step" or "optimizer=adam|adamw": where the option means anything. */
 };
 
 struct option_group {

@@ -6,11 +6,21 @@
 #include "common/settings/option.h"
 
 struct run_settings {
+    char recipe[OPTION_TEXT_BYTES];
     char dir[OPTION_TEXT_BYTES]; /* Empty: under runs/, named after the job. */
     bool allow_changes, overwrite;
     double checkpoint_minutes; /* 0: never by the clock. */
     int64_t checkpoint_steps;
+    double checkpoint_epochs;
+    int64_t keep_last;
+    double keep_every_hours;
+    bool keep_best;
     int64_t max_skipped_steps; /* In a row, before the job stops. */
+    double eval_epochs, eval_offset;
+    int64_t eval_steps;     /* If set, in place of eval_epochs. */
+    double target_accuracy; /* A fraction, or above 1 a percentage. 0: none. */
+    int64_t log_steps;      /* Between the plain lines of a display. 0: by the clock. */
+    bool mllog;
 };
 
-extern const struct option_group run_options;
+extern const struct option_group recipe_options, run_options;

@@ -1,5 +1,7 @@
 /* settings.h: everything that a user can set, as plain values that copy by assignment. */
 #pragma once
+#include <stdio.h>
+
 #include "common/error.h"
 #include "common/settings/cluster.h"
 #include "common/settings/data.h"
@@ -16,6 +18,9 @@ struct job {
     struct training_settings training;
 };
 
+/* Where a value came from, weakest first. */
+enum source { SOURCE_DEFAULT, SOURCE_RECIPE, SOURCE_VARIABLE, SOURCE_FLAG };
+
 struct settings {
     struct job job;
     struct run_settings run;
@@ -25,6 +30,7 @@ struct settings {
     struct tool_settings tool;
     char **arguments; /* What was not an option; points into argv. */
     int argument_count;
+    uint8_t sources[MAX_OPTIONS]; /* enum source, for each row of the table. */
 };
 
 void settings_init(struct settings *settings);
@@ -35,14 +41,28 @@ bool settings_set(struct settings *settings, const char *name, const char *value
 /* Whether a flag, a variable, a recipe or settings_set gave the option. */
 bool settings_given(const struct settings *settings, const char *name);
 
-/* Defaults, then the recipe, then variables, then flags. `argv` starts after the command's name. */
+/* Defaults, then the recipe, then variables, then flags. `argv` starts after the command's name, and its
+ * arguments are moved to the front. For `ps`, cluster.join is left set exactly if it is a further shard. */
 bool settings_parse(struct settings *settings, enum command command, int argc, char **argv,
                     struct error *err);
 
-/* Flags that hand a child `command` whatever was given and it takes. One malloc block that ends with NULL. */
+/* Flags that hand a child `command` whatever was given and it takes; a `ps` with --join takes no job.
+ * With several commands' bits, what all of them take. One malloc block that ends with NULL. */
 char **settings_to_flags(const struct settings *settings, enum command command);
+/* Removes BELFRY_* from the environment, all but BELFRY_TEST_*, so that children see their flags alone. */
+void settings_clear_variables(void);
+
+/* The options that `command` takes, by group, for --help. */
+void settings_print_help(FILE *out, enum command command);
+/* docs/options.md. */
+void settings_print_reference(FILE *out);
 
 /* A job as a JSON object keyed by option names, equal text for equal jobs. The caller frees it. */
 char *job_to_json(const struct job *job);
 /* Checks every value, since the text may come from a peer or a file. Absent keys take their defaults. */
 bool job_from_json(struct job *job, const char *text, struct error *err);
+
+/* Appends "lr 0.1 -> 0.05" to `list` for each option that decides the result and differs. */
+void job_list_changes(const struct job *old, const struct job *new, char *list, size_t capacity);
+/* Of the options that decide the result. */
+uint64_t job_digest(const struct job *job);

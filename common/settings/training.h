@@ -9,15 +9,65 @@ enum { MAX_TOWERS = 4096 };
 
 enum precision { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16, PRECISION_FP16 };
 
-struct training_settings {
-    int64_t batch;
-    int64_t towers; /* 0 until resolved. */
-    double epochs;  /* One of epochs and steps is given; the other is 0. */
-    int64_t steps;
-    int64_t seed;
-    enum precision precision;
-    double label_smoothing;
-    double mixup; /* Beta's parameter; 0 turns it off. */
+enum optimizer_kind {
+    OPTIMIZER_MOMENTUM,
+    OPTIMIZER_NESTEROV,
+    OPTIMIZER_LARS,
+    OPTIMIZER_ADAM,
+    OPTIMIZER_ADAMW
+};
+/* Whether the rate multiplies the velocity (outer) or the gradient that enters it (inner). */
+enum momentum_form { MOMENTUM_AUTO, MOMENTUM_OUTER, MOMENTUM_INNER };
+
+enum schedule_kind { SCHEDULE_CONSTANT, SCHEDULE_COSINE, SCHEDULE_STEP, SCHEDULE_POLY, SCHEDULE_LINEAR };
+enum schedule_unit { UNIT_EPOCHS, UNIT_STEPS };
+
+struct optimizer_settings {
+    enum optimizer_kind kind;
+    double momentum;
+    enum momentum_form form; /* Never auto once resolved. */
+    double betas[2];
+    double epsilon; /* Negative until resolved. */
+    double lars_trust;
+    double weight_decay;
+    char decay_on[OPTION_TEXT_BYTES];
+    double bn_momentum;
 };
 
-extern const struct option_group training_options;
+struct schedule_settings {
+    enum schedule_kind kind;
+    double lr;         /* Negative until resolved. */
+    double lr_per_256; /* 0 once resolved. */
+    double end_lr;
+    double warmup_epochs;
+    int64_t warmup_steps;
+    double warmup_lr;
+    bool warmup_overlaps;
+    double cooldown_epochs;
+    double poly_power;
+    char drops[OPTION_TEXT_BYTES];
+    double drop_every, drop_factor;
+    char points[OPTION_TEXT_BYTES]; /* If not empty, these are the schedule. */
+    bool interpolate;
+    enum schedule_unit unit;
+    bool per_epoch;
+};
+
+struct training_settings {
+    int64_t batch;
+    int64_t towers;       /* 0 until resolved. */
+    int64_t tower_images; /* A wish, and 0 once resolved: read plan->tower_images. */
+    double epochs;        /* One of epochs and steps is given; the other is 0. */
+    int64_t steps;
+    int64_t epoch_steps;
+    int64_t eval_samples;
+    int64_t seed;
+    enum precision precision;
+    char loss_scale[OPTION_TEXT_BYTES]; /* A number, or "dynamic". */
+    double label_smoothing;
+    double mixup; /* Beta's parameter; 0 turns it off. */
+    struct optimizer_settings optimizer;
+    struct schedule_settings schedule;
+};
+
+extern const struct option_group training_options, optimizer_options, schedule_options;

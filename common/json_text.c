@@ -1,0 +1,64 @@
+#include "common/json_text.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { ESCAPE_BYTES = 3 };
+
+/* Whether U+EF80 to U+EFFF starts here. */
+static bool is_escape(const unsigned char *c)
+{
+    return c[0] == 0xee && (c[1] & 0xfe) == 0xbe && (c[2] & 0xc0) == 0x80;
+}
+
+/* Of the well-formed UTF-8 character that starts here; else 0. */
+static size_t character_bytes(const unsigned char *c)
+{
+    static const unsigned least[] = {0, 0, 0x80, 0x800, 0x10000};
+    if (c[0] < 0x80) return 1;
+    if (c[0] < 0xc0 || c[0] >= 0xf8) return 0;
+    size_t bytes = 2U + (c[0] >= 0xe0) + (c[0] >= 0xf0);
+    unsigned code = c[0] & (0x7fU >> bytes);
+    for (size_t i = 1; i < bytes; i++) {
+        if ((c[i] & 0xc0) != 0x80) return 0;
+        code = code << 6 | (c[i] & 0x3fU);
+    }
+    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    return code < least[bytes] || code > 0x10ffff || surrogate ? 0 : bytes;
+}
+
+json_t *json_from_text(const char *text)
+{
+    unsigned char *valid = malloc(strlen(text) * ESCAPE_BYTES + 1);
+    if (!valid) return NULL;
+    size_t length = 0;
+    for (const unsigned char *c = (const unsigned char *)text; *c;) {
+        size_t bytes = is_escape(c) ? 0 : character_bytes(c);
+        for (size_t i = 0; i < bytes; i++) valid[length++] = *c++;
+        if (bytes > 0) continue;
+        valid[length++] = 0xee;
+        valid[length++] = 0xbc | *c >> 6;
+        valid[length++] = 0x80 | (*c++ & 0x3f);
+    }
+    json_t *value = json_stringn((const char *)valid, length);
+    free(valid);
+    return value;
+}
+
+char *json_to_text(const json_t *value)
+{
+    char *text = json_is_string(value) ? strdup(json_string_value(value)) : NULL;
+    if (!text) return NULL;
+    char *to = text;
+    for (const unsigned char *c = (const unsigned char *)text; *c; c += 1) {
+        if (is_escape(c)) {
+            *to++ = (char)((c[1] & 3) << 6 | (c[2] & 0x3f));
+            c += ESCAPE_BYTES - 1;
+        } else {
+            *to++ = (char)*c;
+        }
+    }
+    *to = '\0';
+    return text;
+}

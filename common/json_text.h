@@ -1,0 +1,10 @@
+/* json_text.h: any C string as a JSON string and back, although paths and class names need not be UTF-8.
+ * A byte that is not UTF-8 is written as the private-use character U+EF00 + byte. */
+#pragma once
+#include <jansson.h>
+
+/* NULL when memory is short. */
+json_t *json_from_text(const char *text);
+
+/* The caller frees the result. NULL if `value` is no string, or memory is short. */
+char *json_to_text(const json_t *value);

@@ -1,0 +1,91 @@
+/* A job as text: for the wire, for files, and to tell a user what has changed. */
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/json_text.h"
+#include "common/settings/table.h"
+#include "common/util.h"
+
+static size_t offset_in_job(const struct option *option)
+{
+    return option->offset - SETTING(job);
+}
+
+/* Values are strings, as flags spell them, so that numbers are both short and exact. */
+char *job_to_json(const struct job *job)
+{
+    json_t *object = json_object();
+    bool complete = object != NULL;
+    const struct option *option = NULL;
+    for (size_t row = 0; complete && (option = table_row(row)); row++) {
+        if (option->role == OPTION_LOCAL) continue;
+        char value[OPTION_TEXT_BYTES];
+        value_format(option, (const char *)job + offset_in_job(option), value);
+        complete = json_object_set_new(object, option->name, json_from_text(value)) == 0;
+    }
+    char *text = complete ? json_dumps(object, JSON_COMPACT) : NULL;
+    json_decref(object);
+    return text;
+}
+
+static bool read_member(struct job *job, const char *name, const json_t *value, struct error *err)
+{
+    const struct option *option = table_find(name);
+    if (!option || option->role == OPTION_LOCAL)
+        return error_fail(err, "the job has an option '%s' that this build lacks; use the build that made it",
+                          name);
+    char *text = json_to_text(value);
+    if (!text) return error_fail(err, "the job's '%s' is not a string; use the build that made it", name);
+    char initial[OPTION_TEXT_BYTES];
+    value_format_initial(option, initial);
+    bool valid = strcmp(text, initial) == 0 ||
+                 value_parse(option, text, (char *)job + offset_in_job(option), err) ||
+                 error_fail(err, "the job's %s %s", name, err->message);
+    free(text);
+    return valid;
+}
+
+bool job_from_json(struct job *job, const char *text, struct error *err)
+{
+    memset(job, 0, sizeof *job);
+    const struct option *option = NULL;
+    for (size_t row = 0; (option = table_row(row)); row++)
+        if (option->role != OPTION_LOCAL) value_reset(option, (char *)job + offset_in_job(option));
+
+    json_t *object = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+    bool valid =
+        json_is_object(object) || error_fail(err, "the job is not a JSON object; its source is damaged");
+    for (void *it = json_object_iter(object); valid && it; it = json_object_iter_next(object, it))
+        valid = read_member(job, json_object_iter_key(it), json_object_iter_value(it), err);
+    json_decref(object);
+    return valid;
+}
+
+void job_list_changes(const struct job *old, const struct job *new, char *list, size_t capacity)
+{
+    const struct option *option = NULL;
+    for (size_t row = 0; (option = table_row(row)); row++) {
+        if (option->role != OPTION_JOB) continue;
+        char before[OPTION_TEXT_BYTES];
+        char after[OPTION_TEXT_BYTES];
+        value_format(option, (const char *)old + offset_in_job(option), before);
+        value_format(option, (const char *)new + offset_in_job(option), after);
+        size_t used = strlen(list);
+        if (strcmp(before, after) != 0)
+            snprintf(list + used, capacity - used, "%s%s %.80s -> %.80s", used ? ", " : "", option->name,
+                     before[0] ? before : "none", after[0] ? after : "none");
+    }
+}
+
+uint64_t job_digest(const struct job *job)
+{
+    uint64_t digest = 0;
+    const struct option *option = NULL;
+    for (size_t row = 0; (option = table_row(row)); row++) {
+        if (option->role != OPTION_JOB) continue;
+        char value[OPTION_TEXT_BYTES];
+        value_format(option, (const char *)job + offset_in_job(option), value);
+        digest = XXH3_64bits_withSeed(value, strlen(value) + 1, digest);
+    }
+    return digest;
+}

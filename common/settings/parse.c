@@ -1,0 +1,230 @@
+/* Flags and variables into settings, and settings back into flags. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/settings/recipe.h"
+#include "common/settings/table.h"
+#include "common/util.h"
+
+enum { NAME_BYTES = 80 };
+
+static bool refuse_flag(const char *flag, const char *name, enum command command, struct error *err)
+{
+    int length = (int)strcspn(flag, "=");
+    const char *nearest = table_nearest(name, command);
+    const struct option *option = table_find(name);
+    if (table_refusal(name))
+        return error_usage(err, "%.*s is refused: %s", length, flag, table_refusal(name));
+    if (option && !(option->commands & command) && option->role != OPTION_LOCAL &&
+        command & COMMANDS_IN_CLUSTER)
+        return error_usage(err,
+                           "%.*s is part of the job, which only the chief is told; give it to `belfry ps`",
+                           length, flag);
+    if (option && !(option->commands & command))
+        return error_usage(err, "this command does not take %.*s; --help lists what it takes", length, flag);
+    if (nearest) return error_usage(err, "unknown option %.*s; did you mean --%s?", length, flag, nearest);
+    return error_usage(err, "unknown option %.*s; --help lists the options", length, flag);
+}
+
+/* Reads one flag, and says whether it took `next` as its value. */
+static bool read_flag(struct settings *settings, enum command command, const char *flag, const char *next,
+                      bool *took_next, struct error *err)
+{
+    bool long_form = flag[1] == '-';
+    const char *start = flag + 1 + long_form;
+    const char *value = strchr(start, '=');
+    char name[NAME_BYTES];
+    copy_text(name, MIN_OF(sizeof name, strcspn(start, "=") + 1), start);
+    if (value) value++;
+
+    const struct option *option = table_find(name);
+    if (!option && !value && strncmp(name, "no-", 3) == 0) {
+        option = table_find(name + 3);
+        if (option && option->type != OPTION_BOOL) option = NULL;
+        value = "false";
+    }
+    if (!long_form || !option || !(option->commands & command)) return refuse_flag(flag, name, command, err);
+
+    bool ignored = false;
+    if (!value && next)
+        *took_next =
+            option->type == OPTION_BOOL ? value_parse_bool(next, &ignored) : strncmp(next, "--", 2) != 0;
+    if (*took_next) value = next;
+    if (!value && option->type != OPTION_BOOL) {
+        char placeholder[OPTION_TEXT_BYTES];
+        value_format_placeholder(option, placeholder);
+        return error_usage(err, "%s lacks its value; write %s %s", flag, flag, placeholder);
+    }
+    return setting_assign(settings, option, value ? value : "true", SOURCE_FLAG, err);
+}
+
+static bool read_flags(struct settings *settings, enum command command, int argc, char **argv,
+                       struct error *err)
+{
+    bool flags_ended = false;
+    settings->arguments = argv;
+    for (int i = 0; i < argc; i++) {
+        char *word = argv[i];
+        bool took_next = false;
+        if (!flags_ended && strcmp(word, "--") == 0) {
+            flags_ended = true;
+        } else if (!flags_ended && word[0] == '-' && word[1]) {
+            if (!read_flag(settings, command, word, i + 1 < argc ? argv[i + 1] : NULL, &took_next, err))
+                return false;
+            i += took_next;
+        } else if (command & COMMANDS_IN_CLUSTER) {
+            return error_usage(err, "'%s' belongs to no option; write --NAME VALUE, as --help lists them",
+                               word);
+        } else {
+            for (int j = i; j > settings->argument_count; j--) argv[j] = argv[j - 1];
+            argv[settings->argument_count++] = word;
+        }
+    }
+    return true;
+}
+
+static const char variable_prefix[] = "BELFRY_";
+
+static bool is_variable(const char *entry)
+{
+    static const char for_tests[] = "BELFRY_TEST_";
+    return strncmp(entry, variable_prefix, strlen(variable_prefix)) == 0 &&
+           strncmp(entry, for_tests, strlen(for_tests)) != 0 && strchr(entry, '=');
+}
+
+void settings_clear_variables(void)
+{
+    char **kept = environ;
+    for (char **entry = environ; entry && *entry; entry++)
+        if (!is_variable(*entry)) *kept++ = *entry;
+    if (kept) *kept = NULL;
+}
+
+static void warn_of_variable(const char *name)
+{
+    const char *nearest = table_nearest(name, ~0U);
+    struct spelling spelling = option_spelling(name, SOURCE_VARIABLE);
+    if (table_refusal(name))
+        log_warning("%s is ignored: %s", spelling.text, table_refusal(name));
+    else if (nearest)
+        log_warning("%s is no option and is ignored; did you mean %s?", spelling.text,
+                    option_spelling(nearest, SOURCE_VARIABLE).text);
+    else
+        log_warning("%s is no option and is ignored", spelling.text);
+}
+
+/* An empty variable counts as unset, since that is what Compose passes for one that is. */
+static bool read_variables(struct settings *settings, enum command command, struct error *err)
+{
+    for (char **entry = environ; entry && *entry; entry++) {
+        const char *value = strchr(*entry, '=');
+        if (!is_variable(*entry) || !value[1]) continue;
+        const char *start = *entry + strlen(variable_prefix);
+        char name[NAME_BYTES];
+        copy_text(name, MIN_OF(sizeof name, (size_t)(value - start) + 1), start);
+        for (char *c = name; *c; c++) *c = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
+        const struct option *option = table_find(name);
+        if (!option) warn_of_variable(name);
+        if (!option || !(option->commands & command)) continue;
+        if (!setting_assign(settings, option, value + 1, SOURCE_VARIABLE, err)) return false;
+    }
+    return true;
+}
+
+static bool describes_job(const struct option *option)
+{
+    return option->role != OPTION_LOCAL || strcmp(option->name, "recipe") == 0;
+}
+
+/* All roles may share one environment, so flags say which `ps` is the chief wherever they can. */
+static void settle_server_role(struct settings *settings)
+{
+    const struct option *join = table_find("join");
+    const struct option *option = NULL;
+    for (size_t row = 0; settings->cluster.join[0] && (option = table_row(row)); row++) {
+        if (!describes_job(option) || settings->sources[row] != SOURCE_FLAG) continue;
+        if (setting_source(settings, join) != SOURCE_FLAG) {
+            setting_reset(settings, join);
+        } else {
+            log_warning("--%s is ignored: a server with --join gets the job from its chief", option->name);
+            break;
+        }
+    }
+    for (size_t row = 0; settings->cluster.join[0] && (option = table_row(row)); row++)
+        if (describes_job(option)) setting_reset(settings, option);
+}
+
+static bool lists_word(const char *words, const char *word)
+{
+    for (const char *at = words; at; at = strchr(at + 1, '|'))
+        if (strcspn(at + 1, "|") == strlen(word) && strncmp(at + 1, word, strlen(word)) == 0) return true;
+    return false;
+}
+
+/* An option that would have no effect is refused, unless a stronger source has overruled its setting. */
+static bool check_only_with(struct settings *settings, const struct option *option, struct error *err)
+{
+    const char *wanted = strchr(option->only_with, '=');
+    char name[NAME_BYTES];
+    copy_text(name, MIN_OF(sizeof name, (size_t)(wanted - option->only_with) + 1), option->only_with);
+    const struct option *other = table_find(name);
+    char actual[OPTION_TEXT_BYTES];
+    setting_format(settings, other, actual);
+    if (lists_word(wanted, actual)) return true;
+    enum source source = setting_source(settings, option);
+    if (source == SOURCE_FLAG || (source == SOURCE_RECIPE && setting_source(settings, other) <= source))
+        return error_usage(err, "%s has no effect with --%s %s; drop it, or choose --%s %s",
+                           option_spelling(option->name, source).text, name, actual, name, wanted + 1);
+    if (source == SOURCE_VARIABLE)
+        log_warning("%s has no effect with --%s %s", option_spelling(option->name, source).text, name,
+                    actual);
+    setting_reset(settings, option);
+    return true;
+}
+
+bool settings_parse(struct settings *settings, enum command command, int argc, char **argv, struct error *err)
+{
+    settings_init(settings);
+    /* Strongest first: they name the recipe, and what they override cannot fail. */
+    if (!read_flags(settings, command, argc, argv, err) || !read_variables(settings, command, err))
+        return false;
+    if (command == COMMAND_PS) settle_server_role(settings);
+    if (settings->run.recipe[0] && !recipe_load(settings, command, settings->run.recipe, err)) return false;
+
+    const struct option *option = NULL;
+    for (size_t row = 0; (option = table_row(row)); row++)
+        if (option->only_with && settings->sources[row] && !check_only_with(settings, option, err))
+            return false;
+    return true;
+}
+
+/* Writes the flag with its terminator, or nothing if the child is not to have it. Returns the bytes. */
+static size_t format_flag(const struct settings *settings, enum command command, const struct option *option,
+                          char flag[NAME_BYTES + OPTION_TEXT_BYTES])
+{
+    if ((option->commands & command) != command || !setting_source(settings, option)) return 0;
+    if (command & COMMAND_PS && settings->cluster.join[0] && describes_job(option)) return 0;
+    /* The recipe's values are all among the flags, and its file may have changed since. */
+    if (strcmp(option->name, "recipe") == 0) return 0;
+    char value[OPTION_TEXT_BYTES];
+    setting_format(settings, option, value);
+    return (size_t)snprintf(flag, NAME_BYTES + OPTION_TEXT_BYTES, "--%.64s=%s", option->name, value) + 1;
+}
+
+char **settings_to_flags(const struct settings *settings, enum command command)
+{
+    char flag[NAME_BYTES + OPTION_TEXT_BYTES];
+    size_t bytes = 0;
+    for (size_t row = 0; table_row(row); row++) bytes += format_flag(settings, command, table_row(row), flag);
+    char **flags = calloc(1, (MAX_OPTIONS + 1) * sizeof *flags + bytes);
+    if (!flags) return NULL;
+    char *text = (char *)(flags + MAX_OPTIONS + 1);
+    for (size_t row = 0, count = 0; table_row(row); row++) {
+        bytes = format_flag(settings, command, table_row(row), flag);
+        if (bytes > 0) flags[count++] = memcpy(text, flag, bytes);
+        text += bytes;
+    }
+    return flags;
+}

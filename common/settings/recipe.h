@@ -1,0 +1,19 @@
+/* recipe.h: options as a YAML mapping, from a file or from those of deploy/recipes/ that are compiled in. */
+#pragma once
+#include "common/settings/settings.h"
+
+struct recipe {
+    const char *name;
+    const char *text; /* Its first line is a comment that sums it up. */
+};
+
+/* In the order of their names; the last has none. */
+extern const struct recipe builtin_recipes[];
+
+/* An unknown name is a usage error that suggests the nearest. */
+const struct recipe *recipe_find(const char *name, struct error *err);
+
+/* Sets the options that `command` takes and no stronger source has set. A built-in name beats a file's. */
+bool recipe_load(struct settings *settings, enum command command, const char *name, struct error *err);
+bool recipe_parse(struct settings *settings, enum command command, const char *text, size_t bytes,
+                  struct error *err);

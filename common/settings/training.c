@@ -1,0 +1,116 @@
+#include "common/settings/settings.h"
+#include "common/util.h"
+
+#define TRAINING(member) .offset = SETTING(job.training.member), .role = OPTION_JOB
+#define FOR_TRAINING(member) TRAINING(member), .commands = COMMANDS_WITH_JOB
+#define OPTIMIZER(member) FOR_TRAINING(optimizer.member)
+#define SCHEDULE(member) FOR_TRAINING(schedule.member)
+
+enum { COMPUTING = COMMANDS_WITH_JOB | COMMAND_EVAL | COMMAND_PREDICT | COMMAND_INSPECT | COMMAND_BENCH };
+
+static const char *const precisions[] = {"fp32", "tf32", "bf16", "fp16", NULL};
+static const char *const optimizers[] = {"momentum", "nesterov", "lars", "adam", "adamw", NULL};
+static const char *const forms[] = {"auto", "outer", "inner", NULL};
+static const char *const schedules[] = {"constant", "cosine", "step", "poly", "linear", NULL};
+static const char *const units[] = {"epochs", "steps", NULL};
+
+/* clang-format off */
+static const struct option training[] = {
+    {.name = "epochs", .type = OPTION_REAL, FOR_TRAINING(epochs), .min = 1e-9, .max = 1e6, .rival = "steps",
+     .value_name = "N", .help = "how long to train; this or --steps is required"},
+    {.name = "steps", .type = OPTION_INTEGER, FOR_TRAINING(steps), .min = 1, .max = 1e12, .value_name = "N",
+     .help = "how long to train, in steps"},
+    {.name = "batch", .type = OPTION_INTEGER, TRAINING(batch), .commands = COMPUTING, .initial = "256",
+     .min = 1, .max = 1 << 22, .value_name = "N", .help = "images in one step, over all devices together"},
+    {.name = "towers", .type = OPTION_INTEGER, TRAINING(towers), .commands = COMPUTING, .min = 1, .max = MAX_TOWERS,
+     .initial_help = "towers of about 32 images", .rival = "tower-images", .value_name = "N",
+     .help = "equal slices of the batch, each with its own batch-norm statistics; a device computes one at a time"},
+    {.name = "tower-images", .type = OPTION_INTEGER, TRAINING(tower_images), .commands = COMPUTING, .min = 1,
+     .max = 1 << 22, .value_name = "N", .help = "choose --towers so that each has about this many images"},
+    {.name = "epoch-steps", .type = OPTION_INTEGER, FOR_TRAINING(epoch_steps), .min = 1, .max = 1e9,
+     .initial_help = "one pass over the data", .value_name = "N",
+     .help = "the steps that count as an epoch; the order of the data does not change"},
+    {.name = "seed", .type = OPTION_INTEGER, TRAINING(seed),
+     .commands = COMMANDS_WITH_JOB | COMMAND_EVAL | COMMAND_DATA | COMMAND_BENCH, .initial = "0", .value_name = "N",
+     .help = "decides the initial weights, the order of the data and every augmentation"},
+    {.name = "precision", .type = OPTION_CHOICE, TRAINING(precision), .commands = COMPUTING, .initial = "fp32",
+     .choices = precisions, .help = "of activations and kernels; master weights and statistics stay fp32"},
+    {.name = "loss-scale", .type = OPTION_TEXT, FOR_TRAINING(loss_scale), .initial = "128",
+     .only_with = "precision=fp16", .value_name = "N|dynamic",
+     .help = "multiplies the loss to keep small gradients; dynamic halves on overflow and doubles after 2000 good steps"},
+    {.name = "label-smoothing", .type = OPTION_REAL, FOR_TRAINING(label_smoothing), .initial = "0", .max = 1,
+     .value_name = "X", .help = "the share of each target that is spread evenly over all classes"},
+    {.name = "mixup", .type = OPTION_REAL, FOR_TRAINING(mixup), .initial = "0", .max = 100, .value_name = "ALPHA",
+     .help = "blend each image with another of its tower, by a share drawn from Beta(ALPHA, ALPHA)"},
+    {.name = "eval-samples", .type = OPTION_INTEGER, .offset = SETTING(job.training.eval_samples),
+     .role = OPTION_JOB_PATH, .commands = COMMANDS_WITH_JOB | COMMAND_EVAL, .min = 1, .max = 1e12,
+     .initial_help = "all", .value_name = "N", .help = "evaluate only the first N validation samples"},
+};
+
+static const struct option optimizer[] = {
+    {.name = "optimizer", .type = OPTION_CHOICE, OPTIMIZER(kind), .initial = "momentum", .choices = optimizers,
+     .help = "the update rule"},
+    {.name = "momentum", .type = OPTION_REAL, OPTIMIZER(momentum), .initial = "0.9", .max = 1,
+     .only_with = "optimizer=momentum|nesterov|lars", .value_name = "X", .help = "the share of the velocity that is kept"},
+    {.name = "momentum-form", .type = OPTION_CHOICE, OPTIMIZER(form), .initial = "auto", .choices = forms,
+     .only_with = "optimizer=momentum|nesterov|lars",
+     .help = "outer multiplies the velocity by the rate, as PyTorch does; inner the gradient, as Keras does; "
+             "auto is inner for lars alone"},
+    {.name = "betas", .type = OPTION_REALS, OPTIMIZER(betas), .count = 2, .initial = "0.9,0.999", .max = 0.999999,
+     .only_with = "optimizer=adam|adamw", .value_name = "X,Y", .help = "the decay of the first and second moments"},
+    {.name = "epsilon", .type = OPTION_REAL, OPTIMIZER(epsilon), .initial = "-1", .max = 1,
+     .initial_help = "1e-8 for adam and adamw, 0 for lars", .only_with = "optimizer=lars|adam|adamw", .value_name = "X",
+     .help = "added to the update's denominator"},
+    {.name = "lars-trust", .type = OPTION_REAL, OPTIMIZER(lars_trust), .initial = "0.001", .min = 1e-12, .max = 1e3,
+     .only_with = "optimizer=lars", .value_name = "X", .help = "the coefficient of each kernel's trust ratio"},
+    {.name = "weight-decay", .type = OPTION_REAL, OPTIMIZER(weight_decay), .initial = "0.0001", .max = 1e3,
+     .value_name = "X", .help = "X times the weight is added to its gradient; adamw shrinks the weight by rate times X"},
+    {.name = "decay-on", .type = OPTION_TEXT, OPTIMIZER(decay_on), .initial = "no-bn",
+     .value_name = "all|no-bn|kernels|PATTERN", .help = "the tensors that decay; a pattern is like fc.*,layer4.*.conv*"},
+    {.name = "bn-momentum", .type = OPTION_REAL, OPTIMIZER(bn_momentum), .initial = "0.1", .max = 1, .value_name = "X",
+     .help = "the share of each step's statistics, averaged over towers, in the running ones"},
+};
+
+static const struct option schedule[] = {
+    {.name = "lr", .type = OPTION_REAL, SCHEDULE(lr), .initial = "-1", .max = 1e6, .rival = "lr-per-256",
+     .initial_help = "0.1 * batch / 256; 0.001 for adam and adamw", .value_name = "X",
+     .help = "the peak learning rate, as it is used"},
+    {.name = "lr-per-256", .type = OPTION_REAL, SCHEDULE(lr_per_256), .min = 1e-12, .max = 1e3, .value_name = "X",
+     .help = "scale the rate with the batch: the peak is X * batch / 256"},
+    {.name = "schedule", .type = OPTION_CHOICE, SCHEDULE(kind), .initial = "cosine", .choices = schedules,
+     .rival = "lr-points", .help = "how the rate falls after the warm-up"},
+    {.name = "end-lr", .type = OPTION_REAL, SCHEDULE(end_lr), .initial = "0", .max = 1e6, .value_name = "X",
+     .help = "the rate that the schedule falls to, or not below"},
+    {.name = "warmup-epochs", .type = OPTION_REAL, SCHEDULE(warmup_epochs), .initial = "0", .max = 1e6,
+     .rival = "warmup-steps", .value_name = "N", .help = "how long the rate climbs to its peak"},
+    {.name = "warmup-steps", .type = OPTION_INTEGER, SCHEDULE(warmup_steps), .max = 1e12, .value_name = "N",
+     .help = "the same, in steps"},
+    {.name = "warmup-lr", .type = OPTION_REAL, SCHEDULE(warmup_lr), .initial = "0", .max = 1e6, .value_name = "X",
+     .help = "the rate of the warm-up's first step, if that is below the peak"},
+    {.name = "warmup-overlaps", .type = OPTION_BOOL, SCHEDULE(warmup_overlaps),
+     .only_with = "schedule=cosine|poly|linear", .help = "the curve spans the whole run, and the warm-up replaces its start"},
+    {.name = "cooldown-epochs", .type = OPTION_REAL, SCHEDULE(cooldown_epochs), .initial = "0", .max = 1e6,
+     .only_with = "schedule=cosine|poly|linear", .value_name = "N", .help = "reach --end-lr this long before the end"},
+    {.name = "poly-power", .type = OPTION_REAL, SCHEDULE(poly_power), .initial = "2", .min = 0.01, .max = 100,
+     .only_with = "schedule=poly", .value_name = "X", .help = "the polynomial's power"},
+    {.name = "lr-drops", .type = OPTION_TEXT, SCHEDULE(drops), .initial_help = "after a third and two thirds of the run",
+     .only_with = "schedule=step", .rival = "lr-drop-every", .value_name = "A,B,...",
+     .help = "the epochs after which the rate drops"},
+    {.name = "lr-drop-every", .type = OPTION_REAL, SCHEDULE(drop_every), .min = 1e-6, .max = 1e12,
+     .only_with = "schedule=step", .value_name = "N", .help = "drop the rate every N epochs"},
+    {.name = "lr-drop-factor", .type = OPTION_REAL, SCHEDULE(drop_factor), .initial = "0.1", .max = 1,
+     .only_with = "schedule=step", .value_name = "X", .help = "what each drop multiplies the rate by"},
+    {.name = "lr-points", .type = OPTION_TEXT, SCHEDULE(points), .rival = "lr", .value_name = "A:X,B:Y,...",
+     .help = "a schedule of your own: the rate is X after epoch A, Y after epoch B, and so on"},
+    {.name = "lr-interpolate", .type = OPTION_BOOL, SCHEDULE(interpolate),
+     .help = "join --lr-points by straight lines"},
+    {.name = "lr-unit", .type = OPTION_CHOICE, SCHEDULE(unit), .initial = "epochs", .choices = units,
+     .help = "what --lr-drops, --lr-drop-every and --lr-points count"},
+    {.name = "lr-per-epoch", .type = OPTION_BOOL, SCHEDULE(per_epoch),
+     .help = "keep each epoch's first rate for the whole epoch"},
+};
+/* clang-format on */
+
+const struct option_group training_options = {"Training", training, COUNT_OF(training)};
+const struct option_group optimizer_options = {"Optimizer", optimizer, COUNT_OF(optimizer)};
+const struct option_group schedule_options = {"Learning rate", schedule, COUNT_OF(schedule)};

@@ -1,0 +1,41 @@
+/* weights.h: a file of weights, from Belfry, torchvision, timm or tensorpack, as a model's flat vector. */
+#pragma once
+#include "common/plan.h"
+#include "common/weights/tensor_file.h"
+
+/* Tensors have torchvision's names and layouts here, whatever the file's are. */
+struct weights {
+    char *path;
+    struct tensor_file *file;
+    uint32_t outputs;     /* Of the head; 0 if the file has none. */
+    char **class_names;   /* In label order; NULL if the file names none. */
+    uint32_t class_count; /* Of class_names. */
+    json_t *options;      /* What the file says of model and preprocessing: texts, by option name. */
+};
+
+/* Reads safetensors or .npz. A folder stands for its model.safetensors. */
+struct weights *weights_open(const char *path, struct error *err);
+void weights_close(struct weights *weights); /* Accepts NULL. */
+
+/* Sets the model and the preprocessing from the file, wherever the user gave none.
+ * Leaves job.model.num_classes alone: in training the data decides it. */
+bool weights_settle(const struct weights *weights, struct settings *settings, struct error *err);
+
+/* The same for --weights FILE, and nothing without it. For a job, call this where the file lies,
+ * after settings_parse and before job_check. */
+bool settings_adopt_weights(struct settings *settings, struct error *err);
+
+enum weights_head { HEAD_MUST_MATCH, HEAD_MAY_BE_NEW };
+
+/* Overwrites each tensor of `flat`, and nothing between them. Any gap is an error; but a head that may be
+ * new, and is absent or has another number of classes, keeps what `flat` holds. Training logs what matched.
+ */
+bool weights_load(const struct weights *weights, const struct model *model, enum weights_head head,
+                  float *flat, struct error *err);
+
+/* The metadata that weights_open reads back: model, classes and preprocessing. NULL when memory is short. */
+json_t *weights_describe(const struct job *job, char *const *class_names, uint32_t class_count);
+
+/* Writes a safetensors file that torchvision loads with strict=True. `metadata` holds strings. */
+bool weights_save(const char *path, const struct model *model, const float *flat, json_t *metadata,
+                  struct error *err);
