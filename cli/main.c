@@ -1,0 +1,169 @@
+/* main.c: picks the subcommand, parses its options and runs it. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+
+#include "cli/commands.h"
+#include "common/log.h"
+#include "common/util.h"
+#include "feeder/process.h"
+#include "ps/chief.h"
+#include "ps/shard_process.h"
+#include "worker/process.h"
+
+#pragma weak train_main
+#pragma weak eval_main
+#pragma weak predict_main
+#pragma weak export_main
+#pragma weak inspect_main
+#pragma weak recipes_main
+#pragma weak data_main
+#pragma weak bench_main
+#pragma weak keygen_main
+#pragma weak chief_main
+#pragma weak shard_main
+#pragma weak worker_main
+#pragma weak feeder_main
+
+struct subcommand {
+    const char *name;
+    int (*run)(const struct settings *settings);
+    enum command command;
+    bool takes_arguments;
+    const char *summary;
+    const char *usage[3];
+};
+
+static int ps_main(const struct settings *settings)
+{
+    return settings->cluster.join[0] ? shard_main(settings) : chief_main(settings);
+}
+
+/* clang-format off */
+static const struct subcommand subcommands[] = {
+    {"train", train_main, COMMAND_TRAIN, false, "train on this host, with a cluster that it starts and supervises",
+     {"--recipe NAME|FILE", "--model NAME --data PATH --epochs N"}},
+    {"eval", eval_main, COMMAND_EVAL, false, "measure a model's accuracy on labelled images",
+     {"--weights FILE --data PATH"}},
+    {"predict", predict_main, COMMAND_PREDICT, true, "classify images",
+     {"--weights FILE IMAGE|FOLDER..."}},
+    {"export", export_main, COMMAND_EXPORT, true, "write a trained model for other tools",
+     {"RUN|FILE --out PATH"}},
+    {"inspect", inspect_main, COMMAND_INSPECT, true, "list the tensors and costs of a model or a weights file",
+     {"MODEL|FILE"}},
+    {"recipes", recipes_main, COMMAND_RECIPES, true, "list the built-in recipes, or print one",
+     {"[NAME]"}},
+    {"data", data_main, COMMAND_DATA, true, "check a data set, or look at what the network sees of it",
+     {"check --data PATH", "preview --data PATH --out FILE.png", "dump --data PATH --out FILE.npz"}},
+    {"ps", ps_main, COMMAND_PS, false, "run a parameter server: the chief of a job, or a further shard",
+     {"--recipe NAME|FILE", "--model NAME --data PATH --epochs N", "--join HOST:PORT"}},
+    {"worker", worker_main, COMMAND_WORKER, false, "compute gradients for a chief, on GPUs or on the CPU",
+     {"--join HOST:PORT"}},
+    {"feeder", feeder_main, COMMAND_FEEDER, false, "read, decode and augment images for a chief's workers",
+     {"--join HOST:PORT"}},
+    {"keygen", keygen_main, COMMAND_KEYGEN, true, "make the key that a cluster of several hosts shares",
+     {"FILE"}},
+    {"bench", bench_main, COMMAND_BENCH, true, "measure one part of the system",
+     {"feeder --data PATH"}},
+};
+/* clang-format on */
+
+static void print_overview(FILE *out)
+{
+    fputs("Belfry trains ResNets on parameter servers, workers and data feeders.\n\n"
+          "Usage: belfry COMMAND [OPTION...]\n\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(subcommands); i++)
+        fprintf(out, "  %-9s%s\n", subcommands[i].name, subcommands[i].summary);
+    fputs("\n`belfry COMMAND --help` lists a command's options, and `belfry --version` names this build.\n"
+          "To begin: belfry train --recipe fashion-mnist\n",
+          out);
+}
+
+static void print_help(const struct subcommand *subcommand)
+{
+    printf("belfry %s: %s\n\n", subcommand->name, subcommand->summary);
+    for (size_t i = 0; i < COUNT_OF(subcommand->usage) && subcommand->usage[i]; i++)
+        printf("%-6s belfry %s %s [OPTION...]\n", i ? "" : "Usage:", subcommand->name, subcommand->usage[i]);
+    settings_print_help(stdout, subcommand->command);
+}
+
+static const struct subcommand *find_subcommand(const char *name, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(subcommands); i++)
+        if (strcmp(name, subcommands[i].name) == 0) return &subcommands[i];
+    if (name[0] == '-')
+        error_usage(err, "options follow a command, as in `belfry train %s`; `belfry --help` lists them", name);
+    else
+        error_usage(err, "there is no command '%s'; `belfry --help` lists them", name);
+    return NULL;
+}
+
+static bool is_help_flag(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+static bool asks_for_help(int argc, char **argv)
+{
+    for (int i = 0; i < argc && strcmp(argv[i], "--") != 0; i++)
+        if (is_help_flag(argv[i])) return true;
+    return false;
+}
+
+static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv)
+{
+    static struct settings settings;
+    struct error err = {0};
+    if (!settings_parse(&settings, subcommand->command, argc, argv, &err)) return log_failure(&err);
+    if (settings.argument_count > 0 && !subcommand->takes_arguments) {
+        error_usage(&err, "`belfry %s` takes only options, not '%s'; `belfry %s --help` lists them",
+                    subcommand->name, settings.arguments[0], subcommand->name);
+        return log_failure(&err);
+    }
+    /* A file size limit then fails the write like a full disk. */
+    signal(SIGXFSZ, SIG_IGN);
+    /* A job outlives the reader of its progress. */
+    if (subcommand->command & COMMANDS_IN_CLUSTER) signal(SIGPIPE, SIG_IGN);
+    if (subcommand->command & COMMANDS_IN_CLUSTER & ~COMMAND_TRAIN)
+        log_set_name(settings.cluster.name[0] ? settings.cluster.name : subcommand->name);
+    return subcommand->run(&settings);
+}
+
+/* A result that did not reach its file is a failure. */
+static int finish_output(void)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout)) return 0;
+    struct error err;
+    error_fail(&err, "cannot write to standard output: %s; send it elsewhere", strerror(errno));
+    return log_failure(&err);
+}
+
+int main(int argc, char **argv)
+{
+    /* `train` starts its children as /proc/self/exe, which top would show as "exe". */
+    prctl(PR_SET_NAME, "belfry");
+    if (argc < 2) {
+        print_overview(stderr);
+        return ERROR_USAGE;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("belfry " BELFRY_VERSION);
+        return finish_output();
+    }
+    bool help = is_help_flag(argv[1]) || strcmp(argv[1], "help") == 0;
+    if (help && argc == 2) {
+        print_overview(stdout);
+        return finish_output();
+    }
+    struct error err = {0};
+    const struct subcommand *subcommand = find_subcommand(argv[help ? 2 : 1], &err);
+    if (!subcommand) return log_failure(&err);
+    if (help || asks_for_help(argc - 2, argv + 2)) {
+        print_help(subcommand);
+        return finish_output();
+    }
+    int status = run_subcommand(subcommand, argc - 2, argv + 2);
+    return status != 0 || subcommand->command & COMMANDS_IN_CLUSTER ? status : finish_output();
+}

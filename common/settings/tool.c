@@ -1,0 +1,15 @@
+#include "common/settings/settings.h"
+#include "common/util.h"
+
+/* clang-format off */
+static const struct option options[] = {
+    {.name = "json", .type = OPTION_BOOL, .offset = SETTING(tool.json),
+     .commands = COMMAND_EVAL | COMMAND_PREDICT | COMMAND_INSPECT | COMMAND_DATA | COMMAND_BENCH,
+     .help = "print results as JSON, one object a line"},
+    {.name = "out", .type = OPTION_TEXT, .offset = SETTING(tool.out),
+     .commands = COMMAND_PREDICT | COMMAND_EXPORT | COMMAND_DATA | COMMAND_KEYGEN,
+     .value_name = "PATH", .help = "where to write the result"},
+};
+/* clang-format on */
+
+const struct option_group tool_options = {"Output", options, COUNT_OF(options)};
