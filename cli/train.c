@@ -1,0 +1,134 @@
+/* train.c: `belfry train`, a whole cluster on this host. Decides each process's command line. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/supervisor/port.h"
+#include "cli/supervisor/supervisor.h"
+#include "common/host.h"
+#include "common/log.h"
+#include "common/plan.h"
+#include "common/util.h"
+
+enum { MAX_EXTRA_FLAGS = 4 };
+
+struct role {
+    const char *subcommand;
+    enum command takers; /* It is handed the options that all of these commands take. */
+    int64_t first_number, last_number;
+    bool listens, shares_cores;
+};
+
+struct flag {
+    const char *name, *value;
+};
+
+static void free_words(char **words)
+{
+    for (char **word = words; word && *word; word++) free(*word);
+    free((void *)words);
+}
+
+/* "belfry SUBCOMMAND", the user's options, then `extra`, which wins. NULL when memory is short. */
+static char **command_line(const struct settings *settings, const char *subcommand, enum command takers,
+                           const struct flag *extra, size_t extra_count)
+{
+    char **given = settings_to_flags(settings, takers);
+    size_t given_count = 0;
+    while (given && given[given_count]) given_count++;
+    char **words = given ? (char **)calloc(2 + given_count + extra_count + 1, sizeof *words) : NULL;
+    char **next = words;
+    bool ok = words && (*next++ = strdup("belfry")) && (*next++ = strdup(subcommand));
+    for (size_t i = 0; ok && i < given_count; i++) ok = (*next++ = strdup(given[i])) != NULL;
+    for (size_t i = 0; ok && i < extra_count; i++) {
+        char *word = NULL;
+        ok = asprintf(&word, "--%s=%s", extra[i].name, extra[i].value) >= 0;
+        if (ok) *next++ = word;
+    }
+    free((void *)given);
+    if (ok) return words;
+    free_words(words);
+    return NULL;
+}
+
+static bool prepare_chief(struct launch *launch, const struct settings *settings, const struct port *port)
+{
+    *launch = (struct launch){.name = "chief"};
+    /* A chief that comes back after a crash must resume what it has done, not overwrite it. */
+    const struct flag flags[] = {{"name", launch->name}, {"listen", port->listen}, {"overwrite", "false"}};
+    launch->argv = command_line(settings, "ps", COMMAND_PS, flags, COUNT_OF(flags) - 1);
+    launch->restart_argv = command_line(settings, "ps", COMMAND_PS, flags, COUNT_OF(flags));
+    return launch->argv && launch->restart_argv;
+}
+
+static int64_t share_of_cores(int64_t number, int64_t sharers)
+{
+    int64_t cores = host_cpu_count();
+    return MAX_OF(1, cores / sharers + (number <= cores % sharers));
+}
+
+static bool prepare_member(struct launch *launch, const struct settings *settings, const struct port *port,
+                           const struct role *role, int64_t number)
+{
+    /* The first of a kind speaks for the rest. */
+    *launch = (struct launch){.quiet = number > 1};
+    snprintf(launch->name, sizeof launch->name, "%s-%d", role->subcommand, (int)number);
+    struct flag flags[MAX_EXTRA_FLAGS] = {{"name", launch->name}, {"join", port->join}};
+    size_t count = 2;
+    if (role->listens) flags[count++] = (struct flag){"listen", port->beside};
+    char threads[32];
+    if (role->shares_cores && settings->device.threads == 0) {
+        snprintf(threads, sizeof threads, "%d", (int)share_of_cores(number, role->last_number));
+        flags[count++] = (struct flag){"threads", threads};
+    }
+    launch->argv = command_line(settings, role->subcommand, role->takers, flags, count);
+    return launch->argv != NULL;
+}
+
+static bool prepare_all(struct launch *launch, const struct settings *settings, const struct port *port)
+{
+    const struct cluster_settings *cluster = &settings->cluster;
+    /* A further shard gets what all members take: neither the job nor --dir, which would make it a mirror. */
+    const struct role roles[] = {
+        {"ps", COMMAND_PS | COMMAND_WORKER | COMMAND_FEEDER, 2, cluster->shards, .listens = true},
+        {"feeder", COMMAND_FEEDER, 1, cluster->feeders, .listens = true, .shares_cores = true},
+        {"worker", COMMAND_WORKER, 1, cluster->workers, .shares_cores = true},
+    };
+    if (!prepare_chief(launch++, settings, port)) return false;
+    for (const struct role *role = roles; role < roles + COUNT_OF(roles); role++)
+        for (int64_t number = role->first_number; number <= role->last_number; number++)
+            if (!prepare_member(launch++, settings, port, role, number)) return false;
+    return true;
+}
+
+static int run_cluster(const struct settings *settings, const struct port *port)
+{
+    const struct cluster_settings *cluster = &settings->cluster;
+    size_t count = (size_t)(cluster->shards + cluster->feeders + cluster->workers);
+    struct launch *launches = calloc(count, sizeof *launches);
+    int status = ERROR_FAILED;
+    if (launches && prepare_all(launches, settings, port)) {
+        settings_clear_variables();
+        status = supervise(launches, count, cluster);
+    } else {
+        log_line(LOG_ERROR, "no memory for %zu processes; start fewer", count);
+    }
+    for (size_t i = 0; launches && i < count; i++) {
+        free_words(launches[i].argv);
+        free_words(launches[i].restart_argv);
+    }
+    free(launches);
+    return status;
+}
+
+int train_main(const struct settings *settings)
+{
+    struct error err = {0};
+    struct port port;
+    if (!job_check(&settings->job, &err) || !port_reserve(&port, settings->cluster.listen, &err))
+        return log_failure(&err);
+    int status = run_cluster(settings, &port);
+    close(port.socket);
+    return status;
+}

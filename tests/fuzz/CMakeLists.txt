@@ -1,0 +1,18 @@
+# Each fuzz_NAME.c here defines LLVMFuzzerTestOneInput. They link only in the `sanitize` preset, whose
+# compiler has libFuzzer; other builds compile them, so that the linters see them.
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  if(BELFRY_SANITIZE MATCHES "fuzzer-no-link")
+    add_executable(${name} ${source})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${source})
+  endif()
+  target_compile_options(${name} PRIVATE -Wno-missing-prototypes)
+  foreach(part common ps worker feeder)
+    if(TARGET belfry_${part})
+      target_link_libraries(${name} PRIVATE belfry_${part})
+    endif()
+  endforeach()
+endforeach()

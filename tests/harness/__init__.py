@@ -1,0 +1,23 @@
+"""What the tests of the real binary share. Needs only numpy; tests/conftest.py has the fixtures."""
+
+from harness.datasets import make_class_folders, make_idx, write_png
+from harness.processes import TINY_JOB, Belfry, Process, flags, free_port, wait_until
+from harness.runs import assert_same_tensors, checkpoints, last_step, read_metrics, read_safetensors, wait_for_step
+
+__all__ = [
+    "TINY_JOB",
+    "Belfry",
+    "Process",
+    "assert_same_tensors",
+    "checkpoints",
+    "flags",
+    "free_port",
+    "last_step",
+    "make_class_folders",
+    "make_idx",
+    "read_metrics",
+    "read_safetensors",
+    "wait_for_step",
+    "wait_until",
+    "write_png",
+]

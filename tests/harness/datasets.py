@@ -1,0 +1,50 @@
+"""Tiny data sets that a network can learn: each class has a pattern of its own, under noise."""
+
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+
+def write_png(path, pixels):
+    """Writes uint8 RGB pixels of shape (height, width, 3)."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    height, width, _ = pixels.shape
+    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
+    rows = b"".join(b"\0" + row.tobytes() for row in pixels)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+def _images(labels, size, channels, noise):
+    patterns = np.random.default_rng(0).integers(40, 216, (labels.max() + 1, 2, 2, channels))
+    half = np.arange(size) * 2 // size
+    clean = patterns[labels][:, half][:, :, half]
+    return (clean + noise.integers(-40, 40, clean.shape)).astype(np.uint8)
+
+
+def make_class_folders(root, classes=4, train=24, val=7, size=8, seed=0):
+    """ROOT/train/class-N/*.png and ROOT/val/...; `train` and `val` count images per class."""
+    noise = np.random.default_rng(seed)
+    for split, count in (("train", train), ("val", val)):
+        labels = np.repeat(np.arange(classes), count)
+        for index, image in enumerate(_images(labels, size, 3, noise) if count else []):
+            write_png(Path(root, split, f"class-{labels[index]}", f"{index:05}.png"), image)
+    return Path(root)
+
+
+def make_idx(root, classes=4, train=96, val=28, size=8, seed=0):
+    """Grey images under MNIST's file names; `train` and `val` count all images."""
+    noise = np.random.default_rng(seed)
+    Path(root).mkdir(parents=True, exist_ok=True)
+    for prefix, count in (("train", train), ("t10k", val)):
+        labels = (np.arange(count) % classes).astype(np.uint8)
+        images = struct.pack(">IIII", 0x803, count, size, size) + _images(labels, size, 1, noise).tobytes()
+        Path(root, f"{prefix}-images-idx3-ubyte").write_bytes(images)
+        Path(root, f"{prefix}-labels-idx1-ubyte").write_bytes(struct.pack(">II", 0x801, count) + labels.tobytes())
+    return Path(root)

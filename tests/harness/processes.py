@@ -1,0 +1,172 @@
+"""Starts the real binary, and ends what it started."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+# Only a hang should reach this, however loaded the machine is.
+PATIENCE_SECONDS = 120
+
+TINY_JOB = {"model": "resnet8", "data": "synthetic", "image_size": 8, "num_classes": 4, "batch": 8, "towers": 4}
+
+_reserved_ports = []
+
+
+def flags(**options):
+    """flags(image_size=8, overwrite=True, val=None) gives ["--image-size=8", "--overwrite=true"]."""
+    return [
+        f"--{name.replace('_', '-')}={str(value).lower() if isinstance(value, bool) else value}"
+        for name, value in options.items()
+        if value is not None
+    ]
+
+
+def free_port():
+    """A loopback port that the kernel gives to nobody else while the tests run, and that a role can bind."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _reserved_ports.append(holder)
+    return holder.getsockname()[1]
+
+
+def wait_until(condition, what, *processes, timeout=PATIENCE_SECONDS):
+    """Returns the condition's first true value. Fails at once if one of `processes` ends first."""
+    deadline = time.monotonic() + timeout
+    while True:
+        ended = [process for process in processes if not process.running]
+        if value := condition():
+            return value
+        assert not ended, f"while waiting for {what}, {ended[0].describe()}"
+        assert time.monotonic() < deadline, f"no {what} within {timeout} s"
+        time.sleep(0.005)
+
+
+class Process:
+    """A process in a session of its own, whose output goes to LOG.out and LOG.err."""
+
+    def __init__(self, command, log, **popen_options):
+        self.command = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+        self._out, self._err = Path(f"{log}.out"), Path(f"{log}.err")
+        with self._out.open("wb") as out, self._err.open("wb") as err:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+            self._popen = subprocess.Popen(self.command, start_new_session=True, **streams | popen_options)
+        self.pid = self._popen.pid
+
+    @property
+    def returncode(self):
+        return self._popen.poll()
+
+    @property
+    def running(self):
+        return self.returncode is None
+
+    @property
+    def stdout(self):
+        return self._out.read_bytes().decode(errors="replace")
+
+    @property
+    def stderr(self):
+        return self._err.read_bytes().decode(errors="replace")
+
+    def describe(self):
+        state = "runs" if self.running else f"ended with {self.returncode}"
+        return f"`{' '.join(self.command)}` {state}; {self._err} ends:\n{self.stderr[-2000:]}"
+
+    def signal(self, number):
+        self._popen.send_signal(number)
+
+    def wait(self, status=0, timeout=PATIENCE_SECONDS):
+        """Asserts that the process ends with this status; None accepts any."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._popen.wait(timeout)
+        assert not self.running, self.describe()
+        assert status in (None, self.returncode), self.describe()
+        return self
+
+    def wait_for_log(self, pattern):
+        return wait_until(lambda: re.search(pattern, self.stderr), f"{pattern!r} in {self._err}", self)
+
+    def error_line(self):
+        """Asserts that the process printed exactly one error, last, and returns it."""
+        lines = self.stderr.splitlines()
+        assert [line for line in lines if ": error: " in line] == lines[-1:] != [], self.describe()
+        return lines[-1]
+
+    def children(self):
+        """The live processes that this one started, even once it has ended: their --name to their id."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                state, _, _, session = (folder / "stat").read_text().rpartition(")")[2].split()[:4]
+                if int(session) == self.pid != int(folder.name) and state != "Z":
+                    names = re.findall(rb"\0--name=([^\0]*)", (folder / "cmdline").read_bytes())
+                    found[names[-1].decode() if names else folder.name] = int(folder.name)
+        return found
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self._popen.wait()
+
+
+class Belfry:
+    """Runs the binary in `folder`. Keyword arguments become flags, except `env` and `prefix` (a wrapper command).
+
+    The binary is $BELFRY_BUILD/belfry, by default in build/. Use as a context manager, which ends all that it started.
+    """
+
+    def __init__(self, folder):
+        self.build = Path(os.environ.get("BELFRY_BUILD", ROOT / "build")).resolve()
+        self.binary = self.build / "belfry"
+        self.folder = Path(folder)
+        self.processes = []
+        # Killed processes cannot remove their sockets, whose paths must be short.
+        self.scratch = Path(tempfile.mkdtemp(prefix="belfry-test-"))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.kill()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def environment(self):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("BELFRY_")}
+        return inherited | dict.fromkeys(("TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME"), str(self.scratch))
+
+    def start(self, *arguments, env=None, prefix=(), popen_options=None, **options):
+        logs = self.folder / "logs"
+        logs.mkdir(parents=True, exist_ok=True)
+        label = re.sub(r"\W+", "-", str(options.get("name") or (arguments or ["belfry"])[0]))[:40]
+        process = Process(
+            [*prefix, self.binary, *arguments, *flags(**options)],
+            logs / f"{len(self.processes):03}-{label}",
+            cwd=self.folder,
+            env=self.environment() | {name: str(value) for name, value in (env or {}).items()},
+            **(popen_options or {}),
+        )
+        self.processes.append(process)
+        return process
+
+    def run(self, *arguments, status=0, timeout=PATIENCE_SECONDS, **options):
+        return self.start(*arguments, **options).wait(status, timeout)
+
+    def refused(self, *arguments, status=None, **options):
+        """Asserts status 1 or 2, or the given one, and a single error line, which it returns."""
+        process = self.run(*arguments, status=status, **options)
+        assert process.returncode in (1, 2), process.describe()
+        return process.error_line()
+
+    def train(self, dir="run", **options):
+        """Trains to the end, on the CPU unless told otherwise, and returns the run's folder."""
+        self.run("train", dir=dir, **{"device": "cpu"} | options)
+        return self.folder / dir
