@@ -94,7 +94,8 @@ static const struct subcommand *find_subcommand(const char *name, struct error *
     for (size_t i = 0; i < COUNT_OF(subcommands); i++)
         if (strcmp(name, subcommands[i].name) == 0) return &subcommands[i];
     if (name[0] == '-')
-        error_usage(err, "options follow a command, as in `belfry train %s`; `belfry --help` lists them", name);
+        error_usage(err, "options follow a command, as in `belfry train %s`; `belfry --help` lists them",
+                    name);
     else
         error_usage(err, "there is no command '%s'; `belfry --help` lists them", name);
     return NULL;

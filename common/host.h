@@ -11,7 +11,7 @@ uint64_t host_available_memory(void);
 /* The processor's model name, in static storage. Call it first from one thread. */
 const char *host_cpu_model(void);
 
-/* What the files in ROOT/proc and ROOT/sys allow, in processors and in bytes; INFINITY where they set no limit.
- * This machine's `root` is "". */
+/* What the files in ROOT/proc and ROOT/sys allow, in processors and in bytes; INFINITY where they set no
+ * limit. This machine's `root` is "". */
 double host_cpu_quota(const char *root);
 double host_memory_headroom(const char *root);

@@ -94,7 +94,8 @@ static void format_figures(const struct display *display, char text[MAX_LINE])
     char left[SHORT_TEXT];
     format_duration(left, step_seconds * (double)(plan->total_steps - display->step));
     char loss[SHORT_TEXT] = "-";
-    if (display->loss_weight > 0) snprintf(loss, sizeof loss, "%#.4g", display->loss_sum / display->loss_weight);
+    if (display->loss_weight > 0)
+        snprintf(loss, sizeof loss, "%#.4g", display->loss_sum / display->loss_weight);
     snprintf(text, MAX_LINE, "loss %s  %.*f img/s  %s left", loss, rate < 100 ? 1 : 0, rate, left);
 }
 
@@ -180,7 +181,8 @@ void display_eval(struct display *display, uint64_t step, const struct eval_coun
     erase_bar(display);
     printf("epoch %" PRIu64 ", step %" PRIu64 ": top-1 %.2f%%", epoch_of(display->plan, step), step,
            100 * (double)counts->correct1 / samples);
-    if (display->plan->facts.class_count > TOP) printf(", top-5 %.2f%%", 100 * (double)counts->correct5 / samples);
+    if (display->plan->facts.class_count > TOP)
+        printf(", top-5 %.2f%%", 100 * (double)counts->correct5 / samples);
     printf(", loss %.4f on %" PRIu64 " validation images", counts->loss_sum / samples, counts->samples);
     if (counts->damaged) printf(" (%" PRIu64 " damaged, left out)", counts->damaged);
     putchar('\n');

@@ -18,7 +18,8 @@ struct child {
 
 typedef void child_line_callback(void *context, const char *line);
 
-/* Runs this very program again, in a process group of its own: the terminal's signals reach only the parent. */
+/* Runs this very program again, in a process group of its own: the terminal's signals reach only the parent.
+ */
 bool child_start(struct child *child, char *const *argv, struct error *err);
 
 /* Does nothing to a child that does not run. */

@@ -16,14 +16,15 @@ static bool bind_socket(struct port *port, const char *host, char service[SERVIC
     struct addrinfo *found = NULL;
     int problem = getaddrinfo(host, service, &hints, &found);
     if (problem)
-        return error_usage(err, "cannot listen on %s:%s: %s; give --listen an address of this host", host, service,
-                           gai_strerror(problem));
+        return error_usage(err, "cannot listen on %s:%s: %s; give --listen an address of this host", host,
+                           service, gai_strerror(problem));
     port->socket = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     int yes = 1;
-    bool ok = port->socket >= 0 && setsockopt(port->socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) == 0 &&
-              bind(port->socket, found->ai_addr, found->ai_addrlen) == 0 &&
-              getsockname(port->socket, found->ai_addr, &found->ai_addrlen) == 0 &&
-              getnameinfo(found->ai_addr, found->ai_addrlen, NULL, 0, service, SERVICE_BYTES, NI_NUMERICSERV) == 0;
+    bool ok =
+        port->socket >= 0 && setsockopt(port->socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) == 0 &&
+        bind(port->socket, found->ai_addr, found->ai_addrlen) == 0 &&
+        getsockname(port->socket, found->ai_addr, &found->ai_addrlen) == 0 &&
+        getnameinfo(found->ai_addr, found->ai_addrlen, NULL, 0, service, SERVICE_BYTES, NI_NUMERICSERV) == 0;
     if (!ok) {
         error_fail(err, "cannot listen on %s:%s: %s; choose another --listen, or leave it out", host, service,
                    strerror(errno));
@@ -46,7 +47,8 @@ bool port_reserve(struct port *port, const char *wanted, struct error *err)
     if (!host[0] || strcmp(host, "*") == 0) copy_text(host, sizeof host, "0.0.0.0");
     if (!bind_socket(port, host, service, err)) return false;
     snprintf(port->listen, sizeof port->listen, "%s:%s", host, service);
-    snprintf(port->join, sizeof port->join, "%s:%s", strcmp(host, "0.0.0.0") == 0 ? "127.0.0.1" : host, service);
+    snprintf(port->join, sizeof port->join, "%s:%s", strcmp(host, "0.0.0.0") == 0 ? "127.0.0.1" : host,
+             service);
     snprintf(port->beside, sizeof port->beside, "%s:0", host);
     return true;
 }

@@ -5,7 +5,7 @@
 enum { PORT_ADDRESS_BYTES = 320 };
 
 struct port {
-    int socket;                      /* Bound but not listening, so the chief can bind too. The caller closes it. */
+    int socket; /* Bound but not listening, so the chief can bind too. The caller closes it. */
     char listen[PORT_ADDRESS_BYTES]; /* For the chief. */
     char join[PORT_ADDRESS_BYTES];   /* Where this host reaches the chief. */
     char beside[PORT_ADDRESS_BYTES]; /* A free port on the chief's interface. */

@@ -32,8 +32,8 @@ struct member {
     struct supervisor *supervisor;
     const struct launch *launch;
     double start_time;
-    double restart_time; /* INFINITY unless one is due. */
-    int crashes;         /* In a row. */
+    double restart_time;                              /* INFINITY unless one is due. */
+    int crashes;                                      /* In a row. */
     char last_words[sizeof(struct error){0}.message]; /* Its error, or else its last foreign line. */
     bool said_error;
 };
@@ -261,7 +261,8 @@ static void wait_for_events(struct supervisor *supervisor, double deadline)
 {
     size_t count = supervisor->count;
     for (size_t i = 0; i < count; i++)
-        supervisor->watched[i] = (struct pollfd){.fd = supervisor->members[i].child.log_pipe, .events = POLLIN};
+        supervisor->watched[i] =
+            (struct pollfd){.fd = supervisor->members[i].child.log_pipe, .events = POLLIN};
     supervisor->watched[count] = (struct pollfd){.fd = supervisor->signals, .events = POLLIN};
     int timeout_ms = isinf(deadline) ? -1 : (int)ceil(fmax(0, deadline - monotonic_seconds()) * 1000);
     poll(supervisor->watched, count + 1, timeout_ms);
@@ -307,7 +308,8 @@ int supervise(const struct launch *launches, size_t count, const struct cluster_
     if (supervisor.members && supervisor.watched && supervisor.signals >= 0) {
         run(&supervisor, launches);
     } else {
-        error_fail(&supervisor.failure, "cannot supervise %zu processes: %s; start fewer", count, strerror(errno));
+        error_fail(&supervisor.failure, "cannot supervise %zu processes: %s; start fewer", count,
+                   strerror(errno));
         supervisor.status = log_failure(&supervisor.failure);
     }
     if (supervisor.signals >= 0) close(supervisor.signals);

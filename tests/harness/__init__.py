@@ -2,7 +2,14 @@
 
 from harness.datasets import make_class_folders, make_idx, write_png
 from harness.processes import TINY_JOB, Belfry, Process, flags, free_port, wait_until
-from harness.runs import assert_same_tensors, checkpoints, last_step, read_metrics, read_safetensors, wait_for_step
+from harness.runs import (
+    assert_same_tensors,
+    checkpoints,
+    last_step,
+    read_metrics,
+    read_safetensors,
+    wait_for_step,
+)
 
 __all__ = [
     "TINY_JOB",

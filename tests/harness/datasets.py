@@ -46,5 +46,7 @@ def make_idx(root, classes=4, train=96, val=28, size=8, seed=0):
         labels = (np.arange(count) % classes).astype(np.uint8)
         images = struct.pack(">IIII", 0x803, count, size, size) + _images(labels, size, 1, noise).tobytes()
         Path(root, f"{prefix}-images-idx3-ubyte").write_bytes(images)
-        Path(root, f"{prefix}-labels-idx1-ubyte").write_bytes(struct.pack(">II", 0x801, count) + labels.tobytes())
+        Path(root, f"{prefix}-labels-idx1-ubyte").write_bytes(
+            struct.pack(">II", 0x801, count) + labels.tobytes()
+        )
     return Path(root)

@@ -15,7 +15,14 @@ ROOT = Path(__file__).resolve().parents[2]
 # Only a hang should reach this, however loaded the machine is.
 PATIENCE_SECONDS = 120
 
-TINY_JOB = {"model": "resnet8", "data": "synthetic", "image_size": 8, "num_classes": 4, "batch": 8, "towers": 4}
+TINY_JOB = {
+    "model": "resnet8",
+    "data": "synthetic",
+    "image_size": 8,
+    "num_classes": 4,
+    "batch": 8,
+    "towers": 4,
+}
 
 _reserved_ports = []
 
@@ -118,9 +125,9 @@ class Process:
 
 
 class Belfry:
-    """Runs the binary in `folder`. Keyword arguments become flags, except `env` and `prefix` (a wrapper command).
+    """Runs $BELFRY_BUILD/belfry (default: build/) in `folder`. Leaving the context ends all that it started.
 
-    The binary is $BELFRY_BUILD/belfry, by default in build/. Use as a context manager, which ends all that it started.
+    Keyword arguments become flags, except `env`, `prefix` (a wrapper command) and `popen_options`.
     """
 
     def __init__(self, folder):

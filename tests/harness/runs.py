@@ -20,7 +20,9 @@ def read_safetensors(path):
     metadata = header.pop("__metadata__", {})
     data = memoryview(content)[8 + header_bytes :]
     tensors = {
-        name: np.frombuffer(data[slice(*entry["data_offsets"])], DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        name: np.frombuffer(data[slice(*entry["data_offsets"])], DTYPES[entry["dtype"]]).reshape(
+            entry["shape"]
+        )
         for name, entry in header.items()
     }
     return tensors, metadata
