@@ -6,7 +6,10 @@
 
 #include "cli/commands.h"
 #include "common/log.h"
+#include "common/plan.h"
+#include "common/suggest.h"
 #include "common/util.h"
+#include "common/weights/weights.h"
 #include "feeder/process.h"
 #include "ps/chief.h"
 #include "ps/shard_process.h"
@@ -91,9 +94,14 @@ static void print_help(const struct subcommand *subcommand)
 
 static const struct subcommand *find_subcommand(const char *name, struct error *err)
 {
-    for (size_t i = 0; i < COUNT_OF(subcommands); i++)
+    struct suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(subcommands); i++) {
         if (strcmp(name, subcommands[i].name) == 0) return &subcommands[i];
-    if (name[0] == '-')
+        suggestion_offer(&suggestion, subcommands[i].name);
+    }
+    if (suggestion.nearest)
+        error_usage(err, "there is no command '%s'; did you mean `belfry %s`?", name, suggestion.nearest);
+    else if (name[0] == '-')
         error_usage(err, "options follow a command, as in `belfry train %s`; `belfry --help` lists them",
                     name);
     else
@@ -113,16 +121,22 @@ static bool asks_for_help(int argc, char **argv)
     return false;
 }
 
+static bool read_settings(struct settings *settings, const struct subcommand *subcommand, int argc,
+                          char **argv, struct error *err)
+{
+    if (!settings_parse(settings, subcommand->command, argc, argv, err)) return false;
+    if (settings->argument_count > 0 && !subcommand->takes_arguments)
+        return error_usage(err, "`belfry %s` takes only options, not '%s'; `belfry %s --help` lists them",
+                           subcommand->name, settings->arguments[0], subcommand->name);
+    bool has_job = subcommand->command & COMMANDS_WITH_JOB && !settings->cluster.join[0];
+    return !has_job || (settings_adopt_weights(settings, err) && job_check(&settings->job, err));
+}
+
 static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv)
 {
     static struct settings settings;
     struct error err = {0};
-    if (!settings_parse(&settings, subcommand->command, argc, argv, &err)) return log_failure(&err);
-    if (settings.argument_count > 0 && !subcommand->takes_arguments) {
-        error_usage(&err, "`belfry %s` takes only options, not '%s'; `belfry %s --help` lists them",
-                    subcommand->name, settings.arguments[0], subcommand->name);
-        return log_failure(&err);
-    }
+    if (!read_settings(&settings, subcommand, argc, argv, &err)) return log_failure(&err);
     /* A file size limit then fails the write like a full disk. */
     signal(SIGXFSZ, SIG_IGN);
     /* A job outlives the reader of its progress. */

@@ -8,7 +8,6 @@
 #include "cli/supervisor/supervisor.h"
 #include "common/host.h"
 #include "common/log.h"
-#include "common/plan.h"
 #include "common/util.h"
 
 enum { MAX_EXTRA_FLAGS = 4 };
@@ -110,7 +109,7 @@ static int run_cluster(const struct settings *settings, const struct port *port)
     int status = ERROR_FAILED;
     if (launches && prepare_all(launches, settings, port)) {
         settings_clear_variables();
-        status = supervise(launches, count, cluster);
+        status = supervise(launches, count, settings->tool.verbose);
     } else {
         log_line(LOG_ERROR, "no memory for %zu processes; start fewer", count);
     }
@@ -126,8 +125,7 @@ int train_main(const struct settings *settings)
 {
     struct error err = {0};
     struct port port;
-    if (!job_check(&settings->job, &err) || !port_reserve(&port, settings->cluster.listen, &err))
-        return log_failure(&err);
+    if (!port_reserve(&port, settings->cluster.listen, &err)) return log_failure(&err);
     int status = run_cluster(settings, &port);
     close(port.socket);
     return status;

@@ -68,13 +68,13 @@ void display_job(struct display *display, const char *run_path)
     printf("batch %" PRId64 " in %" PRIu32 " tower%s of %" PRIu32 ", %" PRIu64 " step%s (%" PRIu64
            " an epoch), saved in %s\n",
            plan->job.training.batch, plan->towers, plural(plan->towers), plan->tower_images,
-           plan->total_steps, plural(plan->total_steps), plan->steps_per_epoch, run_path);
+           plan->total_steps, plural(plan->total_steps), plan->epoch_steps, run_path);
     fflush(stdout);
 }
 
 static uint64_t epoch_of(const struct plan *plan, uint64_t step)
 {
-    return divide_up(step, plan->steps_per_epoch);
+    return divide_up(step, plan->epoch_steps);
 }
 
 static void format_duration(char text[SHORT_TEXT], double seconds)
@@ -156,12 +156,17 @@ static void take_step(struct display *display, const struct step_record *record)
     display->learning_rate = record->learning_rate;
 }
 
+static bool is_due(const struct display *display, const struct step_record *record)
+{
+    if (!display->terminal && display->run->log_steps > 0) return record->step % display->run->log_steps == 0;
+    return fabs(record->time - display->printed_time) >= (display->terminal ? REDRAW_SECONDS : LINE_SECONDS);
+}
+
 void display_step(struct display *display, const struct step_record *record)
 {
     take_step(display, record);
     bool last = record->step == display->plan->total_steps;
-    double pause = display->terminal ? REDRAW_SECONDS : LINE_SECONDS;
-    if (!last && fabs(record->time - display->printed_time) < pause) return;
+    if (!last && !is_due(display, record)) return;
     display->printed_time = record->time;
     if (display->terminal)
         draw_bar(display);

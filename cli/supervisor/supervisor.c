@@ -13,10 +13,9 @@
 #include "cli/supervisor/relay.h"
 #include "common/util.h"
 
-enum { SIGNALLED = 128 };
+enum { SIGNALLED = 128, MAX_RESTARTS_IN_A_ROW = 5 };
 
 static const double FIRST_BACK_OFF_SECONDS = 0.1;
-static const double LONGEST_BACK_OFF_SECONDS = 5;
 /* A child that has lived this long was not in a crash loop. */
 static const double STABLE_SECONDS = 60;
 static const double DONE_GRACE_SECONDS = 0.5;
@@ -39,7 +38,7 @@ struct member {
 };
 
 struct supervisor {
-    const struct cluster_settings *settings;
+    bool verbose;
     struct member *members; /* The chief comes first. */
     size_t count;
     struct pollfd *watched; /* Each member's log, then the signals. */
@@ -103,7 +102,7 @@ static void hear_line(void *context, const char *text)
     }
     if (line.level == LOG_ERROR) return;
     bool winding_up = supervisor->failed_name || supervisor->phase >= PHASE_DONE;
-    if (line.foreign || supervisor->settings->verbose)
+    if (line.foreign || supervisor->verbose)
         relay_quote(name, line.level, line.text);
     else if (!winding_up && (line.level == LOG_WARNING || !member->launch->quiet))
         relay_show(&supervisor->relay, name, line.level, line.text);
@@ -154,11 +153,11 @@ static void plan_restart(struct member *member, int wait_status)
 {
     double now = monotonic_seconds();
     member->crashes = now - member->start_time < STABLE_SECONDS ? member->crashes + 1 : 1;
-    if (member->crashes > member->supervisor->settings->max_restarts) {
+    if (member->crashes > MAX_RESTARTS_IN_A_ROW) {
         fail_with(member, wait_status);
         return;
     }
-    double pause = fmin(ldexp(FIRST_BACK_OFF_SECONDS, member->crashes - 1), LONGEST_BACK_OFF_SECONDS);
+    double pause = ldexp(FIRST_BACK_OFF_SECONDS, member->crashes - 1);
     member->restart_time = now + pause;
     char end[64];
     describe_end(wait_status, end, sizeof end);
@@ -294,10 +293,10 @@ static void run(struct supervisor *supervisor, const struct launch *launches)
     if (supervisor->failed_name) relay_quote(supervisor->failed_name, LOG_ERROR, supervisor->failure.message);
 }
 
-int supervise(const struct launch *launches, size_t count, const struct cluster_settings *settings)
+int supervise(const struct launch *launches, size_t count, bool verbose)
 {
     struct supervisor supervisor = {
-        .settings = settings,
+        .verbose = verbose,
         .members = calloc(count, sizeof *supervisor.members),
         .count = count,
         .watched = calloc(count + 1, sizeof *supervisor.watched),

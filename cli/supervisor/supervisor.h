@@ -1,7 +1,6 @@
 /* supervisor.h: starts a cluster's processes, restarts those that crash, and ends them in the right order. */
 #pragma once
 #include "cli/supervisor/child.h"
-#include "common/settings/cluster.h"
 
 struct launch {
     char name[CHILD_NAME_BYTES];
@@ -12,4 +11,4 @@ struct launch {
 
 /* Runs until no child is left, and returns the exit status. The first launch is the chief.
  * Call while the process has one thread. */
-int supervise(const struct launch *launches, size_t count, const struct cluster_settings *settings);
+int supervise(const struct launch *launches, size_t count, bool verbose);

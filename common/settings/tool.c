@@ -9,6 +9,8 @@ static const struct option options[] = {
     {.name = "out", .type = OPTION_TEXT, .offset = SETTING(tool.out),
      .commands = COMMAND_PREDICT | COMMAND_EXPORT | COMMAND_DATA | COMMAND_KEYGEN,
      .value_name = "PATH", .help = "where to write the result"},
+    {.name = "verbose", .type = OPTION_BOOL, .offset = SETTING(tool.verbose), .commands = COMMAND_TRAIN,
+     .help = "show every log line of every process"},
 };
 /* clang-format on */
 

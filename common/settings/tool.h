@@ -1,4 +1,4 @@
-/* tool.h: how the commands that run without a cluster give their results. */
+/* tool.h: how commands give their results. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -6,7 +6,7 @@
 #include "common/settings/option.h"
 
 struct tool_settings {
-    bool json;
+    bool json, verbose;
     char out[OPTION_TEXT_BYTES];
 };
 
