@@ -2,7 +2,8 @@
  *
  * The executor owns the order of layers and all memory; a backend owns layouts and arithmetic.
  * Work is queued and may run later. A failure sticks to the device, and fence_wait reports it.
- * One thread at a time uses a device. No result may depend on timing, free memory or thread count. */
+ * A device is opened, used and closed by one thread.
+ * No result may depend on timing, free memory or thread count. */
 #pragma once
 #include "common/facts.h"
 #include "common/model/chunks.h"
@@ -19,7 +20,8 @@ enum { DEVICE_ALIGNMENT = 256 }; /* In bytes, of all memory that the executor ha
 
 struct device_config {
     int index;
-    uint32_t images; /* Of a tower: every operation works on this many. */
+    uint32_t images;  /* Of a tower: every operation works on this many. */
+    uint32_t threads; /* CPU threads that it may keep busy, its caller's included. At least 1. */
     enum precision precision;
     float mean[IMAGE_CHANNELS], std[IMAGE_CHANNELS];
     const struct device_settings *settings;
@@ -36,21 +38,21 @@ struct tower_constants {
 struct tower_data {
     const struct tower_constants *constants;
     const int32_t *labels; /* A negative one adds nothing to metrics or gradients. */
-    const uint8_t *pixels;
+    const uint8_t *pixels; /* With host_memory, of any alignment. */
     const float *mix; /* Image and target i are mix[i] of themselves, the rest of number images - 1 - i. */
 };
 
 struct op_config {
     const struct model *model;
     int layer;
-    bool trains;                       /* Whether backward will be called. */
+    bool trains; /* Whether backward will be called; forward may be in training without. */
     bool input_gradient[LAYER_INPUTS]; /* Which of them backward must write. */
     bool weight_gradient;              /* False where the layer's tensors are frozen. */
 };
 
 /* What an op asks of the memory plan. */
 struct op_needs {
-    size_t packed_bytes;  /* Kept from load until the next load. */
+    size_t packed_bytes;  /* Only load writes them. With host_memory, all devices share one copy. */
     size_t saved_bytes;   /* Kept from forward until backward. */
     size_t scratch_bytes; /* Valid during one call. */
     bool backward_reads_input[LAYER_INPUTS], backward_reads_output;

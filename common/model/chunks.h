@@ -24,5 +24,17 @@ void chunk_table_free(struct chunk_table *table);
 /* Weights travel to workers as they are, except that 16-bit precisions round kernels first. */
 bool precision_rounds_kernels(enum precision precision);
 size_t chunk_wire_bytes(const struct model *model, const struct chunk *chunk, enum precision precision);
+/* `weights` are the chunk's own chunk->count floats. */
 void chunk_encode(const struct model *model, const struct chunk *chunk, enum precision precision,
                   const float *weights, void *wire);
+
+/* The part of one tensor, with its gap, that a chunk holds. On the wire the pieces follow one another. */
+struct chunk_piece {
+    size_t offset, count; /* In floats, within the flat vector. */
+    bool rounded;         /* It travels in 16 bits. */
+    size_t wire_bytes;
+};
+
+/* `index` is below chunk->tensor_count. */
+struct chunk_piece chunk_piece_at(const struct model *model, const struct chunk *chunk, int index,
+                                  enum precision precision);

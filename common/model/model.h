@@ -29,13 +29,20 @@ enum tensor_kind {
 /* Sums over the tower's images. Never multiplied by the loss scale. */
 enum metric { METRIC_LOSS, METRIC_CORRECT1, METRIC_CORRECT5, METRIC_SAMPLES, METRIC_COUNT };
 
+/* How a tensor is filled before training. */
+struct tensor_start {
+    enum { START_CONSTANT, START_NORMAL, START_UNIFORM } kind;
+    float value; /* The constant, the deviation, or the bound on either side of zero. */
+};
+
 struct tensor {
     char name[TENSOR_NAME_BYTES];
     enum tensor_kind kind;
-    uint32_t rank, shape[4]; /* As files state it. */
+    uint32_t rank, shape[4]; /* As files state it. Arithmetic follows the layer's shapes instead. */
     size_t offset, count;    /* In floats. */
     int layer;
-    bool frozen; /* Never updated; its place in a gradient holds zeros. */
+    bool frozen; /* Never updated, whatever its place in a gradient holds. */
+    struct tensor_start start;
 };
 
 /* x, r and g are inputs 0, 1 and 2. "Then ReLU" applies where layer.relu is set. */
@@ -74,19 +81,22 @@ struct layer {
     struct window window;
     uint32_t groups;
     bool relu;
-    bool
-        logits; /* The linear layer that the loss reads: output and its gradient are fp32 in any precision. */
+    bool logits; /* The linear layer that the loss reads: output and gradient are fp32 in any precision. */
     float epsilon, drop_rate;
-    int weight, bias, mean,
-        variance; /* Tensors, or NONE. A norm's scale and shift are its weight and bias. */
+    /* Tensors, or NONE. A norm's scale and shift are its weight and bias. */
+    int weight, bias, mean, variance;
 };
 
 struct model {
     struct layer *layers;
     struct tensor *tensors;
     int layer_count, tensor_count;
-    size_t floats; /* The flat vector's length, a multiple of TENSOR_ALIGNMENT. */
+    size_t floats;        /* The flat vector's length, a multiple of TENSOR_ALIGNMENT. */
+    uint32_t first_class; /* The output that label 0 stands for: 1 after a background class, else 0. */
 };
+
+/* The built-in models' names, in turn; NULL after the last. */
+const char *model_name_at(size_t index);
 
 /* The side that the named model is made for. An unknown name is a usage error that suggests the nearest. */
 bool model_usual_image_size(const char *name, uint32_t *size, struct error *err);
@@ -95,8 +105,29 @@ bool model_usual_image_size(const char *name, uint32_t *size, struct error *err)
 struct model *model_create(const struct model_settings *settings, uint32_t image_size, struct error *err);
 void model_destroy(struct model *model);
 
-/* Returns NONE if there is none. */
+/* Both return NONE if there is none. */
 int model_find_tensor(const struct model *model, const char *name);
+int model_find_layer(const struct model *model, const char *name);
+
+/* The linear layer that gives the logits. Its tensors are the head, which depends on the classes. */
+static inline const struct layer *model_head(const struct model *model)
+{
+    return &model->layers[model->layers[model->layer_count - 1].inputs[0]];
+}
+
+/* Whether gradients move it: false for running statistics and metrics. Ignores `frozen`. */
+static inline bool tensor_is_parameter(const struct tensor *tensor)
+{
+    return tensor->kind <= TENSOR_NORM_SHIFT;
+}
+
+uint64_t model_parameters(const struct model *model);
+/* Of convolutions and linear layers, for one image going forward. */
+uint64_t layer_multiply_adds(const struct layer *layer);
+uint64_t model_multiply_adds(const struct model *model);
+
+/* Marks the tensors that `patterns` names, as --freeze describes. model_create does this itself. */
+bool model_freeze(struct model *model, const char *patterns, struct error *err);
 
 /* Fills all model->floats of `weights`, from the seed alone. */
 void model_initialize(const struct model *model, uint64_t seed, float *weights);

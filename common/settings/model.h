@@ -5,11 +5,20 @@
 
 #include "common/settings/option.h"
 
+enum padding { PADDING_SYMMETRIC, PADDING_SAME, PADDING_SAME_AFTER_STEM };
+enum conv_init { CONV_INIT_FAN_OUT, CONV_INIT_FAN_IN };
+
+/* Zero is the default of every field. */
 struct model_settings {
     char name[OPTION_TEXT_BYTES];
     char weights[OPTION_TEXT_BYTES]; /* Empty: initialise from the seed. */
     int64_t num_classes;             /* 0 until the data settles it. */
+    bool background_class;           /* One more output, before the classes. */
+    enum padding padding;
     bool zero_init_residual;
+    enum conv_init conv_init;
+    double head_init_std; /* 0: PyTorch's uniform start. */
+    char freeze[OPTION_TEXT_BYTES];
 };
 
 extern const struct option_group model_options;

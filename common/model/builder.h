@@ -1,0 +1,51 @@
+/* builder.h: makes a model, layer by layer.
+ *
+ * Each function takes the indices of earlier layers and returns the new layer's. After a failure they all
+ * return NONE and builder_finish reports it, so a model's function needs no checks. */
+#pragma once
+#include "common/model/model.h"
+
+struct builder {
+    struct model *model;
+    const struct model_settings *settings;
+    char scope[TENSOR_NAME_BYTES]; /* Begins each name. */
+    struct error error;
+};
+
+struct conv_form {
+    uint32_t channels, size;
+    uint32_t stride, groups; /* 0 means 1. */
+    bool unpadded;           /* Otherwise the output's side is the input's over the stride, rounded up. */
+};
+
+/* Borrows `settings`, or takes the defaults for NULL. Returns the input layer. */
+int builder_start(struct builder *, const struct model_settings *settings, struct shape input);
+/* Adds the metrics and hands the model to the caller. To train or evaluate, it must end in build_loss. */
+struct model *builder_finish(struct builder *, struct error *err);
+
+void builder_scope(struct builder *, const char *format, ...) __attribute__((format(printf, 2, 3)));
+struct shape builder_shape(const struct builder *, int layer);
+
+int build_conv(struct builder *, const char *name, int x, struct conv_form form);
+/* `residual` may be NONE. */
+int build_norm(struct builder *, const char *name, int x, int residual, bool relu);
+/* After a convolution, give that one's name: its bias is then called what PyTorch calls it. */
+int build_bias(struct builder *, const char *name, int x, bool relu);
+/* Windows of an odd size are padded like a convolution's, those of an even size not at all. */
+int build_max_pool(struct builder *, const char *name, int x, uint32_t size, uint32_t stride);
+int build_global_pool(struct builder *, const char *name, int x);
+int build_linear(struct builder *, const char *name, int x, uint32_t channels, bool relu);
+int build_add(struct builder *, const char *name, int x, int residual);
+int build_gate(struct builder *, const char *name, int x, int residual, int gate, bool relu);
+int build_subsample(struct builder *, const char *name, int x, uint32_t channels, uint32_t stride);
+int build_dropout(struct builder *, const char *name, int x, float rate);
+/* `logits` is a linear layer. */
+int build_loss(struct builder *, int logits);
+
+/* A linear layer with an output for each class in the settings, then the loss. Returns the former. */
+int build_head(struct builder *, const char *name, int x);
+
+/* The weight or the bias of `layer`, to adjust its start or stated shape before the next layer is added.
+ * NULL after a failure. */
+struct tensor *builder_weight(struct builder *, int layer);
+struct tensor *builder_bias(struct builder *, int layer);

@@ -1,0 +1,98 @@
+/* The built-in models by name. */
+#include "common/facts.h"
+#include "common/model/families.h"
+#include "common/util.h"
+
+struct entry {
+    const char *name;
+    family_function *build;
+    uint32_t image_size;
+    struct architecture form;
+};
+
+/* clang-format off */
+#define DEPTH_18 .blocks = {2, 2, 2, 2}
+#define DEPTH_34 .blocks = {3, 4, 6, 3}
+#define DEPTH_50 .blocks = {3, 4, 6, 3}, .bottleneck = true
+#define DEPTH_101 .blocks = {3, 4, 23, 3}, .bottleneck = true
+#define DEPTH_152 .blocks = {3, 8, 36, 3}, .bottleneck = true
+
+/* Of two models with the same tensors, the commoner comes first. */
+static const struct entry catalog[] = {
+    {"resnet18", build_resnet, 224, {DEPTH_18}},
+    {"resnet34", build_resnet, 224, {DEPTH_34}},
+    {"resnet50", build_resnet, 224, {DEPTH_50}},
+    {"resnet101", build_resnet, 224, {DEPTH_101}},
+    {"resnet152", build_resnet, 224, {DEPTH_152}},
+    {"resnet50_v1", build_resnet, 224, {DEPTH_50, .stride_first = true}},
+    {"resnet101_v1", build_resnet, 224, {DEPTH_101, .stride_first = true}},
+    {"resnet152_v1", build_resnet, 224, {DEPTH_152, .stride_first = true}},
+    {"resnetv2_18", build_resnet_v2, 224, {DEPTH_18}},
+    {"resnetv2_34", build_resnet_v2, 224, {DEPTH_34}},
+    {"resnetv2_50", build_resnet_v2, 224, {DEPTH_50}},
+    {"resnetv2_101", build_resnet_v2, 224, {DEPTH_101}},
+    {"resnetv2_152", build_resnet_v2, 224, {DEPTH_152}},
+    {"wide_resnet50_2", build_resnet, 224, {DEPTH_50, .groups = 1, .group_width = 128}},
+    {"wide_resnet101_2", build_resnet, 224, {DEPTH_101, .groups = 1, .group_width = 128}},
+    {"resnext50_32x4d", build_resnet, 224, {DEPTH_50, .groups = 32, .group_width = 4}},
+    {"resnext101_32x4d", build_resnet, 224, {DEPTH_101, .groups = 32, .group_width = 4}},
+    {"resnext101_32x8d", build_resnet, 224, {DEPTH_101, .groups = 32, .group_width = 8}},
+    {"resnext101_64x4d", build_resnet, 224, {DEPTH_101, .groups = 64, .group_width = 4}},
+    {"seresnet18", build_resnet, 224, {DEPTH_18, .squeeze_excite = true}},
+    {"seresnet34", build_resnet, 224, {DEPTH_34, .squeeze_excite = true}},
+    {"seresnet50", build_resnet, 224, {DEPTH_50, .squeeze_excite = true}},
+    {"seresnet101", build_resnet, 224, {DEPTH_101, .squeeze_excite = true}},
+    {"seresnet152", build_resnet, 224, {DEPTH_152, .squeeze_excite = true}},
+    {"seresnext50_32x4d", build_resnet, 224, {DEPTH_50, .groups = 32, .group_width = 4, .squeeze_excite = true}},
+    {"seresnext101_32x4d", build_resnet, 224, {DEPTH_101, .groups = 32, .group_width = 4, .squeeze_excite = true}},
+    {"resnet8", build_small_resnet, 32, {.blocks = {1, 1, 1}}},
+    {"resnet20", build_small_resnet, 32, {.blocks = {3, 3, 3}}},
+    {"resnet32", build_small_resnet, 32, {.blocks = {5, 5, 5}}},
+    {"resnet56", build_small_resnet, 32, {.blocks = {9, 9, 9}}},
+    {"resnet110", build_small_resnet, 32, {.blocks = {18, 18, 18}}},
+    {"resnet20_he", build_small_resnet, 32, {.blocks = {3, 3, 3}, .padded_shortcuts = true}},
+    {"resnet32_he", build_small_resnet, 32, {.blocks = {5, 5, 5}, .padded_shortcuts = true}},
+    {"resnet56_he", build_small_resnet, 32, {.blocks = {9, 9, 9}, .padded_shortcuts = true}},
+    {"resnet110_he", build_small_resnet, 32, {.blocks = {18, 18, 18}, .padded_shortcuts = true}},
+    {"mnist_convnet", build_mnist_convnet, 28, {.blocks = {0}}},
+};
+/* clang-format on */
+
+const char *model_name_at(size_t index)
+{
+    return index < COUNT_OF(catalog) ? catalog[index].name : NULL;
+}
+
+static const struct entry *find_entry(const char *name, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(catalog); i++)
+        if (strcmp(catalog[i].name, name) == 0) return &catalog[i];
+    error_usage(err, "there is no model '%.200s'; `belfry inspect` lists the models", name);
+    return NULL;
+}
+
+bool model_usual_image_size(const char *name, uint32_t *size, struct error *err)
+{
+    const struct entry *entry = find_entry(name, err);
+    if (entry) *size = entry->image_size;
+    return entry != NULL;
+}
+
+struct model *model_create(const struct model_settings *settings, uint32_t image_size, struct error *err)
+{
+    const struct entry *entry = find_entry(settings->name, err);
+    if (!entry) return NULL;
+    if (settings->num_classes < 1 || settings->num_classes > MAX_CLASSES) {
+        error_usage(err, "a model needs from 1 to %d classes; set --num-classes", MAX_CLASSES);
+        return NULL;
+    }
+    struct builder builder;
+    int input = builder_start(&builder, settings, (struct shape){image_size, image_size, IMAGE_CHANNELS});
+    entry->build(&builder, input, &entry->form);
+    struct model *model = builder_finish(&builder, err);
+    if (model && !model_freeze(model, settings->freeze, err)) {
+        model_destroy(model);
+        return NULL;
+    }
+    return model;
+}

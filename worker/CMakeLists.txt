@@ -1,0 +1,10 @@
+belfry_library(belfry_worker EXCLUDE "/worker/(cpu|cuda)/[^/]*$" LINK belfry_common)
+
+foreach(backend cpu cuda)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${backend}/CMakeLists.txt)
+    add_subdirectory(${backend})
+  endif()
+endforeach()
+if(TARGET belfry_cpu)
+  target_link_libraries(belfry_worker PUBLIC belfry_cpu)
+endif()
