@@ -1,0 +1,141 @@
+/* Convolution layers, and linear ones as a convolution over a single pixel followed by a bias. */
+#include "worker/cpu/convolution.h"
+
+#include <stdlib.h>
+
+#include "worker/cpu/norm.h"
+
+static const struct convolution_method *choose_method(const struct device *device,
+                                                      const struct convolution_shape *shape)
+{
+    (void)device;
+    (void)shape;
+    return &onednn_method;
+}
+
+void convolution_destroy(struct convolution *convolution)
+{
+    if (convolution && convolution->method->release) convolution->method->release(convolution);
+    free(convolution);
+}
+
+static struct op *prepare_with(struct device *device, const struct op_config *config, struct window window,
+                               uint32_t groups, struct op_needs *needs, struct error *err)
+{
+    const struct layer *layer = &config->model->layers[config->layer];
+    bool learns = config->weight_gradient && !config->model->tensors[layer->weight].frozen;
+    struct convolution_shape shape = {.images = device->config.images,
+                                      .in = layer->in,
+                                      .out = layer->out,
+                                      .window = window,
+                                      .groups = groups,
+                                      .input_gradient = config->trains && config->input_gradient[0],
+                                      .kernel_gradient = config->trains && learns};
+    const struct convolution_method *method = choose_method(device, &shape);
+    struct op *op = cpu_op_create(device, config, err);
+    if (!op) return NULL;
+    op->convolution = cpu_calloc(method->size, err);
+    if (op->convolution)
+        *op->convolution = (struct convolution){.method = method, .device = device, .shape = shape};
+    if (!op->convolution || !method->prepare(op->convolution, err)) {
+        error_prefix(err, "%s", layer->name);
+        cpu_op_release(op);
+        return NULL;
+    }
+    needs->packed_bytes = op->convolution->packed_bytes;
+    needs->scratch_bytes = op->convolution->scratch_bytes;
+    needs->backward_reads_input[0] = shape.kernel_gradient;
+    return op;
+}
+
+static struct op *conv_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
+                               struct error *err)
+{
+    const struct layer *layer = &config->model->layers[config->layer];
+    return prepare_with(device, config, layer->window, MAX_OF(layer->groups, 1), needs, err);
+}
+
+static void conv_load(struct op *op, const float *weights, void *packed, void *scratch)
+{
+    const float *kernel = cpu_weights(op, weights, op->layer->weight);
+    op->convolution->method->load(op->convolution, kernel, packed, scratch);
+}
+
+static void conv_forward(struct op *op, const struct operands *operands)
+{
+    struct convolution_data data = {.x = operands->input[0],
+                                    .y = operands->output,
+                                    .packed = operands->packed,
+                                    .scratch = operands->scratch};
+    op->convolution->method->forward(op->convolution, &data);
+}
+
+static void backward_from(const struct op *op, const struct operands *operands, const float *dy)
+{
+    const struct convolution_shape *shape = &op->convolution->shape;
+    struct convolution_data data = {
+        .x = operands->input[0],
+        .dy = dy,
+        .dx = shape->input_gradient ? operands->input_gradient[0] : NULL,
+        .dw = shape->kernel_gradient ? cpu_gradient(op, operands, op->layer->weight) : NULL,
+        .packed = operands->packed,
+        .scratch = operands->scratch};
+    op->convolution->method->backward(op->convolution, &data);
+}
+
+static void conv_backward(struct op *op, const struct operands *operands)
+{
+    backward_from(op, operands, operands->output_gradient[0]);
+}
+
+const struct operation cpu_conv = {conv_prepare, cpu_op_release, conv_load, conv_forward, conv_backward};
+
+/* The bias follows the packed kernel, and the masked gradient follows the scratch memory. */
+static size_t bias_offset(const struct op *op)
+{
+    return round_up(op->convolution->packed_bytes, DEVICE_ALIGNMENT);
+}
+
+static size_t masked_offset(const struct op *op)
+{
+    return round_up(MAX_OF(op->convolution->scratch_bytes, bias_scratch_bytes(op)), DEVICE_ALIGNMENT);
+}
+
+static float *floats_at(void *memory, size_t offset_bytes)
+{
+    return (float *)memory + offset_bytes / sizeof(float);
+}
+
+static struct op *linear_prepare(struct device *device, const struct op_config *config,
+                                 struct op_needs *needs, struct error *err)
+{
+    struct op *op = prepare_with(device, config, (struct window){.size = 1, .stride = 1}, 1, needs, err);
+    if (!op) return NULL;
+    needs->packed_bytes = bias_offset(op) + op->layer->out.channels * sizeof(float);
+    needs->scratch_bytes = masked_offset(op) + cpu_output_floats(op) * sizeof(float);
+    needs->backward_reads_output = op->layer->relu;
+    return op;
+}
+
+static void linear_load(struct op *op, const float *weights, void *packed, void *scratch)
+{
+    conv_load(op, weights, packed, scratch);
+    memcpy(floats_at(packed, bias_offset(op)), cpu_weights(op, weights, op->layer->bias),
+           op->layer->out.channels * sizeof(float));
+}
+
+static void linear_forward(struct op *op, const struct operands *operands)
+{
+    conv_forward(op, operands);
+    bias_forward(op, operands, floats_at(operands->packed, bias_offset(op)), operands->output);
+}
+
+static void linear_backward(struct op *op, const struct operands *operands)
+{
+    float *masked = floats_at(operands->scratch, masked_offset(op));
+    bias_backward(op, operands, masked);
+    backward_from(op, operands, masked);
+}
+
+const struct operation cpu_linear = {linear_prepare, cpu_op_release, linear_load, linear_forward,
+                                     linear_backward};

@@ -1,0 +1,40 @@
+/* convolution.h: one convolution, computed by whichever method suits its shape and the processor. */
+#pragma once
+#include "worker/cpu/device.h"
+
+struct convolution_shape {
+    size_t images;
+    struct shape in, out;
+    struct window window;
+    uint32_t groups;
+    bool input_gradient, kernel_gradient; /* Which of them backward may be asked for. */
+};
+
+struct convolution_data {
+    const float *x, *dy;
+    float *y;
+    float *dx, *dw; /* NULL where not wanted. dw is OIHW. */
+    void *packed, *scratch;
+};
+
+/* The first member of each method's own structure. */
+struct convolution {
+    const struct convolution_method *method;
+    struct device *device;
+    struct convolution_shape shape;
+    size_t packed_bytes, scratch_bytes;
+};
+
+struct convolution_method {
+    size_t size; /* Of the method's own structure, which arrives zeroed but for its first member. */
+    /* Sets packed_bytes and scratch_bytes. */
+    bool (*prepare)(struct convolution *, struct error *);
+    void (*release)(struct convolution *); /* May be NULL. Also called after a failed prepare. */
+    void (*load)(const struct convolution *, const float *oihw, void *packed, void *scratch);
+    void (*forward)(const struct convolution *, const struct convolution_data *);
+    void (*backward)(const struct convolution *, const struct convolution_data *);
+};
+
+extern const struct convolution_method onednn_method;
+
+void convolution_destroy(struct convolution *convolution); /* Accepts NULL. */

@@ -1,0 +1,172 @@
+#include "worker/cpu/loops.h"
+
+#include "common/util.h"
+
+#ifndef LOOPS_NAME
+#define LOOPS_NAME baseline
+#endif
+#define JOIN(a, b) a##b
+#define TABLE(name) JOIN(loops_, name)
+
+/* Called with constant flags, so that each combination becomes a loop without branches. */
+#define SPECIALIZED static inline __attribute__((always_inline))
+
+/* Arrays are distinct or the very same, so no iteration depends on another. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/* `i` walks the stretch and `c` the period. */
+#define EACH_ELEMENT(stretch)                                                                                \
+    for (size_t start = (stretch).begin; start < (stretch).end; start += (stretch).period)                   \
+    INDEPENDENT for (size_t c = 0, i = start, n = MIN_OF((stretch).period, (stretch).end - start); c < n;    \
+                     c++, i++)
+
+static void add(float *sum, const float *a, const float *b, size_t count)
+{
+    INDEPENDENT for (size_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
+}
+
+SPECIALIZED void affine_with(struct stretch stretch, struct affine a, bool residual, bool relu)
+{
+    EACH_ELEMENT(stretch)
+    {
+        float y = a.x[i] * a.scale[c] + a.shift[c];
+        if (residual) y += a.residual[i];
+        a.y[i] = relu && y < 0 ? 0 : y; /* This way round, NaN gets through and is noticed. */
+    }
+}
+
+static void affine(struct stretch stretch, const struct affine *a)
+{
+    if (a->residual && a->relu)
+        affine_with(stretch, *a, true, true);
+    else if (a->residual)
+        affine_with(stretch, *a, true, false);
+    else if (a->relu)
+        affine_with(stretch, *a, false, true);
+    else
+        affine_with(stretch, *a, false, false);
+}
+
+static void moments(struct stretch stretch, const float *x, const float *pivot, float *sums)
+{
+    float *squares = sums + stretch.period;
+    EACH_ELEMENT(stretch)
+    {
+        float distance = x[i] - pivot[c];
+        sums[c] += distance;
+        squares[c] += distance * distance;
+    }
+}
+
+SPECIALIZED void reduce_storing_with(struct stretch stretch, struct norm_reduction r, float *sums, bool two,
+                                     bool relu)
+{
+    float *products = sums + stretch.period;
+    EACH_ELEMENT(stretch)
+    {
+        float g = two ? r.dy[0][i] + r.dy[1][i] : r.dy[0][i];
+        if (relu) g = r.y[i] > 0 ? g : 0;
+        sums[c] += g;
+        products[c] += g * (r.x[i] - r.mean[c]);
+        r.g[i] = g;
+    }
+}
+
+static void reduce_storing(struct stretch stretch, const struct norm_reduction *r, float *sums)
+{
+    if (r->dy[1] && r->y)
+        reduce_storing_with(stretch, *r, sums, true, true);
+    else if (r->dy[1])
+        reduce_storing_with(stretch, *r, sums, true, false);
+    else if (r->y)
+        reduce_storing_with(stretch, *r, sums, false, true);
+    else
+        reduce_storing_with(stretch, *r, sums, false, false);
+}
+
+SPECIALIZED float masked_gradient(const struct norm_gradient *d, size_t i, size_t c, bool relu)
+{
+    float dy = d->dy[i];
+    return !relu || d->x[i] * d->scale[c] + d->shift[c] > 0 ? dy : 0;
+}
+
+SPECIALIZED void reduce_with(struct stretch stretch, struct norm_gradient d, float *sums, bool relu)
+{
+    float *products = sums + stretch.period;
+    EACH_ELEMENT(stretch)
+    {
+        float g = masked_gradient(&d, i, c, relu);
+        sums[c] += g;
+        products[c] += g * (d.x[i] - d.mean[c]);
+    }
+}
+
+static void reduce(struct stretch stretch, const struct norm_gradient *d, float *sums)
+{
+    if (d->relu)
+        reduce_with(stretch, *d, sums, true);
+    else
+        reduce_with(stretch, *d, sums, false);
+}
+
+SPECIALIZED void norm_gradient_with(struct stretch stretch, struct norm_gradient d, bool relu)
+{
+    EACH_ELEMENT(stretch)
+    {
+        float g = masked_gradient(&d, i, c, relu);
+        d.dx[i] = g * d.scale[c] - (d.x[i] - d.mean[c]) * d.slope[c] - d.offset[c];
+    }
+}
+
+static void norm_gradient(struct stretch stretch, const struct norm_gradient *d)
+{
+    if (d->relu)
+        norm_gradient_with(stretch, *d, true);
+    else
+        norm_gradient_with(stretch, *d, false);
+}
+
+static void max_pool(const struct pool_window *window, const float *x, float *y, uint8_t *positions)
+{
+    const struct pool_window w = *window;
+    memcpy(y, x, w.channels * sizeof *y);
+    memset(positions, (int)w.first_position, w.channels);
+    for (size_t row = 0; row < w.rows; row++) {
+        for (size_t column = row == 0; column < w.columns; column++) {
+            const float *pixel = x + row * w.row_floats + column * w.channels;
+            uint8_t position = (uint8_t)(w.first_position + row * w.size + column);
+            INDEPENDENT for (size_t c = 0; c < w.channels; c++)
+            {
+                float value = pixel[c], best = y[c];
+                uint8_t best_position = positions[c];
+                bool better = (value > best) | __builtin_isnan(value);
+                y[c] = better ? value : best;
+                positions[c] = better ? position : best_position;
+            }
+        }
+    }
+}
+
+static void max_unpool(const struct pool_window *window, const float *dy, const uint8_t *positions, float *dx)
+{
+    const struct pool_window w = *window;
+    for (size_t row = 0; row < w.rows; row++) {
+        for (size_t column = 0; column < w.columns; column++) {
+            float *pixel = dx + row * w.row_floats + column * w.channels;
+            uint8_t position = (uint8_t)(w.first_position + row * w.size + column);
+            INDEPENDENT for (size_t c = 0; c < w.channels; c++)
+            {
+                float gradient = dy[c];
+                pixel[c] += positions[c] == position ? gradient : 0;
+            }
+        }
+    }
+}
+
+const struct loops TABLE(LOOPS_NAME) = {
+    add, affine, moments, reduce_storing, reduce, norm_gradient, max_pool, max_unpool,
+};

@@ -1,0 +1,62 @@
+/* loops.h: the loops that stream over activations, compiled once for each instruction set.
+ * Every lane does the same arithmetic in the same order, so all the tables give the same bits. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Floats [begin, end) of an NHWC tensor. Per-channel values come as arrays of `period` floats: the
+ * channels, repeated until a loop over them is worth starting. `begin` is a multiple of `period`. */
+struct stretch {
+    size_t begin, end, period;
+};
+
+/* y = x * scale + shift + residual, then ReLU. `y` may be `x`. */
+struct affine {
+    const float *x, *residual; /* The residual may be NULL. */
+    const float *scale, *shift;
+    float *y;
+    bool relu;
+};
+
+/* The first of a norm's two backward passes. g is dy[0] + dy[1], zeroed where ReLU cut the output off. */
+struct norm_reduction {
+    const float *dy[2]; /* The second may be NULL. */
+    const float *x, *mean;
+    const float *y; /* The output. NULL without ReLU. */
+    float *g;
+};
+
+/* The second: dx = dy * scale - (x - mean) * slope - offset. `dx` may be `dy`. */
+struct norm_gradient {
+    const float *dy, *x;
+    const float *mean, *scale, *shift, *slope, *offset;
+    float *dx;
+    bool relu; /* Take dy as zero where x * scale + shift is not positive. */
+};
+
+/* One output pixel's window, cut to the image. A position counts pixels of the uncut window in row order. */
+struct pool_window {
+    size_t rows, columns, channels, row_floats;
+    unsigned first_position, size;
+};
+
+struct loops {
+    /* `sum` may be `a`. */
+    void (*add)(float *sum, const float *a, const float *b, size_t count);
+    void (*affine)(struct stretch, const struct affine *);
+
+    /* These three add to `sums`, which is two periods long. Here x - pivot, then its square. */
+    void (*moments)(struct stretch, const float *x, const float *pivot, float *sums);
+    /* g, then g * (x - mean). Stores g. */
+    void (*reduce_storing)(struct stretch, const struct norm_reduction *, float *sums);
+    /* The same sums from x and dy alone, with nothing stored. Reads neither slope nor offset. */
+    void (*reduce)(struct stretch, const struct norm_gradient *, float *sums);
+    void (*norm_gradient)(struct stretch, const struct norm_gradient *);
+
+    void (*max_pool)(const struct pool_window *, const float *x, float *y, uint8_t *positions);
+    /* Adds to dx. */
+    void (*max_unpool)(const struct pool_window *, const float *dy, const uint8_t *positions, float *dx);
+};
+
+extern const struct loops loops_baseline, loops_avx2, loops_avx512;

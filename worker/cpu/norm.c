@@ -1,0 +1,346 @@
+/* Batch norm with its residual and ReLU: two passes over memory in each direction.
+ * Sums are taken in fp32 over pieces that the shape fixes, and in fp64 across them in their order. */
+#include "worker/cpu/norm.h"
+
+#include <math.h>
+
+#include "common/random.h"
+
+enum { LEAST_PERIOD = 256, PIECE_PERIODS = 128, PIVOT_PIXELS = 16 };
+
+/* One call's pieces, and its scratch memory. */
+struct pass {
+    const struct loops *loops;
+    size_t channels, pixels, floats, period, pieces;
+    float *mean, *scale, *shift, *slope, *offset; /* A period each. */
+    float *sums;                                  /* Two periods for each piece. */
+    double *totals;                               /* Two for each channel. */
+    float *spare;                                 /* An activation, where prepare asked for one. */
+    const float *x;
+    struct affine affine;
+    struct norm_reduction reduction;
+    struct norm_gradient gradient;
+};
+
+static struct pass cut(const struct op *op)
+{
+    struct pass pass = {
+        .loops = op->device->loops, .channels = op->layer->out.channels, .floats = cpu_output_floats(op)};
+    pass.pixels = pass.floats / pass.channels;
+    pass.period = round_up(LEAST_PERIOD, pass.channels);
+    pass.pieces = divide_up(pass.floats, pass.period * PIECE_PERIODS);
+    return pass;
+}
+
+size_t bias_scratch_bytes(const struct op *op)
+{
+    struct pass pass = cut(op);
+    return round_up((4 + 5 + 2 * pass.pieces) * pass.period * sizeof(float), DEVICE_ALIGNMENT);
+}
+
+static struct pass begin_pass(const struct op *op, void *scratch)
+{
+    struct pass pass = cut(op);
+    pass.totals = scratch;
+    pass.mean = (float *)scratch + 4 * pass.period;
+    pass.scale = pass.mean + pass.period;
+    pass.shift = pass.scale + pass.period;
+    pass.slope = pass.shift + pass.period;
+    pass.offset = pass.slope + pass.period;
+    pass.sums = pass.offset + pass.period;
+    pass.spare = (float *)scratch + bias_scratch_bytes(op) / sizeof(float);
+    return pass;
+}
+
+static void repeat_channels(const struct pass *pass, float *values)
+{
+    for (size_t at = pass->channels; at < pass->period; at += pass->channels)
+        memcpy(values + at, values, pass->channels * sizeof *values);
+}
+
+static struct stretch stretch_of(const struct pass *pass, size_t piece)
+{
+    size_t length = pass->period * PIECE_PERIODS;
+    return (struct stretch){piece * length, MIN_OF((piece + 1) * length, pass->floats), pass->period};
+}
+
+/* Sums start at the tensor's end, which its writer left in the cache, and so leave its start there. */
+static void sum_piece(const void *job, size_t from_end, int member)
+{
+    (void)member;
+    const struct pass *pass = job;
+    size_t piece = pass->pieces - 1 - from_end;
+    float *sums = memset(pass->sums + piece * 2 * pass->period, 0, 2 * pass->period * sizeof(float));
+    if (pass->x)
+        pass->loops->moments(stretch_of(pass, piece), pass->x, pass->mean, sums);
+    else if (pass->reduction.g)
+        pass->loops->reduce_storing(stretch_of(pass, piece), &pass->reduction, sums);
+    else
+        pass->loops->reduce(stretch_of(pass, piece), &pass->gradient, sums);
+}
+
+static void sum_channels(const struct op *op, const struct pass *pass)
+{
+    team_run(op->device->team, pass->pieces, sum_piece, pass);
+    memset(pass->totals, 0, 2 * pass->channels * sizeof *pass->totals);
+    for (size_t row = 0; row < 2 * pass->pieces; row++) {
+        double *totals = pass->totals + row % 2 * pass->channels;
+        for (size_t at = row * pass->period; at < (row + 1) * pass->period; at += pass->channels)
+            for (size_t c = 0; c < pass->channels; c++) totals[c] += pass->sums[at + c];
+    }
+}
+
+static void affine_piece(const void *job, size_t piece, int member)
+{
+    (void)member;
+    const struct pass *pass = job;
+    pass->loops->affine(stretch_of(pass, piece), &pass->affine);
+}
+
+static void gradient_piece(const void *job, size_t piece, int member)
+{
+    (void)member;
+    const struct pass *pass = job;
+    pass->loops->norm_gradient(stretch_of(pass, piece), &pass->gradient);
+}
+
+/* Arrays of one float for each channel. */
+enum { PACKED_SCALE, PACKED_SHIFT, PACKED_MEAN, PACKED_VARIANCE, PACKED_COUNT };
+enum { SAVED_MEAN, SAVED_INVERSE_DEVIATION, SAVED_COUNT };
+
+static float *array_at(const struct op *op, void *arrays, size_t index)
+{
+    return (float *)arrays + index * op->layer->out.channels;
+}
+
+static bool has_residual(const struct op *op)
+{
+    return op->layer->inputs[1] != NONE;
+}
+
+/* Squares taken around a rough mean lose no digits, however far the true mean lies from zero. */
+static void choose_pivot(const struct pass *pass)
+{
+    memset(pass->mean, 0, pass->channels * sizeof(float));
+    for (size_t k = 0; k < PIVOT_PIXELS; k++) {
+        const float *pixel = pass->x + random_at(0, k) % pass->pixels * pass->channels;
+        for (size_t c = 0; c < pass->channels; c++) pass->mean[c] += pixel[c] / PIVOT_PIXELS;
+    }
+    repeat_channels(pass, pass->mean);
+}
+
+static void measure_statistics(const struct op *op, const struct operands *operands, struct pass *pass)
+{
+    float *mean = array_at(op, operands->saved, SAVED_MEAN);
+    float *inverse = array_at(op, operands->saved, SAVED_INVERSE_DEVIATION);
+    float *reported_mean = cpu_gradient(op, operands, op->layer->mean);
+    float *reported_variance = cpu_gradient(op, operands, op->layer->variance);
+    pass->x = operands->input[0];
+    choose_pivot(pass);
+    sum_channels(op, pass);
+    double count = (double)pass->pixels;
+    for (size_t c = 0; c < pass->channels; c++) {
+        double distance = pass->totals[c] / count;
+        double variance = pass->totals[pass->channels + c] / count - distance * distance;
+        if (variance < 0) variance = 0;
+        mean[c] = (float)(pass->mean[c] + distance);
+        inverse[c] = (float)(1 / sqrt(variance + op->layer->epsilon));
+        if (reported_mean) reported_mean[c] = mean[c];
+        if (reported_variance) reported_variance[c] = (float)(variance * count / MAX_OF(count - 1, 1));
+    }
+}
+
+static void take_running_statistics(const struct op *op, const struct operands *operands)
+{
+    for (size_t c = 0; c < op->layer->out.channels; c++) {
+        double variance = array_at(op, operands->packed, PACKED_VARIANCE)[c];
+        array_at(op, operands->saved, SAVED_MEAN)[c] = array_at(op, operands->packed, PACKED_MEAN)[c];
+        array_at(op, operands->saved, SAVED_INVERSE_DEVIATION)[c] =
+            (float)(1 / sqrt(variance + op->layer->epsilon));
+    }
+}
+
+/* Backward calls this too, and so finds ReLU's mask again from x alone, bit for bit. */
+static void fold_statistics(const struct op *op, const struct operands *operands, const struct pass *pass)
+{
+    const float *gamma = array_at(op, operands->packed, PACKED_SCALE);
+    const float *beta = array_at(op, operands->packed, PACKED_SHIFT);
+    const float *mean = array_at(op, operands->saved, SAVED_MEAN);
+    const float *inverse = array_at(op, operands->saved, SAVED_INVERSE_DEVIATION);
+    for (size_t c = 0; c < pass->channels; c++) {
+        pass->mean[c] = mean[c];
+        pass->scale[c] = gamma[c] * inverse[c];
+        pass->shift[c] = (float)(beta[c] - (double)mean[c] * pass->scale[c]);
+    }
+    repeat_channels(pass, pass->mean);
+    repeat_channels(pass, pass->scale);
+    repeat_channels(pass, pass->shift);
+}
+
+static void norm_forward(struct op *op, const struct operands *operands)
+{
+    struct pass pass = begin_pass(op, operands->scratch);
+    if (operands->running_statistics)
+        take_running_statistics(op, operands);
+    else
+        measure_statistics(op, operands, &pass);
+    fold_statistics(op, operands, &pass);
+    pass.affine = (struct affine){.x = operands->input[0],
+                                  .residual = has_residual(op) ? operands->input[1] : NULL,
+                                  .scale = pass.scale,
+                                  .shift = pass.shift,
+                                  .y = operands->output,
+                                  .relu = op->layer->relu};
+    team_run(op->device->team, pass.pieces, affine_piece, &pass);
+}
+
+static int reader_count(const struct op *op)
+{
+    int count = 0;
+    for (int i = op->config.layer + 1; i < op->config.model->layer_count; i++)
+        for (int k = 0; k < LAYER_INPUTS; k++)
+            count += op->config.model->layers[i].inputs[k] == op->config.layer;
+    return count;
+}
+
+/* Whether the first backward pass leaves the summed and masked gradient in memory for the second. */
+static bool stores_gradient(const struct op *op)
+{
+    return has_residual(op) || reader_count(op) > 1;
+}
+
+static void finish_channels(const struct op *op, const struct operands *operands, const struct pass *pass)
+{
+    const float *inverse = array_at(op, operands->saved, SAVED_INVERSE_DEVIATION);
+    float *scale_gradient = cpu_gradient(op, operands, op->layer->weight);
+    float *shift_gradient = cpu_gradient(op, operands, op->layer->bias);
+    /* Running statistics do not depend on x, so nothing flows back through them. */
+    double share = operands->running_statistics ? 0 : 1 / (double)pass->pixels;
+    for (size_t c = 0; c < pass->channels; c++) {
+        double sum = pass->totals[c], product = pass->totals[pass->channels + c] * inverse[c];
+        if (shift_gradient) shift_gradient[c] = (float)sum;
+        if (scale_gradient) scale_gradient[c] = (float)product;
+        pass->offset[c] = (float)(pass->scale[c] * sum * share);
+        pass->slope[c] = (float)(pass->scale[c] * product * inverse[c] * share);
+    }
+    repeat_channels(pass, pass->offset);
+    repeat_channels(pass, pass->slope);
+}
+
+static void norm_backward(struct op *op, const struct operands *operands)
+{
+    struct pass pass = begin_pass(op, operands->scratch);
+    float *dx = operands->input_gradient[0], *dr = operands->input_gradient[1];
+    fold_statistics(op, operands, &pass);
+    pass.gradient = (struct norm_gradient){.dy = operands->output_gradient[0],
+                                           .x = operands->input[0],
+                                           .mean = pass.mean,
+                                           .scale = pass.scale,
+                                           .shift = pass.shift,
+                                           .slope = pass.slope,
+                                           .offset = pass.offset,
+                                           .dx = dx,
+                                           .relu = op->layer->relu};
+    if (stores_gradient(op)) {
+        float *g = dr ? dr : dx;
+        pass.reduction =
+            (struct norm_reduction){.dy = {operands->output_gradient[0], operands->output_gradient[1]},
+                                    .x = operands->input[0],
+                                    .mean = pass.mean,
+                                    .y = op->layer->relu ? operands->output : NULL,
+                                    .g = g ? g : pass.spare};
+        pass.gradient.dy = pass.reduction.g;
+        pass.gradient.relu = false;
+    }
+    sum_channels(op, &pass);
+    finish_channels(op, operands, &pass);
+    if (dx) team_run(op->device->team, pass.pieces, gradient_piece, &pass);
+}
+
+static size_t spare_bytes(const struct op *op)
+{
+    bool has_room = op->config.input_gradient[0] || op->config.input_gradient[1];
+    return op->config.trains && !has_room ? cpu_output_floats(op) * sizeof(float) : 0;
+}
+
+static struct op *norm_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
+                               struct error *err)
+{
+    struct op *op = cpu_op_create(device, config, err);
+    if (!op) return NULL;
+    needs->packed_bytes = sizeof(float) * PACKED_COUNT * op->layer->out.channels;
+    needs->saved_bytes = sizeof(float) * SAVED_COUNT * op->layer->out.channels;
+    needs->scratch_bytes = bias_scratch_bytes(op) + spare_bytes(op);
+    needs->backward_reads_input[0] = true;
+    needs->backward_reads_output = op->layer->relu && stores_gradient(op);
+    return op;
+}
+
+static void norm_load(struct op *op, const float *weights, void *packed, void *scratch)
+{
+    (void)scratch;
+    const struct layer *layer = op->layer;
+    const int tensors[PACKED_COUNT] = {layer->weight, layer->bias, layer->mean, layer->variance};
+    for (size_t i = 0; i < PACKED_COUNT; i++)
+        memcpy(array_at(op, packed, i), cpu_weights(op, weights, tensors[i]),
+               layer->out.channels * sizeof(float));
+}
+
+const struct operation cpu_norm = {norm_prepare, cpu_op_release, norm_load, norm_forward, norm_backward};
+
+void bias_forward(const struct op *op, const struct operands *operands, const float *bias, const float *x)
+{
+    struct pass pass = begin_pass(op, operands->scratch);
+    for (size_t c = 0; c < pass.period; c++) pass.scale[c] = 1;
+    memcpy(pass.shift, bias, pass.channels * sizeof *bias);
+    repeat_channels(&pass, pass.shift);
+    pass.affine = (struct affine){
+        .x = x, .scale = pass.scale, .shift = pass.shift, .y = operands->output, .relu = op->layer->relu};
+    team_run(op->device->team, pass.pieces, affine_piece, &pass);
+}
+
+void bias_backward(const struct op *op, const struct operands *operands, float *dx)
+{
+    struct pass pass = begin_pass(op, operands->scratch);
+    memset(pass.mean, 0, pass.period * sizeof(float));
+    /* The products with x go unused, so any tensor that is read anyway can stand in for it. */
+    pass.reduction =
+        (struct norm_reduction){.dy = {operands->output_gradient[0], operands->output_gradient[1]},
+                                .x = operands->output_gradient[0],
+                                .mean = pass.mean,
+                                .y = op->layer->relu ? operands->output : NULL,
+                                .g = dx ? dx : pass.spare};
+    sum_channels(op, &pass);
+    float *gradient = cpu_gradient(op, operands, op->layer->bias);
+    for (size_t c = 0; gradient && c < pass.channels; c++) gradient[c] = (float)pass.totals[c];
+}
+
+static struct op *bias_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
+                               struct error *err)
+{
+    struct op *op = cpu_op_create(device, config, err);
+    if (!op) return NULL;
+    needs->packed_bytes = op->layer->out.channels * sizeof(float);
+    needs->scratch_bytes = bias_scratch_bytes(op) + spare_bytes(op);
+    needs->backward_reads_output = op->layer->relu;
+    return op;
+}
+
+static void bias_load(struct op *op, const float *weights, void *packed, void *scratch)
+{
+    (void)scratch;
+    memcpy(packed, cpu_weights(op, weights, op->layer->bias), op->layer->out.channels * sizeof(float));
+}
+
+static void bias_layer_forward(struct op *op, const struct operands *operands)
+{
+    bias_forward(op, operands, operands->packed, operands->input[0]);
+}
+
+static void bias_layer_backward(struct op *op, const struct operands *operands)
+{
+    bias_backward(op, operands, operands->input_gradient[0]);
+}
+
+const struct operation cpu_bias = {bias_prepare, cpu_op_release, bias_load, bias_layer_forward,
+                                   bias_layer_backward};

@@ -1,0 +1,186 @@
+/* The layers that shrink an image: max pooling, global pooling and subsampling. */
+#include "worker/cpu/device.h"
+
+enum { MAX_POOL_SIZE = 16 }; /* A position in the window must fit a byte. */
+
+/* Each member of the team gets room for one image of the output's gradient. */
+static float *member_spare(const struct call *call, int member)
+{
+    return (float *)call->operands->scratch + (size_t)member * shape_floats(call->op->layer->out);
+}
+
+static struct op *pool_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
+                               struct error *err)
+{
+    struct op *op = cpu_op_create(device, config, err);
+    if (op) needs->scratch_bytes = device->members * shape_floats(op->layer->out) * sizeof(float);
+    return op;
+}
+
+static struct op *max_pool_prepare(struct device *device, const struct op_config *config,
+                                   struct op_needs *needs, struct error *err)
+{
+    const struct layer *layer = &config->model->layers[config->layer];
+    if (layer->window.size > MAX_POOL_SIZE) {
+        error_format(err, ERROR_FAILED, "%s pools over more than %d pixels a side; use a smaller window",
+                     layer->name, MAX_POOL_SIZE);
+        return NULL;
+    }
+    needs->saved_bytes = device->config.images * shape_floats(layer->out);
+    return pool_prepare(device, config, needs, err);
+}
+
+/* Returns where in the image the cut window starts. */
+static size_t cut_window(const struct layer *layer, size_t row, size_t column, struct pool_window *window)
+{
+    long size = layer->window.size;
+    long top = (long)(row * layer->window.stride) - layer->window.pad_before;
+    long left = (long)(column * layer->window.stride) - layer->window.pad_before;
+    long first_row = MAX_OF(top, 0), first_column = MAX_OF(left, 0);
+    *window =
+        (struct pool_window){.rows = (size_t)(MIN_OF(top + size, layer->in.height) - first_row),
+                             .columns = (size_t)(MIN_OF(left + size, layer->in.width) - first_column),
+                             .channels = layer->in.channels,
+                             .row_floats = (size_t)layer->in.width * layer->in.channels,
+                             .first_position = (unsigned)((first_row - top) * size + first_column - left),
+                             .size = layer->window.size};
+    return (size_t)first_row * window->row_floats + (size_t)first_column * window->channels;
+}
+
+static void max_pool_image(const void *job, size_t image, int member)
+{
+    (void)member;
+    const struct call *call = job;
+    const struct layer *layer = call->op->layer;
+    const float *x = (const float *)call->operands->input[0] + image * shape_floats(layer->in);
+    size_t at = image * shape_floats(layer->out);
+    for (size_t row = 0; row < layer->out.height; row++) {
+        for (size_t column = 0; column < layer->out.width; column++, at += layer->out.channels) {
+            struct pool_window window;
+            size_t start = cut_window(layer, row, column, &window);
+            call->op->device->loops->max_pool(&window, x + start, (float *)call->operands->output + at,
+                                              (uint8_t *)call->operands->saved + at);
+        }
+    }
+}
+
+static void max_unpool_image(const void *job, size_t image, int member)
+{
+    const struct call *call = job;
+    const struct layer *layer = call->op->layer;
+    const float *dy = cpu_image_gradient(call, image, member_spare(call, member));
+    const uint8_t *positions = (const uint8_t *)call->operands->saved + image * shape_floats(layer->out);
+    float *dx = (float *)call->operands->input_gradient[0] + image * shape_floats(layer->in);
+    size_t row_floats = (size_t)layer->in.width * layer->in.channels, cleared = 0, at = 0;
+    for (size_t row = 0; row < layer->out.height; row++) {
+        /* Rows are cleared just before use, so that they are added to in the cache. */
+        size_t reach = MIN_OF(row * layer->window.stride + layer->window.size, layer->in.height) * row_floats;
+        memset(dx + cleared, 0, (reach - cleared) * sizeof *dx);
+        cleared = reach;
+        for (size_t column = 0; column < layer->out.width; column++, at += layer->out.channels) {
+            struct pool_window window;
+            size_t start = cut_window(layer, row, column, &window);
+            call->op->device->loops->max_unpool(&window, dy + at, positions + at, dx + start);
+        }
+    }
+    memset(dx + cleared, 0, (shape_floats(layer->in) - cleared) * sizeof *dx);
+}
+
+static void max_pool_forward(struct op *op, const struct operands *operands)
+{
+    cpu_each_image(op, operands, max_pool_image);
+}
+
+static void max_pool_backward(struct op *op, const struct operands *operands)
+{
+    if (operands->input_gradient[0]) cpu_each_image(op, operands, max_unpool_image);
+}
+
+const struct operation cpu_max_pool = {max_pool_prepare, cpu_op_release, NULL, max_pool_forward,
+                                       max_pool_backward};
+
+static void average_image(const void *job, size_t image, int member)
+{
+    (void)member;
+    const struct call *call = job;
+    struct shape in = call->op->layer->in;
+    const float *x = (const float *)call->operands->input[0] + image * shape_floats(in);
+    float *y = (float *)call->operands->output + image * in.channels;
+    memset(y, 0, in.channels * sizeof *y);
+    for (size_t pixel = 0; pixel < shape_pixels(in); pixel++)
+        call->op->device->loops->add(y, y, x + pixel * in.channels, in.channels);
+    for (size_t c = 0; c < in.channels; c++) y[c] /= (float)shape_pixels(in);
+}
+
+static void spread_image(const void *job, size_t image, int member)
+{
+    const struct call *call = job;
+    struct shape in = call->op->layer->in;
+    const float *dy = cpu_image_gradient(call, image, member_spare(call, member));
+    float *dx = (float *)call->operands->input_gradient[0] + image * shape_floats(in);
+    for (size_t c = 0; c < in.channels; c++) dx[c] = dy[c] / (float)shape_pixels(in);
+    for (size_t pixel = 1; pixel < shape_pixels(in); pixel++)
+        memcpy(dx + pixel * in.channels, dx, in.channels * sizeof *dx);
+}
+
+static void global_pool_forward(struct op *op, const struct operands *operands)
+{
+    cpu_each_image(op, operands, average_image);
+}
+
+static void global_pool_backward(struct op *op, const struct operands *operands)
+{
+    if (operands->input_gradient[0]) cpu_each_image(op, operands, spread_image);
+}
+
+const struct operation cpu_global_pool = {pool_prepare, cpu_op_release, NULL, global_pool_forward,
+                                          global_pool_backward};
+
+/* Where output pixel number `pixel` lies in an input image, and its copied channels in an output image. */
+static size_t sampled_from(const struct layer *layer, size_t pixel)
+{
+    size_t row = pixel / layer->out.width, column = pixel % layer->out.width;
+    return (row * layer->in.width + column) * layer->window.stride * layer->in.channels;
+}
+
+static size_t sampled_to(const struct layer *layer, size_t pixel)
+{
+    return pixel * layer->out.channels + (layer->out.channels - layer->in.channels) / 2;
+}
+
+static void subsample_image(const void *job, size_t image, int member)
+{
+    (void)member;
+    const struct call *call = job;
+    const struct layer *layer = call->op->layer;
+    const float *x = (const float *)call->operands->input[0] + image * shape_floats(layer->in);
+    float *y = (float *)call->operands->output + image * shape_floats(layer->out);
+    memset(y, 0, shape_floats(layer->out) * sizeof *y);
+    for (size_t pixel = 0; pixel < shape_pixels(layer->out); pixel++)
+        memcpy(y + sampled_to(layer, pixel), x + sampled_from(layer, pixel), layer->in.channels * sizeof *y);
+}
+
+static void upsample_image(const void *job, size_t image, int member)
+{
+    const struct call *call = job;
+    const struct layer *layer = call->op->layer;
+    const float *dy = cpu_image_gradient(call, image, member_spare(call, member));
+    float *dx = (float *)call->operands->input_gradient[0] + image * shape_floats(layer->in);
+    memset(dx, 0, shape_floats(layer->in) * sizeof *dx);
+    for (size_t pixel = 0; pixel < shape_pixels(layer->out); pixel++)
+        memcpy(dx + sampled_from(layer, pixel), dy + sampled_to(layer, pixel),
+               layer->in.channels * sizeof *dx);
+}
+
+static void subsample_forward(struct op *op, const struct operands *operands)
+{
+    cpu_each_image(op, operands, subsample_image);
+}
+
+static void subsample_backward(struct op *op, const struct operands *operands)
+{
+    if (operands->input_gradient[0]) cpu_each_image(op, operands, upsample_image);
+}
+
+const struct operation cpu_subsample = {pool_prepare, cpu_op_release, NULL, subsample_forward,
+                                        subsample_backward};
