@@ -1,0 +1,26 @@
+/* cases.h: the layers on which every backend is compared with the reference. */
+#pragma once
+#include "common/model/model.h"
+
+struct op_case {
+    const char *name; /* Also seeds the inputs. */
+    enum layer_kind kind;
+    uint32_t images;
+    struct shape in;
+    uint32_t channels;    /* Of the output; 0 keeps the input's. */
+    struct window window; /* A size of 0 means none. */
+    uint32_t groups;      /* 0 means 1. */
+    bool pads_after;      /* As TensorFlow's SAME does: the output's side is the input's over the stride. */
+    bool relu, residual, logits;
+    bool two_readers;               /* The output's gradient comes in two parts. */
+    bool evaluation;                /* Forward only. */
+    bool running_statistics;        /* With backward. */
+    bool frozen;                    /* No gradient for the layer's tensors. */
+    bool skips_input[LAYER_INPUTS]; /* No gradient for that input. */
+    bool coarse;                    /* Few distinct input values, so that there are ties. */
+    float offset;                   /* Added to input 0. */
+    bool large; /* Only there to reach the CPU's blocking and threading; a simulated device may skip it. */
+};
+
+extern const struct op_case op_cases[];
+extern const size_t op_case_count;

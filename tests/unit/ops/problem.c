@@ -1,0 +1,214 @@
+#include "tests/unit/ops/problem.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/util.h"
+
+static const float pixel_mean[IMAGE_CHANNELS] = {0.485F, 0.456F, 0.406F};
+static const float pixel_std[IMAGE_CHANNELS] = {0.229F, 0.224F, 0.225F};
+
+void *test_array(size_t count, size_t size)
+{
+    void *array = calloc(count + 1, size);
+    if (!array) abort();
+    return array;
+}
+
+static uint32_t output_side(const struct op_case *spec, uint32_t side)
+{
+    struct window window = spec->window;
+    if (window.size == 0) return side;
+    if (spec->pads_after) return (uint32_t)divide_up(side, window.stride);
+    return (side + 2 * window.pad_before - window.size) / window.stride + 1;
+}
+
+static struct shape output_shape(const struct op_case *spec)
+{
+    if (spec->kind == LAYER_LOSS) return (struct shape){0};
+    if (spec->kind == LAYER_GLOBAL_POOL) return (struct shape){1, 1, spec->in.channels};
+    return (struct shape){output_side(spec, spec->in.height), output_side(spec, spec->in.width),
+                          spec->channels ? spec->channels : spec->in.channels};
+}
+
+static struct layer bare_layer(enum layer_kind kind, int input, struct shape shape)
+{
+    return (struct layer){.name = "neighbour",
+                          .kind = kind,
+                          .inputs = {input, NONE, NONE},
+                          .in = shape,
+                          .out = shape,
+                          .groups = 1,
+                          .weight = NONE,
+                          .bias = NONE,
+                          .mean = NONE,
+                          .variance = NONE};
+}
+
+/* A backend may choose an activation's layout by the kind of layer that makes it. */
+static void add_makers(struct problem *p)
+{
+    const struct op_case *spec = p->spec;
+    bool reads_pixels = spec->kind == LAYER_CONV && spec->in.channels == IMAGE_CHANNELS;
+    p->layers[0] = bare_layer(reads_pixels ? LAYER_INPUT : LAYER_NORM, NONE, spec->in);
+    if (spec->kind == LAYER_LOSS) {
+        p->layers[0].kind = LAYER_LINEAR;
+        p->layers[0].logits = true;
+    }
+    p->layers[1] = bare_layer(LAYER_NORM, NONE, spec->in);
+    p->layers[2] = bare_layer(LAYER_LINEAR, NONE, (struct shape){1, 1, spec->in.channels});
+}
+
+static int add_tensor(struct problem *p, enum tensor_kind kind, size_t count)
+{
+    bool own = kind != TENSOR_METRICS;
+    p->tensors[p->model.tensor_count] =
+        (struct tensor){.name = "tensor",
+                        .kind = kind,
+                        .rank = 1,
+                        .shape = {(uint32_t)count},
+                        .offset = p->model.floats,
+                        .count = count,
+                        .layer = own ? TESTED_LAYER : p->model.layer_count - 1,
+                        .frozen = own && p->spec->frozen};
+    p->model.floats += round_up(count, TENSOR_ALIGNMENT);
+    return p->model.tensor_count++;
+}
+
+static void add_tensors(struct problem *p, struct layer *layer)
+{
+    size_t channels = layer->out.channels, kernel = channels * layer->in.channels / layer->groups;
+    p->model.floats = TENSOR_ALIGNMENT; /* So that an op which forgets its tensor's offset fails. */
+    if (layer->kind == LAYER_CONV)
+        layer->weight = add_tensor(p, TENSOR_KERNEL, kernel * layer->window.size * layer->window.size);
+    if (layer->kind == LAYER_LINEAR) layer->weight = add_tensor(p, TENSOR_KERNEL, kernel);
+    if (layer->kind == LAYER_LINEAR || layer->kind == LAYER_BIAS)
+        layer->bias = add_tensor(p, TENSOR_BIAS, channels);
+    if (layer->kind == LAYER_NORM) {
+        layer->weight = add_tensor(p, TENSOR_NORM_SCALE, channels);
+        layer->bias = add_tensor(p, TENSOR_NORM_SHIFT, channels);
+        layer->mean = add_tensor(p, TENSOR_NORM_MEAN, channels);
+        layer->variance = add_tensor(p, TENSOR_NORM_VARIANCE, channels);
+    }
+    add_tensor(p, TENSOR_METRICS, METRIC_COUNT);
+}
+
+static void build_model(struct problem *p)
+{
+    const struct op_case *spec = p->spec;
+    int readers = spec->kind == LAYER_LOSS ? 0 : 1 + spec->two_readers;
+    p->model =
+        (struct model){.layers = p->layers, .tensors = p->tensors, .layer_count = TESTED_LAYER + 1 + readers};
+    add_makers(p);
+    struct layer *layer = &p->layers[TESTED_LAYER];
+    *layer = bare_layer(spec->kind, spec->kind == LAYER_INPUT ? NONE : 0, spec->in);
+    copy_text(layer->name, sizeof layer->name, spec->name);
+    if (spec->residual) layer->inputs[1] = 1;
+    if (spec->kind == LAYER_GATE) layer->inputs[2] = 2;
+    layer->out = output_shape(spec);
+    layer->window = spec->window;
+    layer->groups = MAX_OF(spec->groups, 1);
+    layer->relu = spec->relu;
+    layer->logits = spec->logits;
+    layer->epsilon = 1e-3F; /* Large enough to be missed if it were dropped. */
+    layer->drop_rate = 0.3F;
+    for (int i = 1; i <= readers; i++)
+        p->layers[TESTED_LAYER + i] =
+            bare_layer(spec->logits ? LAYER_LOSS : LAYER_NORM, TESTED_LAYER, layer->out);
+    add_tensors(p, layer);
+}
+
+static double *draw_array(struct problem *p, size_t count, float offset, bool coarse)
+{
+    double *values = test_array(count, sizeof *values);
+    for (size_t i = 0; i < count; i++) {
+        double value = random_normal(&p->random);
+        values[i] = (float)((coarse ? round(value) : value) + offset);
+    }
+    return values;
+}
+
+static void draw_weights(struct problem *p, bool short_kernels)
+{
+    p->reference.weights = test_array(p->model.floats, sizeof(double));
+    for (const struct tensor *tensor = p->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
+        for (size_t i = 0; i < tensor->count; i++) {
+            double value = 2 * random_uniform(&p->random) - 1;
+            if (tensor->kind == TENSOR_NORM_VARIANCE) value += 1.5;
+            if (tensor->kind == TENSOR_KERNEL) value = (short_kernels ? round(value * 128) / 128 : value) / 4;
+            p->reference.weights[tensor->offset + i] = (float)value;
+        }
+    }
+}
+
+static void draw_tower(struct problem *p)
+{
+    const struct op_case *spec = p->spec;
+    size_t images = spec->images, pixel_count = activation_count(images, spec->in);
+    int32_t *labels = test_array(images, sizeof *labels);
+    uint8_t *pixels = test_array(pixel_count, sizeof *pixels);
+    float *mix = test_array(images, sizeof *mix);
+    for (size_t i = 0; i < pixel_count; i++) pixels[i] = (uint8_t)random_below(&p->random, 256);
+    for (size_t i = 0; i < images; i++) {
+        labels[i] = (int32_t)random_below(&p->random, spec->in.channels);
+        mix[i] = (float)random_uniform(&p->random);
+    }
+    labels[images / 2] = LABEL_PADDING; /* Of an odd number of images, this one is mixed with itself. */
+    p->constants = (struct tower_constants){
+        .dropout_key = random_bits(&p->random), .gradient_scale = 0.375F, .label_smoothing = 0.1F};
+    p->reference.tower = (struct tower_data){&p->constants, labels, pixels, mix};
+}
+
+struct problem *problem_create(const struct op_case *spec, bool short_kernels)
+{
+    struct problem *p = test_array(1, sizeof *p);
+    p->spec = spec;
+    for (const char *c = spec->name; *c; c++) p->random.key = random_at(p->random.key, (uint64_t)*c);
+    build_model(p);
+    struct reference *r = &p->reference;
+    *r = (struct reference){.model = &p->model,
+                            .layer = TESTED_LAYER,
+                            .images = spec->images,
+                            .mean = pixel_mean,
+                            .std = pixel_std,
+                            .training = !spec->evaluation,
+                            .running_statistics = spec->evaluation || spec->running_statistics};
+    for (int i = 0; i < LAYER_INPUTS; i++) {
+        if (p->layers[TESTED_LAYER].inputs[i] == NONE) continue;
+        r->input[i] = draw_array(p, problem_count(p, i), i == 0 ? spec->offset : 0, spec->coarse);
+        r->input_gradient[i] = test_array(problem_count(p, i), sizeof(double));
+    }
+    r->output = test_array(problem_count(p, TESTED_LAYER), sizeof(double));
+    r->output_gradient = draw_array(p, problem_count(p, TESTED_LAYER), 0, false);
+    r->gradient = test_array(p->model.floats, sizeof(double));
+    draw_weights(p, short_kernels);
+    draw_tower(p);
+    return p;
+}
+
+void problem_destroy(struct problem *problem)
+{
+    struct reference *r = &problem->reference;
+    for (int i = 0; i < LAYER_INPUTS; i++) {
+        free(r->input[i]);
+        free(r->input_gradient[i]);
+    }
+    free(r->weights);
+    free(r->output);
+    free(r->output_gradient);
+    free(r->gradient);
+    free((void *)r->tower.labels);
+    free((void *)r->tower.pixels);
+    free((void *)r->tower.mix);
+    free(problem);
+}
+
+size_t problem_count(const struct problem *problem, int layer)
+{
+    return activation_count(problem->spec->images, problem->layers[layer].out);
+}
+
+bool problem_has_backward(const struct problem *problem)
+{
+    return !problem->spec->evaluation && problem->spec->kind != LAYER_INPUT;
+}

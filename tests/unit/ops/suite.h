@@ -1,0 +1,13 @@
+/* suite.h: compares a backend's operations with the reference, as one group of cmocka tests. */
+#pragma once
+#include "worker/backend.h"
+
+struct op_suite {
+    const struct backend *backend;
+    enum precision precision;
+    const struct device_settings *settings;
+    bool skip_large; /* For a simulated device. */
+};
+
+/* Returns the number of failed tests. */
+int op_suite_run(const struct op_suite *suite);
