@@ -57,6 +57,7 @@ static bool prepare_chief(struct launch *launch, const struct settings *settings
     /* A chief that comes back after a crash must resume what it has done, not overwrite it. */
     const struct flag flags[] = {{"name", launch->name}, {"listen", port->listen}, {"overwrite", "false"}};
     launch->argv = command_line(settings, "ps", COMMAND_PS, flags, COUNT_OF(flags) - 1);
+    if (!settings->run.overwrite) return launch->argv != NULL;
     launch->restart_argv = command_line(settings, "ps", COMMAND_PS, flags, COUNT_OF(flags));
     return launch->argv && launch->restart_argv;
 }

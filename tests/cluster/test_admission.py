@@ -1,0 +1,111 @@
+"""Who may join: keys, other jobs, other data, and bytes that are no message at all."""
+
+import random
+import socket
+
+import pytest
+
+from harness import Cluster, endless_job, free_port, last_step, make_class_folders
+
+
+@pytest.fixture
+def keyed_cluster(belfry, tiny_data):
+    """On loopback, but with TCP in place of local sockets."""
+    belfry.run("keygen", "key")
+    cluster = Cluster(belfry, endless_job(tiny_data), shards=2, key="key", local_sockets=False)
+    for name in ("ps-2", "feeder-1"):
+        cluster.configure(name, listen=f"127.0.0.1:{free_port()}")
+    cluster.start().train_on()
+    return cluster
+
+
+def test_only_holders_of_the_key_are_admitted(belfry, keyed_cluster):
+    belfry.run("keygen", "other-key")
+    for command, key in [
+        ("worker", "other-key"),
+        ("feeder", "other-key"),
+        ("ps", "other-key"),
+        ("worker", None),
+    ]:
+        listen = None if command == "worker" else "127.0.0.1:0"
+        line = belfry.refused(command, join=keyed_cluster.address, key=key, listen=listen, name="stranger")
+        assert "key" in line
+    assert "stranger" not in keyed_cluster["chief"].stderr
+    keyed_cluster.train_on()
+    keyed_cluster.assert_undisturbed()
+
+
+def test_a_key_is_refused_by_a_chief_that_has_none(belfry, tiny_data):
+    belfry.run("keygen", "key")
+    cluster = Cluster(belfry, endless_job(tiny_data)).start("chief")
+    assert "key" in belfry.refused("worker", join=cluster.address, key="key")
+
+
+def test_a_key_file_is_private_and_never_overwritten(belfry):
+    belfry.run("keygen", "key")
+    key = belfry.folder / "key"
+    content = key.read_bytes()
+    assert key.stat().st_mode & 0o077 == 0
+    assert "key" in belfry.refused("keygen", "key")
+    assert key.read_bytes() == content
+
+
+@pytest.mark.parametrize("content", [None, b"", b"not a key\n"])
+def test_a_missing_or_wrong_key_file(belfry, tiny_data, content):
+    if content is not None:
+        (belfry.folder / "bad-key").write_bytes(content)
+    line = belfry.refused("train", **endless_job(tiny_data), key="bad-key", workers=2)
+    assert "bad-key" in line
+    assert "keygen" in line
+
+
+def test_local_sockets_lie_in_private_folders(belfry, tiny_data):
+    Cluster(belfry, endless_job(tiny_data), shards=2).start().train_on()
+    sockets = [path for path in belfry.scratch.rglob("*") if path.is_socket()]
+    assert sockets
+    assert all(path.parent != belfry.scratch and path.parent.stat().st_mode & 0o077 == 0 for path in sockets)
+
+
+def test_a_feeder_with_other_data_is_refused(belfry, tiny_data):
+    cluster = Cluster(belfry, endless_job(tiny_data)).start()
+    cluster.train_on()
+    other = make_class_folders(belfry.folder / "other", train=25)
+    assert "data" in belfry.refused("feeder", join=cluster.address, data=other)
+    cluster.train_on()
+    cluster.assert_undisturbed()
+
+
+def test_members_do_not_slip_into_another_job_at_the_same_address(belfry, tiny_data):
+    cluster = Cluster(belfry, endless_job(tiny_data), shards=2).start()
+    cluster.train_on()
+    cluster.kill("chief")
+    cluster.configure("chief", model="resnet20", dir="another-run")
+    cluster.start("chief")
+    for name in ("ps-2", "feeder-1", "worker-1"):
+        assert "another job" in cluster[name].wait(1).error_line()
+    assert last_step(belfry.folder / "another-run") == 0
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_noise_on_every_port_changes_nothing(belfry, tiny_data, request, keyed):
+    if keyed:
+        cluster = request.getfixturevalue("keyed_cluster")
+    else:
+        cluster = Cluster(belfry, endless_job(tiny_data), shards=2)
+        for name in ("ps-2", "feeder-1"):
+            cluster.configure(name, listen=f"127.0.0.1:{free_port()}")
+        cluster.start().train_on()
+    # ZMTP 3.0: the greeting, READY from a DEALER, then frames that are no messages of ours.
+    greeting = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(20, b"\0") + bytes(32)
+    ready = b"\x04\x1c\x05READY\x0bSocket-Type\x00\x00\x00\x06DEALER"
+    frames = b"".join(b"\x00\x40" + random.Random(seed).randbytes(64) for seed in range(50))
+    for name in ("chief", "ps-2", "feeder-1"):
+        host, port = cluster.roles[name][1]["listen"].split(":")
+        for noise in (b"GET / HTTP/1.1\r\n\r\n", greeting + ready + frames):
+            with socket.create_connection((host, int(port))) as stranger:
+                stranger.sendall(noise)
+                cluster.train_on(5)
+        if not keyed:
+            cluster[name].wait_for_log("malformed")
+        assert cluster[name].stderr.count("malformed") <= 2
+    cluster.assert_undisturbed()

@@ -1,0 +1,154 @@
+"""Clusters across hosts made of network namespaces, with a key."""
+
+import signal
+import time
+
+import pytest
+
+from harness import Cluster, assert_same_tensors, endless_job, last_step, read_metrics, wait_until
+from harness.chaos import inflict_faults
+from harness.network import Network
+
+CHIEF_PORT = 7464
+
+
+class Site:
+    """Each role on a host of its own, finding the chief by name, with default ports and addresses."""
+
+    def __init__(self, belfry, job, **options):
+        self.network = Network(belfry)
+        belfry.run("keygen", "key")
+        self.cluster = Cluster(belfry, job, key=belfry.folder / "key", **options)
+        self.hosts = {name: self.network.add_host(name) for name in self.cluster.roles}
+        self.network.point_name("belfry-chief", self.hosts["chief"])
+        for name, host in self.hosts.items():
+            address = {"listen": None} if name == "chief" else {"join": f"belfry-chief:{CHIEF_PORT}"}
+            self.cluster.configure(name, prefix=host.prefix, **address)
+
+
+@pytest.fixture
+def job(tiny_data):
+    return endless_job(tiny_data, eval_steps=4)
+
+
+@pytest.mark.parametrize("command", ["ps", "train"])
+def test_listening_beyond_loopback_needs_a_key_or_insecure(belfry, job, command):
+    host = Network(belfry).add_host("open")
+    for address in ("0.0.0.0", host.address):
+        line = belfry.refused(
+            command, **job, listen=f"{address}:{CHIEF_PORT}", prefix=host.prefix, dir=belfry.folder / "run"
+        )
+        assert "--key" in line
+        assert "--insecure" in line
+
+
+def test_a_worker_on_another_host_joins_a_local_cluster(belfry, job):
+    network = Network(belfry)
+    near, far = network.add_host("near"), network.add_host("far")
+    run = belfry.folder / "run"
+    train = belfry.start(
+        "train",
+        **job,
+        dir=run,
+        workers=0,
+        ps=2,
+        listen=f"0.0.0.0:{CHIEF_PORT}",
+        insecure=True,
+        prefix=near.prefix,
+    )
+    worker = belfry.start("worker", join=f"{near.address}:{CHIEF_PORT}", device="cpu", prefix=far.prefix)
+    wait_until(lambda: last_step(run) >= 3, "three steps", train, worker)
+
+
+def test_the_chief_returns_at_a_new_address_under_the_same_name(belfry, job):
+    site = Site(belfry, job, shards=2, chief={"checkpoint_steps": 5}, silence_seconds=1)
+    site.cluster.start().train_on(7)
+    assert site.hosts["worker-1"].received_bytes() > 7 * 4 * 70_000  # The weights crossed the wire.
+    for name in ("chief", "ps-2"):
+        site.network.cut_off(site.hosts[name])
+        site.cluster.kill(name)
+        host = site.network.add_host(f"new-{name}")
+        if name == "chief":
+            site.network.point_name("belfry-chief", host)
+        site.cluster.configure(name, prefix=host.prefix)
+        site.cluster.start(name).train_on(10)
+    site.cluster.assert_undisturbed()
+
+
+def test_through_a_port_forwarder_that_resets_its_connections(belfry, job):
+    site = Site(belfry, job, shards=2, workers=2, chief={"checkpoint_steps": 5})
+    cluster, gateway = site.cluster, site.network.add_host("gateway")
+    ports = {"chief": 9000, "ps-2": 9001, "feeder-1": 9002}
+    routes = {port: f"{site.hosts[name].address}:{CHIEF_PORT}" for name, port in ports.items()}
+    forwarder = site.network.forward(gateway, routes)
+    for name in cluster.roles.keys() - {"chief"}:
+        cluster.configure(name, join=f"{gateway.address}:{ports['chief']}")
+        for server in ports.keys() - {name}:
+            site.hosts[name].run("ip", "route", "add", "blackhole", site.hosts[server].address)
+        if name in ports:
+            cluster.configure(
+                name, listen=f"0.0.0.0:{CHIEF_PORT}", advertise=f"{gateway.address}:{ports[name]}"
+            )
+    cluster.start()
+    for _ in range(5):
+        cluster.train_on(8)
+        forwarder.signal(signal.SIGUSR1)
+    cluster.train_on(8)
+    assert min(map(int, forwarder.stdout.split())) >= len(ports)
+    cluster.assert_undisturbed()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "silence", "victims"),
+    [
+        (1.5, 1, ["ps-2"]),
+        *[
+            pytest.param(30, 5, [name], marks=pytest.mark.long)
+            for name in ("chief", "ps-2", "feeder-1", "worker-1")
+        ],
+    ],
+    ids=str,
+)
+def test_a_partition(belfry, job, seconds, silence, victims):
+    site = Site(belfry, job, shards=2, chief={"checkpoint_steps": 5}, silence_seconds=silence)
+    site.cluster.start().train_on(7)
+    for name in victims:
+        site.network.cut_off(site.hosts[name])
+        time.sleep(seconds)
+        stalled_at, healed = last_step(site.cluster.run), time.monotonic()
+        site.network.reconnect(site.hosts[name])
+        site.cluster.train_until(stalled_at + 1)
+        print(f"\n{name} cut off for {seconds} s: a new step {time.monotonic() - healed:.2f} s later")
+        site.cluster.train_on(10)
+    site.cluster.assert_undisturbed()
+
+
+@pytest.mark.long
+def test_a_slow_link_is_not_taken_for_a_death(belfry, tiny_data):
+    """resnet18's 45 MB take 3.6 s each way, so a step lasts longer than the default silence."""
+    job = {
+        "model": "resnet18",
+        "data": tiny_data,
+        "image_size": 32,
+        "batch": 8,
+        "towers": 2,
+        "steps": 5,
+        "val": "none",
+    }
+    site = Site(belfry, job, shards=2, chief={"checkpoint_steps": 2})
+    for name in ("worker-1", "ps-2"):
+        site.network.limit(site.hosts[name], "100mbit")
+    site.cluster.start().wait_until_done()
+    assert all("warning" not in process.stderr for process in site.cluster.processes.values())
+    times = [record["time"] for record in read_metrics(site.cluster.run, "step")]
+    print(f"\n{(times[-1] - times[0]) / (len(times) - 1):.1f} s a step at 100 Mbit/s")
+    assert_same_tensors(site.cluster.run, belfry.train("undisturbed", **job))
+
+
+@pytest.mark.long
+def test_random_faults_across_hosts(belfry, job):
+    chief = {"checkpoint_steps": 3, "keep_best": False}
+    site = Site(belfry, job, shards=2, workers=2, feeders=2, chief=chief, silence_seconds=1)
+    site.network.limit(site.hosts["worker-2"], "100mbit")
+    print(f"\n{dict(inflict_faults(site.cluster.start(), faults=60, seed=9))}")
+    site.cluster.assert_undisturbed()

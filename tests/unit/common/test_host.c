@@ -1,0 +1,113 @@
+/* Limits are read from a made-up /proc and /sys, laid out as each kind of host has them. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <ftw.h>
+#include <limits.h>
+#include <math.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "common/host.h"
+
+static int make_root(void **state)
+{
+    char *root = strdup("/tmp/belfry-host-XXXXXX");
+    *state = root;
+    return root && mkdtemp(root) ? 0 : -1;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+static int remove_root(void **state)
+{
+    int result = nftw(*state, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    free(*state);
+    return result;
+}
+
+static void put(const char *root, const char *name, const char *text)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", root, name);
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    fputs(text, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void no_files_set_no_limit(void **state)
+{
+    assert_true(isinf(host_cpu_quota(*state)));
+    assert_true(isinf(host_memory_headroom(*state)));
+}
+
+static void the_tightest_of_a_unified_group_and_its_parents_binds(void **state)
+{
+    put(*state, "proc/self/cgroup", "0::/jobs/one\n");
+    put(*state, "proc/meminfo", "MemTotal:  900 kB\nMemAvailable:     500 kB\n");
+    put(*state, "sys/fs/cgroup/jobs/one/cpu.max", "max 100000\n");
+    put(*state, "sys/fs/cgroup/jobs/one/memory.max", "max\n");
+    assert_true(isinf(host_cpu_quota(*state)));
+    assert_true(host_memory_headroom(*state) == 500 * 1024);
+
+    put(*state, "sys/fs/cgroup/jobs/cpu.max", "250000 100000\n");
+    put(*state, "sys/fs/cgroup/jobs/memory.max", "9000\n");
+    put(*state, "sys/fs/cgroup/jobs/memory.current", "8000\n");
+    put(*state, "sys/fs/cgroup/jobs/memory.stat", "anon 7000\ninactive_file 300\nactive_file 20\n");
+    assert_true(host_cpu_quota(*state) == 2.5);
+    assert_true(host_memory_headroom(*state) == 1320);
+}
+
+static void a_container_sees_only_the_top_of_its_legacy_groups(void **state)
+{
+    put(*state, "proc/self/cgroup", "5:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n1:name=systemd:/\n");
+    put(*state, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+    put(*state, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "50000\n");
+    assert_true(isinf(host_cpu_quota(*state)));
+
+    put(*state, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "150000\n");
+    put(*state, "sys/fs/cgroup/memory/memory.limit_in_bytes", "9000\n");
+    put(*state, "sys/fs/cgroup/memory/memory.usage_in_bytes", "5000\n");
+    put(*state, "sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 100\n");
+    assert_true(host_cpu_quota(*state) == 3);
+    assert_true(host_memory_headroom(*state) == 4100);
+}
+
+static void affinity_limits_the_processors(void **state)
+{
+    (void)state;
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    assert_int_equal(host_cpu_count(), 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(no_files_set_no_limit, make_root, remove_root),
+        cmocka_unit_test_setup_teardown(the_tightest_of_a_unified_group_and_its_parents_binds, make_root,
+                                        remove_root),
+        cmocka_unit_test_setup_teardown(a_container_sees_only_the_top_of_its_legacy_groups, make_root,
+                                        remove_root),
+        cmocka_unit_test(affinity_limits_the_processors),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
