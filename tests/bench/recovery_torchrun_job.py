@@ -1,4 +1,4 @@
-"""What recovery.py has torchrun run: DDP on synthetic images, resuming from a checkpoint, as its manual advises."""
+"""The peer of recovery.py, under torchrun: DDP on synthetic images, resuming from its last checkpoint."""
 
 import argparse
 import itertools
