@@ -1,4 +1,4 @@
-belfry_library(belfry_worker EXCLUDE "/worker/(cpu|cuda)/[^/]*$" LINK belfry_common)
+belfry_library(belfry_worker EXCLUDE "/worker/(cpu|cuda)/" LINK belfry_common)
 
 foreach(backend cpu cuda)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${backend}/CMakeLists.txt)

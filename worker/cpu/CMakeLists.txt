@@ -5,7 +5,7 @@ if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
   message(FATAL_ERROR "The development files of oneDNN are missing; deploy/install-packages installs them")
 endif()
 
-belfry_library(belfry_cpu LINK belfry_common ${DNNL_LIBRARY})
+belfry_library(belfry_cpu EXCLUDE "/avx2/[^/]*$" LINK belfry_common ${DNNL_LIBRARY})
 target_include_directories(belfry_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
 # loops.c once more for each wider instruction set, as the table loops_<name>.
@@ -17,6 +17,9 @@ function(belfry_cpu_loops name)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  file(GLOB avx2_sources CONFIGURE_DEPENDS avx2/*.c)
+  target_sources(belfry_cpu PRIVATE ${avx2_sources})
+  set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
   belfry_cpu_loops(avx2 -mavx2)
   belfry_cpu_loops(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mprefer-vector-width=512)
 endif()

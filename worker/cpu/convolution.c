@@ -8,8 +8,14 @@
 static const struct convolution_method *choose_method(const struct device *device,
                                                       const struct convolution_shape *shape)
 {
+#ifdef __x86_64__
+    /* With AVX-512, oneDNN has vectors twice as wide as these. */
+    if (device->isa == ISA_AVX2 && winograd_method.suits(shape)) return &winograd_method;
+    if (device->isa == ISA_AVX2 && direct_method.suits(shape)) return &direct_method;
+#else
     (void)device;
     (void)shape;
+#endif
     return &onednn_method;
 }
 

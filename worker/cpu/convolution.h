@@ -27,6 +27,7 @@ struct convolution {
 
 struct convolution_method {
     size_t size; /* Of the method's own structure, which arrives zeroed but for its first member. */
+    bool (*suits)(const struct convolution_shape *); /* NULL: any. */
     /* Sets packed_bytes and scratch_bytes. */
     bool (*prepare)(struct convolution *, struct error *);
     void (*release)(struct convolution *); /* May be NULL. Also called after a failed prepare. */
@@ -36,5 +37,6 @@ struct convolution_method {
 };
 
 extern const struct convolution_method onednn_method;
+extern const struct convolution_method winograd_method, direct_method; /* These need AVX2 and FMA. */
 
 void convolution_destroy(struct convolution *convolution); /* Accepts NULL. */

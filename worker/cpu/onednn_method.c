@@ -128,5 +128,5 @@ static void backward(const struct convolution *base, const struct convolution_da
 }
 
 const struct convolution_method onednn_method = {
-    sizeof(struct onednn_convolution), prepare, release, load, forward, backward,
+    sizeof(struct onednn_convolution), NULL, prepare, release, load, forward, backward,
 };

@@ -38,10 +38,12 @@ const struct op_case op_cases[] = {
     {"conv over the whole image", CASE(CONV, 3, 7, 7, 16), TO(32, 7, 1, 0)},
     {"conv 3x3, many pixels", CASE(CONV, 6, 30, 29, 16), TO(16, 3, 1, 1), .large = true},
     {"conv 3x3, many channels", CASE(CONV, 3, 7, 7, 144), TO(96, 3, 1, 1), .large = true},
+    {"conv 3x3, more channels than tiles", CASE(CONV, 4, 14, 13, 16), TO(80, 3, 1, 1), .large = true},
+    {"conv 3x3, more tiles than channels", CASE(CONV, 2, 21, 19, 48), TO(32, 3, 1, 1), .large = true},
     {"conv 3x3 stride 2, many pixels", CASE(CONV, 4, 57, 54, 16), TO(16, 3, 2, 1), .large = true},
     {"conv 3x3 stride 2, many channels", CASE(CONV, 2, 5, 5, 160), TO(176, 3, 2, 1), .large = true},
     {"conv 1x1, many pixels", CASE(CONV, 4, 33, 31, 16), TO(32, 1, 1, 0), .large = true},
-    {"conv 1x1, many channels", CASE(CONV, 2, 3, 4, 528), TO(400, 1, 1, 0), .large = true},
+    {"conv 1x1, many channels", CASE(CONV, 2, 3, 4, 528), TO(544, 1, 1, 0), .large = true},
 
     {"norm", CASE(NORM, 3, 5, 7, 16)},
     {"norm, relu", CASE(NORM, 3, 5, 7, 24), .relu = true},

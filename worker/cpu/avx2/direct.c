@@ -1,0 +1,382 @@
+/* Convolution as matrix products over windows that are read where they lie.
+ * In NHWC each row of a window is one run of memory; only those that cross the image's edge are copied. */
+#include "worker/cpu/avx2/kernel.h"
+
+enum {
+    MAX_WINDOW = 16,
+    CACHED_FLOATS = 64 << 10, /* Of panels that are used again and again: half of a small L2 cache. */
+    BLOCK_PIXELS = 128,       /* The depth of one product for the kernel's gradient... */
+    BLOCK_CHANNELS = 512,     /* ...its most rows... */
+    BLOCK_COLUMNS = 256,      /* ...and its most columns. */
+    GRADIENT_PIECES = 8,
+    LEAST_RANGE_PIXELS = 1024,
+};
+
+/* A window that slides over images, and stops at each point of a grid. */
+struct slide {
+    const float *source;
+    struct shape shape;
+    size_t window_rows, window_columns, stride;
+    long top, left; /* Of the first window. */
+    size_t grid_rows, grid_columns;
+};
+
+struct point {
+    size_t image, row, column;
+};
+
+static struct point point_at(const struct slide *slide, size_t index)
+{
+    size_t line = index / slide->grid_columns;
+    return (struct point){line / slide->grid_rows, line % slide->grid_rows, index % slide->grid_columns};
+}
+
+static void advance(const struct slide *slide, struct point *point)
+{
+    if (++point->column < slide->grid_columns) return;
+    point->column = 0;
+    if (++point->row < slide->grid_rows) return;
+    point->row = 0;
+    point->image++;
+}
+
+static size_t segment_floats(const struct slide *slide)
+{
+    return slide->window_columns * slide->shape.channels;
+}
+
+/* One row of a window that reaches into the padding. */
+static const float *padded_segment(const struct slide *slide, const float *image, long row, long left,
+                                   float *spare)
+{
+    size_t channels = slide->shape.channels;
+    long first = MAX_OF(left, 0), end = MIN_OF(left + (long)slide->window_columns, slide->shape.width);
+    if (row < 0 || row >= slide->shape.height || end <= first)
+        return memset(spare, 0, segment_floats(slide) * sizeof *spare);
+    const float *pixels = image + (size_t)(row * slide->shape.width + first) * channels;
+    if ((size_t)(end - first) == slide->window_columns) return pixels;
+    memset(spare, 0, segment_floats(slide) * sizeof *spare);
+    memcpy(spare + (size_t)(first - left) * channels, pixels,
+           (size_t)(end - first) * channels * sizeof *spare);
+    return spare;
+}
+
+/* Sets segments[row * step] for each row of the window. `spare` has room for a window. */
+static inline void find_window(const struct slide *slide, struct point point, const float **segments,
+                               size_t step, float *spare)
+{
+    const float *image = slide->source + point.image * shape_floats(slide->shape);
+    long top = slide->top + (long)(point.row * slide->stride),
+         left = slide->left + (long)(point.column * slide->stride);
+    bool inside = top >= 0 && top + (long)slide->window_rows <= slide->shape.height && left >= 0 &&
+                  left + (long)slide->window_columns <= slide->shape.width;
+    for (size_t row = 0; row < slide->window_rows; row++) {
+        long y = top + (long)row;
+        segments[row * step] =
+            inside ? image + (size_t)(y * slide->shape.width + left) * slide->shape.channels
+                   : padded_segment(slide, image, y, left, spare + row * segment_floats(slide));
+    }
+}
+
+static struct slide forward_slide(const struct convolution_shape *shape, const float *x)
+{
+    struct window window = shape->window;
+    return (struct slide){.source = x,
+                          .shape = shape->in,
+                          .window_rows = window.size,
+                          .window_columns = window.size,
+                          .stride = window.stride,
+                          .top = -(long)window.pad_before,
+                          .left = -(long)window.pad_before,
+                          .grid_rows = shape->out.height,
+                          .grid_columns = shape->out.width};
+}
+
+struct direct_convolution {
+    struct convolution base;
+    size_t member_floats; /* Scratch memory holds these for each member, then the gradient's parts. */
+    size_t block_channels, block_columns, ranges; /* How the kernel's gradient is cut. */
+};
+
+static float *member_memory(const struct direct_convolution *conv, void *scratch, int member)
+{
+    return (float *)scratch + (size_t)member * conv->member_floats;
+}
+
+/* The size of the blocks when `total` is cut into the fewest equal ones, of whole panels and at most `most`.
+ */
+static size_t even_block(size_t total, size_t most)
+{
+    return round_up(divide_up(total, divide_up(total, most)), PANEL);
+}
+
+/* The forward pass, or one phase of the input's gradient: each point of the grid gives one target pixel. */
+struct sweep {
+    const struct direct_convolution *conv;
+    const struct convolution_data *data;
+    struct slide slide;
+    float *target; /* The first point's pixel. */
+    struct shape target_shape;
+    size_t target_step;
+    bool backward;
+    size_t last_tap; /* Backward: the window's first pixel meets this tap, and the others earlier ones. */
+    size_t block_channels, blocks, range_points;
+};
+
+static void cut_panels(const struct sweep *sweep, size_t first, size_t count, float *panels)
+{
+    const struct convolution_shape *shape = &sweep->conv->base.shape;
+    const struct slide *slide = &sweep->slide;
+    size_t depth = slide->window_rows * segment_floats(slide);
+    for (size_t at = 0; at < count; at += PANEL) {
+        float *panel = panels + at * depth;
+        if (!sweep->backward) kernel_panel(shape, sweep->data->packed, first + at, panel);
+        for (size_t i = 0; sweep->backward && i < slide->window_rows * slide->window_columns; i++) {
+            size_t back = i / slide->window_columns * shape->window.size + i % slide->window_columns;
+            kernel_tap_panel(shape, sweep->data->packed, first + at,
+                             sweep->last_tap - back * shape->window.stride,
+                             panel + i * shape->out.channels * PANEL);
+        }
+    }
+}
+
+static void sweep_piece(const void *job, size_t piece, int member)
+{
+    const struct sweep *sweep = job;
+    const struct slide slide = sweep->slide;
+    struct shape to = sweep->target_shape;
+    size_t first_channel = piece % sweep->blocks * sweep->block_channels;
+    size_t channels = MIN_OF(sweep->block_channels, to.channels - first_channel);
+    size_t begin = piece / sweep->blocks * sweep->range_points;
+    size_t end = MIN_OF(begin + sweep->range_points,
+                        sweep->conv->base.shape.images * slide.grid_rows * slide.grid_columns);
+    size_t depth = slide.window_rows * segment_floats(&slide);
+    float *panels = member_memory(sweep->conv, sweep->data->scratch, member),
+          *spare = panels + channels * depth;
+    cut_panels(sweep, first_channel, channels, panels);
+
+    const float *segments[MAX_WINDOW][TILE_ROWS];
+    struct gathered_product product = {.segments = slide.window_rows,
+                                       .segment_depth = segment_floats(&slide),
+                                       .panels = channels / PANEL,
+                                       .a = segments,
+                                       .a_ahead = TILE_ROWS * slide.stride * slide.shape.channels,
+                                       .b = panels};
+    struct point point = point_at(&slide, begin);
+    for (size_t at = begin; at < end; at += TILE_ROWS) {
+        for (size_t row = 0; row < TILE_ROWS; row++) {
+            find_window(&slide, point, &segments[0][row], TILE_ROWS, spare + row * depth);
+            size_t pixel =
+                point.image * shape_pixels(to) + (point.row * to.width + point.column) * sweep->target_step;
+            product.c[row] = sweep->target + pixel * to.channels + first_channel;
+            if (at + row + 1 < end) advance(&slide, &point); /* Else the last point fills the tile. */
+        }
+        multiply_gathered(&product);
+    }
+}
+
+static size_t sweep_block_channels(size_t channels, size_t depth)
+{
+    return even_block(channels, MAX_OF(CACHED_FLOATS / MAX_OF(depth, 1) / PANEL, 1) * PANEL);
+}
+
+static void run_sweep(struct sweep *sweep)
+{
+    const struct device *device = sweep->conv->base.device;
+    const struct slide *slide = &sweep->slide;
+    size_t points = sweep->conv->base.shape.images * slide->grid_rows * slide->grid_columns;
+    if (points == 0) return;
+    sweep->block_channels =
+        sweep_block_channels(sweep->target_shape.channels, slide->window_rows * segment_floats(slide));
+    sweep->blocks = divide_up(sweep->target_shape.channels, sweep->block_channels);
+    /* No sum spans two points, so this cut may follow the number of threads. Each range cuts its panels anew.
+     */
+    size_t wanted = divide_up(8 * ((size_t)device->members - 1), sweep->blocks);
+    size_t ranges = MAX_OF(MIN_OF(wanted, points / (LEAST_RANGE_PIXELS / 4)), 1);
+    sweep->range_points = round_up(divide_up(points, ranges), TILE_ROWS);
+    team_run(device->team, sweep->blocks * divide_up(points, sweep->range_points), sweep_piece, sweep);
+}
+
+static void forward(const struct convolution *base, const struct convolution_data *data)
+{
+    run_sweep(&(struct sweep){.conv = (const struct direct_convolution *)base,
+                              .data = data,
+                              .slide = forward_slide(&base->shape, data->x),
+                              .target = data->y,
+                              .target_shape = base->shape.out,
+                              .target_step = 1});
+}
+
+/* Along one axis, input pixels phase, phase + stride, ... all meet the same taps, at neighbouring outputs. */
+struct phase {
+    size_t points, taps, last_tap;
+    long start; /* The output that meets the first point at the last tap. */
+};
+
+static struct phase phase_of(struct window window, size_t side, size_t phase)
+{
+    size_t first_tap = (phase + window.pad_before) % window.stride;
+    struct phase result = {.points = phase < side ? divide_up(side - phase, window.stride) : 0};
+    if (first_tap >= window.size) return result;
+    result.taps = divide_up(window.size - first_tap, window.stride);
+    result.last_tap = first_tap + (result.taps - 1) * window.stride;
+    result.start = ((long)(phase + window.pad_before) - (long)result.last_tap) / (long)window.stride;
+    return result;
+}
+
+static void input_gradient(const struct direct_convolution *conv, const struct convolution_data *data)
+{
+    const struct convolution_shape *shape = &conv->base.shape;
+    for (size_t row = 0; row < MIN_OF(shape->window.stride, shape->in.height); row++) {
+        for (size_t column = 0; column < MIN_OF(shape->window.stride, shape->in.width); column++) {
+            struct phase down = phase_of(shape->window, shape->in.height, row);
+            struct phase across = phase_of(shape->window, shape->in.width, column);
+            run_sweep(
+                &(struct sweep){.conv = conv,
+                                .data = data,
+                                .slide = {data->dy, shape->out, across.taps ? down.taps : 0, across.taps, 1,
+                                          down.start, across.start, down.points, across.points},
+                                .target = data->dx + (row * shape->in.width + column) * shape->in.channels,
+                                .target_shape = shape->in,
+                                .target_step = shape->window.stride,
+                                .backward = true,
+                                .last_tap = down.last_tap * shape->window.size + across.last_tap});
+        }
+    }
+}
+
+/* The gradient's columns are the window's rows, each padded to whole panels. */
+static size_t gradient_columns(const struct convolution_shape *shape)
+{
+    return round_up(kernel_row_floats(shape), PANEL);
+}
+
+static struct gradient_parts parts_in(const struct direct_convolution *conv, void *scratch)
+{
+    /* The extra line keeps rows out of each other's cache sets. */
+    return (struct gradient_parts){member_memory(conv, scratch, conv->base.device->members), conv->ranges,
+                                   gradient_columns(&conv->base.shape) + LINE_FLOATS};
+}
+
+enum { PANEL_STRIDE = (BLOCK_PIXELS + 1) * PANEL };
+
+/* Spreads `count` floats over the same row of successive panels. */
+static void spread(const float *from, size_t count, float *panel_row)
+{
+    for (size_t at = 0; at < count; at += PANEL)
+        memcpy(panel_row + at / PANEL * PANEL_STRIDE, from + at, PANEL * sizeof *from);
+}
+
+/* Columns [first, first + count) of one window. */
+static void spread_window(const struct slide *slide, struct point point, size_t first, size_t count,
+                          float *panel_row, float *spare)
+{
+    const float *segments[MAX_WINDOW];
+    size_t length = segment_floats(slide);
+    find_window(slide, point, segments, 1, spare);
+    if (length % PANEL != 0) {
+        for (size_t row = 0; row < slide->window_rows; row++)
+            memmove(spare + row * length, segments[row], length * sizeof *spare);
+        spread(spare + first, count, panel_row);
+        return;
+    }
+    for (size_t row = 0; row < slide->window_rows; row++) {
+        size_t begin = MAX_OF(first, row * length), end = MIN_OF(first + count, (row + 1) * length);
+        if (begin < end)
+            spread(segments[row] + (begin - row * length), end - begin,
+                   panel_row + (begin - first) / PANEL * PANEL_STRIDE);
+    }
+}
+
+struct gradient_job {
+    const struct direct_convolution *conv;
+    const struct convolution_data *data;
+};
+
+static void gradient_piece(const void *argument, size_t piece, int member)
+{
+    const struct gradient_job *job = argument;
+    const struct direct_convolution *conv = job->conv;
+    const struct convolution_shape *shape = &conv->base.shape;
+    const struct slide slide = forward_slide(shape, job->data->x);
+    size_t column_blocks = divide_up(gradient_columns(shape), conv->block_columns);
+    size_t range = piece % conv->ranges, block = piece / conv->ranges;
+    size_t first_column = block % column_blocks * conv->block_columns;
+    size_t first_channel = block / column_blocks * conv->block_channels;
+    size_t columns = MIN_OF(conv->block_columns, gradient_columns(shape) - first_column);
+    size_t channels = MIN_OF(conv->block_channels, shape->out.channels - first_channel);
+    size_t pixels = shape->images * shape_pixels(shape->out);
+    size_t begin = pixels * range / conv->ranges, end = pixels * (range + 1) / conv->ranges;
+
+    struct gradient_parts parts = parts_in(conv, job->data->scratch);
+    float *sums = parts.floats + (range * shape->out.channels + first_channel) * parts.stride + first_column;
+    float *windows = member_memory(conv, job->data->scratch, member),
+          *dy = windows + columns / PANEL * PANEL_STRIDE;
+    float *spare = memset(dy + channels / PANEL * PANEL_STRIDE, 0, gradient_columns(shape) * sizeof(float));
+    struct point point = point_at(&slide, begin);
+    for (size_t at = begin; at < end; at += BLOCK_PIXELS) {
+        size_t depth = MIN_OF(BLOCK_PIXELS, end - at);
+        for (size_t i = 0; i < depth; i++, advance(&slide, &point)) {
+            spread_window(&slide, point, first_column, columns, windows + i * PANEL, spare);
+            spread(job->data->dy + (at + i) * shape->out.channels + first_channel, channels, dy + i * PANEL);
+        }
+        for (size_t k = 0; k < channels; k += PANEL)
+            multiply_columns(&(struct column_product){.depth = depth,
+                                                      .panels = columns / PANEL,
+                                                      .a = dy + k / PANEL * PANEL_STRIDE,
+                                                      .b = windows,
+                                                      .c = sums + k * parts.stride,
+                                                      .b_stride = PANEL_STRIDE,
+                                                      .c_stride = parts.stride,
+                                                      .accumulate = at > begin});
+    }
+}
+
+static size_t gradient_blocks(const struct direct_convolution *conv)
+{
+    return divide_up(gradient_columns(&conv->base.shape), conv->block_columns) *
+           divide_up(conv->base.shape.out.channels, conv->block_channels);
+}
+
+static void backward(const struct convolution *base, const struct convolution_data *data)
+{
+    const struct direct_convolution *conv = (const struct direct_convolution *)base;
+    if (data->dw) {
+        team_run(base->device->team, gradient_blocks(conv) * conv->ranges, gradient_piece,
+                 &(struct gradient_job){conv, data});
+        kernel_sum_gradient(base, parts_in(conv, data->scratch), data->dw);
+    }
+    if (data->dx) input_gradient(conv, data);
+}
+
+static bool prepare(struct convolution *base, struct error *err)
+{
+    (void)err;
+    struct direct_convolution *conv = (struct direct_convolution *)base;
+    const struct convolution_shape *shape = &base->shape;
+    conv->block_channels = even_block(shape->out.channels, BLOCK_CHANNELS);
+    conv->block_columns = even_block(gradient_columns(shape), BLOCK_COLUMNS);
+    size_t most_ranges = shape->images * shape_pixels(shape->out) / LEAST_RANGE_PIXELS;
+    conv->ranges = MAX_OF(MIN_OF(divide_up(GRADIENT_PIECES, gradient_blocks(conv)), most_ranges), 1);
+
+    size_t deepest = kernel_taps(shape) * MAX_OF(shape->in.channels, shape->out.channels);
+    size_t sweep_floats = MAX_OF(CACHED_FLOATS, deepest * PANEL) + deepest * TILE_ROWS;
+    size_t gradient_floats =
+        (conv->block_columns + conv->block_channels) / PANEL * PANEL_STRIDE + gradient_columns(shape);
+    conv->member_floats = round_up(MAX_OF(sweep_floats, gradient_floats), LINE_FLOATS);
+    size_t parts_floats = conv->ranges * shape->out.channels * (gradient_columns(shape) + LINE_FLOATS);
+    base->scratch_bytes = sizeof(float) * ((size_t)base->device->members * conv->member_floats +
+                                           (shape->kernel_gradient ? parts_floats : 0));
+    base->packed_bytes = sizeof(float) * shape->out.channels * kernel_row_floats(shape);
+    return true;
+}
+
+static bool suits(const struct convolution_shape *shape)
+{
+    return shape->groups == 1 && shape->window.size <= MAX_WINDOW && shape->out.channels % PANEL == 0 &&
+           (shape->in.channels % PANEL == 0 || !shape->input_gradient);
+}
+
+const struct convolution_method direct_method = {
+    sizeof(struct direct_convolution), suits, prepare, NULL, kernel_load, forward, backward,
+};

@@ -1,0 +1,33 @@
+/* kernel.h: a convolution's weights and their gradient, as the AVX2 methods keep them: OHWI.
+ * One copy serves all passes, each of which cuts the panels that it needs straight into the cache. */
+#pragma once
+#include "worker/cpu/avx2/matrix.h"
+#include "worker/cpu/convolution.h"
+
+static inline size_t kernel_taps(const struct convolution_shape *shape)
+{
+    return (size_t)shape->window.size * shape->window.size;
+}
+
+/* The weights of one output channel. */
+static inline size_t kernel_row_floats(const struct convolution_shape *shape)
+{
+    return kernel_taps(shape) * shape->in.channels;
+}
+
+void kernel_load(const struct convolution *conv, const float *oihw, void *packed, void *scratch);
+
+/* For output channels from `first` on: a panel whose rows are (tap, input channel). */
+void kernel_panel(const struct convolution_shape *shape, const float *ohwi, size_t first, float *panel);
+/* For input channels from `first` on, and one tap: a panel whose rows are output channels. */
+void kernel_tap_panel(const struct convolution_shape *shape, const float *ohwi, size_t first, size_t tap,
+                      float *panel);
+
+/* Parts of a gradient, each OHWI with `stride` floats from one output channel to the next. */
+struct gradient_parts {
+    float *floats;
+    size_t count, stride;
+};
+
+/* Adds the parts in order, spoiling the first. */
+void kernel_sum_gradient(const struct convolution *conv, struct gradient_parts parts, float *oihw);

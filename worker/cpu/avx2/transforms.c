@@ -1,0 +1,152 @@
+#include "worker/cpu/avx2/transforms.h"
+
+#include <immintrin.h>
+
+#include "worker/cpu/avx2/matrix.h"
+
+#define SPECIALIZED static inline __attribute__((always_inline))
+#define UNROLLED(i, count) _Pragma("GCC unroll 6") for (size_t i = 0; (i) < (count); (i)++)
+
+/* The polynomials are evaluated at 0, +-P, +-Q and infinity. With the customary 1 and 2 for P and Q, the
+ * rounding error would be several times as large. */
+static const float P = 0.625F, Q = 1.5F;
+
+/* Lagrange's denominators, inverted. */
+#define AT_ZERO (1 / (P * P * Q * Q))
+#define AT_P (1 / (2 * P * P * (P * P - Q * Q)))
+#define AT_Q (1 / (2 * Q * Q * (Q * Q - P * P)))
+
+/* base + factor * x */
+SPECIALIZED __m256 plus(__m256 base, float factor, __m256 x)
+{
+    return _mm256_fmadd_ps(_mm256_set1_ps(factor), x, base);
+}
+
+/* Each of these multiplies a column by one of the matrices. */
+typedef void line_function(const __m256 *in, __m256 *out);
+
+SPECIALIZED void times_b_transposed(const __m256 *d, __m256 *v)
+{
+    __m256 even_p = plus(d[4], -Q * Q, d[2]), odd_p = plus(d[3], -Q * Q, d[1]);
+    __m256 even_q = plus(d[4], -P * P, d[2]), odd_q = plus(d[3], -P * P, d[1]);
+    v[0] = plus(plus(d[4], -(P * P + Q * Q), d[2]), P * P * Q * Q, d[0]);
+    v[1] = plus(even_p, P, odd_p);
+    v[2] = plus(even_p, -P, odd_p);
+    v[3] = plus(even_q, Q, odd_q);
+    v[4] = plus(even_q, -Q, odd_q);
+    v[5] = plus(plus(d[5], -(P * P + Q * Q), d[3]), P * P * Q * Q, d[1]);
+}
+
+SPECIALIZED void times_a(const __m256 *y, __m256 *m)
+{
+    __m256 even_p = plus(y[0], P * P, y[2]), odd_p = plus(y[1], P * P, y[3]);
+    __m256 even_q = plus(y[0], Q * Q, y[2]), odd_q = plus(y[1], Q * Q, y[3]);
+    m[0] = y[0];
+    m[1] = plus(even_p, P, odd_p);
+    m[2] = plus(even_p, -P, odd_p);
+    m[3] = plus(even_q, Q, odd_q);
+    m[4] = plus(even_q, -Q, odd_q);
+    m[5] = y[3];
+}
+
+SPECIALIZED void times_a_transposed(const __m256 *m, __m256 *y)
+{
+    __m256 sum_p = m[1] + m[2], difference_p = m[1] - m[2], sum_q = m[3] + m[4], difference_q = m[3] - m[4];
+    y[0] = m[0] + sum_p + sum_q;
+    y[1] = plus(difference_p * P, Q, difference_q);
+    y[2] = plus(sum_p * (P * P), Q * Q, sum_q);
+    y[3] = plus(plus(m[5], P * P * P, difference_p), Q * Q * Q, difference_q);
+}
+
+SPECIALIZED void times_g(const __m256 *g, __m256 *u)
+{
+    __m256 even_p = plus(g[0], P * P, g[2]) * AT_P, even_q = plus(g[0], Q * Q, g[2]) * AT_Q;
+    u[0] = g[0] * AT_ZERO;
+    u[1] = plus(even_p, P * AT_P, g[1]);
+    u[2] = plus(even_p, -P * AT_P, g[1]);
+    u[3] = plus(even_q, Q * AT_Q, g[1]);
+    u[4] = plus(even_q, -Q * AT_Q, g[1]);
+    u[5] = g[2];
+}
+
+SPECIALIZED void times_g_transposed(const __m256 *u, __m256 *g)
+{
+    __m256 sum_p = (u[1] + u[2]) * AT_P, sum_q = (u[3] + u[4]) * AT_Q;
+    g[0] = plus(sum_p + sum_q, AT_ZERO, u[0]);
+    g[1] = plus((u[1] - u[2]) * (P * AT_P), Q * AT_Q, u[3] - u[4]);
+    g[2] = plus(plus(u[5], P * P, sum_p), Q * Q, sum_q);
+}
+
+SPECIALIZED struct region whole(size_t side, size_t stride)
+{
+    return (struct region){0, 0, side, 0, side, side * stride, stride};
+}
+
+SPECIALIZED bool contains(struct region region, size_t row, size_t column)
+{
+    return row >= region.first_row && row < region.end_row && column >= region.first_column &&
+           column < region.end_column;
+}
+
+SPECIALIZED size_t place(struct region region, size_t row, size_t column)
+{
+    return region.offset + (row - region.first_row) * region.row_stride +
+           (column - region.first_column) * region.column_stride;
+}
+
+/* A square of `in` pixels a side becomes one of `out`: down the columns, then along the rows. */
+SPECIALIZED void both_ways(line_function *line, size_t in, size_t out, const float *from,
+                           struct region source, float *to, struct region target)
+{
+    __m256 half[PATCH_SIDE][PATCH_SIDE][2], before[PATCH_SIDE], after[PATCH_SIDE];
+    for (size_t column = 0; column < in; column++) {
+        UNROLLED(v, 2)
+        {
+            UNROLLED(row, in)
+            before[row] = contains(source, row, column)
+                              ? _mm256_loadu_ps(from + place(source, row, column) + v * LANES)
+                              : _mm256_setzero_ps();
+            line(before, after);
+            UNROLLED(row, out) half[row][column][v] = after[row];
+        }
+    }
+    for (size_t row = 0; row < target.end_row; row++) {
+        UNROLLED(v, 2)
+        {
+            UNROLLED(column, in) before[column] = half[row][column][v];
+            line(before, after);
+            UNROLLED(column, out)
+            if (column < target.end_column)
+                _mm256_storeu_ps(to + place(target, row, column) + v * LANES, after[column]);
+        }
+    }
+}
+
+void transform_patch(const struct region *region, const float *images, float *points, size_t point_stride)
+{
+    both_ways(times_b_transposed, PATCH_SIDE, PATCH_SIDE, images, *region, points,
+              whole(PATCH_SIDE, point_stride));
+}
+
+void transform_tile_gradient(const struct region *region, const float *images, float *points,
+                             size_t point_stride)
+{
+    both_ways(times_a, TILE_SIDE, PATCH_SIDE, images, *region, points, whole(PATCH_SIDE, point_stride));
+}
+
+void restore_tile(const float *points, size_t point_stride, const struct region *region, float *images)
+{
+    both_ways(times_a_transposed, PATCH_SIDE, TILE_SIDE, points, whole(PATCH_SIDE, point_stride), images,
+              *region);
+}
+
+void transform_kernel(const float *taps, size_t tap_stride, float *points, size_t point_stride)
+{
+    both_ways(times_g, 3, PATCH_SIDE, taps, whole(3, tap_stride), points, whole(PATCH_SIDE, point_stride));
+}
+
+void restore_kernel_gradient(const float *points, size_t point_stride, float *taps, size_t tap_stride)
+{
+    both_ways(times_g_transposed, PATCH_SIDE, 3, points, whole(PATCH_SIDE, point_stride), taps,
+              whole(3, tap_stride));
+}
