@@ -1,0 +1,247 @@
+/* dialer.c: calls a peer by name, again and again. Each try has new sockets, so no reconnect goes unseen. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/net/internal.h"
+#include "common/util.h"
+
+enum {
+    NEVER_MS = 24 * 60 * 60 * 1000,
+    FAILED_HANDSHAKES_TO_GIVE_UP = 4, /* One or two may be a peer that died at that moment. */
+};
+
+#define COMPLAIN_AFTER_SECONDS 3.0
+
+struct dialer {
+    struct net *net;
+    struct dialer *next;
+    Wire__Service service;
+    struct address address;
+    struct link_handler handler;
+    uint32_t lane_count;
+    bool hung_up, complained;
+
+    struct link *link;
+    double next_try_at, failing_since;
+    unsigned failures, failed_handshakes;
+    bool connected, shook_hands; /* In this try. */
+
+    /* The lookup's thread has these to itself while `looking_up`. */
+    bool looking_up, found;
+    uv_work_t lookup;
+    struct endpoint endpoint;
+    enum greeting greeting;
+    struct error lookup_error;
+};
+
+static void hang_up(struct dialer *dialer)
+{
+    dialer->hung_up = true;
+    if (!dialer->link) return;
+    dialer->link->announced = false;
+    link_close(dialer->link, "hung up");
+}
+
+void dialer_refused(struct dialer *dialer, const char *refusal)
+{
+    char shown[MAX_HOST_BYTES + 16];
+    char reason[1024];
+    address_format(&dialer->address, shown, sizeof shown);
+    snprintf(reason, sizeof reason, "refused by %s: %s", shown, refusal);
+    dialer->hung_up = true;
+    struct link_event event = {.kind = LINK_REFUSED, .callee = dialer->address.identity, .reason = reason};
+    dialer->handler.on_event(dialer->handler.context, &event);
+}
+
+static void try_later(struct dialer *dialer)
+{
+    double now = monotonic_seconds();
+    if (dialer->failures++ == 0) dialer->failing_since = now;
+    dialer->next_try_at = now + (dialer->failures < 20 ? 0 : 0.25);
+
+    /* Members say for themselves that they wait for the chief, unless its very name is unknown. */
+    bool unresolved = dialer->lookup_error.code != ERROR_NONE;
+    if (dialer->complained || dialer->hung_up || (!dialer->address.identity && !unresolved) ||
+        now - dialer->failing_since < COMPLAIN_AFTER_SECONDS)
+        return;
+    dialer->complained = true;
+    char shown[MAX_HOST_BYTES + 16];
+    address_format(&dialer->address, shown, sizeof shown);
+    if (unresolved)
+        log_warning("%s; still trying, in case that host is yet to start", dialer->lookup_error.message);
+    else
+        log_warning("waiting for the %s at %s; if it is running, open that port or give it --advertise",
+                    dialer->service == WIRE__SERVICE__SERVICE_FEEDER ? "feeder" : "server", shown);
+}
+
+void dialer_release(struct dialer *dialer, struct link *link)
+{
+    for (uint32_t i = 0; i < link->lane_count; i++) socket_close(link->lanes[i].socket);
+    dialer->link = NULL;
+    if (link->announced) {
+        dialer->failures = 0;
+        dialer->complained = false;
+    }
+    dialer->failed_handshakes =
+        dialer->connected && !dialer->shook_hands && !link->announced ? dialer->failed_handshakes + 1 : 0;
+    try_later(dialer);
+}
+
+static void read_message(void *context, struct socket *socket)
+{
+    struct received received = socket_receive(socket, false);
+    link_receive(context, &received);
+    received_free(&received);
+}
+
+static void on_socket_event(void *context, int event)
+{
+    struct link *link = context;
+    if (event == ZMQ_EVENT_CONNECT_RETRIED || event == ZMQ_EVENT_DISCONNECTED)
+        link_close(link, "its connection closed");
+    /* Only a connection that was made can be lost. */
+    link->dialer->connected |= event == ZMQ_EVENT_DISCONNECTED;
+    link->dialer->shook_hands |= event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+}
+
+static bool connect_lane(struct link *link, uint32_t index, const char *endpoint)
+{
+    struct net *net = link->net;
+    struct socket *socket = socket_open(net->zmq, net->loop, ZMQ_DEALER, read_message, link);
+    link->lanes[index].socket = socket;
+    int events = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+    if (!socket || !socket_watch(socket, net->zmq, events, on_socket_event)) return false;
+    void *dealer = socket_handle(socket);
+    net_tune_socket(net, socket, MAX_FRAME_TO_DIALER);
+    socket_set(socket, ZMQ_RECONNECT_IVL, NEVER_MS);
+    socket_set(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
+    if (net->keyed && strncmp(endpoint, "tcp:", 4) == 0 &&
+        (zmq_setsockopt(dealer, ZMQ_CURVE_SERVERKEY, net->key.public, KEY_BYTES) != 0 ||
+         zmq_setsockopt(dealer, ZMQ_CURVE_PUBLICKEY, net->key.public, KEY_BYTES) != 0 ||
+         zmq_setsockopt(dealer, ZMQ_CURVE_SECRETKEY, net->key.secret, KEY_BYTES) != 0))
+        return false;
+
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.protocol = PROTOCOL_VERSION;
+    hello.token = link->token;
+    hello.lane = index;
+    hello.lanes = link->lane_count;
+    hello.service = link->dialer->service;
+    hello.callee = link->dialer->address.identity;
+    return zmq_connect(dealer, endpoint) == 0 &&
+           socket_send(socket, NULL, ENVELOPE(HELLO, hello, &hello), NULL);
+}
+
+static void connect_link(struct dialer *dialer, const char *endpoint, bool near)
+{
+    struct link *link = link_create(dialer->net, dialer->handler, dialer->lane_count);
+    if (!link) {
+        try_later(dialer);
+        return;
+    }
+    dialer->link = link;
+    dialer->connected = dialer->shook_hands = false;
+    link->dialer = dialer;
+    link->near = near;
+    link->callee = dialer->address.identity == dialer->net->identity ? 0 : dialer->address.identity;
+    link->token = net_random();
+    for (uint32_t i = 0; i < link->lane_count && link->state == LINK_OPENING; i++)
+        if (!connect_lane(link, i, endpoint)) link_close(link, "no socket could be opened");
+}
+
+static void look_up(uv_work_t *work)
+{
+    struct dialer *dialer = work->data;
+    dialer->lookup_error.code = ERROR_NONE;
+    unsigned choice = dialer->failures - MIN_OF(dialer->failed_handshakes, dialer->failures);
+    dialer->found = endpoint_resolve(&dialer->endpoint, &dialer->address, choice, &dialer->lookup_error);
+    dialer->greeting =
+        dialer->found && dialer->failed_handshakes ? endpoint_greeting(&dialer->endpoint) : GREETING_NONE;
+}
+
+/* A forwarder with nobody behind it also drops the handshake, but it does not greet. */
+static const char *key_trouble(struct dialer *dialer)
+{
+    bool keyed = dialer->net->keyed;
+    if (dialer->greeting == GREETING_NONE) dialer->failed_handshakes = 0;
+    if (dialer->greeting == GREETING_CURVE && !keyed)
+        return "it admits only holders of its key; add --key FILE";
+    if (dialer->greeting == GREETING_PLAIN && keyed)
+        return "it runs without a key; give every process the same --key FILE";
+    if (keyed && dialer->failed_handshakes >= FAILED_HANDSHAKES_TO_GIVE_UP)
+        return "it holds another key; give every process the same --key FILE";
+    return NULL;
+}
+
+static void after_lookup(uv_work_t *work, int status)
+{
+    (void)status;
+    struct dialer *dialer = work->data;
+    dialer->looking_up = false;
+    if (dialer->hung_up) return;
+    const char *trouble = key_trouble(dialer);
+    if (trouble) {
+        dialer_refused(dialer, trouble);
+    } else if (dialer->found) {
+        char endpoint[ENDPOINT_BYTES];
+        endpoint_format(&dialer->endpoint, endpoint);
+        connect_link(dialer, endpoint, endpoint_is_loopback(&dialer->endpoint));
+    } else {
+        try_later(dialer);
+    }
+}
+
+static void try_now(struct dialer *dialer)
+{
+    const struct address *address = &dialer->address;
+    char local[ENDPOINT_BYTES];
+    if (address->identity == dialer->net->identity) {
+        connect_link(dialer, OWN_ENDPOINT, true);
+    } else if (address->local_socket && dialer->net->settings->local_sockets &&
+               local_socket_name(address->identity, local) && access(local_socket_path(local), W_OK) == 0) {
+        connect_link(dialer, local, true);
+    } else {
+        dialer->looking_up = true;
+        dialer->lookup.data = dialer;
+        uv_queue_work(dialer->net->loop, &dialer->lookup, look_up, after_lookup);
+    }
+}
+
+bool net_dial(struct net *net, Wire__Service service, const struct address *address, bool bulk,
+              struct link_handler handler, struct error *err)
+{
+    struct dialer *dialer = malloc(sizeof *dialer);
+    if (!dialer) return error_fail(err, "no memory for a connection; free some memory");
+    *dialer = (struct dialer){.net = net,
+                              .next = net->dialers,
+                              .service = service,
+                              .address = *address,
+                              .handler = handler,
+                              .lane_count = bulk ? 1 + net->bulk_lanes : 1};
+    net->dialers = dialer;
+    try_now(dialer);
+    return true;
+}
+
+void dialers_tick(struct net *net, double now)
+{
+    for (struct dialer **place = &net->dialers; *place;) {
+        struct dialer *dialer = *place;
+        bool idle = !dialer->link && !dialer->looking_up;
+        if (idle && dialer->hung_up) {
+            *place = dialer->next;
+            free(dialer);
+            continue;
+        }
+        if (idle && now >= dialer->next_try_at) try_now(dialer);
+        place = &dialer->next;
+    }
+}
+
+void dialers_hang_up(struct net *net, uint64_t callee)
+{
+    for (struct dialer *dialer = net->dialers; dialer; dialer = dialer->next)
+        if (dialer->address.identity == callee) hang_up(dialer);
+}

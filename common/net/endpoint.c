@@ -1,0 +1,204 @@
+#include "common/net/endpoint.h"
+
+#include <arpa/inet.h>
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/util.h"
+
+#define IPC_SCHEME "ipc://"
+#define DIGITS "0123456789"
+
+bool address_parse(struct address *address, const char *text, const char *option, struct error *err)
+{
+    const char *host = strncmp(text, "tcp://", 6) == 0 ? text + 6 : text;
+    const char *host_end = host + strcspn(host, ":");
+    const char *port = host_end;
+    if (*host == '[' && strchr(host, ']')) {
+        host_end = strchr(++host, ']');
+        port = host_end + 1;
+    } else if (host[strspn(host, DIGITS)] == '\0') {
+        host_end = port = host;
+    }
+    bool has_port = *port != '\0';
+    port += *port == ':';
+    size_t host_bytes = (size_t)(host_end - host);
+    unsigned long number = strtoul(port, NULL, 10);
+    if (host_bytes >= sizeof address->host || strcspn(host, " /") < host_bytes ||
+        (has_port && (!*port || port[strspn(port, DIGITS)] || number > UINT16_MAX)))
+        return error_usage(err,
+                           "--%s %s is no address; write HOST:PORT or [IPV6]:PORT, with a port up to 65535",
+                           option, text);
+    if (host_bytes) copy_text(address->host, host_bytes + 1, host);
+    if (strcmp(address->host, "*") == 0) strcpy(address->host, "0.0.0.0");
+    if (has_port) address->port = (uint16_t)number;
+    return true;
+}
+
+void address_format(const struct address *address, char *text, size_t capacity)
+{
+    bool ipv6 = strchr(address->host, ':') != NULL;
+    snprintf(text, capacity, "%s%s%s:%u", ipv6 ? "[" : "", address->host, ipv6 ? "]" : "", address->port);
+}
+
+bool endpoint_resolve(struct endpoint *endpoint, const struct address *address, unsigned choice,
+                      struct error *err)
+{
+    char port[8];
+    snprintf(port, sizeof port, "%u", address->port);
+    struct addrinfo *found = NULL;
+    int status = getaddrinfo(address->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (status != 0) return error_fail(err, "cannot resolve %s: %s", address->host, gai_strerror(status));
+
+    const struct addrinfo *ordered[16];
+    size_t count = 0;
+    for (int ipv4 = 1; ipv4 >= 0; ipv4--)
+        for (const struct addrinfo *entry = found; entry && count < COUNT_OF(ordered); entry = entry->ai_next)
+            if ((entry->ai_family == AF_INET) == ipv4) ordered[count++] = entry;
+    if (count) {
+        const struct addrinfo *chosen = ordered[choice % count];
+        *endpoint = (struct endpoint){.length = chosen->ai_addrlen};
+        memcpy(&endpoint->socket, chosen->ai_addr, chosen->ai_addrlen);
+    }
+    freeaddrinfo(found);
+    return count > 0 || error_fail(err, "%s has no address", address->host);
+}
+
+void endpoint_format(const struct endpoint *endpoint, char text[ENDPOINT_BYTES])
+{
+    char host[INET6_ADDRSTRLEN + 32] = "";
+    char port[8] = "";
+    getnameinfo((const struct sockaddr *)&endpoint->socket, endpoint->length, host, sizeof host, port,
+                sizeof port, NI_NUMERICHOST | NI_NUMERICSERV);
+    bool ipv6 = endpoint->socket.ss_family == AF_INET6;
+    snprintf(text, ENDPOINT_BYTES, "tcp://%s%s%s:%s", ipv6 ? "[" : "", host, ipv6 ? "]" : "", port);
+}
+
+static uint32_t ipv4_of(const struct endpoint *endpoint)
+{
+    return ntohl(((const struct sockaddr_in *)&endpoint->socket)->sin_addr.s_addr);
+}
+
+static const struct in6_addr *ipv6_of(const struct endpoint *endpoint)
+{
+    return &((const struct sockaddr_in6 *)&endpoint->socket)->sin6_addr;
+}
+
+bool endpoint_is_loopback(const struct endpoint *endpoint)
+{
+    return endpoint->socket.ss_family == AF_INET ? ipv4_of(endpoint) >> 24 == IN_LOOPBACKNET
+                                                 : IN6_IS_ADDR_LOOPBACK(ipv6_of(endpoint));
+}
+
+bool endpoint_is_wildcard(const struct endpoint *endpoint)
+{
+    return endpoint->socket.ss_family == AF_INET ? ipv4_of(endpoint) == INADDR_ANY
+                                                 : IN6_IS_ADDR_UNSPECIFIED(ipv6_of(endpoint));
+}
+
+/* Returns -1 on failure. */
+static int connect_to(const struct endpoint *endpoint, int type)
+{
+    int fd = socket(endpoint->socket.ss_family, type | SOCK_CLOEXEC, 0);
+    if (fd < 0) return -1;
+    struct timeval limit = {.tv_sec = 1};
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    if (connect(fd, (const struct sockaddr *)&endpoint->socket, endpoint->length) == 0) return fd;
+    close(fd);
+    return -1;
+}
+
+bool endpoint_route_source(const struct endpoint *endpoint, char host[MAX_HOST_BYTES])
+{
+    int fd = connect_to(endpoint, SOCK_DGRAM);
+    if (fd < 0) return false;
+    struct endpoint own = {.length = sizeof own.socket};
+    struct sockaddr *address = (struct sockaddr *)&own.socket;
+    bool found = getsockname(fd, address, &own.length) == 0 &&
+                 getnameinfo(address, own.length, host, MAX_HOST_BYTES, NULL, 0, NI_NUMERICHOST) == 0;
+    close(fd);
+    return found;
+}
+
+enum greeting endpoint_greeting(const struct endpoint *endpoint)
+{
+    /* ZMTP 3: given a signature and a major version, the peer names its mechanism from byte 12. */
+    static const uint8_t opening[] = {0xff, 0, 0, 0, 0, 0, 0, 0, 1, 0x7f, 3};
+    uint8_t reply[32];
+    int fd = connect_to(endpoint, SOCK_STREAM);
+    if (fd < 0) return GREETING_NONE;
+    bool greeted = send(fd, opening, sizeof opening, MSG_NOSIGNAL) == sizeof opening &&
+                   recv(fd, reply, sizeof reply, MSG_WAITALL) == sizeof reply && reply[0] == opening[0];
+    close(fd);
+    if (!greeted) return GREETING_NONE;
+    return memcmp(reply + 12, "CURVE", 5) == 0 ? GREETING_CURVE : GREETING_PLAIN;
+}
+
+enum { FOLDER_BYTES = 64 }; /* Leaves room for a socket's name within sun_path. */
+
+static bool private_folder(char folder[FOLDER_BYTES])
+{
+    const char *parents[] = {getenv("XDG_RUNTIME_DIR"), getenv("TMPDIR"), "/tmp"};
+    for (size_t i = 0; i < COUNT_OF(parents); i++) {
+        if (!parents[i] || *parents[i] != '/' ||
+            snprintf(folder, FOLDER_BYTES, "%s/belfry-%u", parents[i], geteuid()) >= FOLDER_BYTES)
+            continue;
+        mkdir(folder, 0700);
+        struct stat status;
+        if (lstat(folder, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+            (status.st_mode & 077) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool local_socket_name(uint64_t identity, char name[ENDPOINT_BYTES])
+{
+    char folder[FOLDER_BYTES];
+    if (!private_folder(folder)) return false;
+    /* Another network namespace counts as another host, even where the two share files. */
+    struct stat network = {0};
+    stat("/proc/self/ns/net", &network);
+    snprintf(name, ENDPOINT_BYTES, IPC_SCHEME "%s/%jx-%016" PRIx64, folder, (uintmax_t)network.st_ino,
+             identity);
+    return true;
+}
+
+const char *local_socket_path(const char *name)
+{
+    return name + strlen(IPC_SCHEME);
+}
+
+static bool is_abandoned(const struct sockaddr_un *address)
+{
+    /* A young socket may be bound and not yet listening. */
+    struct stat status;
+    if (lstat(address->sun_path, &status) != 0 || !S_ISSOCK(status.st_mode) ||
+        time(NULL) - status.st_mtime < 60)
+        return false;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0) return false;
+    bool refused =
+        connect(fd, (const struct sockaddr *)address, sizeof *address) != 0 && errno == ECONNREFUSED;
+    close(fd);
+    return refused;
+}
+
+void local_sockets_sweep(void)
+{
+    char folder[FOLDER_BYTES];
+    DIR *entries = private_folder(folder) ? opendir(folder) : NULL;
+    if (!entries) return;
+    for (const struct dirent *entry; (entry = readdir(entries));) {
+        struct sockaddr_un address = {.sun_family = AF_UNIX};
+        int length = snprintf(address.sun_path, sizeof address.sun_path, "%s/%s", folder, entry->d_name);
+        if (length < (int)sizeof address.sun_path && is_abandoned(&address)) unlink(address.sun_path);
+    }
+    closedir(entries);
+}

@@ -1,0 +1,41 @@
+/* endpoint.h: host names, numeric addresses and the paths of local sockets. Resolving blocks. */
+#pragma once
+#include <netdb.h>
+#include <sys/un.h>
+
+#include "common/net/wire.h"
+
+enum { ENDPOINT_BYTES = 160 };
+
+/* A resolved TCP address. */
+struct endpoint {
+    struct sockaddr_storage socket;
+    socklen_t length;
+};
+
+/* Reads HOST:PORT, [IPV6]:PORT, HOST, :PORT or PORT; what is left out stays as it is. `option` is for errors.
+ */
+bool address_parse(struct address *address, const char *text, const char *option, struct error *err);
+void address_format(const struct address *address, char *text, size_t capacity);
+
+/* Successive values of `choice` go round the name's addresses, IPv4 first. */
+bool endpoint_resolve(struct endpoint *endpoint, const struct address *address, unsigned choice,
+                      struct error *err);
+void endpoint_format(const struct endpoint *endpoint, char text[ENDPOINT_BYTES]); /* As ZeroMQ writes it. */
+bool endpoint_is_loopback(const struct endpoint *endpoint);
+bool endpoint_is_wildcard(const struct endpoint *endpoint);
+
+/* This host's numeric address on the way to `endpoint`. Sends nothing. */
+bool endpoint_route_source(const struct endpoint *endpoint, char host[MAX_HOST_BYTES]);
+
+enum greeting { GREETING_NONE, GREETING_PLAIN, GREETING_CURVE };
+
+/* What a ZeroMQ listener there says of its security, which a failed handshake does not tell. */
+enum greeting endpoint_greeting(const struct endpoint *endpoint);
+
+/* The ipc:// name of a process's socket in this user's private folder. False if there is no safe folder. */
+bool local_socket_name(uint64_t identity, char name[ENDPOINT_BYTES]);
+const char *local_socket_path(const char *name);
+
+/* Deletes the sockets that killed processes have left. */
+void local_sockets_sweep(void);

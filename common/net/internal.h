@@ -1,0 +1,83 @@
+/* internal.h: what net.c, listener.c and dialer.c share. */
+#pragma once
+#include "common/net/endpoint.h"
+#include "common/net/key.h"
+#include "common/net/net.h"
+#include "common/net/socket.h"
+
+#define OWN_ENDPOINT "inproc://self"
+
+enum {
+    MAX_LANES = 17,
+    SERVICE_COUNT = WIRE__SERVICE__SERVICE_MIRROR + 1,
+    MAX_FRAME_TO_LISTENER = 64 << 20,
+    MAX_FRAME_TO_DIALER = 1 << 30,
+};
+
+/* One connection. Lane 0 is for messages without a payload, so that tensors cannot hold them up. */
+struct lane {
+    struct route route; /* First, as the listener's search key. */
+    struct socket *socket;
+    struct link *link;
+};
+
+enum link_state { LINK_OPENING, LINK_OPEN, LINK_CLOSING };
+
+struct link {
+    link_id id;
+    struct net *net;
+    struct dialer *dialer; /* NULL where the peer called us. */
+    struct link_handler handler;
+    uint64_t callee, token;
+    enum link_state state;
+    bool announced; /* The handler has had LINK_UP, and is owed LINK_DOWN. */
+    bool near;
+    const char *close_reason;
+    double heard_at;
+    uint64_t sent_bytes, acknowledged_bytes, received_bytes, reported_bytes;
+    uint32_t lane_count, next_lane;
+    struct lane lanes[MAX_LANES];
+};
+
+struct net {
+    uv_loop_t *loop;
+    const struct cluster_settings *settings;
+    void *zmq;
+    uint64_t identity;
+    bool keyed;
+    struct key key;
+    uint32_t bulk_lanes;
+    struct outbox outbox;
+
+    uv_timer_t tick;
+    uv_idle_t reaper;
+    double ticked_at;
+    struct link **links; /* A link's id holds its index here. */
+    size_t link_slots;
+    uint64_t links_made;
+
+    struct listener *listener;
+    char local_socket[ENDPOINT_BYTES];
+    struct link_handler services[SERVICE_COUNT];
+
+    struct dialer *dialers;
+    struct address chief;
+    struct link_handler dialled;
+};
+
+/* NULL when memory is short or links are too many. */
+struct link *link_create(struct net *net, struct link_handler handler, uint32_t lane_count);
+void link_open(struct link *link);
+void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload);
+void link_ping(struct link *link);
+void link_receive(struct link *link, const struct received *received);
+/* The link is freed, and its handler told, later. `reason` is a literal. */
+void link_close(struct link *link, const char *reason);
+void net_tune_socket(const struct net *net, struct socket *socket, int64_t max_frame_bytes);
+
+void listener_release(struct listener *listener, struct link *link);
+
+void dialer_release(struct dialer *dialer, struct link *link);
+void dialer_refused(struct dialer *dialer, const char *refusal);
+void dialers_tick(struct net *net, double now);
+void dialers_hang_up(struct net *net, uint64_t callee);

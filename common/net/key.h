@@ -1,0 +1,16 @@
+/* key.h: the one CURVE key pair that all of a cluster's processes hold. */
+#pragma once
+#include <stdint.h>
+
+#include "common/error.h"
+
+enum { KEY_BYTES = 32 };
+
+struct key {
+    uint8_t secret[KEY_BYTES], public[KEY_BYTES];
+};
+
+/* Writes a new key that only its owner can read. Never replaces a file. */
+bool key_generate(const char *path, struct error *err);
+
+bool key_load(struct key *key, const char *path, struct error *err);

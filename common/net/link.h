@@ -1,0 +1,61 @@
+/* link.h: all that a state machine knows of the network. Sockets implement it, and so does the simulator.
+ *
+ * A link loses nothing while it is up, and never comes back: a new connection is a new link. So a
+ * machine resends from its state when a link comes up, and at no other time.
+ * No call below raises an event before it returns. */
+#pragma once
+#include "common/buffer.h"
+#include "common/net/wire.h"
+
+typedef uint64_t link_id; /* Never used twice; 0 is no link. */
+
+enum link_event_kind {
+    LINK_UP,
+    LINK_MESSAGE,
+    LINK_ROOM, /* has_room has become true. */
+    LINK_DOWN,
+    LINK_REFUSED, /* A dialled peer will never admit us; `reason` is for the user. There is no link. */
+};
+
+/* Everything in it is borrowed during the call. */
+struct link_event {
+    enum link_event_kind kind;
+    link_id link;
+    uint64_t callee; /* The identity that was dialled; 0 for the chief, and for those who called us. */
+    const Wire__Envelope *message;
+    struct buffer *payload; /* Read-only, aligned for floats; may be NULL. */
+    const char *reason;     /* DOWN and REFUSED */
+};
+
+/* Calls that name a link which is gone do nothing. */
+struct outbox {
+    void *context;
+    /* Takes its own reference to the payload, which may be NULL. */
+    void (*send)(void *context, link_id link, const Wire__Envelope *message, struct buffer *payload);
+    /* Whether the peer has credit for another payload. */
+    bool (*has_room)(void *context, link_id link);
+    /* With a `refusal`, the peer is told that for its user, and stops dialling. LINK_DOWN follows. */
+    void (*close)(void *context, link_id link, const char *refusal);
+    /* Closes a link whose peer has broken the protocol, and logs that once. */
+    void (*reject)(void *context, link_id link, const char *fault);
+    /* Keeps a link to `address` up until hang_up. No event follows hang_up. */
+    void (*dial)(void *context, Wire__Service service, const struct address *address);
+    void (*hang_up)(void *context, uint64_t callee);
+    bool (*is_near)(void *context, link_id link); /* Whether the peer is on this host. */
+};
+
+static inline void outbox_send(const struct outbox *out, link_id link, const Wire__Envelope *message,
+                               struct buffer *payload)
+{
+    out->send(out->context, link, message, payload);
+}
+
+static inline bool outbox_has_room(const struct outbox *out, link_id link)
+{
+    return out->has_room(out->context, link);
+}
+
+static inline bool payload_is(const struct link_event *event, size_t bytes)
+{
+    return event->payload && event->payload->bytes == bytes;
+}

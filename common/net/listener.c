@@ -1,0 +1,227 @@
+/* listener.c: the one ROUTER that takes calls, admits callers and gathers their connections into links. */
+#include <errno.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/net/internal.h"
+#include "common/util.h"
+
+struct listener {
+    struct net *net;
+    struct socket *router, *authenticator;
+    void *lanes; /* A search tree, by route. */
+    /* The latest strangers, so that each is logged and answered once. */
+    struct route ignored[64];
+    size_t ignored_count;
+    bool warned_of_key;
+};
+
+static int compare_routes(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct route));
+}
+
+static void send_close(struct listener *listener, const struct route *route, const char *refusal)
+{
+    Wire__Close farewell = WIRE__CLOSE__INIT;
+    farewell.refusal = (char *)refusal;
+    socket_send(listener->router, route, ENVELOPE(CLOSE, close, &farewell), NULL);
+}
+
+void listener_release(struct listener *listener, struct link *link)
+{
+    /* A ROUTER cannot close one connection, so it asks the caller to. */
+    if (link->lanes[0].socket) send_close(listener, &link->lanes[0].route, "");
+    for (uint32_t i = 0; i < link->lane_count; i++)
+        if (link->lanes[i].socket) tdelete(&link->lanes[i], &listener->lanes, compare_routes);
+}
+
+static bool is_ignored(const struct listener *listener, const struct route *route)
+{
+    for (size_t i = 0; i < MIN_OF(listener->ignored_count, COUNT_OF(listener->ignored)); i++)
+        if (compare_routes(&listener->ignored[i], route) == 0) return true;
+    return false;
+}
+
+static void ignore(struct listener *listener, const struct route *route, const char *why)
+{
+    listener->ignored[listener->ignored_count++ % COUNT_OF(listener->ignored)] = *route;
+    log_warning("ignoring a peer that %s", why);
+}
+
+static struct link *opening_link(struct net *net, const Wire__Hello *hello)
+{
+    for (size_t slot = 0; slot < net->link_slots; slot++) {
+        struct link *link = net->links[slot];
+        if (link && !link->dialer && link->state == LINK_OPENING && link->token == hello->token &&
+            link->lane_count == hello->lanes && !link->lanes[hello->lane].socket)
+            return link;
+    }
+    struct link *link = link_create(net, net->services[hello->service], hello->lanes);
+    if (link) link->token = hello->token;
+    return link;
+}
+
+static void add_lane(struct listener *listener, const struct route *route, const Wire__Hello *hello)
+{
+    struct link *link = opening_link(listener->net, hello);
+    if (!link) {
+        send_close(listener, route, "");
+        return;
+    }
+    struct lane *lane = &link->lanes[hello->lane];
+    *lane = (struct lane){.route = *route, .link = link};
+    if (!tsearch(lane, &listener->lanes, compare_routes)) return;
+    lane->socket = listener->router;
+    for (uint32_t i = 0; i < link->lane_count; i++)
+        if (!link->lanes[i].socket) return;
+    link_open(link);
+}
+
+static void greet(struct listener *listener, const struct route *route, const Wire__Hello *hello)
+{
+    struct net *net = listener->net;
+    if (hello->protocol != PROTOCOL_VERSION) {
+        char refusal[160];
+        snprintf(refusal, sizeof refusal,
+                 "it speaks protocol version %d and this process version %u; run the same release of Belfry "
+                 "everywhere",
+                 PROTOCOL_VERSION, hello->protocol);
+        if (hello->lane == 0)
+            ignore(listener, route, "speaks another protocol version; run the same release everywhere");
+        send_close(listener, route, refusal);
+    } else if (hello->lanes > MAX_LANES || hello->lane >= hello->lanes ||
+               (unsigned)hello->service >= SERVICE_COUNT) {
+        ignore(listener, route, "sent a malformed greeting");
+    } else if (hello->service == WIRE__SERVICE__SERVICE_COORDINATOR &&
+               !net->services[hello->service].on_event) {
+        send_close(listener, route, "it is no chief; give --join the address of `belfry ps JOB`");
+    } else if (!net->services[hello->service].on_event || (hello->callee && hello->callee != net->identity)) {
+        send_close(listener, route, "");
+    } else {
+        add_lane(listener, route, hello);
+    }
+}
+
+static void read_message(void *context, struct socket *router)
+{
+    struct listener *listener = context;
+    struct received received = socket_receive(router, true);
+    struct lane **lane = tfind(&received.route, &listener->lanes, compare_routes);
+    if (lane) {
+        link_receive((*lane)->link, &received);
+    } else if (!is_ignored(listener, &received.route)) {
+        /* Other sound messages are what a closed link still had in flight. */
+        if (!received.message || received.message->body_case == WIRE__ENVELOPE__BODY__NOT_SET)
+            ignore(listener, &received.route, "sent a malformed message");
+        else if (received.message->body_case == WIRE__ENVELOPE__BODY_HELLO)
+            greet(listener, &received.route, received.message->hello);
+    }
+    received_free(&received);
+}
+
+/* ZeroMQ's authentication protocol (RFC 27). CURVE alone admits whoever knows the public key. */
+static void authenticate(void *context, struct socket *authenticator)
+{
+    enum { REQUEST_ID = 1, CLIENT_KEY = 6, FRAMES };
+    const struct listener *listener = context;
+    zmq_msg_t request[FRAMES];
+    socket_receive_frames(authenticator, request, FRAMES);
+    bool admitted = zmq_msg_size(&request[CLIENT_KEY]) == KEY_BYTES &&
+                    memcmp(zmq_msg_data(&request[CLIENT_KEY]), listener->net->key.public, KEY_BYTES) == 0;
+    const char *reply[] = {"1.0", NULL, admitted ? "200" : "400", "", "", ""};
+    for (size_t i = 0; i < COUNT_OF(reply); i++) {
+        const void *data = reply[i] ? reply[i] : zmq_msg_data(&request[REQUEST_ID]);
+        size_t bytes = reply[i] ? strlen(reply[i]) : zmq_msg_size(&request[REQUEST_ID]);
+        int flags = i + 1 < COUNT_OF(reply) ? ZMQ_SNDMORE : 0;
+        while (zmq_send(socket_handle(authenticator), data, bytes, flags) < 0 && errno == EINTR) {
+        }
+    }
+    for (size_t i = 0; i < FRAMES; i++) zmq_msg_close(&request[i]);
+}
+
+static void on_failed_handshake(void *context, int event)
+{
+    (void)event;
+    struct listener *listener = context;
+    if (!listener->warned_of_key) log_warning("turned away a peer whose --key does not match this process's");
+    listener->warned_of_key = true;
+}
+
+static bool require_key(struct listener *listener)
+{
+    struct net *net = listener->net;
+    void *router = socket_handle(listener->router);
+    listener->authenticator = socket_open(net->zmq, net->loop, ZMQ_REP, authenticate, listener);
+    return listener->authenticator &&
+           zmq_bind(socket_handle(listener->authenticator), "inproc://zeromq.zap.01") == 0 &&
+           zmq_setsockopt(router, ZMQ_ZAP_DOMAIN, "belfry", strlen("belfry")) == 0 &&
+           zmq_setsockopt(router, ZMQ_CURVE_SERVER, &(int){1}, sizeof(int)) == 0 &&
+           zmq_setsockopt(router, ZMQ_CURVE_SECRETKEY, net->key.secret, KEY_BYTES) == 0;
+}
+
+/* Each bind keeps the options of its moment, so the local endpoints come before the key. */
+static bool open_router(struct listener *listener)
+{
+    struct net *net = listener->net;
+    listener->router = socket_open(net->zmq, net->loop, ZMQ_ROUTER, read_message, listener);
+    if (!listener->router) return false;
+    void *router = socket_handle(listener->router);
+    net_tune_socket(net, listener->router, MAX_FRAME_TO_LISTENER);
+    socket_set(listener->router, ZMQ_ROUTER_MANDATORY, 1);
+    socket_set(listener->router, ZMQ_BACKLOG, 4096);
+    if (zmq_bind(router, OWN_ENDPOINT) != 0) return false;
+    local_sockets_sweep();
+    if (!net->settings->local_sockets || !local_socket_name(net->identity, net->local_socket) ||
+        zmq_bind(router, net->local_socket) != 0)
+        *net->local_socket = '\0';
+    int failures = ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+    return socket_watch(listener->router, net->zmq, failures, on_failed_handshake) &&
+           (!net->keyed || require_key(listener));
+}
+
+static bool bind_port(struct listener *listener, const struct endpoint *endpoint, struct address *address)
+{
+    void *router = socket_handle(listener->router);
+    char name[ENDPOINT_BYTES];
+    size_t size = sizeof name;
+    endpoint_format(endpoint, name);
+    socket_set(listener->router, ZMQ_IPV6, endpoint->socket.ss_family == AF_INET6);
+    if (zmq_bind(router, name) != 0 || zmq_getsockopt(router, ZMQ_LAST_ENDPOINT, name, &size) != 0)
+        return false;
+    address->port = (uint16_t)strtoul(strrchr(name, ':') + 1, NULL, 10);
+    return true;
+}
+
+bool net_listen(struct net *net, struct address *address, struct error *err)
+{
+    char shown[MAX_HOST_BYTES + 16];
+    address_format(address, shown, sizeof shown);
+    struct endpoint endpoint;
+    if (!endpoint_resolve(&endpoint, address, 0, err))
+        return error_fail(err, "%s; give --listen one of this host's addresses", err->message);
+    if (!endpoint_is_loopback(&endpoint) && !net_may_leave_host(net))
+        return error_usage(err,
+                           "listening on %s lets other hosts in; add --key FILE (from `belfry keygen FILE`), "
+                           "or --insecure on a network that you trust",
+                           shown);
+
+    net->listener = calloc(1, sizeof *net->listener);
+    if (net->listener) net->listener->net = net;
+    if (!net->listener || !open_router(net->listener))
+        return error_fail(err, "cannot open a socket: %s; raise the limits on memory and open files",
+                          zmq_strerror(errno));
+    if (!bind_port(net->listener, &endpoint, address)) {
+        if (errno == EADDRINUSE)
+            return error_fail(
+                err, "%s is in use; stop what listens there, or choose another port with --listen", shown);
+        return error_fail(
+            err, "cannot listen on %s: %s; give --listen one of this host's addresses and a port above 1023",
+            shown, zmq_strerror(errno));
+    }
+    address->identity = net->identity;
+    address->local_socket = *net->local_socket != '\0';
+    return true;
+}

@@ -1,0 +1,375 @@
+#include "common/net/member.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/net/endpoint.h"
+#include "common/util.h"
+
+#define SAY_WAITING_AFTER_SECONDS 1.5
+#define FAREWELL_SECONDS 0.5
+
+struct member {
+    struct task setup; /* Opens the data, then prepares. While it runs, it has the next three to itself. */
+    const struct data_facts *facts;
+    bool setup_succeeded;
+    struct error setup_error;
+    bool setting_up, started;
+
+    const struct cluster_settings *settings; /* NULL inside the chief. */
+    struct member_role role;
+    struct net *net;
+    struct task_pool *pool;
+    char name[MAX_NAME_BYTES];
+    struct address own, chief;
+    char chief_text[MAX_HOST_BYTES + 16];
+    bool advertises_route; /* Its host is whichever address leads to the chief. */
+    uv_timer_t tick;
+    uv_signal_t signals[2];
+
+    char *requested_text, *settled_text;
+    struct job requested;
+    struct plan *plan;
+
+    /* Of the present link. */
+    link_id link;
+    bool asked_for_facts, sent_facts, plan_confirmed, role_linked;
+    double alone_since;
+    bool said_waiting;
+
+    bool leaving;
+    int exit_status;
+    double leave_by;
+};
+
+static void send_to_chief(struct member *member, const Wire__Envelope *message)
+{
+    outbox_send(net_outbox(member->net), member->link, message, NULL);
+}
+
+/* The chief answers Leave by closing the link; waiting for that lets the message get out. */
+static void leave(struct member *member, int status, const char *failure)
+{
+    if (member->leaving) return;
+    member->leaving = true;
+    member->exit_status = status;
+    member->leave_by = monotonic_seconds() + FAREWELL_SECONDS;
+    Wire__Leave farewell = WIRE__LEAVE__INIT;
+    farewell.failure = (char *)failure;
+    send_to_chief(member, ENVELOPE(LEAVE, leave, &farewell));
+    if (member->settings ? !member->link : status != 0) net_exit(member->net, status);
+}
+
+void member_fail(struct member *member, const struct error *err)
+{
+    if (!member->leaving) leave(member, log_failure(err), err->message);
+}
+
+static void open_data(struct task *task)
+{
+    struct member *member = (struct member *)task;
+    member->facts = member->role.open_data(member->role.context, &member->requested, &member->setup_error);
+    member->setup_succeeded = member->facts != NULL;
+}
+
+static void prepare(struct task *task)
+{
+    struct member *member = (struct member *)task;
+    member->setup_succeeded = !member->role.prepare ||
+                              member->role.prepare(member->role.context, member->plan, &member->setup_error);
+}
+
+static void begin_setup(struct member *member, void (*run)(struct task *))
+{
+    member->setting_up = true;
+    member->setup.run = run;
+    task_submit(member->pool, &member->setup);
+}
+
+static void advance(struct member *member)
+{
+    if (member->setting_up || member->leaving) return;
+    if (member->role.open_data && member->asked_for_facts && !member->sent_facts) {
+        if (!member->facts) {
+            begin_setup(member, open_data);
+            return;
+        }
+        Wire__Facts facts = facts_to_wire(member->facts);
+        send_to_chief(member, ENVELOPE(FACTS, facts, &facts));
+        member->sent_facts = true;
+    }
+    /* The chief refuses a feeder whose data differ, and says how. */
+    if (!member->plan_confirmed || member->role_linked ||
+        (member->facts && !data_facts_equal(member->facts, &member->plan->facts)))
+        return;
+    if (!member->started) {
+        begin_setup(member, prepare);
+        return;
+    }
+    member->role_linked = true;
+    member->role.on_chief(member->role.context, &(struct link_event){.kind = LINK_UP, .link = member->link});
+}
+
+static void after_setup(struct task *task)
+{
+    struct member *member = (struct member *)task;
+    member->setting_up = false;
+    if (member->setup_succeeded && task->run == prepare)
+        member->setup_succeeded = member->started =
+            member->role.start(member->role.context, member->plan, &member->setup_error);
+    if (!member->setup_succeeded) member_fail(member, &member->setup_error);
+    advance(member);
+}
+
+static bool adopt_job(struct job *job, char **kept, const char *text, struct error *err)
+{
+    if (!job_from_json(job, text, err)) return error_wrap(err, "the chief's job");
+    free(*kept);
+    *kept = strdup(text);
+    return *kept || error_fail(err, "no memory for the job; free some memory");
+}
+
+static bool take_job(struct member *member, const Wire__Job *job, struct error *err)
+{
+    struct data_facts facts = {0};
+    bool settled = *job->settled != '\0';
+    if (settled && !facts_from_wire(&facts, job->facts))
+        return error_fail(err, "the chief at %s sent a malformed job; run the same build everywhere",
+                          member->chief_text);
+    if ((member->requested_text && strcmp(member->requested_text, job->requested) != 0) ||
+        (settled && member->plan &&
+         (strcmp(member->settled_text, job->settled) != 0 ||
+          !data_facts_equal(&facts, &member->plan->facts))))
+        return error_fail(err,
+                          "the chief at %s now runs another job than the one this process joined; "
+                          "start this process again to work on the new one",
+                          member->chief_text);
+    if (!member->requested_text &&
+        !adopt_job(&member->requested, &member->requested_text, job->requested, err))
+        return false;
+    if (settled && !member->plan) {
+        struct job whole;
+        if (!adopt_job(&whole, &member->settled_text, job->settled, err)) return false;
+        member->plan = plan_create(&whole, &facts, err);
+        if (!member->plan) return false;
+    }
+    member->asked_for_facts = true;
+    member->plan_confirmed |= settled;
+    return true;
+}
+
+static void on_message(struct member *member, const struct link_event *event)
+{
+    const Wire__Envelope *message = event->message;
+    struct error err;
+    if (message->body_case == WIRE__ENVELOPE__BODY_JOB) {
+        if (!take_job(member, message->job, &err)) member_fail(member, &err);
+        advance(member);
+    } else if (message->body_case != WIRE__ENVELOPE__BODY_END) {
+        if (member->role_linked) member->role.on_chief(member->role.context, event);
+    } else if (*message->end->failure && member->settings) {
+        error_fail(&err, "the chief has ended the job: %s", message->end->failure);
+        leave(member, log_failure(&err), "");
+    } else {
+        leave(member, 0, "");
+    }
+}
+
+static void send_join(struct member *member)
+{
+    /* The name was resolved a moment ago, so this does not wait. Empty means the chief's own host. */
+    struct endpoint chief;
+    struct error ignored;
+    if (member->advertises_route && endpoint_resolve(&chief, &member->chief, 0, &ignored) &&
+        (endpoint_is_loopback(&chief) || !endpoint_route_source(&chief, member->own.host)))
+        *member->own.host = '\0';
+    Wire__Address address = address_to_wire(&member->own);
+    Wire__Join join = WIRE__JOIN__INIT;
+    join.role = member->role.role;
+    join.name = member->name;
+    join.address = &address;
+    join.keeps_copies = member->role.keeps_copies;
+    send_to_chief(member, ENVELOPE(JOIN, join, &join));
+}
+
+static void on_link(void *context, const struct link_event *event)
+{
+    struct member *member = context;
+    struct error err;
+    if (member->leaving) {
+        if (event->kind == LINK_DOWN && member->settings) net_exit(member->net, member->exit_status);
+        return;
+    }
+    switch (event->kind) {
+    case LINK_UP:
+        if (member->said_waiting) log_info("reached the chief at %s", member->chief_text);
+        member->link = event->link;
+        member->said_waiting = false;
+        send_join(member);
+        break;
+    case LINK_MESSAGE: on_message(member, event); break;
+    case LINK_ROOM:
+        if (member->role_linked) member->role.on_chief(member->role.context, event);
+        break;
+    case LINK_DOWN:
+        if (member->role_linked) member->role.on_chief(member->role.context, event);
+        member->link = 0;
+        member->asked_for_facts = member->sent_facts = member->plan_confirmed = member->role_linked = false;
+        member->alone_since = monotonic_seconds();
+        break;
+    case LINK_REFUSED:
+        member->link = 0;
+        error_fail(&err, "%s", event->reason);
+        member_fail(member, &err);
+        break;
+    }
+}
+
+static void on_tick(uv_timer_t *timer)
+{
+    struct member *member = timer->data;
+    double now = monotonic_seconds();
+    if (member->leaving) {
+        if (now >= member->leave_by) net_exit(member->net, member->exit_status);
+        return;
+    }
+    if (member->started && member->role.on_tick) member->role.on_tick(member->role.context);
+    if (member->link) return;
+    double limit = member->settings->give_up_seconds;
+    if (limit > 0 && now - member->alone_since > limit) {
+        struct error err;
+        error_fail(
+            &err, "no chief has answered at %s for %g s; start it, correct --join or raise --give-up-seconds",
+            member->chief_text, limit);
+        member_fail(member, &err);
+    } else if (!member->said_waiting && now - member->alone_since > SAY_WAITING_AFTER_SECONDS) {
+        member->said_waiting = true;
+        if (limit > 0)
+            log_info("waiting for the chief at %s, for up to %g s", member->chief_text, limit);
+        else
+            log_info("waiting for the chief at %s", member->chief_text);
+    }
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    leave(handle->data, 128 + number, "");
+}
+
+void watch_stop_signals(uv_signal_t handles[2], uv_signal_cb handler, void *context)
+{
+    const int numbers[] = {SIGINT, SIGTERM};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        uv_signal_init(uv_default_loop(), &handles[i]);
+        handles[i].data = context;
+        uv_signal_start(&handles[i], handler, numbers[i]);
+    }
+}
+
+void process_name(const struct cluster_settings *settings, const char *role, char name[MAX_NAME_BYTES])
+{
+    char host[64] = "";
+    gethostname(host, sizeof host - 1);
+    snprintf(name, MAX_NAME_BYTES, "%s@%s/%d", role, host, (int)getpid());
+    if (*settings->name) copy_text(name, MAX_NAME_BYTES, settings->name);
+}
+
+static bool listen_for_workers(struct member *member, struct error *err)
+{
+    const struct cluster_settings *settings = member->settings;
+    struct address *own = &member->own;
+    struct endpoint endpoint;
+    struct error unresolved;
+    bool chief_is_here =
+        endpoint_resolve(&endpoint, &member->chief, 0, &unresolved) && endpoint_is_loopback(&endpoint);
+    bool stays_here = chief_is_here && !net_may_leave_host(member->net);
+    bool ipv6 = strchr(member->chief.host, ':') != NULL;
+    strcpy(own->host, ipv6 ? (stays_here ? "::1" : "::") : (stays_here ? "127.0.0.1" : "0.0.0.0"));
+    if (!address_parse(own, settings->listen, "listen", err) || !net_listen(member->net, own, err))
+        return false;
+
+    member->advertises_route =
+        endpoint_resolve(&endpoint, own, 0, &unresolved) && endpoint_is_wildcard(&endpoint);
+    struct address advertised = {.port = own->port};
+    if (!address_parse(&advertised, settings->advertise, "advertise", err)) return false;
+    own->port = advertised.port;
+    if (*advertised.host) {
+        copy_text(own->host, sizeof own->host, advertised.host);
+        member->advertises_route = false;
+    }
+    return true;
+}
+
+static struct member *allocate(const struct member_role *role, struct error *err)
+{
+    struct task_pool *pool = task_pool_create(uv_default_loop(), 1, err);
+    struct member *member = pool ? calloc(1, sizeof *member) : NULL;
+    if (pool && !member) error_fail(err, "no memory to start; free some memory");
+    if (!member) return NULL;
+    member->setup.done = after_setup;
+    member->role = *role;
+    member->pool = pool;
+    return member;
+}
+
+static bool dial_chief(struct member *member, struct error *err)
+{
+    address_format(&member->chief, member->chief_text, sizeof member->chief_text);
+    member->alone_since = monotonic_seconds();
+    return net_dial(member->net, WIRE__SERVICE__SERVICE_COORDINATOR, &member->chief,
+                    member->role.role == WIRE__ROLE__ROLE_SHARD, (struct link_handler){on_link, member}, err);
+}
+
+struct member *member_create(const struct cluster_settings *settings, const struct member_role *role,
+                             struct error *err)
+{
+    static const char *const role_names[] = {"worker", "server", "feeder"};
+    struct address chief = {.host = "127.0.0.1", .port = DEFAULT_CHIEF_PORT};
+    if (!*settings->join) {
+        error_usage(err, "a %s needs a chief; add --join HOST:PORT, the address of `belfry ps JOB`",
+                    role_names[role->role]);
+        return NULL;
+    }
+    if (!address_parse(&chief, settings->join, "join", err)) return NULL;
+    struct net *net = net_create(uv_default_loop(), settings, err);
+    struct member *member = net ? allocate(role, err) : NULL;
+    if (!member) return NULL;
+    member->settings = settings;
+    member->net = net;
+    member->chief = chief;
+    member->own.identity = net_identity(net);
+    process_name(settings, role_names[role->role], member->name);
+    watch_stop_signals(member->signals, on_signal, member);
+    if ((role->role != WIRE__ROLE__ROLE_WORKER && !listen_for_workers(member, err)) ||
+        !dial_chief(member, err))
+        net_exit(net, log_failure(err));
+    uv_timer_init(uv_default_loop(), &member->tick);
+    member->tick.data = member;
+    uv_timer_start(&member->tick, on_tick, 0, (uint64_t)(NET_TICK_SECONDS * 1000));
+    return member;
+}
+
+struct member *member_create_inside(struct net *net, const struct address *own,
+                                    const struct member_role *role, struct error *err)
+{
+    struct member *member = allocate(role, err);
+    if (!member) return NULL;
+    member->net = net;
+    member->chief = *own;
+    member->own = (struct address){.identity = own->identity, .local_socket = own->local_socket};
+    strcpy(member->name, "the chief's shard");
+    if (!dial_chief(member, err)) net_exit(net, log_failure(err));
+    return member;
+}
+
+struct net *member_net(struct member *member)
+{
+    return member->net;
+}
+
+const struct address *member_chief(const struct member *member)
+{
+    return &member->chief;
+}

@@ -1,0 +1,42 @@
+/* member.h: what workers, shards and feeders have in common: joining the chief, learning the job, leaving. */
+#pragma once
+#include "common/net/net.h"
+#include "common/net/tasks.h"
+#include "common/plan.h"
+
+struct member;
+
+struct member_role {
+    Wire__Role role;
+    bool keeps_copies;
+    void *context;
+    /* These two run once each, off the loop, and may be slow. Only feeders have the first. */
+    const struct data_facts *(*open_data)(void *context, const struct job *requested, struct error *err);
+    bool (*prepare)(void *context, const struct plan *plan, struct error *err);
+    /* Once, on the loop, after prepare. */
+    bool (*start)(void *context, const struct plan *plan, struct error *err);
+    /* The link to the chief. It comes up only after start, and once the chief has named the same job. */
+    void (*on_chief)(void *context, const struct link_event *event);
+    void (*on_tick)(void *context); /* After start; may be NULL. */
+};
+
+/* Makes the process a member of the chief at --join: listens unless it is a worker, handles signals, and
+ * exits when the job ends. Borrows the settings, and lives as long as the process. */
+struct member *member_create(const struct cluster_settings *settings, const struct member_role *role,
+                             struct error *err);
+
+/* The shard inside the chief, which listens at `own`. */
+struct member *member_create_inside(struct net *net, const struct address *own,
+                                    const struct member_role *role, struct error *err);
+
+struct net *member_net(struct member *member);
+const struct address *member_chief(const struct member *member);
+
+/* Prints the error, tells the chief, and exits soon after it returns. */
+void member_fail(struct member *member, const struct error *err);
+
+/* --name, or else ROLE@HOST/PID. */
+void process_name(const struct cluster_settings *settings, const char *role, char name[MAX_NAME_BYTES]);
+
+/* Calls `handler` on the loop for SIGINT and SIGTERM, with `context` as the handle's data. */
+void watch_stop_signals(uv_signal_t handles[2], uv_signal_cb handler, void *context);

@@ -1,0 +1,323 @@
+/* net.c: links once they are connected: credit, liveness and closing. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "common/host.h"
+#include "common/log.h"
+#include "common/net/internal.h"
+#include "common/util.h"
+
+enum {
+    CREDIT_BYTES = 16 << 20, /* For each bulk connection. */
+    SLOT_BITS = 16,
+    MAX_LINKS = 1 << SLOT_BITS,
+};
+
+static struct link *find_open(struct net *net, link_id id)
+{
+    size_t slot = id % MAX_LINKS;
+    struct link *link = slot < net->link_slots ? net->links[slot] : NULL;
+    return link && link->id == id && link->state == LINK_OPEN ? link : NULL;
+}
+
+static void raise_event(struct link *link, struct link_event event)
+{
+    event.link = link->id;
+    event.callee = link->callee;
+    link->handler.on_event(link->handler.context, &event);
+}
+
+struct link *link_create(struct net *net, struct link_handler handler, uint32_t lane_count)
+{
+    size_t slot = 0;
+    while (slot < net->link_slots && net->links[slot]) slot++;
+    if (slot == MAX_LINKS) return NULL;
+    struct link *link = malloc(sizeof *link);
+    if (!link) return NULL;
+    *link = (struct link){.id = ++net->links_made << SLOT_BITS | slot,
+                          .net = net,
+                          .handler = handler,
+                          .heard_at = monotonic_seconds(),
+                          .lane_count = lane_count};
+    net->links[slot] = link;
+    net->link_slots = MAX_OF(net->link_slots, slot + 1);
+    return link;
+}
+
+void link_open(struct link *link)
+{
+    link->state = LINK_OPEN;
+    link->announced = true;
+    link_ping(link);
+    raise_event(link, (struct link_event){.kind = LINK_UP});
+}
+
+void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload)
+{
+    struct lane *lane = &link->lanes[0];
+    if (payload && link->lane_count > 1) lane += 1 + link->next_lane++ % (link->lane_count - 1);
+    if (payload) link->sent_bytes += payload->bytes;
+    if (!socket_send(lane->socket, link->dialer ? NULL : &lane->route, message, payload))
+        link_close(link, "its connection closed");
+}
+
+void link_ping(struct link *link)
+{
+    Wire__Ping ping = WIRE__PING__INIT;
+    ping.received_bytes = link->reported_bytes = link->received_bytes;
+    link_send(link, ENVELOPE(PING, ping, &ping), NULL);
+}
+
+static bool link_has_room(const struct link *link)
+{
+    return link->sent_bytes - link->acknowledged_bytes <
+           (uint64_t)CREDIT_BYTES * MAX_OF(link->lane_count - 1, 1);
+}
+
+static void reap(uv_idle_t *reaper)
+{
+    struct net *net = reaper->data;
+    uv_idle_stop(reaper);
+    for (size_t slot = 0; slot < net->link_slots; slot++) {
+        struct link *link = net->links[slot];
+        if (!link || link->state != LINK_CLOSING) continue;
+        net->links[slot] = NULL;
+        if (link->dialer)
+            dialer_release(link->dialer, link);
+        else
+            listener_release(net->listener, link);
+        if (link->announced)
+            raise_event(link, (struct link_event){.kind = LINK_DOWN, .reason = link->close_reason});
+        free(link);
+    }
+}
+
+void link_close(struct link *link, const char *reason)
+{
+    if (link->state == LINK_CLOSING) return;
+    link->state = LINK_CLOSING;
+    link->close_reason = reason;
+    uv_idle_start(&link->net->reaper, reap);
+}
+
+static void close_with_refusal(struct link *link, const char *refusal, const char *reason)
+{
+    Wire__Close farewell = WIRE__CLOSE__INIT;
+    farewell.refusal = (char *)refusal;
+    link_close(link, reason);
+    if (!link->dialer) link_send(link, ENVELOPE(CLOSE, close, &farewell), NULL);
+}
+
+static void reject(struct link *link, const char *fault)
+{
+    char refusal[256];
+    snprintf(refusal, sizeof refusal, "it got %s from this process; run the same build of Belfry everywhere",
+             fault);
+    log_warning("ignoring a peer that sent %s", fault);
+    close_with_refusal(link, refusal, "it broke the protocol");
+}
+
+static void take_credit(struct link *link, uint64_t received_bytes)
+{
+    if (received_bytes < link->acknowledged_bytes || received_bytes > link->sent_bytes) {
+        reject(link, "credit for bytes that were never sent");
+        return;
+    }
+    bool had_room = link_has_room(link);
+    link->acknowledged_bytes = received_bytes;
+    if (!had_room && link_has_room(link)) raise_event(link, (struct link_event){.kind = LINK_ROOM});
+}
+
+void link_receive(struct link *link, const struct received *received)
+{
+    const Wire__Envelope *message = received->message;
+    if (link->state == LINK_CLOSING) return;
+    if (!message || (link->state == LINK_OPENING && !link->dialer)) {
+        reject(link, "a malformed message");
+        return;
+    }
+    link->heard_at = monotonic_seconds();
+    if (message->body_case == WIRE__ENVELOPE__BODY_CLOSE) {
+        link_close(link, "it closed the link");
+        if (link->dialer && *message->close->refusal) dialer_refused(link->dialer, message->close->refusal);
+        return;
+    }
+    /* Any lane's message may be the first sign that the listener has taken the link. */
+    if (link->state == LINK_OPENING) link_open(link);
+    if (link->state != LINK_OPEN) return;
+    if (message->body_case == WIRE__ENVELOPE__BODY_PING) {
+        take_credit(link, message->ping->received_bytes);
+        return;
+    }
+    if (received->payload) link->received_bytes += received->payload->bytes;
+    if (link->received_bytes - link->reported_bytes >= CREDIT_BYTES / 4) link_ping(link);
+    raise_event(link,
+                (struct link_event){.kind = LINK_MESSAGE, .message = message, .payload = received->payload});
+}
+
+static void on_tick(uv_timer_t *timer)
+{
+    struct net *net = timer->data;
+    double now = monotonic_seconds();
+    /* Time in which this process did not run says nothing about its peers. */
+    double absent = MAX_OF(now - net->ticked_at - 2 * NET_TICK_SECONDS, 0);
+    net->ticked_at = now;
+    for (size_t slot = 0; slot < net->link_slots; slot++) {
+        struct link *link = net->links[slot];
+        if (!link || link->state == LINK_CLOSING) continue;
+        link->heard_at = MIN_OF(link->heard_at + absent, now);
+        if (now - link->heard_at > net->settings->silence_seconds)
+            link_close(link, "it fell silent");
+        else if (link->state == LINK_OPEN)
+            link_ping(link);
+    }
+    dialers_tick(net, now);
+}
+
+static void outbox_on_send(void *net, link_id id, const Wire__Envelope *message, struct buffer *payload)
+{
+    struct link *link = find_open(net, id);
+    if (link) link_send(link, message, payload);
+}
+
+static bool outbox_on_has_room(void *net, link_id id)
+{
+    const struct link *link = find_open(net, id);
+    return link && link_has_room(link);
+}
+
+static void outbox_on_close(void *net, link_id id, const char *refusal)
+{
+    struct link *link = find_open(net, id);
+    if (link) close_with_refusal(link, refusal ? refusal : "", "it was sent away");
+}
+
+static void outbox_on_reject(void *net, link_id id, const char *fault)
+{
+    struct link *link = find_open(net, id);
+    if (link) reject(link, fault);
+}
+
+static void outbox_on_dial(void *context, Wire__Service service, const struct address *address)
+{
+    struct net *net = context;
+    struct address whole = *address;
+    if (!*whole.host) copy_text(whole.host, sizeof whole.host, net->chief.host);
+    if (!whole.port) whole.port = net->chief.port;
+    struct error err;
+    if (!net_dial(net, service, &whole, true, net->dialled, &err)) net_exit(net, log_failure(&err));
+}
+
+static void outbox_on_hang_up(void *net, uint64_t callee)
+{
+    dialers_hang_up(net, callee);
+}
+
+static bool outbox_on_is_near(void *net, link_id id)
+{
+    const struct link *link = find_open(net, id);
+    return link && link->near;
+}
+
+void net_tune_socket(const struct net *net, struct socket *socket, int64_t max_frame_bytes)
+{
+    zmq_setsockopt(socket_handle(socket), ZMQ_MAXMSGSIZE, &max_frame_bytes, sizeof max_frame_bytes);
+    /* The kernel ends connections to hosts that vanished, and so frees the buffers that were lent to them. */
+    int patience_seconds = (int)MIN_OF(6 * net->settings->silence_seconds + 10, 30000);
+    socket_set(socket, ZMQ_TCP_MAXRT, 1000 * patience_seconds);
+    socket_set(socket, ZMQ_TCP_KEEPALIVE, 1);
+    socket_set(socket, ZMQ_TCP_KEEPALIVE_IDLE, patience_seconds);
+}
+
+uint64_t net_random(void)
+{
+    uint64_t bits = 0;
+    if (uv_random(NULL, NULL, &bits, sizeof bits, 0, NULL) != 0) bits = uv_hrtime() * (uint64_t)getpid();
+    return bits ? bits : 1;
+}
+
+static void prepare_process(void)
+{
+    signal(SIGPIPE, SIG_IGN);
+    buffer_keep_freed_memory();
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings, struct error *err)
+{
+    struct key key = {0};
+    if (*settings->key_file && !key_load(&key, settings->key_file, err)) return NULL;
+    prepare_process();
+    struct net *net = malloc(sizeof *net);
+    struct link **links = calloc(MAX_LINKS, sizeof(struct link *));
+    void *zmq = net && links ? zmq_ctx_new() : NULL;
+    if (!zmq) {
+        error_fail(err, "cannot start ZeroMQ: %s; raise the limits on memory and open files",
+                   strerror(errno));
+        free(links);
+        free(net);
+        return NULL;
+    }
+    int lanes = settings->connections ? (int)settings->connections : MIN_OF((host_cpu_count() + 7) / 8, 4);
+    zmq_ctx_set(zmq, ZMQ_IO_THREADS, lanes);
+    zmq_ctx_set(zmq, ZMQ_MAX_SOCKETS, 16384);
+    *net = (struct net){
+        .loop = loop,
+        .settings = settings,
+        .zmq = zmq,
+        .identity = net_random(),
+        .keyed = *settings->key_file != 0,
+        .key = key,
+        .bulk_lanes = (uint32_t)lanes,
+        .links = links,
+        .ticked_at = monotonic_seconds(),
+        .outbox = {net, outbox_on_send, outbox_on_has_room, outbox_on_close, outbox_on_reject, outbox_on_dial,
+                   outbox_on_hang_up, outbox_on_is_near},
+    };
+    uv_idle_init(loop, &net->reaper);
+    uv_timer_init(loop, &net->tick);
+    net->reaper.data = net->tick.data = net;
+    uv_timer_start(&net->tick, on_tick, 0, (uint64_t)(NET_TICK_SECONDS * 1000));
+    return net;
+}
+
+uint64_t net_identity(const struct net *net)
+{
+    return net->identity;
+}
+
+bool net_may_leave_host(const struct net *net)
+{
+    return net->keyed || net->settings->insecure;
+}
+
+void net_serve(struct net *net, Wire__Service service, struct link_handler handler)
+{
+    net->services[service] = handler;
+}
+
+const struct outbox *net_outbox(struct net *net)
+{
+    return &net->outbox;
+}
+
+void net_route_dialled(struct net *net, const struct address *chief, struct link_handler handler)
+{
+    net->chief = *chief;
+    net->dialled = handler;
+}
+
+_Noreturn void net_exit(struct net *net, int status)
+{
+    if (*net->local_socket) unlink(local_socket_path(net->local_socket));
+    fflush(stdout);
+    _exit(status);
+}

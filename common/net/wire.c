@@ -1,0 +1,91 @@
+#include "common/net/wire.h"
+
+#include "common/util.h"
+
+struct version version_from_wire(const Wire__Version *wire)
+{
+    return wire ? (struct version){wire->generation, wire->step, wire->attempt} : (struct version){0};
+}
+
+Wire__Version version_to_wire(struct version version)
+{
+    Wire__Version wire = WIRE__VERSION__INIT;
+    wire.generation = version.generation;
+    wire.step = version.step;
+    wire.attempt = version.attempt;
+    return wire;
+}
+
+struct span span_from_wire(const Wire__Span *wire)
+{
+    return wire ? (struct span){wire->first, wire->count} : (struct span){0};
+}
+
+Wire__Span span_to_wire(struct span span)
+{
+    Wire__Span wire = WIRE__SPAN__INIT;
+    wire.first = span.first;
+    wire.count = span.count;
+    return wire;
+}
+
+struct batch_key batch_key_from_wire(const Wire__BatchKey *wire)
+{
+    return (struct batch_key){wire->validation ? SPLIT_VAL : SPLIT_TRAIN, wire->step, wire->unit};
+}
+
+Wire__BatchKey batch_key_to_wire(struct batch_key key)
+{
+    Wire__BatchKey wire = WIRE__BATCH_KEY__INIT;
+    wire.validation = key.split == SPLIT_VAL;
+    wire.step = key.step;
+    wire.unit = key.unit;
+    return wire;
+}
+
+Wire__Address address_to_wire(const struct address *address)
+{
+    Wire__Address wire = WIRE__ADDRESS__INIT;
+    wire.identity = address->identity;
+    wire.host = (char *)address->host;
+    wire.port = address->port;
+    wire.local_socket = address->local_socket;
+    return wire;
+}
+
+bool address_from_wire(struct address *address, const Wire__Address *wire)
+{
+    if (!wire || wire->identity == 0 || wire->port > UINT16_MAX || strlen(wire->host) >= MAX_HOST_BYTES)
+        return false;
+    *address = (struct address){
+        .identity = wire->identity, .port = (uint16_t)wire->port, .local_socket = wire->local_socket};
+    copy_text(address->host, sizeof address->host, wire->host);
+    return true;
+}
+
+Wire__Facts facts_to_wire(const struct data_facts *facts)
+{
+    Wire__Facts wire = WIRE__FACTS__INIT;
+    wire.train_samples = facts->train_samples;
+    wire.val_samples = facts->val_samples;
+    wire.image_size = facts->image_size;
+    wire.fingerprint = facts->fingerprint;
+    wire.n_class_names = facts->class_count;
+    wire.class_names = facts->class_names;
+    return wire;
+}
+
+bool facts_from_wire(struct data_facts *facts, const Wire__Facts *wire)
+{
+    const uint64_t max_samples = UINT64_C(1) << 40;
+    if (!wire || wire->n_class_names > MAX_CLASSES || wire->train_samples > max_samples ||
+        wire->val_samples > INT32_MAX || wire->image_size > UINT16_MAX)
+        return false;
+    *facts = (struct data_facts){.train_samples = wire->train_samples,
+                                 .val_samples = wire->val_samples,
+                                 .image_size = wire->image_size,
+                                 .fingerprint = wire->fingerprint,
+                                 .class_count = (uint32_t)wire->n_class_names,
+                                 .class_names = wire->class_names};
+    return true;
+}
