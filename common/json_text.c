@@ -1,6 +1,5 @@
 #include "common/json_text.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -61,4 +60,14 @@ char *json_to_text(const json_t *value)
     }
     *to = '\0';
     return text;
+}
+
+bool json_to_texts(const json_t *array, char ***texts, uint32_t *count)
+{
+    *texts = calloc(json_array_size(array) + 1, sizeof **texts);
+    for (*count = 0; *texts && *count < json_array_size(array); ++*count) {
+        (*texts)[*count] = json_to_text(json_array_get(array, *count));
+        if (!(*texts)[*count]) return false;
+    }
+    return *texts != NULL;
 }

@@ -2,9 +2,14 @@
  * A byte that is not UTF-8 is written as the private-use character U+EF00 + byte. */
 #pragma once
 #include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 /* NULL when memory is short. */
 json_t *json_from_text(const char *text);
 
 /* The caller frees the result. NULL if `value` is no string, or memory is short. */
 char *json_to_text(const json_t *value);
+
+/* The same for an array. The caller frees `texts` and the first `count` of them, also on failure. */
+bool json_to_texts(const json_t *array, char ***texts, uint32_t *count);

@@ -85,6 +85,9 @@ static void resolve_training(struct training_settings *training)
     if (optimizer->form == MOMENTUM_AUTO)
         optimizer->form = optimizer->kind == OPTIMIZER_LARS ? MOMENTUM_INNER : MOMENTUM_OUTER;
 
+    if (optimizer->kind == OPTIMIZER_LARS && strcmp(optimizer->decay_on, "no-bn") == 0)
+        copy_text(optimizer->decay_on, sizeof optimizer->decay_on, "kernels"); /* MLPerf spares biases too. */
+
     struct schedule_settings *schedule = &training->schedule;
     double batches = (double)training->batch / REFERENCE_BATCH;
     if (schedule->lr_per_256 > 0) schedule->lr = schedule->lr_per_256 * batches;
@@ -146,10 +149,9 @@ static bool matches_any(const char *patterns, const char *name)
 
 static bool decays(const char *decay_on, const struct tensor *tensor)
 {
-    bool norm = tensor->kind == TENSOR_NORM_SCALE || tensor->kind == TENSOR_NORM_SHIFT;
-    if (!norm && tensor->kind != TENSOR_KERNEL && tensor->kind != TENSOR_BIAS) return false;
+    if (!tensor_is_parameter(tensor)) return false;
     if (strcmp(decay_on, "all") == 0) return true;
-    if (strcmp(decay_on, "no-bn") == 0) return !norm;
+    if (strcmp(decay_on, "no-bn") == 0) return tensor->kind == TENSOR_KERNEL || tensor->kind == TENSOR_BIAS;
     if (strcmp(decay_on, "kernels") == 0) return tensor->kind == TENSOR_KERNEL;
     return matches_any(decay_on, tensor->name);
 }

@@ -18,6 +18,8 @@ struct chunk_update {
 
 /* Floats of state for each weight. All start as zeros. */
 uint32_t optimizer_slots(const struct plan *plan);
+/* What checkpoints call a slot. State under one name means the same to every optimizer. */
+const char *optimizer_slot_name(const struct plan *plan, uint32_t slot);
 
 /* Whether the pieces of a tensor must be given to optimizer_update together, in order. */
 bool optimizer_needs_whole_tensors(const struct plan *plan);

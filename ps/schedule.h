@@ -4,6 +4,12 @@
 
 double schedule_learning_rate(const struct plan *plan, uint64_t step);
 
+/* The steps that the rate climbs for, and those that a cosine, poly or linear curve spans. */
+double schedule_warmup_steps(const struct plan *plan);
+double schedule_decay_steps(const struct plan *plan);
+/* Whether a longer job would have other rates at the same steps. */
+bool schedule_depends_on_length(const struct plan *plan);
+
 /* The progress of a job that has not begun. */
 struct progress schedule_start(const struct plan *plan);
 
@@ -19,6 +25,7 @@ bool schedule_eval_due(const struct plan *plan, const struct run_settings *run,
                        const struct progress *progress);
 /* How many slices, from the first, an evaluation covers. */
 uint32_t schedule_eval_slices(const struct plan *plan, const struct run_settings *run);
+bool schedule_meets_target(const struct run_settings *run, double accuracy);
 void schedule_close_eval(const struct run_settings *run, struct progress *progress,
                          const struct eval_counts *counts);
 

@@ -33,6 +33,8 @@ static const struct option training[] = {
     {.name = "seed", .type = OPTION_INTEGER, TRAINING(seed),
      .commands = COMMANDS_WITH_JOB | COMMAND_EVAL | COMMAND_DATA | COMMAND_BENCH, .initial = "0", .value_name = "N",
      .help = "decides the initial weights, the order of the data and every augmentation"},
+    {.name = "weights-digest", .type = OPTION_TEXT, TRAINING(weights_digest), .value_name = "HEX",
+     .help = "set from the content of --weights"},
     {.name = "precision", .type = OPTION_CHOICE, TRAINING(precision), .commands = COMPUTING, .initial = "fp32",
      .choices = precisions, .help = "of activations and kernels; master weights and statistics stay fp32"},
     {.name = "loss-scale", .type = OPTION_TEXT, FOR_TRAINING(loss_scale), .initial = "128",

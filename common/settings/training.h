@@ -62,6 +62,7 @@ struct training_settings {
     int64_t epoch_steps;
     int64_t eval_samples;
     int64_t seed;
+    char weights_digest[OPTION_TEXT_BYTES]; /* Of --weights' tensors, so that other ones make another job. */
     enum precision precision;
     char loss_scale[OPTION_TEXT_BYTES]; /* A number, or "dynamic". */
     double label_smoothing;

@@ -21,7 +21,7 @@ struct file_tensor {
 };
 
 struct tensor_file {
-    struct file_tensor *tensors;
+    struct file_tensor *tensors; /* In the order of their names. */
     size_t count;
     json_t *metadata; /* An object of strings; never NULL. */
     bool is_npz;
@@ -29,13 +29,23 @@ struct tensor_file {
     size_t content_bytes;
 };
 
-/* Tells the formats apart by content. Errors name the path. */
+/* Tells the formats apart by content. Errors name the path; errno is then 0 if the content is at fault. */
 struct tensor_file *tensor_file_open(const char *path, struct error *err);
-/* Borrows `content`. */
-struct tensor_file *tensor_file_parse(const void *content, size_t bytes, struct error *err);
+/* Borrows `content`. `path` serves only messages. */
+struct tensor_file *tensor_file_parse(const char *path, const void *content, size_t bytes, struct error *err);
 void tensor_file_close(struct tensor_file *file); /* Accepts NULL. */
 
 /* NULL if there is none. */
 const struct file_tensor *tensor_file_find(const struct tensor_file *file, const char *name);
 /* Converts `count` elements, from number `first`. The type is not ELEMENT_OTHER. */
 void file_tensor_read(const struct file_tensor *tensor, size_t first, size_t count, float *to);
+
+/* For readers and translators of formats. */
+
+size_t element_bytes(enum element_type type); /* 0 for ELEMENT_OTHER. */
+/* Sets `count` from the shape. False if it is beyond any file's. */
+bool file_tensor_count(struct file_tensor *tensor);
+/* Makes an fp32 copy whose axis i is the old axis order[i]. False when memory is short. */
+bool file_tensor_permute(struct file_tensor *tensor, const uint32_t *order);
+/* Drops the tensors whose names are NULL and sorts the rest. Fails if two share a name. */
+bool tensor_file_sort(struct tensor_file *file, struct error *err);

@@ -1,7 +1,10 @@
 /* weights.h: a file of weights, from Belfry, torchvision, timm or tensorpack, as a model's flat vector. */
 #pragma once
 #include "common/plan.h"
-#include "common/weights/tensor_file.h"
+#include "common/weights/safetensors.h"
+
+/* A checkpoint's further tensors begin so. */
+#define OPTIMIZER_PREFIX "optimizer."
 
 /* Tensors have torchvision's names and layouts here, whatever the file's are. */
 struct weights {
@@ -15,6 +18,8 @@ struct weights {
 
 /* Reads safetensors or .npz. A folder stands for its model.safetensors. */
 struct weights *weights_open(const char *path, struct error *err);
+/* Takes over `file`, also on failure. */
+struct weights *weights_from_file(const char *path, struct tensor_file *file, struct error *err);
 void weights_close(struct weights *weights); /* Accepts NULL. */
 
 /* Sets the model and the preprocessing from the file, wherever the user gave none.
@@ -35,6 +40,11 @@ bool weights_load(const struct weights *weights, const struct model *model, enum
 
 /* The metadata that weights_open reads back: model, classes and preprocessing. NULL when memory is short. */
 json_t *weights_describe(const struct job *job, char *const *class_names, uint32_t class_count);
+
+/* Declares `tensor` as PREFIX + its name; its floats are to be appended next. */
+void weights_declare(struct safetensors_writer *writer, const char *prefix, const struct tensor *tensor);
+/* Adds the num_batches_tracked that PyTorch keeps for each batch norm. Borrows `steps`. */
+void weights_add_counters(struct safetensors_writer *writer, const struct model *model, const uint64_t *steps);
 
 /* Writes a safetensors file that torchvision loads with strict=True. `metadata` holds strings. */
 bool weights_save(const char *path, const struct model *model, const float *flat, json_t *metadata,

@@ -1,0 +1,77 @@
+#include "common/durable_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/util.h"
+
+bool error_writing(struct error *err, const char *path, int number)
+{
+    bool full = number == ENOSPC || number == EDQUOT || number == EFBIG;
+    return error_fail(err, "cannot write %s: %s; %s", path, strerror(number),
+                      full ? "free some space there" : "choose a folder that exists and that you may write to");
+}
+
+bool durable_file_begin(struct durable_file *file, const char *path, struct error *err)
+{
+    /* Process numbers repeat among containers that share a volume. */
+    unsigned tag = 0;
+    if (getrandom(&tag, sizeof tag, 0) < 0) tag = (unsigned)getpid();
+    *file = (struct durable_file){0};
+    copy_text(file->path, sizeof file->path, path);
+    if (snprintf(file->temporary, PATH_MAX, "%s.%08x" DURABLE_FILE_SUFFIX, path, tag) >= PATH_MAX)
+        return error_writing(err, path, ENAMETOOLONG);
+    file->stream = fopen(file->temporary, "wbxe");
+    return file->stream || error_writing(err, path, errno);
+}
+
+void durable_file_discard(struct durable_file *file)
+{
+    if (file->stream) fclose(file->stream);
+    file->stream = NULL;
+    unlink(file->temporary);
+}
+
+static bool give_up(struct durable_file *file, struct error *err)
+{
+    int number = errno;
+    durable_file_discard(file);
+    return error_writing(err, file->path, number);
+}
+
+bool durable_file_sync(struct durable_file *file, struct error *err)
+{
+    FILE *stream = file->stream;
+    if (!stream) return true;
+    if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0) return give_up(file, err);
+    file->stream = NULL;
+    return fclose(stream) == 0 || give_up(file, err);
+}
+
+bool durable_file_finish(struct durable_file *file, struct error *err)
+{
+    if (!durable_file_sync(file, err)) return false;
+    if (rename(file->temporary, file->path) != 0) return give_up(file, err);
+    /* Some file systems cannot sync a folder, and the file is in place either way. */
+    int folder = open(dirname(file->temporary), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0) {
+        fsync(folder);
+        close(folder);
+    }
+    return true;
+}
+
+bool make_folders(const char *path)
+{
+    char above[PATH_MAX];
+    for (size_t length = 1; length < sizeof above && path[length - 1]; length++) {
+        if (path[length] != '/' && path[length] != '\0') continue;
+        copy_text(above, length + 1, path);
+        if (access(above, F_OK) != 0 && mkdir(above, 0777) != 0 && errno != EEXIST) return false;
+    }
+    return true;
+}

@@ -1,0 +1,26 @@
+/* durable_file.h: a file that appears under its name whole and synced, or not at all. */
+#pragma once
+#include <limits.h>
+#include <stdio.h>
+
+#include "common/error.h"
+
+#define DURABLE_FILE_SUFFIX ".partial"
+
+struct durable_file {
+    FILE *stream; /* Write to it freely: errors surface at the end. */
+    char path[PATH_MAX], temporary[PATH_MAX];
+};
+
+bool durable_file_begin(struct durable_file *file, const char *path, struct error *err);
+/* Gets the bytes to the disk and closes the stream. Optional; a failure discards the file. */
+bool durable_file_sync(struct durable_file *file, struct error *err);
+/* Syncs and renames. A failure discards the file and leaves any older one. */
+bool durable_file_finish(struct durable_file *file, struct error *err);
+void durable_file_discard(struct durable_file *file);
+
+/* Fills `err` with "cannot write PATH: REASON; REMEDY" for this errno, and returns false. */
+bool error_writing(struct error *err, const char *path, int number);
+
+/* Makes the folder and those above it, where they are missing. Sets errno on failure. */
+bool make_folders(const char *path);

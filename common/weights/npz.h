@@ -1,0 +1,5 @@
+/* npz.h: reads NumPy's zip of arrays, for tensor_file_parse. */
+#pragma once
+#include "common/weights/tensor_file.h"
+
+bool npz_parse(struct tensor_file *file, const void *content, size_t bytes, struct error *err);

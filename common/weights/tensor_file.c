@@ -1,0 +1,199 @@
+#include "common/weights/tensor_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/util.h"
+#include "common/weights/npz.h"
+#include "common/weights/safetensors.h"
+
+size_t element_bytes(enum element_type type)
+{
+    static const size_t bytes[] = {
+        [ELEMENT_F32] = 4, [ELEMENT_F16] = 2, [ELEMENT_BF16] = 2, [ELEMENT_F64] = 8, [ELEMENT_OTHER] = 0};
+    return bytes[type];
+}
+
+bool file_tensor_count(struct file_tensor *tensor)
+{
+    tensor->count = 1;
+    for (uint32_t axis = 0; axis < tensor->rank; axis++)
+        if (__builtin_mul_overflow(tensor->count, tensor->shape[axis], &tensor->count)) return false;
+    return tensor->count <= SIZE_MAX / sizeof(double);
+}
+
+static float read_element(enum element_type type, const unsigned char *from)
+{
+    if (type == ELEMENT_F64) {
+        double wide = 0;
+        memcpy(&wide, from, sizeof wide);
+        return (float)wide;
+    }
+    uint16_t bits = (uint16_t)(from[0] | from[1] << 8);
+    return type == ELEMENT_F16 ? fp16_to_float(bits) : bf16_to_float(bits);
+}
+
+void file_tensor_read(const struct file_tensor *tensor, size_t first, size_t count, float *to)
+{
+    size_t stride = element_bytes(tensor->type);
+    const unsigned char *from = (const unsigned char *)tensor->data + first * stride;
+    if (tensor->type == ELEMENT_F32)
+        memcpy(to, from, count * sizeof *to);
+    else
+        for (size_t i = 0; i < count; i++) to[i] = read_element(tensor->type, from + i * stride);
+}
+
+bool file_tensor_permute(struct file_tensor *tensor, const uint32_t *order)
+{
+    float *values = malloc(tensor->count * sizeof *values + 1);
+    if (!values) return false;
+    struct file_tensor old = *tensor;
+    size_t strides[MAX_FILE_RANK] = {0};
+    for (size_t axis = old.rank, stride = 1; axis-- > 0; stride *= old.shape[axis]) strides[axis] = stride;
+    for (uint32_t axis = 0; axis < old.rank; axis++) tensor->shape[axis] = old.shape[order[axis]];
+
+    size_t position[MAX_FILE_RANK] = {0};
+    for (size_t i = 0, source = 0; i < old.count; i++) {
+        file_tensor_read(&old, source, 1, &values[i]);
+        for (size_t axis = old.rank; axis-- > 0;) {
+            source += strides[order[axis]];
+            if (++position[axis] < tensor->shape[axis]) break;
+            source -= position[axis] * strides[order[axis]];
+            position[axis] = 0;
+        }
+    }
+    free(old.owned);
+    tensor->data = tensor->owned = values;
+    tensor->type = ELEMENT_F32;
+    tensor->bytes = old.count * sizeof *values;
+    return true;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const struct file_tensor *)a)->name, ((const struct file_tensor *)b)->name);
+}
+
+bool tensor_file_sort(struct tensor_file *file, struct error *err)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < file->count; i++) {
+        if (file->tensors[i].name)
+            file->tensors[kept++] = file->tensors[i];
+        else
+            free(file->tensors[i].owned);
+    }
+    file->count = kept;
+    if (kept > 0) qsort(file->tensors, kept, sizeof *file->tensors, compare_names);
+    for (size_t i = 1; i < kept; i++)
+        if (compare_names(&file->tensors[i - 1], &file->tensors[i]) == 0)
+            return error_fail(err, "it has two tensors for %.100s; save one model alone", file->tensors[i].name);
+    return true;
+}
+
+const struct file_tensor *tensor_file_find(const struct tensor_file *file, const char *name)
+{
+    struct file_tensor key = {.name = (char *)name};
+    return file->count ? bsearch(&key, file->tensors, file->count, sizeof key, compare_names) : NULL;
+}
+
+static bool starts_with(const void *content, size_t bytes, const char *start)
+{
+    return bytes >= strlen(start) && memcmp(content, start, strlen(start)) == 0;
+}
+
+static bool parse_any(struct tensor_file *file, const char *path, const void *content, size_t bytes,
+                      struct error *err)
+{
+    enum { FIRST_ZIP_NAME_BYTES = 1024 };
+    static const char pickle_name[] = "/data.pkl";
+    if (safetensors_recognize(content, bytes)) return safetensors_parse(file, content, bytes, err);
+    bool zip = starts_with(content, bytes, "PK\3\4");
+    if (starts_with(content, bytes, "\x80\x02") || starts_with(content, bytes, "\x80\x04") ||
+        (zip && memmem(content, MIN_OF(bytes, FIRST_ZIP_NAME_BYTES), pickle_name, strlen(pickle_name))))
+        return error_fail(err,
+                          "it is a Python pickle, which can run code and is not read; convert it with: python -c "
+                          "\"import sys, torch, safetensors.torch as s; d = torch.load(sys.argv[1], map_location='cpu', "
+                          "weights_only=True); d = d.get('state_dict', d.get('model', d)); s.save_file({k: "
+                          "v.contiguous() for k, v in d.items()}, 'weights.safetensors')\" '%s'",
+                          path);
+    if (zip) return npz_parse(file, content, bytes, err);
+    if (starts_with(content, bytes, "version https://git-lfs"))
+        return error_fail(err, "it is a Git LFS pointer; fetch the weights themselves with `git lfs pull`");
+    if (bytes == 0) return error_fail(err, "it is empty; fetch it again");
+    return error_fail(err, "it is neither safetensors nor .npz; give such a file, or fetch it again");
+}
+
+struct tensor_file *tensor_file_parse(const char *path, const void *content, size_t bytes, struct error *err)
+{
+    errno = 0;
+    struct tensor_file *file = calloc(1, sizeof *file);
+    if (file) file->metadata = json_object();
+    if (!file || !file->metadata)
+        error_fail(err, "no memory to read it; free some");
+    else if (parse_any(file, path, content, bytes, err) && tensor_file_sort(file, err))
+        return file;
+    int number = errno == ENOMEM ? ENOMEM : 0;
+    error_prefix(err, "%s", path);
+    tensor_file_close(file);
+    errno = number;
+    return NULL;
+}
+
+/* Read rather than mapped, since a mapped file that is cut short ends the process. Sets errno on NULL. */
+static void *read_whole(int descriptor, size_t *bytes)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0) return NULL;
+    errno = S_ISDIR(status.st_mode) ? EISDIR : ESPIPE;
+    char *content = S_ISREG(status.st_mode) ? malloc((size_t)status.st_size + 1) : NULL;
+    while (content && *bytes < (size_t)status.st_size) {
+        ssize_t got = read(descriptor, content + *bytes, (size_t)status.st_size - *bytes);
+        if (got == 0) break;
+        if (got > 0) *bytes += (size_t)got;
+        if (got > 0 || errno == EINTR) continue;
+        free(content);
+        return NULL;
+    }
+    return content;
+}
+
+struct tensor_file *tensor_file_open(const char *path, struct error *err)
+{
+    size_t bytes = 0;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    void *content = descriptor < 0 ? NULL : read_whole(descriptor, &bytes);
+    int number = errno;
+    if (descriptor >= 0) close(descriptor);
+    if (!content) {
+        error_fail(err, "cannot read %s: %s; %s", path, strerror(number),
+                   number == ENOMEM ? "free some memory" : "give the path of a safetensors or .npz file");
+        errno = number;
+        return NULL;
+    }
+    struct tensor_file *file = tensor_file_parse(path, content, bytes, err);
+    if (!file) {
+        free(content);
+        return NULL;
+    }
+    file->content = content;
+    file->content_bytes = bytes;
+    return file;
+}
+
+void tensor_file_close(struct tensor_file *file)
+{
+    if (!file) return;
+    for (size_t i = 0; i < file->count; i++) {
+        free(file->tensors[i].name);
+        free(file->tensors[i].owned);
+    }
+    free(file->tensors);
+    json_decref(file->metadata);
+    free(file->content);
+    free(file);
+}

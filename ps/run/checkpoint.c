@@ -1,0 +1,195 @@
+/* What a checkpoint says about its job: the metadata, and how it compares with a plan. */
+#include "ps/run/checkpoint.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/json_text.h"
+#include "common/util.h"
+#include "ps/run/state_tensors.h"
+#include "ps/schedule.h"
+
+struct counter {
+    const char *key;
+    enum { COUNT, REAL } type;
+    size_t offset; /* In struct checkpoint. */
+};
+
+#define AT(member) offsetof(struct checkpoint, member)
+static const struct counter counters[] = {
+    {"step", COUNT, AT(progress.step)},
+    {"total-steps", COUNT, AT(total_steps)},
+    {"updates", COUNT, AT(progress.updates)},
+    {"skipped-in-a-row", COUNT, AT(progress.skipped_in_a_row)},
+    {"loss-scale", REAL, AT(progress.loss_scale)},
+    {"steps-at-loss-scale", COUNT, AT(progress.steps_at_loss_scale)},
+    {"evaluated-step", COUNT, AT(progress.evaluated_step)},
+    {"best-step", COUNT, AT(progress.best_step)},
+    {"best-accuracy", REAL, AT(progress.best_accuracy)},
+    {"train-samples", COUNT, AT(facts.train_samples)},
+    {"val-samples", COUNT, AT(facts.val_samples)},
+    {"data-fingerprint", COUNT, AT(facts.fingerprint)},
+};
+
+static json_t *describe(const struct plan *plan, const struct progress *progress)
+{
+    const struct checkpoint values = {.facts = plan->facts, .progress = *progress, .total_steps = plan->total_steps};
+    json_t *metadata = weights_describe(&plan->job, plan->facts.class_names, plan->facts.class_count);
+    char *job = job_to_json(&plan->job);
+    int failed = json_object_set_new(metadata, "checkpoint-format", json_sprintf("%d", CHECKPOINT_FORMAT));
+    failed |= json_object_set_new(metadata, "job", json_string(job));
+    failed |= json_object_set_new(metadata, "data-image-size", json_sprintf("%u", plan->facts.image_size));
+    failed |= json_object_set_new(metadata, "target-reached", json_sprintf("%d", progress->target_reached));
+    free(job);
+    for (const struct counter *counter = counters; counter < counters + COUNT_OF(counters); counter++) {
+        const void *field = (const char *)&values + counter->offset;
+        json_t *text = counter->type == REAL ? json_sprintf("%.17g", *(const double *)field)
+                                             : json_sprintf("%" PRIu64, *(const uint64_t *)field);
+        failed |= json_object_set_new(metadata, counter->key, text);
+    }
+    if (!failed) return metadata;
+    json_decref(metadata);
+    return NULL;
+}
+
+bool checkpoint_write(FILE *stream, const struct plan *plan, const struct snapshot *snapshot,
+                      enum checkpoint_content content, struct error *err)
+{
+    json_t *metadata = describe(plan, &snapshot->progress);
+    if (!metadata) return error_fail(err, "no memory to describe a checkpoint; free some");
+    struct safetensors_writer writer = {0};
+    state_tensors_add(&writer, plan, snapshot, content);
+    bool written = safetensors_write(&writer, metadata, stream, err);
+    safetensors_writer_free(&writer);
+    json_decref(metadata);
+    return written;
+}
+
+static const char *text_of(const json_t *metadata, const char *key)
+{
+    const char *text = json_string_value(json_object_get(metadata, key));
+    return text ? text : "";
+}
+
+static uint64_t count_of(const json_t *metadata, const char *key)
+{
+    return strtoull(text_of(metadata, key), NULL, 10);
+}
+
+static bool read_counters(struct checkpoint *checkpoint)
+{
+    const json_t *metadata = checkpoint->file->metadata;
+    for (const struct counter *counter = counters; counter < counters + COUNT_OF(counters); counter++) {
+        void *field = (char *)checkpoint + counter->offset;
+        if (!text_of(metadata, counter->key)[0]) return false;
+        if (counter->type == REAL)
+            *(double *)field = strtod(text_of(metadata, counter->key), NULL);
+        else
+            *(uint64_t *)field = count_of(metadata, counter->key);
+    }
+    struct progress *progress = &checkpoint->progress;
+    progress->target_reached = count_of(metadata, "target-reached") != 0;
+    checkpoint->facts.image_size = (uint32_t)MIN_OF(count_of(metadata, "data-image-size"), MAX_IMAGE_SIZE);
+    return progress->loss_scale > 0 && isfinite(progress->loss_scale) && progress->updates <= progress->step &&
+           progress->evaluated_step <= progress->step && progress->best_step <= progress->step;
+}
+
+static bool read_classes(struct checkpoint *checkpoint)
+{
+    json_t *names = json_loads(text_of(checkpoint->file->metadata, "classes"), 0, NULL);
+    bool valid = json_is_array(names) && json_array_size(names) <= MAX_CLASSES &&
+                 json_to_texts(names, &checkpoint->facts.class_names, &checkpoint->facts.class_count);
+    json_decref(names);
+    return valid;
+}
+
+static bool read_metadata(struct checkpoint *checkpoint, bool *damaged, struct error *err)
+{
+    const json_t *metadata = checkpoint->file->metadata;
+    uint64_t format = count_of(metadata, "checkpoint-format");
+    *damaged = format <= CHECKPOINT_FORMAT;
+    if (!*damaged)
+        return error_usage(err, "it has format %" PRIu64 ", and this build reads %d; use the newer build", format,
+                           CHECKPOINT_FORMAT);
+    if (!safetensors_checksum_holds(checkpoint->file)) return error_fail(err, "its checksum does not match");
+    if (format == 0 || !read_counters(checkpoint) || !read_classes(checkpoint))
+        return error_fail(err, "it lacks a checkpoint's metadata");
+    *damaged = false;
+    return job_from_json(&checkpoint->job, text_of(metadata, "job"), err);
+}
+
+struct checkpoint *checkpoint_from_file(struct tensor_file *file, bool *damaged, struct error *err)
+{
+    *damaged = false;
+    struct checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
+    if (!checkpoint) {
+        tensor_file_close(file);
+        error_fail(err, "no memory to read it; free some");
+        return NULL;
+    }
+    checkpoint->file = file;
+    if (read_metadata(checkpoint, damaged, err)) return checkpoint;
+    checkpoint_close(checkpoint);
+    return NULL;
+}
+
+struct checkpoint *checkpoint_open(const char *path, bool *damaged, struct error *err)
+{
+    struct tensor_file *file = tensor_file_open(path, err);
+    *damaged = !file && (errno == 0 || errno == EIO);
+    struct checkpoint *checkpoint = file ? checkpoint_from_file(file, damaged, err) : NULL;
+    if (file && !checkpoint) error_prefix(err, "%s", path);
+    return checkpoint;
+}
+
+void checkpoint_close(struct checkpoint *checkpoint)
+{
+    if (!checkpoint) return;
+    tensor_file_close(checkpoint->file);
+    data_facts_free(&checkpoint->facts);
+    free(checkpoint);
+}
+
+uint64_t checkpoint_peek_best_step(const char *path)
+{
+    json_t *metadata = safetensors_peek_metadata(path);
+    uint64_t step = count_of(metadata, "best-step");
+    json_decref(metadata);
+    return step;
+}
+
+static void list_count(char *list, size_t capacity, const char *what, uint64_t old, uint64_t new)
+{
+    size_t used = strlen(list);
+    if (old != new)
+        snprintf(list + used, capacity - used, "%s%s %" PRIu64 " -> %" PRIu64, used ? ", " : "", what, old, new);
+}
+
+static void list_data_changes(const struct data_facts *old, const struct data_facts *new, char *list,
+                              size_t capacity)
+{
+    list_count(list, capacity, "training images", old->train_samples, new->train_samples);
+    list_count(list, capacity, "validation images", old->val_samples, new->val_samples);
+    list_count(list, capacity, "classes", old->class_count, new->class_count);
+    for (uint32_t i = 0; !list[0] && i < old->class_count; i++)
+        if (strcmp(old->class_names[i], new->class_names[i]) != 0)
+            snprintf(list, capacity, "class %u '%.80s' -> '%.80s'", i, old->class_names[i], new->class_names[i]);
+    if (!list[0] && !data_facts_equal(old, new))
+        snprintf(list, capacity, "the data's names, sizes or labels (fingerprint %016" PRIx64 " -> %016" PRIx64 ")",
+                 old->fingerprint, new->fingerprint);
+}
+
+void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
+                             size_t capacity)
+{
+    struct job old = checkpoint->job;
+    if (checkpoint->total_steps == plan->total_steps || !schedule_depends_on_length(plan)) {
+        old.training.epochs = plan->job.training.epochs;
+        old.training.steps = plan->job.training.steps;
+    }
+    list[0] = '\0';
+    list_data_changes(&checkpoint->facts, &plan->facts, list, capacity);
+    job_list_changes(&old, &plan->job, list, capacity);
+}

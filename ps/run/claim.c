@@ -1,0 +1,174 @@
+#include "ps/run/claim.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/durable_file.h"
+#include "common/log.h"
+#include "common/util.h"
+
+enum { BEAT_MILLISECONDS = 250, LOOK_MILLISECONDS = 20, BOOT_ID_BYTES = 36, SIGNATURE_BYTES = 200 };
+
+struct claim {
+    char path[PATH_MAX];
+    int file, stop;
+    pthread_t thread;
+    bool beating, seized;
+};
+
+/* The holder's kernel (its boot id), a space, and words for people. */
+struct signature {
+    char text[SIGNATURE_BYTES];
+};
+
+static struct signature own_signature(void)
+{
+    char boot_id[BOOT_ID_BYTES + 1] = "";
+    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (file < 0 || read(file, boot_id, BOOT_ID_BYTES) < 0) boot_id[0] = '\0';
+    if (file >= 0) close(file);
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    struct signature signature;
+    snprintf(signature.text, sizeof signature.text, "%-*s process %d on %s", BOOT_ID_BYTES, boot_id, getpid(), host);
+    return signature;
+}
+
+static struct signature read_signature(int file)
+{
+    struct signature signature = {""};
+    if (pread(file, signature.text, sizeof signature.text - 1, 0) <= BOOT_ID_BYTES) return (struct signature){""};
+    return signature;
+}
+
+static bool is_at(int file, const char *path)
+{
+    struct stat held;
+    struct stat named;
+    /* A passing fault of a network file system proves nothing. */
+    if (fstat(file, &held) != 0 || stat(path, &named) != 0) return errno != ENOENT && errno != ESTALE;
+    return held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+/* Locks may be missing or local to a host, so one proves only that no holder lives under this kernel. */
+static bool lock_proves_free(int file, const struct signature *holder)
+{
+    if (flock(file, LOCK_EX | LOCK_NB) != 0) return errno != EWOULDBLOCK && !holder->text[0];
+    return !holder->text[0] || strncmp(holder->text, own_signature().text, BOOT_ID_BYTES) == 0;
+}
+
+static bool seize(struct claim *claim, struct error *err)
+{
+    struct durable_file fresh;
+    if (!durable_file_begin(&fresh, claim->path, err)) return false;
+    claim->file = fcntl(fileno(fresh.stream), F_DUPFD_CLOEXEC, 0);
+    flock(claim->file, LOCK_EX | LOCK_NB);
+    claim->seized = true;
+    return durable_file_finish(&fresh, err);
+}
+
+static bool same_beat(const struct stat *a, const struct stat *b)
+{
+    return a->st_ino == b->st_ino && a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+/* Counts looks rather than reading a clock, so that time spent frozen here does not count against the holder. */
+static bool contend(struct claim *claim, const char *folder, double patience_seconds, struct error *err)
+{
+    struct stat first = {0};
+    for (int look = 0;; look++) {
+        /* Opened anew each time, which makes NFS fetch fresh attributes. */
+        int file = open(claim->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+        if (file < 0)
+            return error_fail(err, "cannot write to the run folder %s: %s; choose another with --dir", folder,
+                              strerror(errno));
+        struct signature holder = read_signature(file);
+        if (lock_proves_free(file, &holder) && is_at(file, claim->path)) {
+            claim->file = file;
+            return true;
+        }
+        struct stat now = {0};
+        fstat(file, &now);
+        close(file);
+        if (look == 0) first = now;
+        const char *who = holder.text[0] ? holder.text + BOOT_ID_BYTES + 1 : "another process";
+        if (!same_beat(&first, &now))
+            return error_usage(err, "another job is running in %s (%s); stop it first, or choose another --dir", folder,
+                               who);
+        if (look * LOOK_MILLISECONDS >= patience_seconds * 1000) {
+            log_warning("taking over %s: its chief (%s) has been silent for %g s", folder, who, patience_seconds);
+            return seize(claim, err);
+        }
+        poll(NULL, 0, LOOK_MILLISECONDS);
+    }
+}
+
+static void *beat(void *argument)
+{
+    const struct claim *claim = argument;
+    struct pollfd stop = {.fd = claim->stop, .events = POLLIN};
+    while (poll(&stop, 1, BEAT_MILLISECONDS) <= 0) futimens(claim->file, NULL);
+    return NULL;
+}
+
+static bool start_beating(struct claim *claim, struct error *err)
+{
+    /* On a full disk the file stays unsigned, and the lock alone protects it. */
+    struct signature signature = own_signature();
+    if (ftruncate(claim->file, 0) == 0 && pwrite(claim->file, signature.text, strlen(signature.text), 0) > 0)
+        fsync(claim->file);
+
+    sigset_t all;
+    sigset_t old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    claim->stop = eventfd(0, EFD_CLOEXEC);
+    claim->beating = claim->stop >= 0 && pthread_create(&claim->thread, NULL, beat, claim) == 0;
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    return claim->beating || error_fail(err, "cannot start a thread; raise the limits on processes and memory");
+}
+
+struct claim *claim_acquire(const char *folder, double patience_seconds, struct error *err)
+{
+    struct claim *claim = malloc(sizeof *claim);
+    if (!claim) {
+        error_fail(err, "no memory to claim %s; free some", folder);
+        return NULL;
+    }
+    *claim = (struct claim){.file = -1, .stop = -1};
+    snprintf(claim->path, sizeof claim->path, "%s/.claim", folder);
+    if (contend(claim, folder, patience_seconds, err) && start_beating(claim, err)) return claim;
+    claim_release(claim);
+    return NULL;
+}
+
+void claim_release(struct claim *claim)
+{
+    if (!claim) return;
+    if (claim->beating) {
+        eventfd_write(claim->stop, 1);
+        pthread_join(claim->thread, NULL);
+    }
+    if (claim->file >= 0 && !claim_lost(claim)) unlink(claim->path);
+    if (claim->file >= 0) close(claim->file);
+    if (claim->stop >= 0) close(claim->stop);
+    free(claim);
+}
+
+bool claim_was_seized(const struct claim *claim)
+{
+    return claim->seized;
+}
+
+bool claim_lost(const struct claim *claim)
+{
+    return !is_at(claim->file, claim->path);
+}

@@ -1,0 +1,125 @@
+#include "ps/run/metrics_log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/durable_file.h"
+#include "common/util.h"
+
+struct line {
+    char text[1024];
+    int length;
+};
+
+static struct line begin_line(const char *event, uint64_t step, double time)
+{
+    struct line line;
+    line.length = sprintf(line.text, "{\"event\":\"%s\",\"step\":%" PRIu64 ",\"time\":%.6f", event, step, time);
+    return line;
+}
+
+static void add_count(struct line *line, const char *key, uint64_t count)
+{
+    line->length += sprintf(line->text + line->length, ",\"%s\":%" PRIu64, key, count);
+}
+
+static void add_real(struct line *line, const char *key, double value, int digits)
+{
+    char *end = line->text + line->length;
+    line->length += isfinite(value) ? sprintf(end, ",\"%s\":%.*g", key, digits, value) : sprintf(end, ",\"%s\":null", key);
+}
+
+static bool append(struct metrics_log *log, struct line *line, struct error *err)
+{
+    line->length += sprintf(line->text + line->length, "}\n");
+    ssize_t written = pwrite(log->file, line->text, (size_t)line->length, log->bytes);
+    if (written == line->length) {
+        log->bytes += written;
+        return true;
+    }
+    int number = written < 0 ? errno : ENOSPC;
+    if (written > 0 && ftruncate(log->file, log->bytes) != 0) number = errno;
+    return error_writing(err, log->path, number);
+}
+
+bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const struct step_record *record,
+                      struct error *err)
+{
+    struct line line = begin_line(record->skipped ? "skip" : "step", record->step, record->time);
+    if (!record->skipped) add_real(&line, "loss", record->loss, 9);
+    add_real(&line, "lr", record->learning_rate, 15);
+    if (!record->skipped) add_real(&line, "accuracy", record->accuracy, 6);
+    add_real(&line, "epoch", (double)record->step / (double)plan->epoch_steps, 9);
+    if (plan->job.training.precision == PRECISION_FP16) add_real(&line, "loss_scale", record->loss_scale, 15);
+    add_real(&line, "seconds", record->seconds, 6);
+    add_real(&line, "images_per_s", (double)plan->job.training.batch / record->seconds, 6);
+    add_count(&line, "workers", record->workers);
+    return append(log, &line, err);
+}
+
+bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, uint64_t step, double time,
+                      const struct eval_counts *counts, struct error *err)
+{
+    struct line line = begin_line("eval", step, time);
+    add_count(&line, "samples", counts->samples);
+    add_count(&line, "correct1", counts->correct1);
+    add_count(&line, "correct5", counts->correct5);
+    add_real(&line, "loss", counts->loss_sum / (double)counts->samples, 9);
+    add_real(&line, "top1", (double)counts->correct1 / (double)counts->samples, 6);
+    add_real(&line, "top5", (double)counts->correct5 / (double)counts->samples, 6);
+    add_count(&line, "damaged", counts->damaged);
+    add_real(&line, "epoch", (double)step / (double)plan->epoch_steps, 9);
+    return append(log, &line, err);
+}
+
+static bool is_history(const char *line, const struct progress *progress)
+{
+    static const char step_key[] = "\"step\":";
+    const char *key = strstr(line, step_key);
+    uint64_t step = key ? strtoull(key + strlen(step_key), NULL, 10) : 0;
+    bool evaluation = strstr(line, "\"eval\"") != NULL;
+    bool to_repeat = evaluation && step == progress->step && step > progress->evaluated_step;
+    return progress->step > 0 && step <= progress->step && !to_repeat;
+}
+
+/* Returns the bytes that stay, and writes them to `copy` if there is one. */
+static off_t scan(FILE *old, const struct progress *progress, FILE *copy)
+{
+    off_t bytes = 0;
+    char *line = NULL;
+    size_t capacity = 0;
+    for (ssize_t length = 0; (length = getline(&line, &capacity, old)) > 0; bytes += length) {
+        if (line[length - 1] != '\n' || !is_history(line, progress)) break;
+        if (copy) fwrite(line, 1, (size_t)length, copy);
+    }
+    free(line);
+    return bytes;
+}
+
+bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress, bool detach, struct error *err)
+{
+    metrics_log_close(log);
+    FILE *old = fopen(log->path, "rbe");
+    if (!old && errno != ENOENT) return error_writing(err, log->path, errno);
+    log->bytes = 0;
+    if (old) {
+        /* Without room for the copy, cutting in place is the lesser evil. */
+        struct durable_file copy = {0};
+        detach = detach && durable_file_begin(&copy, log->path, err);
+        log->bytes = scan(old, progress, copy.stream);
+        fclose(old);
+        if (detach) durable_file_finish(&copy, err);
+    }
+    log->file = open(log->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return (log->file >= 0 && ftruncate(log->file, log->bytes) == 0) || error_writing(err, log->path, errno);
+}
+
+void metrics_log_close(struct metrics_log *log)
+{
+    if (log->file >= 0) close(log->file);
+    log->file = -1;
+}

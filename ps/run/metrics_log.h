@@ -1,0 +1,22 @@
+/* metrics_log.h: metrics.jsonl, which holds each step of the run's one surviving history once. */
+#pragma once
+#include <limits.h>
+#include <sys/types.h>
+
+#include "ps/run_folder.h"
+
+struct metrics_log {
+    char path[PATH_MAX];
+    int file; /* -1 while closed. */
+    off_t bytes;
+};
+
+/* Opens the log, and drops what came after `progress`. With `detach`, the log moves to a new file of the same
+ * name, so that a chief that wakes up with the old one open writes into the void. */
+bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress, bool detach, struct error *err);
+void metrics_log_close(struct metrics_log *log);
+
+bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const struct step_record *record,
+                      struct error *err);
+bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, uint64_t step, double time,
+                      const struct eval_counts *counts, struct error *err);

@@ -1,0 +1,169 @@
+/* Moves floats between a snapshot's chunks and whole tensors. Part 0 is the weights, part 1 + i slot i. */
+#include "ps/run/state_tensors.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "ps/optimizer.h"
+#include "ps/schedule.h"
+
+enum { PREFIX_BYTES = 32 };
+
+/* Walks the stretches of one tensor's part, chunk by chunk. Start with `count` 0. */
+struct stretch {
+    uint32_t chunk;
+    size_t first, count; /* Within the tensor. */
+    float *values;
+};
+
+static bool next_stretch(const struct plan *plan, const struct snapshot *snapshot, const struct tensor *tensor,
+                         uint32_t part, struct stretch *stretch)
+{
+    stretch->first += stretch->count;
+    if (stretch->first == tensor->count) return false;
+    size_t offset = tensor->offset + stretch->first;
+    const struct chunk *chunk = &plan->chunks.chunks[stretch->chunk];
+    for (; chunk->offset + chunk->count <= offset; chunk++) stretch->chunk++;
+    stretch->count = MIN_OF(tensor->count - stretch->first, chunk->offset + chunk->count - offset);
+    stretch->values = (float *)snapshot->chunks[stretch->chunk]->data + part * chunk->count + (offset - chunk->offset);
+    return true;
+}
+
+static bool has_part(const struct tensor *tensor, uint32_t part)
+{
+    return part == 0 || (tensor_is_parameter(tensor) && !tensor->frozen);
+}
+
+static void format_prefix(const struct plan *plan, uint32_t part, char prefix[PREFIX_BYTES])
+{
+    prefix[0] = '\0';
+    if (part > 0) snprintf(prefix, PREFIX_BYTES, OPTIMIZER_PREFIX "%s.", optimizer_slot_name(plan, part - 1));
+}
+
+void state_tensors_add(struct safetensors_writer *writer, const struct plan *plan,
+                       const struct snapshot *snapshot, enum checkpoint_content content)
+{
+    weights_add_counters(writer, plan->model, &snapshot->progress.updates);
+    for (uint32_t part = 0; part <= (content == WEIGHTS_ONLY ? 0 : optimizer_slots(plan)); part++) {
+        char prefix[PREFIX_BYTES];
+        format_prefix(plan, part, prefix);
+        for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
+            if (!has_part(tensor, part)) continue;
+            weights_declare(writer, prefix, tensor);
+            for (struct stretch stretch = {0}; next_stretch(plan, snapshot, tensor, part, &stretch);)
+                safetensors_append(writer, stretch.values, stretch.count * sizeof(float));
+        }
+    }
+}
+
+static struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *err)
+{
+    struct snapshot *snapshot = snapshot_create(plan->chunks.count);
+    for (uint32_t i = 0; snapshot && i < plan->chunks.count; i++) {
+        size_t bytes = plan->chunks.chunks[i].count * (1 + optimizer_slots(plan)) * sizeof(float);
+        snapshot->chunks[i] = buffer_create(bytes);
+        if (snapshot->chunks[i]) {
+            memset(snapshot->chunks[i]->data, 0, bytes);
+        } else {
+            snapshot_destroy(snapshot);
+            snapshot = NULL;
+        }
+    }
+    if (!snapshot) error_fail(err, "no memory for the weights and the optimizer's state; give the chief more");
+    return snapshot;
+}
+
+static const struct file_tensor *find_part(const struct checkpoint *checkpoint, const struct plan *plan,
+                                           const struct tensor *tensor, uint32_t part)
+{
+    char name[PREFIX_BYTES + TENSOR_NAME_BYTES];
+    format_prefix(plan, part, name);
+    copy_text(name + strlen(name), TENSOR_NAME_BYTES, tensor->name);
+    const struct file_tensor *found = tensor_file_find(checkpoint->file, name);
+    return found && found->type == ELEMENT_F32 && found->count == tensor->count ? found : NULL;
+}
+
+/* Returns how many tensors had this part in the file. */
+static int restore_part(const struct checkpoint *checkpoint, const struct plan *plan, uint32_t part,
+                        struct snapshot *snapshot)
+{
+    int restored = 0;
+    for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
+        const struct file_tensor *found = has_part(tensor, part) ? find_part(checkpoint, plan, tensor, part) : NULL;
+        restored += found != NULL;
+        for (struct stretch stretch = {0}; found && next_stretch(plan, snapshot, tensor, part, &stretch);)
+            file_tensor_read(found, stretch.first, stretch.count, stretch.values);
+    }
+    return restored;
+}
+
+struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const struct plan *plan,
+                                    struct error *err)
+{
+    struct snapshot *snapshot = zeroed_snapshot(plan, err);
+    if (!snapshot) return NULL;
+    const struct model_settings *old = &checkpoint->job.model;
+    const struct model_settings *new = &plan->job.model;
+    if (strcmp(old->name, new->name) != 0 || restore_part(checkpoint, plan, 0, snapshot) + 1 != plan->model->tensor_count) {
+        error_usage(err,
+                    "its tensors (%s, %" PRId64 " classes) do not fit the job's (%s, %" PRId64
+                    " classes); choose another --dir, or start again with --overwrite",
+                    old->name, old->num_classes, new->name, new->num_classes);
+        snapshot_destroy(snapshot);
+        return NULL;
+    }
+    snapshot->progress = checkpoint->progress;
+    int with_state = 0;
+    for (uint32_t slot = 0; slot < optimizer_slots(plan); slot++)
+        with_state += restore_part(checkpoint, plan, 1 + slot, snapshot);
+    if (with_state == 0) {
+        log_warning("the checkpoint has no state for this optimizer, which starts from zero");
+        snapshot->progress.updates = 0;
+    }
+    return snapshot;
+}
+
+static void warn_of_other_classes(const struct weights *weights, const struct plan *plan)
+{
+    bool head_kept = weights->outputs == model_head(plan->model)->out.channels;
+    for (uint32_t i = 0; head_kept && i < MIN_OF(weights->class_count, plan->facts.class_count); i++) {
+        if (strcmp(weights->class_names[i], plan->facts.class_names[i]) == 0) continue;
+        log_warning("class %u is '%s' in %s and '%s' in the data; the head is kept, and must learn the new classes", i,
+                    weights->class_names[i], weights->path, plan->facts.class_names[i]);
+        return;
+    }
+}
+
+static bool load_start(const struct plan *plan, float *flat, struct error *err)
+{
+    struct weights *weights = weights_open(plan->job.model.weights, err);
+    if (!weights) return false;
+    const char *digest = plan->job.training.weights_digest;
+    bool same = !digest[0] || strtoull(digest, NULL, 16) == safetensors_tensor_digest(weights->file);
+    bool loaded = same ? weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
+                       : error_fail(err, "%s has changed since the job began; start the job again", weights->path);
+    if (loaded) warn_of_other_classes(weights, plan);
+    weights_close(weights);
+    return loaded;
+}
+
+struct snapshot *initial_snapshot(const struct plan *plan, struct error *err)
+{
+    float *flat = malloc(plan->model->floats * sizeof *flat);
+    if (!flat) {
+        error_fail(err, "no memory for the initial weights; give the chief more");
+        return NULL;
+    }
+    model_initialize(plan->model, (uint64_t)plan->job.training.seed, flat);
+    bool ready = !plan->job.model.weights[0] || load_start(plan, flat, err);
+    struct snapshot *snapshot = ready ? zeroed_snapshot(plan, err) : NULL;
+    for (uint32_t i = 0; snapshot && i < plan->chunks.count; i++) {
+        const struct chunk *chunk = &plan->chunks.chunks[i];
+        memcpy(snapshot->chunks[i]->data, flat + chunk->offset, chunk->count * sizeof *flat);
+    }
+    if (snapshot) snapshot->progress = schedule_start(plan);
+    free(flat);
+    return snapshot;
+}
