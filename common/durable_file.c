@@ -13,7 +13,8 @@ bool error_writing(struct error *err, const char *path, int number)
 {
     bool full = number == ENOSPC || number == EDQUOT || number == EFBIG;
     return error_fail(err, "cannot write %s: %s; %s", path, strerror(number),
-                      full ? "free some space there" : "choose a folder that exists and that you may write to");
+                      full ? "free some space there"
+                           : "choose a folder that exists and that you may write to");
 }
 
 bool durable_file_begin(struct durable_file *file, const char *path, struct error *err)

@@ -70,7 +70,8 @@ static struct update_pass pass_for(const struct plan *plan, const struct step_hy
     double rate = hyper->learning_rate * trust;
     if (!is_adam(optimizer)) {
         bool inner = optimizer->form == MOMENTUM_INNER;
-        return (struct update_pass){.rule = optimizer->kind == OPTIMIZER_NESTEROV ? RULE_NESTEROV : RULE_MOMENTUM,
+        return (struct update_pass){.rule =
+                                        optimizer->kind == OPTIMIZER_NESTEROV ? RULE_NESTEROV : RULE_MOMENTUM,
                                     .unscale = (float)(1 / hyper->loss_scale),
                                     .decay = (float)decay,
                                     .keep = (float)optimizer->momentum,
@@ -103,7 +104,8 @@ static bool update_without_state(const struct plan *plan, const struct tensor *t
     for (size_t i = piece.start; i < piece.start + piece.count; i++) {
         finite &= isfinite(update->gradient[i]) != 0;
         if (tensor->kind != TENSOR_METRICS)
-            update->after[i] = (float)((1 - share) * update->before[i] + share * update->gradient[i] / plan->towers);
+            update->after[i] =
+                (float)((1 - share) * update->before[i] + share * update->gradient[i] / plan->towers);
     }
     return finite;
 }

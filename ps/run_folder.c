@@ -56,7 +56,8 @@ static bool make_folder(struct run_folder *folder, struct error *err)
 
     folder->made = access(folder->path, F_OK) != 0;
     return make_folders(folder->path) ||
-           error_fail(err, "cannot make the run folder %s: %s; choose another with --dir", folder->path, strerror(errno));
+           error_fail(err, "cannot make the run folder %s: %s; choose another with --dir", folder->path,
+                      strerror(errno));
 }
 
 struct run_folder *run_folder_open(const struct settings *settings, struct error *err)
@@ -69,7 +70,8 @@ struct run_folder *run_folder_open(const struct settings *settings, struct error
     *folder = (struct run_folder){
         .settings = settings, .open_time = unix_seconds(), .metrics.file = -1, .mlperf.run = &settings->run};
     if (make_folder(folder, err))
-        folder->claim = claim_acquire(folder->path, fmax(settings->cluster.silence_seconds, least_patience_seconds), err);
+        folder->claim =
+            claim_acquire(folder->path, fmax(settings->cluster.silence_seconds, least_patience_seconds), err);
     if (!folder->claim) {
         run_folder_close(folder);
         return NULL;
@@ -101,8 +103,11 @@ bool run_folder_lost(struct run_folder *folder)
 static bool check_claim(struct run_folder *folder, struct error *err)
 {
     return !run_folder_lost(folder) ||
-           error_usage(err, "this chief has lost its claim on %s: another has taken over, or the folder was moved; "
-                            "run the job again only if no other chief runs it", folder->path);
+           error_usage(
+               err,
+               "this chief has lost its claim on %s: another has taken over, or the folder was moved; "
+               "run the job again only if no other chief runs it",
+               folder->path);
 }
 
 /* A target that was reached ends the run only while it is still the one asked for. */
@@ -126,22 +131,23 @@ bool run_folder_finished(struct run_folder *folder)
     if (plan) {
         char changes[CHANGES_BYTES];
         checkpoint_list_changes(model, plan, changes, sizeof changes);
-        finished = !changes[0] &&
-                   (model->progress.step == plan->total_steps || target_holds(&settings->run, &model->progress));
+        finished = !changes[0] && (model->progress.step == plan->total_steps ||
+                                   target_holds(&settings->run, &model->progress));
     }
     plan_destroy(plan);
     checkpoint_close(model);
     return finished;
 }
 
-static void adapt_progress(struct progress *progress, const struct checkpoint *checkpoint, const struct plan *plan,
-                           const struct run_settings *run, bool changed)
+static void adapt_progress(struct progress *progress, const struct checkpoint *checkpoint,
+                           const struct plan *plan, const struct run_settings *run, bool changed)
 {
     progress->target_reached = target_holds(run, progress);
     if (!changed) return;
     const struct training_settings *old = &checkpoint->job.training;
     progress->skipped_in_a_row = 0;
-    if (old->precision != plan->job.training.precision || strcmp(old->loss_scale, plan->job.training.loss_scale) != 0) {
+    if (old->precision != plan->job.training.precision ||
+        strcmp(old->loss_scale, plan->job.training.loss_scale) != 0) {
         progress->loss_scale = plan->loss_scale;
         progress->steps_at_loss_scale = 0;
     }
@@ -161,13 +167,16 @@ static struct snapshot *resume(struct run_folder *folder, const struct checkpoin
     char changes[CHANGES_BYTES];
     checkpoint_list_changes(checkpoint, plan, changes, sizeof changes);
     if (changes[0] && !run->allow_changes) {
-        error_usage(err, "%s holds step %" PRIu64 " of a different job (%s); go on from it with --allow-changes, "
-                         "discard it with --overwrite, or choose another --dir", folder->path, step, changes);
+        error_usage(err,
+                    "%s holds step %" PRIu64 " of a different job (%s); go on from it with --allow-changes, "
+                    "discard it with --overwrite, or choose another --dir",
+                    folder->path, step, changes);
         return NULL;
     }
     if (step > plan->total_steps) {
-        error_usage(err, "%s is at step %" PRIu64 ", past this job's %" PRIu64
-                         "; train for longer, discard it with --overwrite, or choose another --dir",
+        error_usage(err,
+                    "%s is at step %" PRIu64 ", past this job's %" PRIu64
+                    "; train for longer, discard it with --overwrite, or choose another --dir",
                     folder->path, step, plan->total_steps);
         return NULL;
     }
@@ -177,7 +186,8 @@ static struct snapshot *resume(struct run_folder *folder, const struct checkpoin
         return NULL;
     }
     adapt_progress(&snapshot->progress, checkpoint, plan, run, changes[0]);
-    if (changes[0] && !folder->loaded) log_warning("the job changes after step %" PRIu64 ": %s", step, changes);
+    if (changes[0] && !folder->loaded)
+        log_warning("the job changes after step %" PRIu64 ": %s", step, changes);
     return snapshot;
 }
 
@@ -185,8 +195,10 @@ static struct snapshot *resume(struct run_folder *folder, const struct checkpoin
 static bool check_no_other_model(struct run_folder *folder, struct error *err)
 {
     return folder->loaded || access(folder->model_path, F_OK) != 0 || run_folder_finished(folder) ||
-           error_usage(err, "%s holds another job's model and no checkpoint to go on from; discard it with "
-                            "--overwrite, or choose another --dir", folder->path);
+           error_usage(err,
+                       "%s holds another job's model and no checkpoint to go on from; discard it with "
+                       "--overwrite, or choose another --dir",
+                       folder->path);
 }
 
 static bool lies_in(const char *file, const char *folder)
@@ -200,9 +212,11 @@ static bool lies_in(const char *file, const char *folder)
 static bool discard_earlier_run(struct run_folder *folder, const struct plan *plan, struct error *err)
 {
     if (lies_in(plan->job.model.weights, folder->path))
-        return error_usage(err, "--overwrite would clear %s, where --weights lies; choose another --dir", folder->path);
+        return error_usage(err, "--overwrite would clear %s, where --weights lies; choose another --dir",
+                           folder->path);
     /* The model goes first, so that a crash in between leaves nothing that looks finished. */
-    if (unlink(folder->model_path) != 0 && errno != ENOENT) return error_writing(err, folder->model_path, errno);
+    if (unlink(folder->model_path) != 0 && errno != ENOENT)
+        return error_writing(err, folder->model_path, errno);
     unlink(folder->mlperf_path);
     return shelf_clear(folder->path, err);
 }
@@ -211,7 +225,8 @@ static struct snapshot *find_state(struct run_folder *folder, const struct plan 
 {
     if (folder->settings->run.overwrite && !folder->loaded) {
         struct snapshot *snapshot = initial_snapshot(plan, err);
-        if (!snapshot || (check_claim(folder, err) && discard_earlier_run(folder, plan, err))) return snapshot;
+        if (!snapshot || (check_claim(folder, err) && discard_earlier_run(folder, plan, err)))
+            return snapshot;
         snapshot_destroy(snapshot);
         return NULL;
     }
@@ -227,9 +242,10 @@ static bool open_logs(struct run_folder *folder, const struct plan *plan, const 
                       struct error *err)
 {
     return check_claim(folder, err) &&
-           metrics_log_rewind(&folder->metrics, progress, claim_was_seized(folder->claim) && !folder->loaded, err) &&
-           (!folder->settings->run.mllog ||
-            mlperf_log_open(&folder->mlperf, folder->mlperf_path, plan, progress->step, folder->open_time, err));
+           metrics_log_rewind(&folder->metrics, progress, claim_was_seized(folder->claim) && !folder->loaded,
+                              err) &&
+           (!folder->settings->run.mllog || mlperf_log_open(&folder->mlperf, folder->mlperf_path, plan,
+                                                            progress->step, folder->open_time, err));
 }
 
 struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err)
@@ -268,8 +284,8 @@ bool run_folder_save(struct run_folder *folder, const struct plan *plan, const s
     return true;
 }
 
-bool run_folder_save_model(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,
-                           struct error *err)
+bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
+                           const struct snapshot *snapshot, struct error *err)
 {
     if (!write_state(folder, folder->model_path, plan, snapshot, WEIGHTS_ONLY, err)) return false;
     mlperf_log_end(&folder->mlperf, &snapshot->progress);

@@ -64,7 +64,8 @@ static double rate_after_warmup(const struct plan *plan, double done)
     double start = schedule->warmup_overlaps ? 0 : schedule_warmup_steps(plan);
     double share = fmin((done - start) / schedule_decay_steps(plan), 1);
     switch (schedule->kind) {
-    case SCHEDULE_STEP: return fmax(schedule->lr * pow(schedule->drop_factor, count_drops(plan, &list, done)), end);
+    case SCHEDULE_STEP:
+        return fmax(schedule->lr * pow(schedule->drop_factor, count_drops(plan, &list, done)), end);
     case SCHEDULE_COSINE: return end + (schedule->lr - end) * (1 + cos(M_PI * share)) / 2;
     case SCHEDULE_POLY: return end + (schedule->lr - end) * pow(1 - share, schedule->poly_power);
     case SCHEDULE_LINEAR: return end + (schedule->lr - end) * (1 - share);
@@ -106,12 +107,13 @@ void schedule_close_step(const struct plan *plan, struct progress *progress, boo
     progress->skipped_in_a_row = committed ? 0 : progress->skipped_in_a_row + !searching;
     if (!plan->dynamic_loss_scale) return;
     if (committed && ++progress->steps_at_loss_scale < STEPS_BEFORE_DOUBLING) return;
-    progress->loss_scale =
-        committed ? fmin(progress->loss_scale * 2, MAX_DYNAMIC_LOSS_SCALE) : fmax(progress->loss_scale / 2, 1);
+    progress->loss_scale = committed ? fmin(progress->loss_scale * 2, MAX_DYNAMIC_LOSS_SCALE)
+                                     : fmax(progress->loss_scale / 2, 1);
     progress->steps_at_loss_scale = 0;
 }
 
-bool schedule_diverged(const struct plan *plan, const struct run_settings *run, const struct progress *progress)
+bool schedule_diverged(const struct plan *plan, const struct run_settings *run,
+                       const struct progress *progress)
 {
     /* A short job that never took a step must not end as if it had trained. */
     return progress->skipped_in_a_row >= MIN_OF((uint64_t)run->max_skipped_steps, plan->total_steps);
@@ -122,13 +124,15 @@ static bool at_interval(uint64_t step, double offset, double interval)
     return (double)step >= offset && fmod((double)step - offset, fmax(interval, 1)) == 0;
 }
 
-bool schedule_eval_due(const struct plan *plan, const struct run_settings *run, const struct progress *progress)
+bool schedule_eval_due(const struct plan *plan, const struct run_settings *run,
+                       const struct progress *progress)
 {
     uint64_t step = progress->step;
     if (plan->eval_slices == 0 || step <= progress->evaluated_step) return false;
     if (step >= plan->total_steps) return true;
     if (run->eval_steps > 0) return step % (uint64_t)run->eval_steps == 0;
-    return run->eval_epochs > 0 && at_interval(step, steps_in(plan, run->eval_offset), steps_in(plan, run->eval_epochs));
+    return run->eval_epochs > 0 &&
+           at_interval(step, steps_in(plan, run->eval_offset), steps_in(plan, run->eval_epochs));
 }
 
 uint32_t schedule_eval_slices(const struct plan *plan, const struct run_settings *run)

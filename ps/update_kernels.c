@@ -40,7 +40,8 @@ INLINED bool adam_loop(struct update_pass pass, const float *restrict gradient, 
         float slope = gradient[i] * pass.unscale + before[i] * pass.decay;
         float first = pass.keep * before[pass.slot_stride + i] + pass.gain * slope;
         float second = pass.keep2 * before[2 * pass.slot_stride + i] + pass.gain2 * slope * slope;
-        float weight = pass.shrink * before[i] - pass.rate * (first / (sqrtf(second) * pass.unbias + pass.epsilon));
+        float weight =
+            pass.shrink * before[i] - pass.rate * (first / (sqrtf(second) * pass.unbias + pass.epsilon));
         firsts[i] = flushed(first);
         seconds[i] = flushed(second);
         weights[i] = weight;
@@ -54,7 +55,8 @@ INLINED bool run(const struct update_pass *pass)
     float *slot = pass->after + pass->slot_stride;
     if (pass->rule == RULE_ADAM)
         return adam_loop(*pass, pass->gradient, pass->before, pass->after, slot, slot + pass->slot_stride);
-    if (pass->rule == RULE_NESTEROV) return momentum_loop(*pass, true, pass->gradient, pass->before, pass->after, slot);
+    if (pass->rule == RULE_NESTEROV)
+        return momentum_loop(*pass, true, pass->gradient, pass->before, pass->after, slot);
     return momentum_loop(*pass, false, pass->gradient, pass->before, pass->after, slot);
 }
 
@@ -99,7 +101,8 @@ double sum_of_squares(const float *values, size_t count)
     double lanes[LANES] = {0};
     size_t whole = count - count % LANES;
     for (size_t i = 0; i < whole; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++) lanes[lane] += (double)values[i + lane] * values[i + lane];
+        for (size_t lane = 0; lane < LANES; lane++)
+            lanes[lane] += (double)values[i + lane] * values[i + lane];
     double sum = 0;
     for (size_t i = whole; i < count; i++) sum += (double)values[i] * values[i];
     for (size_t lane = 0; lane < LANES; lane++) sum += lanes[lane];

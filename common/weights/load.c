@@ -59,7 +59,8 @@ static bool check_tensors(const struct weights *weights, const struct model *mod
                           struct error *err)
 {
     for (int i = 0; i < model->tensor_count; i++)
-        if (is_wanted(model, &model->tensors[i], with_head) && !check_tensor(weights, &model->tensors[i], err))
+        if (is_wanted(model, &model->tensors[i], with_head) &&
+            !check_tensor(weights, &model->tensors[i], err))
             return false;
     for (size_t i = 0; i < weights->file->count; i++) {
         const char *name = weights->file->tensors[i].name;
@@ -98,21 +99,21 @@ static bool copy_tensor(const struct weights *weights, const struct tensor *tens
     file_tensor_read(tensor_file_find(weights->file, tensor->name), 0, tensor->count, values);
     bool finite = true;
     for (size_t i = 0; i < tensor->count; i++) finite &= isfinite(values[i]) != 0;
-    return finite || error_fail(err, "%s: its %s holds values that are not finite; use other weights", weights->path,
-                                tensor->name);
+    return finite || error_fail(err, "%s: its %s holds values that are not finite; use other weights",
+                                weights->path, tensor->name);
 }
 
-bool weights_load(const struct weights *weights, const struct model *model, enum weights_head head, float *flat,
-                  struct error *err)
+bool weights_load(const struct weights *weights, const struct model *model, enum weights_head head,
+                  float *flat, struct error *err)
 {
     bool with_head = head == HEAD_MUST_MATCH || !head_needs_replacing(weights, model);
     if (!check_tensors(weights, model, with_head, err)) {
         const char *own_model = json_string_value(json_object_get(weights->options, "model"));
         if (own_model && !check_tensors(weights, model, false, &(struct error){0}))
-            return error_fail(err, "%s does not fit the model: %s; give --model %s, or other weights", weights->path,
-                              err->message, own_model);
-        return error_fail(err, "%s does not fit the model: %s; give complete weights of this model", weights->path,
-                          err->message);
+            return error_fail(err, "%s does not fit the model: %s; give --model %s, or other weights",
+                              weights->path, err->message, own_model);
+        return error_fail(err, "%s does not fit the model: %s; give complete weights of this model",
+                          weights->path, err->message);
     }
     int loaded = 0;
     for (int i = 0; i < model->tensor_count; i++) {
@@ -124,7 +125,8 @@ bool weights_load(const struct weights *weights, const struct model *model, enum
     if (with_head)
         log_info("all %d tensors matched in %s", loaded, weights->path);
     else
-        log_info("%d tensors matched in %s; the head %s is new, with %u outputs where the file has %u", loaded,
-                 weights->path, model_head(model)->name, model_head(model)->out.channels, weights->outputs);
+        log_info("%d tensors matched in %s; the head %s is new, with %u outputs where the file has %u",
+                 loaded, weights->path, model_head(model)->name, model_head(model)->out.channels,
+                 weights->outputs);
     return true;
 }

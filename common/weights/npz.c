@@ -99,7 +99,8 @@ static bool read_members(struct tensor_file *file, zip_t *archive, size_t bytes,
             return error_fail(err, "its list of arrays is damaged; fetch it again");
         believable -= member.size;
         if (!read_member(archive, &member, &file->tensors[file->count++]))
-            return error_fail(err, "its %.100s is damaged or no NumPy array; give an intact .npz", member.name);
+            return error_fail(err, "its %.100s is damaged or no NumPy array; give an intact .npz",
+                              member.name);
     }
     return true;
 }

@@ -72,7 +72,8 @@ static bool read_metadata(struct tensor_file *file, json_t *metadata, struct err
 {
     const char *key = NULL;
     json_t *value = NULL;
-    json_object_foreach(metadata, key, value) {
+    json_object_foreach(metadata, key, value)
+    {
         if (!json_is_string(value) || json_object_set(file->metadata, key, value) != 0)
             return error_fail(err, "its metadata's %.100s is no string; fetch the file again", key);
     }
@@ -89,7 +90,8 @@ static bool read_entries(struct tensor_file *file, json_t *header, const char *d
     size_t claimed = 0;
     const char *name = NULL;
     json_t *entry = NULL;
-    json_object_foreach(header, name, entry) {
+    json_object_foreach(header, name, entry)
+    {
         if (strcmp(name, metadata_key) == 0) continue;
         struct file_tensor *tensor = &file->tensors[file->count++];
         tensor->name = strdup(name);
@@ -105,7 +107,8 @@ bool safetensors_parse(struct tensor_file *file, const void *content, size_t byt
 {
     const char *text = (const char *)content + LENGTH_BYTES;
     size_t length = header_length(content);
-    if (length > bytes - LENGTH_BYTES) return error_fail(err, "it is cut short, in its header; fetch it again");
+    if (length > bytes - LENGTH_BYTES)
+        return error_fail(err, "it is cut short, in its header; fetch it again");
     json_t *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
     bool valid = header ? read_entries(file, header, text + length, bytes - LENGTH_BYTES - length, err)
                         : error_fail(err, "its header is not valid JSON; fetch it again");
@@ -136,10 +139,11 @@ static void format_checksum(uint64_t tensor_digest, json_t *metadata, char text[
 {
     const char *key = NULL;
     json_t *value = NULL;
-    json_object_foreach(metadata, key, value) {
+    json_object_foreach(metadata, key, value)
+    {
         if (strcmp(key, "checksum") == 0) continue;
-        tensor_digest +=
-            XXH3_64bits_withSeed(json_string_value(value), json_string_length(value), XXH3_64bits(key, strlen(key)));
+        tensor_digest += XXH3_64bits_withSeed(json_string_value(value), json_string_length(value),
+                                              XXH3_64bits(key, strlen(key)));
     }
     snprintf(text, CHECKSUM_BYTES, "%016" PRIx64, tensor_digest);
 }
@@ -172,8 +176,8 @@ static void add_piece(struct safetensors_writer *writer, struct safetensors_piec
     if (!writer->failed) writer->pieces[writer->piece_count++] = piece;
 }
 
-void safetensors_declare(struct safetensors_writer *writer, const char *name, const char *dtype, uint32_t rank,
-                         const uint32_t *shape)
+void safetensors_declare(struct safetensors_writer *writer, const char *name, const char *dtype,
+                         uint32_t rank, const uint32_t *shape)
 {
     /* The metadata takes its place now, so that it leads the file. */
     if (!writer->header) writer->header = json_pack("{sn}", metadata_key);
@@ -183,7 +187,8 @@ void safetensors_declare(struct safetensors_writer *writer, const char *name, co
     json_int_t offset = (json_int_t)writer->bytes;
     writer->tensor = json_pack("{sssos[II]}", "dtype", dtype, "shape", sizes, "data_offsets", offset, offset);
     writer->failed |= json_object_set_new(writer->header, name, writer->tensor) != 0;
-    add_piece(writer, (struct safetensors_piece){.name = json_object_iter_key(json_object_iter_at(writer->header, name))});
+    add_piece(writer, (struct safetensors_piece){
+                          .name = json_object_iter_key(json_object_iter_at(writer->header, name))});
 }
 
 void safetensors_append(struct safetensors_writer *writer, const void *data, size_t bytes)
@@ -191,7 +196,8 @@ void safetensors_append(struct safetensors_writer *writer, const void *data, siz
     add_piece(writer, (struct safetensors_piece){.data = data, .bytes = bytes});
     if (writer->failed) return;
     writer->bytes += bytes;
-    json_integer_set(json_array_get(json_object_get(writer->tensor, "data_offsets"), 1), (json_int_t)writer->bytes);
+    json_integer_set(json_array_get(json_object_get(writer->tensor, "data_offsets"), 1),
+                     (json_int_t)writer->bytes);
 }
 
 static bool digest_pieces(const struct safetensors_writer *writer, uint64_t *digest)

@@ -26,8 +26,8 @@ struct safetensors_writer {
 };
 
 /* `dtype` is the format's word, such as "F32". */
-void safetensors_declare(struct safetensors_writer *writer, const char *name, const char *dtype, uint32_t rank,
-                         const uint32_t *shape);
+void safetensors_declare(struct safetensors_writer *writer, const char *name, const char *dtype,
+                         uint32_t rank, const uint32_t *shape);
 /* Adds to the tensor that was declared last. Borrows `data` until the writer is done. */
 void safetensors_append(struct safetensors_writer *writer, const void *data, size_t bytes);
 /* Adds the checksum to `metadata`. False for a lack of memory; the stream keeps its own errors. */

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/half.h"
 #include "common/util.h"
 #include "common/weights/npz.h"
 #include "common/weights/safetensors.h"
@@ -91,7 +91,8 @@ bool tensor_file_sort(struct tensor_file *file, struct error *err)
     if (kept > 0) qsort(file->tensors, kept, sizeof *file->tensors, compare_names);
     for (size_t i = 1; i < kept; i++)
         if (compare_names(&file->tensors[i - 1], &file->tensors[i]) == 0)
-            return error_fail(err, "it has two tensors for %.100s; save one model alone", file->tensors[i].name);
+            return error_fail(err, "it has two tensors for %.100s; save one model alone",
+                              file->tensors[i].name);
     return true;
 }
 
@@ -115,12 +116,13 @@ static bool parse_any(struct tensor_file *file, const char *path, const void *co
     bool zip = starts_with(content, bytes, "PK\3\4");
     if (starts_with(content, bytes, "\x80\x02") || starts_with(content, bytes, "\x80\x04") ||
         (zip && memmem(content, MIN_OF(bytes, FIRST_ZIP_NAME_BYTES), pickle_name, strlen(pickle_name))))
-        return error_fail(err,
-                          "it is a Python pickle, which can run code and is not read; convert it with: python -c "
-                          "\"import sys, torch, safetensors.torch as s; d = torch.load(sys.argv[1], map_location='cpu', "
-                          "weights_only=True); d = d.get('state_dict', d.get('model', d)); s.save_file({k: "
-                          "v.contiguous() for k, v in d.items()}, 'weights.safetensors')\" '%s'",
-                          path);
+        return error_fail(
+            err,
+            "it is a Python pickle, which can run code and is not read; convert it with: python -c "
+            "\"import sys, torch, safetensors.torch as s; d = torch.load(sys.argv[1], map_location='cpu', "
+            "weights_only=True); d = d.get('state_dict', d.get('model', d)); s.save_file({k: "
+            "v.contiguous() for k, v in d.items()}, 'weights.safetensors')\" '%s'",
+            path);
     if (zip) return npz_parse(file, content, bytes, err);
     if (starts_with(content, bytes, "version https://git-lfs"))
         return error_fail(err, "it is a Git LFS pointer; fetch the weights themselves with `git lfs pull`");

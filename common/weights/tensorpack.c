@@ -11,8 +11,12 @@ struct renaming {
 };
 
 static const struct renaming leaves[] = {
-    {"/W", "weight"},  {"/b", "bias"},                {"/gamma", "weight"},
-    {"/beta", "bias"}, {"/mean/EMA", "running_mean"}, {"/variance/EMA", "running_var"},
+    {"/W", "weight"},
+    {"/b", "bias"},
+    {"/gamma", "weight"},
+    {"/beta", "bias"},
+    {"/mean/EMA", "running_mean"},
+    {"/variance/EMA", "running_var"},
 };
 
 /* Those with _bn are as its MoCo writes them. */
@@ -62,7 +66,8 @@ static char *translate_name(const char *theirs)
     cut_suffix(name, ":0");
     size_t leaf = 0;
     while (leaf < COUNT_OF(leaves) && !cut_suffix(name, leaves[leaf].theirs)) leaf++;
-    if (leaf == COUNT_OF(leaves) || strncmp(name, "momentum_encoder/", strlen("momentum_encoder/")) == 0) return NULL;
+    if (leaf == COUNT_OF(leaves) || strncmp(name, "momentum_encoder/", strlen("momentum_encoder/")) == 0)
+        return NULL;
 
     char block[NAME_BYTES] = "";
     const char *module = translate_block(name, block);
@@ -108,8 +113,9 @@ bool tensorpack_translate(struct weights *weights, struct error *err)
     bool moco = false;
     for (struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
         if (strstr(tensor->name, "/preact/") || strstr(tensor->name, "bnlast/"))
-            return error_fail(err, "it is tensorpack's pre-activation ResNet, which normalises before its first "
-                                   "pooling and so is none of the built-in models; use its plain or SE ResNet");
+            return error_fail(err,
+                              "it is tensorpack's pre-activation ResNet, which normalises before its first "
+                              "pooling and so is none of the built-in models; use its plain or SE ResNet");
         moco |= strstr(tensor->name, "_bn/") != NULL;
         char *ours = translate_name(tensor->name);
         free(tensor->name);

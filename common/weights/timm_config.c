@@ -28,8 +28,9 @@ static bool apply(struct weights *weights, const char *path, const json_t *confi
     const char *name = json_string_value(architecture);
     if (!name) return true;
     if (!is_built_in(name)) {
-        log_warning("%s names the architecture %.100s, which is not built in; only the shapes choose the model", path,
-                    name);
+        log_warning(
+            "%s names the architecture %.100s, which is not built in; only the shapes choose the model", path,
+            name);
     } else if (weights_fit(weights, name)) {
         json_object_set(weights->options, "model", architecture);
     } else {
@@ -53,9 +54,11 @@ bool timm_config_read(struct weights *weights, struct error *err)
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     const char *slash = strrchr(weights->path, '/');
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*sconfig.json", slash ? (int)(slash + 1 - weights->path) : 0, weights->path);
+    snprintf(path, sizeof path, "%.*sconfig.json", slash ? (int)(slash + 1 - weights->path) : 0,
+             weights->path);
     FILE *stream = fopen(path, "rbe");
-    if (!stream) return errno == ENOENT || error_fail(err, "cannot read %s: %s; allow it", path, strerror(errno));
+    if (!stream)
+        return errno == ENOENT || error_fail(err, "cannot read %s: %s; allow it", path, strerror(errno));
 
     char start[sizeof byte_order_mark] = "";
     bool marked = fread(start, 1, sizeof start - 1, stream) > 0 && strcmp(start, byte_order_mark) == 0;
@@ -63,8 +66,8 @@ bool timm_config_read(struct weights *weights, struct error *err)
     json_t *config = marked || fseek(stream, 0, SEEK_SET) == 0 ? json_loadf(stream, 0, &problem) : NULL;
     fclose(stream);
     if (!config)
-        return error_fail(err, "%s beside it is not JSON (line %d: %s); mend it or move it away", path, problem.line,
-                          problem.text);
+        return error_fail(err, "%s beside it is not JSON (line %d: %s); mend it or move it away", path,
+                          problem.line, problem.text);
     bool applied = apply(weights, path, config, err);
     json_decref(config);
     return applied;

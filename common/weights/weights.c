@@ -14,8 +14,9 @@
 enum { IMAGENET_WITH_BACKGROUND = 1001 };
 
 /* The options that using the weights depends on. */
-static const char *const remembered[] = {"model", "background-class", "padding",       "image-size",      "crop-fraction",
-                                         "mean",  "std",              "interpolation", "exif-orientation"};
+static const char *const remembered[] = {"model",      "background-class", "padding",
+                                         "image-size", "crop-fraction",    "mean",
+                                         "std",        "interpolation",    "exif-orientation"};
 static const char counter_suffix[] = ".num_batches_tracked";
 
 static bool ends_with(const char *name, const char *suffix)
@@ -68,7 +69,8 @@ bool weights_set_classes(struct weights *weights, const json_t *names, struct er
 {
     size_t count = json_array_size(names);
     if (count == 0 || count > MAX_CLASSES) return true;
-    return json_to_texts(names, &weights->class_names, &weights->class_count) || error_fail(err, "its class names are not all strings; mend them");
+    return json_to_texts(names, &weights->class_names, &weights->class_count) ||
+           error_fail(err, "its class names are not all strings; mend them");
 }
 
 static bool read_own_metadata(struct weights *weights, struct error *err)
@@ -108,7 +110,8 @@ static bool interpret(struct weights *weights, struct error *err)
     struct tensor_file *file = weights->file;
     bool ours = json_object_get(file->metadata, "belfry") != NULL;
     if (ours && json_object_get(file->metadata, "checksum") && !safetensors_checksum_holds(file))
-        log_warning("%s has been edited or damaged since it was written: its checksum differs", weights->path);
+        log_warning("%s has been edited or damaged since it was written: its checksum differs",
+                    weights->path);
     drop_bookkeeping(file);
     if (!tensor_file_sort(file, err) || !tensorpack_translate(weights, err)) return false;
     strip_wrapper(file);
@@ -163,16 +166,19 @@ bool weights_settle(const struct weights *weights, struct settings *settings, st
 {
     const char *name = NULL;
     json_t *value = NULL;
-    json_object_foreach(weights->options, name, value) {
+    json_object_foreach(weights->options, name, value)
+    {
         if (!settings_given(settings, name) && !settings_set(settings, name, json_string_value(value), err))
-            return error_fail(err, "%s states a value that is not supported (%s); override it with --%s", weights->path,
-                              err->message, name);
+            return error_fail(err, "%s states a value that is not supported (%s); override it with --%s",
+                              weights->path, err->message, name);
     }
     return settings->job.model.name[0] ||
-           error_usage(err,
-                       "the %zu tensors of %s (%.100s first) are those of no built-in model; give weights under "
-                       "torchvision's or timm's names, or --model to see what differs",
-                       weights->file->count, weights->path, weights->file->count ? weights->file->tensors->name : "none");
+           error_usage(
+               err,
+               "the %zu tensors of %s (%.100s first) are those of no built-in model; give weights under "
+               "torchvision's or timm's names, or --model to see what differs",
+               weights->file->count, weights->path,
+               weights->file->count ? weights->file->tensors->name : "none");
 }
 
 bool settings_adopt_weights(struct settings *settings, struct error *err)

@@ -44,7 +44,8 @@ json_t *weights_describe(const struct job *job, char *const *class_names, uint32
 /* Declares `tensor` as PREFIX + its name; its floats are to be appended next. */
 void weights_declare(struct safetensors_writer *writer, const char *prefix, const struct tensor *tensor);
 /* Adds the num_batches_tracked that PyTorch keeps for each batch norm. Borrows `steps`. */
-void weights_add_counters(struct safetensors_writer *writer, const struct model *model, const uint64_t *steps);
+void weights_add_counters(struct safetensors_writer *writer, const struct model *model,
+                          const uint64_t *steps);
 
 /* Writes a safetensors file that torchvision loads with strict=True. `metadata` holds strings. */
 bool weights_save(const char *path, const struct model *model, const float *flat, json_t *metadata,

@@ -35,7 +35,8 @@ static const struct counter counters[] = {
 
 static json_t *describe(const struct plan *plan, const struct progress *progress)
 {
-    const struct checkpoint values = {.facts = plan->facts, .progress = *progress, .total_steps = plan->total_steps};
+    const struct checkpoint values = {
+        .facts = plan->facts, .progress = *progress, .total_steps = plan->total_steps};
     json_t *metadata = weights_describe(&plan->job, plan->facts.class_names, plan->facts.class_count);
     char *job = job_to_json(&plan->job);
     int failed = json_object_set_new(metadata, "checkpoint-format", json_sprintf("%d", CHECKPOINT_FORMAT));
@@ -92,8 +93,9 @@ static bool read_counters(struct checkpoint *checkpoint)
     struct progress *progress = &checkpoint->progress;
     progress->target_reached = count_of(metadata, "target-reached") != 0;
     checkpoint->facts.image_size = (uint32_t)MIN_OF(count_of(metadata, "data-image-size"), MAX_IMAGE_SIZE);
-    return progress->loss_scale > 0 && isfinite(progress->loss_scale) && progress->updates <= progress->step &&
-           progress->evaluated_step <= progress->step && progress->best_step <= progress->step;
+    return progress->loss_scale > 0 && isfinite(progress->loss_scale) &&
+           progress->updates <= progress->step && progress->evaluated_step <= progress->step &&
+           progress->best_step <= progress->step;
 }
 
 static bool read_classes(struct checkpoint *checkpoint)
@@ -111,8 +113,8 @@ static bool read_metadata(struct checkpoint *checkpoint, bool *damaged, struct e
     uint64_t format = count_of(metadata, "checkpoint-format");
     *damaged = format <= CHECKPOINT_FORMAT;
     if (!*damaged)
-        return error_usage(err, "it has format %" PRIu64 ", and this build reads %d; use the newer build", format,
-                           CHECKPOINT_FORMAT);
+        return error_usage(err, "it has format %" PRIu64 ", and this build reads %d; use the newer build",
+                           format, CHECKPOINT_FORMAT);
     if (!safetensors_checksum_holds(checkpoint->file)) return error_fail(err, "its checksum does not match");
     if (format == 0 || !read_counters(checkpoint) || !read_classes(checkpoint))
         return error_fail(err, "it lacks a checkpoint's metadata");
@@ -164,7 +166,8 @@ static void list_count(char *list, size_t capacity, const char *what, uint64_t o
 {
     size_t used = strlen(list);
     if (old != new)
-        snprintf(list + used, capacity - used, "%s%s %" PRIu64 " -> %" PRIu64, used ? ", " : "", what, old, new);
+        snprintf(list + used, capacity - used, "%s%s %" PRIu64 " -> %" PRIu64, used ? ", " : "", what, old,
+                 new);
 }
 
 static void list_data_changes(const struct data_facts *old, const struct data_facts *new, char *list,
@@ -175,9 +178,11 @@ static void list_data_changes(const struct data_facts *old, const struct data_fa
     list_count(list, capacity, "classes", old->class_count, new->class_count);
     for (uint32_t i = 0; !list[0] && i < old->class_count; i++)
         if (strcmp(old->class_names[i], new->class_names[i]) != 0)
-            snprintf(list, capacity, "class %u '%.80s' -> '%.80s'", i, old->class_names[i], new->class_names[i]);
+            snprintf(list, capacity, "class %u '%.80s' -> '%.80s'", i, old->class_names[i],
+                     new->class_names[i]);
     if (!list[0] && !data_facts_equal(old, new))
-        snprintf(list, capacity, "the data's names, sizes or labels (fingerprint %016" PRIx64 " -> %016" PRIx64 ")",
+        snprintf(list, capacity,
+                 "the data's names, sizes or labels (fingerprint %016" PRIx64 " -> %016" PRIx64 ")",
                  old->fingerprint, new->fingerprint);
 }
 

@@ -1,4 +1,5 @@
-/* checkpoint.h: a snapshot as one safetensors file, and back. The final model is one without optimizer state. */
+/* checkpoint.h: a snapshot as one safetensors file, and back. The final model is one without optimizer state.
+ */
 #pragma once
 #include "common/weights/weights.h"
 #include "ps/progress.h"

@@ -38,14 +38,16 @@ static struct signature own_signature(void)
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     struct signature signature;
-    snprintf(signature.text, sizeof signature.text, "%-*s process %d on %s", BOOT_ID_BYTES, boot_id, getpid(), host);
+    snprintf(signature.text, sizeof signature.text, "%-*s process %d on %s", BOOT_ID_BYTES, boot_id, getpid(),
+             host);
     return signature;
 }
 
 static struct signature read_signature(int file)
 {
     struct signature signature = {""};
-    if (pread(file, signature.text, sizeof signature.text - 1, 0) <= BOOT_ID_BYTES) return (struct signature){""};
+    if (pread(file, signature.text, sizeof signature.text - 1, 0) <= BOOT_ID_BYTES)
+        return (struct signature){""};
     return signature;
 }
 
@@ -77,10 +79,12 @@ static bool seize(struct claim *claim, struct error *err)
 
 static bool same_beat(const struct stat *a, const struct stat *b)
 {
-    return a->st_ino == b->st_ino && a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+    return a->st_ino == b->st_ino && a->st_mtim.tv_sec == b->st_mtim.tv_sec &&
+           a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
-/* Counts looks rather than reading a clock, so that time spent frozen here does not count against the holder. */
+/* Counts looks rather than reading a clock, so that time spent frozen here does not count against the holder.
+ */
 static bool contend(struct claim *claim, const char *folder, double patience_seconds, struct error *err)
 {
     struct stat first = {0};
@@ -101,10 +105,12 @@ static bool contend(struct claim *claim, const char *folder, double patience_sec
         if (look == 0) first = now;
         const char *who = holder.text[0] ? holder.text + BOOT_ID_BYTES + 1 : "another process";
         if (!same_beat(&first, &now))
-            return error_usage(err, "another job is running in %s (%s); stop it first, or choose another --dir", folder,
-                               who);
+            return error_usage(err,
+                               "another job is running in %s (%s); stop it first, or choose another --dir",
+                               folder, who);
         if (look * LOOK_MILLISECONDS >= patience_seconds * 1000) {
-            log_warning("taking over %s: its chief (%s) has been silent for %g s", folder, who, patience_seconds);
+            log_warning("taking over %s: its chief (%s) has been silent for %g s", folder, who,
+                        patience_seconds);
             return seize(claim, err);
         }
         poll(NULL, 0, LOOK_MILLISECONDS);
@@ -133,7 +139,8 @@ static bool start_beating(struct claim *claim, struct error *err)
     claim->stop = eventfd(0, EFD_CLOEXEC);
     claim->beating = claim->stop >= 0 && pthread_create(&claim->thread, NULL, beat, claim) == 0;
     pthread_sigmask(SIG_SETMASK, &old, NULL);
-    return claim->beating || error_fail(err, "cannot start a thread; raise the limits on processes and memory");
+    return claim->beating ||
+           error_fail(err, "cannot start a thread; raise the limits on processes and memory");
 }
 
 struct claim *claim_acquire(const char *folder, double patience_seconds, struct error *err)

@@ -1,6 +1,7 @@
 /* claim.h: which chief may write to a run's folder.
- * The holder locks RUN/.claim and touches it from a thread. The lock falls when it dies, so a successor starts
- * at once. If it only stops touching, a successor puts a new file in that place, and so takes the claim. */
+ * The holder locks RUN/.claim and touches it from a thread. The lock falls when it dies, so a successor
+ * starts at once. If it only stops touching, a successor puts a new file in that place, and so takes the
+ * claim. */
 #pragma once
 #include "common/error.h"
 

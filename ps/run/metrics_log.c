@@ -18,7 +18,8 @@ struct line {
 static struct line begin_line(const char *event, uint64_t step, double time)
 {
     struct line line;
-    line.length = sprintf(line.text, "{\"event\":\"%s\",\"step\":%" PRIu64 ",\"time\":%.6f", event, step, time);
+    line.length =
+        sprintf(line.text, "{\"event\":\"%s\",\"step\":%" PRIu64 ",\"time\":%.6f", event, step, time);
     return line;
 }
 
@@ -30,7 +31,8 @@ static void add_count(struct line *line, const char *key, uint64_t count)
 static void add_real(struct line *line, const char *key, double value, int digits)
 {
     char *end = line->text + line->length;
-    line->length += isfinite(value) ? sprintf(end, ",\"%s\":%.*g", key, digits, value) : sprintf(end, ",\"%s\":null", key);
+    line->length += isfinite(value) ? sprintf(end, ",\"%s\":%.*g", key, digits, value)
+                                    : sprintf(end, ",\"%s\":null", key);
 }
 
 static bool append(struct metrics_log *log, struct line *line, struct error *err)
@@ -100,7 +102,8 @@ static off_t scan(FILE *old, const struct progress *progress, FILE *copy)
     return bytes;
 }
 
-bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress, bool detach, struct error *err)
+bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress, bool detach,
+                        struct error *err)
 {
     metrics_log_close(log);
     FILE *old = fopen(log->path, "rbe");

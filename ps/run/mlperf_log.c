@@ -21,8 +21,9 @@ double unix_seconds(void)
 static void emit(struct mlperf_log *log, double time, const char *type, const char *key, json_t *value,
                  json_t *metadata)
 {
-    json_t *event = json_pack("{sssIssssso?so}", "namespace", "", "time_ms", (json_int_t)(time * 1000), "event_type", type,
-                              "key", key, "value", value, "metadata", metadata ? metadata : json_object());
+    json_t *event =
+        json_pack("{sssIssssso?so}", "namespace", "", "time_ms", (json_int_t)(time * 1000), "event_type",
+                  type, "key", key, "value", value, "metadata", metadata ? metadata : json_object());
     if (!event) return;
     fputs(":::MLLOG ", log->stream);
     json_dumpf(event, log->stream, JSON_REAL_PRECISION(15));
@@ -68,8 +69,11 @@ static void state_optimizer(struct mlperf_log *log, const struct plan *plan)
 
 static void state_job(struct mlperf_log *log, const struct plan *plan)
 {
-    static const char *const submission[][2] = {{"benchmark", "resnet"}, {"org", "unnamed"}, {"platform", "belfry"},
-                                                {"division", "closed"},  {"status", "research"}};
+    static const char *const submission[][2] = {{"benchmark", "resnet"},
+                                                {"org", "unnamed"},
+                                                {"platform", "belfry"},
+                                                {"division", "closed"},
+                                                {"status", "research"}};
     for (size_t i = 0; i < COUNT_OF(submission); i++)
         state(log, "submission_", submission[i][0], json_string(submission[i][1]));
     state(log, "", "seed", json_integer(plan->job.training.seed));
@@ -108,7 +112,8 @@ static double epochs_at(const struct plan *plan, uint64_t step)
     return (double)step / (double)plan->epoch_steps;
 }
 
-void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time, double seconds)
+void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
+                     double seconds)
 {
     log->last_step_time = time;
     if (!log->stream || log->block_epoch > 0) return;
@@ -134,9 +139,11 @@ void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, uint64_t s
     if (!log->stream) return;
     end_block(log);
     json_t *epoch = json_pack("{so}", "epoch_num", number(epochs_at(plan, step)));
-    emit(log, log->last_step_time > 0 ? log->last_step_time : time, start, "eval_start", NULL, json_incref(epoch));
+    emit(log, log->last_step_time > 0 ? log->last_step_time : time, start, "eval_start", NULL,
+         json_incref(epoch));
     emit(log, time, end, "eval_stop", NULL, json_incref(epoch));
-    emit(log, time, point, "eval_accuracy", json_real((double)counts->correct1 / (double)counts->samples), epoch);
+    emit(log, time, point, "eval_accuracy", json_real((double)counts->correct1 / (double)counts->samples),
+         epoch);
 }
 
 void mlperf_log_end(struct mlperf_log *log, const struct progress *progress)

@@ -1,4 +1,5 @@
-/* mlperf_log.h: the :::MLLOG lines of MLPerf Training's rules 4.0.0. Every call does nothing while it is closed. */
+/* mlperf_log.h: the :::MLLOG lines of MLPerf Training's rules 4.0.0. Every call does nothing while it is
+ * closed. */
 #pragma once
 #include "ps/progress.h"
 
@@ -9,12 +10,14 @@ struct mlperf_log {
     double block_epoch; /* The first epoch of the open block of training; 0 outside one. */
 };
 
-/* From step 0 the file starts afresh, and its initialisation dates from `start_time`; later it is added to. */
+/* From step 0 the file starts afresh, and its initialisation dates from `start_time`; later it is added to.
+ */
 bool mlperf_log_open(struct mlperf_log *log, const char *path, const struct plan *plan, uint64_t step,
                      double start_time, struct error *err);
 void mlperf_log_close(struct mlperf_log *log);
 
-void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time, double seconds);
+void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
+                     double seconds);
 void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
                      const struct eval_counts *counts);
 void mlperf_log_end(struct mlperf_log *log, const struct progress *progress);

@@ -34,7 +34,8 @@ static int is_checkpoint(const struct dirent *entry)
     if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0) return false;
     const char *number = entry->d_name + strlen(PREFIX);
     size_t digits = strspn(number, "0123456789");
-    return digits > 0 && digits < 20 && (number[0] != '0' || digits == 1) && strcmp(number + digits, SUFFIX) == 0;
+    return digits > 0 && digits < 20 && (number[0] != '0' || digits == 1) &&
+           strcmp(number + digits, SUFFIX) == 0;
 }
 
 static bool list(const char *folder, struct listing *listing, struct error *err)
@@ -44,7 +45,8 @@ static bool list(const char *folder, struct listing *listing, struct error *err)
     *listing = (struct listing){count < 0 ? NULL : calloc((size_t)count + 1, sizeof *listing->steps), 0};
     if (!listing->steps) error_fail(err, "cannot list %s: %s; give a run's folder", folder, strerror(errno));
     for (int i = 0; i < count; i++) {
-        if (listing->steps) listing->steps[listing->count++] = strtoull(entries[i]->d_name + strlen(PREFIX), NULL, 10);
+        if (listing->steps)
+            listing->steps[listing->count++] = strtoull(entries[i]->d_name + strlen(PREFIX), NULL, 10);
         free(entries[i]);
     }
     free(entries);
@@ -96,9 +98,11 @@ bool shelf_find(const char *folder, bool best, char path[PATH_MAX], struct error
     if (listing.count == 0) return error_fail(err, "%s holds no checkpoint; give a run's folder", folder);
     if (!best) return true;
     uint64_t step = checkpoint_peek_best_step(path);
-    if (step == 0) return error_fail(err, "the run in %s has had no evaluation, so no best; take its last", folder);
+    if (step == 0)
+        return error_fail(err, "the run in %s has had no evaluation, so no best; take its last", folder);
     shelf_path(folder, step, path);
-    return access(path, F_OK) == 0 || error_fail(err, "the best checkpoint, %s, was not kept; take the last", path);
+    return access(path, F_OK) == 0 ||
+           error_fail(err, "the best checkpoint, %s, was not kept; take the last", path);
 }
 
 /* Fixed periods of the clock, so that what one pruning keeps, every later one keeps too. */
@@ -144,7 +148,8 @@ bool shelf_clear(const char *folder, struct error *err)
     for (size_t i = 0; cleared && i < listing.count; i++) {
         char path[PATH_MAX];
         shelf_path(folder, listing.steps[i], path);
-        cleared = unlink(path) == 0 || error_fail(err, "cannot delete %s: %s; choose another --dir", path, strerror(errno));
+        cleared = unlink(path) == 0 ||
+                  error_fail(err, "cannot delete %s: %s; choose another --dir", path, strerror(errno));
     }
     free(listing.steps);
     remove_matching(folder, PREFIX "*" SUFFIX DAMAGED);

@@ -1,4 +1,5 @@
-/* shelf.h: the checkpoint files of a folder, whether a chief's or a shard's copy: finding and pruning them. */
+/* shelf.h: the checkpoint files of a folder, whether a chief's or a shard's copy: finding and pruning them.
+ */
 #pragma once
 #include <limits.h>
 
@@ -6,8 +7,9 @@
 
 void shelf_path(const char *folder, uint64_t step, char path[PATH_MAX]);
 
-/* Opens the newest sound checkpoint into `newest`, which is NULL if there is none. Each damaged one on the way
- * is named in the log and renamed to *.damaged. Fails on one that may be sound but cannot be read here. */
+/* Opens the newest sound checkpoint into `newest`, which is NULL if there is none. Each damaged one on the
+ * way is named in the log and renamed to *.damaged. Fails on one that may be sound but cannot be read here.
+ */
 bool shelf_open_newest(const char *folder, struct checkpoint **newest, struct error *err);
 
 /* The file of the best evaluation so far, or else the newest file. Neither is checked. */
@@ -18,5 +20,6 @@ void shelf_prune(const char *folder, const struct run_settings *run);
 
 /* Deletes every checkpoint, damaged ones too. */
 bool shelf_clear(const char *folder, struct error *err);
-/* Deletes what interrupted writers of a run's files left behind. A writer that lives on then fails to rename. */
+/* Deletes what interrupted writers of a run's files left behind. A writer that lives on then fails to rename.
+ */
 void shelf_remove_partial_files(const char *folder);

@@ -18,8 +18,8 @@ struct stretch {
     float *values;
 };
 
-static bool next_stretch(const struct plan *plan, const struct snapshot *snapshot, const struct tensor *tensor,
-                         uint32_t part, struct stretch *stretch)
+static bool next_stretch(const struct plan *plan, const struct snapshot *snapshot,
+                         const struct tensor *tensor, uint32_t part, struct stretch *stretch)
 {
     stretch->first += stretch->count;
     if (stretch->first == tensor->count) return false;
@@ -27,7 +27,8 @@ static bool next_stretch(const struct plan *plan, const struct snapshot *snapsho
     const struct chunk *chunk = &plan->chunks.chunks[stretch->chunk];
     for (; chunk->offset + chunk->count <= offset; chunk++) stretch->chunk++;
     stretch->count = MIN_OF(tensor->count - stretch->first, chunk->offset + chunk->count - offset);
-    stretch->values = (float *)snapshot->chunks[stretch->chunk]->data + part * chunk->count + (offset - chunk->offset);
+    stretch->values =
+        (float *)snapshot->chunks[stretch->chunk]->data + part * chunk->count + (offset - chunk->offset);
     return true;
 }
 
@@ -71,7 +72,8 @@ static struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *e
             snapshot = NULL;
         }
     }
-    if (!snapshot) error_fail(err, "no memory for the weights and the optimizer's state; give the chief more");
+    if (!snapshot)
+        error_fail(err, "no memory for the weights and the optimizer's state; give the chief more");
     return snapshot;
 }
 
@@ -91,7 +93,8 @@ static int restore_part(const struct checkpoint *checkpoint, const struct plan *
 {
     int restored = 0;
     for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
-        const struct file_tensor *found = has_part(tensor, part) ? find_part(checkpoint, plan, tensor, part) : NULL;
+        const struct file_tensor *found =
+            has_part(tensor, part) ? find_part(checkpoint, plan, tensor, part) : NULL;
         restored += found != NULL;
         for (struct stretch stretch = {0}; found && next_stretch(plan, snapshot, tensor, part, &stretch);)
             file_tensor_read(found, stretch.first, stretch.count, stretch.values);
@@ -106,7 +109,8 @@ struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const s
     if (!snapshot) return NULL;
     const struct model_settings *old = &checkpoint->job.model;
     const struct model_settings *new = &plan->job.model;
-    if (strcmp(old->name, new->name) != 0 || restore_part(checkpoint, plan, 0, snapshot) + 1 != plan->model->tensor_count) {
+    if (strcmp(old->name, new->name) != 0 ||
+        restore_part(checkpoint, plan, 0, snapshot) + 1 != plan->model->tensor_count) {
         error_usage(err,
                     "its tensors (%s, %" PRId64 " classes) do not fit the job's (%s, %" PRId64
                     " classes); choose another --dir, or start again with --overwrite",
@@ -130,8 +134,9 @@ static void warn_of_other_classes(const struct weights *weights, const struct pl
     bool head_kept = weights->outputs == model_head(plan->model)->out.channels;
     for (uint32_t i = 0; head_kept && i < MIN_OF(weights->class_count, plan->facts.class_count); i++) {
         if (strcmp(weights->class_names[i], plan->facts.class_names[i]) == 0) continue;
-        log_warning("class %u is '%s' in %s and '%s' in the data; the head is kept, and must learn the new classes", i,
-                    weights->class_names[i], weights->path, plan->facts.class_names[i]);
+        log_warning(
+            "class %u is '%s' in %s and '%s' in the data; the head is kept, and must learn the new classes",
+            i, weights->class_names[i], weights->path, plan->facts.class_names[i]);
         return;
     }
 }
@@ -142,8 +147,9 @@ static bool load_start(const struct plan *plan, float *flat, struct error *err)
     if (!weights) return false;
     const char *digest = plan->job.training.weights_digest;
     bool same = !digest[0] || strtoull(digest, NULL, 16) == safetensors_tensor_digest(weights->file);
-    bool loaded = same ? weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
-                       : error_fail(err, "%s has changed since the job began; start the job again", weights->path);
+    bool loaded =
+        same ? weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
+             : error_fail(err, "%s has changed since the job began; start the job again", weights->path);
     if (loaded) warn_of_other_classes(weights, plan);
     weights_close(weights);
     return loaded;

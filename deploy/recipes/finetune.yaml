@@ -1,0 +1,16 @@
+# Adapt --weights to your own folders of photographs in --data
+# Belfry's own recipe.
+epochs: 5
+batch: 16
+towers: 1
+head-init-std: 0.001
+optimizer: adamw
+weight-decay: 0.01
+decay-on: kernels
+lr: 3e-4
+schedule: cosine
+warmup-steps: 5
+crop-area: [0.35, 1]
+exif-orientation: true
+shrink: 448
+cache: 1G

@@ -1,0 +1,23 @@
+# ResNet-50 v1.5 on ImageNet as NVIDIA trains it for 250 epochs, with mixup
+# Published: 78.35% top-1. Not reproduced here.
+# Source: NVIDIA/DeepLearningExamples, TensorFlow/Classification/ConvNets
+model: resnet50
+background-class: true
+padding: same
+conv-init: fan-in
+head-init-std: 0.03125
+epochs: 250
+batch: 2048
+tower-images: 256
+momentum: 0.875
+weight-decay: 3.0517578125e-5
+decay-on: no-bn
+lr-per-256: 0.256
+schedule: cosine
+warmup-epochs: 8
+warmup-overlaps: true
+label-smoothing: 0.1
+crop-sampling: tensorflow
+crop-area: [0.05, 1]
+mean: [0.48502, 0.456, 0.406]
+mixup: 0.2
