@@ -1,7 +1,6 @@
 /* dialer.c: calls a peer by name, again and again. Each try has new sockets, so no reconnect goes unseen. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/log.h"
 #include "common/net/internal.h"
@@ -134,7 +133,7 @@ static bool connect_lane(struct link *link, uint32_t index, const char *endpoint
            socket_send(socket, NULL, ENVELOPE(HELLO, hello, &hello), NULL);
 }
 
-static void connect_link(struct dialer *dialer, const char *endpoint, bool near)
+static void connect_link(struct dialer *dialer, const char *endpoint)
 {
     struct link *link = link_create(dialer->net, dialer->handler, dialer->lane_count);
     if (!link) {
@@ -144,7 +143,6 @@ static void connect_link(struct dialer *dialer, const char *endpoint, bool near)
     dialer->link = link;
     dialer->connected = dialer->shook_hands = false;
     link->dialer = dialer;
-    link->near = near;
     link->callee = dialer->address.identity == dialer->net->identity ? 0 : dialer->address.identity;
     link->token = net_random();
     for (uint32_t i = 0; i < link->lane_count && link->state == LINK_OPENING; i++)
@@ -187,7 +185,7 @@ static void after_lookup(uv_work_t *work, int status)
     } else if (dialer->found) {
         char endpoint[ENDPOINT_BYTES];
         endpoint_format(&dialer->endpoint, endpoint);
-        connect_link(dialer, endpoint, endpoint_is_loopback(&dialer->endpoint));
+        connect_link(dialer, endpoint);
     } else {
         try_later(dialer);
     }
@@ -198,10 +196,9 @@ static void try_now(struct dialer *dialer)
     const struct address *address = &dialer->address;
     char local[ENDPOINT_BYTES];
     if (address->identity == dialer->net->identity) {
-        connect_link(dialer, OWN_ENDPOINT, true);
-    } else if (address->local_socket && dialer->net->settings->local_sockets &&
-               local_socket_name(address->identity, local) && access(local_socket_path(local), W_OK) == 0) {
-        connect_link(dialer, local, true);
+        connect_link(dialer, OWN_ENDPOINT);
+    } else if (net_finds_local_socket(dialer->net, address, local)) {
+        connect_link(dialer, local);
     } else {
         dialer->looking_up = true;
         dialer->lookup.data = dialer;

@@ -31,7 +31,6 @@ struct link {
     uint64_t callee, token;
     enum link_state state;
     bool announced; /* The handler has had LINK_UP, and is owed LINK_DOWN. */
-    bool near;
     const char *close_reason;
     double heard_at;
     uint64_t sent_bytes, acknowledged_bytes, received_bytes, reported_bytes;
@@ -74,6 +73,7 @@ void link_receive(struct link *link, const struct received *received);
 /* The link is freed, and its handler told, later. `reason` is a literal. */
 void link_close(struct link *link, const char *reason);
 void net_tune_socket(const struct net *net, struct socket *socket, int64_t max_frame_bytes);
+bool net_finds_local_socket(const struct net *net, const struct address *address, char name[ENDPOINT_BYTES]);
 
 void listener_release(struct listener *listener, struct link *link);
 

@@ -41,7 +41,7 @@ struct outbox {
     /* Keeps a link to `address` up until hang_up. No event follows hang_up. */
     void (*dial)(void *context, Wire__Service service, const struct address *address);
     void (*hang_up)(void *context, uint64_t callee);
-    bool (*is_near)(void *context, link_id link); /* Whether the peer is on this host. */
+    bool (*is_near)(void *context, const struct address *address); /* Whether the peer is on this host. */
 };
 
 static inline void outbox_send(const struct outbox *out, link_id link, const Wire__Envelope *message,

@@ -217,10 +217,16 @@ static void outbox_on_hang_up(void *net, uint64_t callee)
     dialers_hang_up(net, callee);
 }
 
-static bool outbox_on_is_near(void *net, link_id id)
+static bool outbox_on_is_near(void *net, const struct address *address)
 {
-    const struct link *link = find_open(net, id);
-    return link && link->near;
+    char name[ENDPOINT_BYTES];
+    return net_finds_local_socket(net, address, name);
+}
+
+bool net_finds_local_socket(const struct net *net, const struct address *address, char name[ENDPOINT_BYTES])
+{
+    return address->local_socket && net->settings->local_sockets &&
+           local_socket_name(address->identity, name) && access(local_socket_path(name), W_OK) == 0;
 }
 
 void net_tune_socket(const struct net *net, struct socket *socket, int64_t max_frame_bytes)

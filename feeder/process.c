@@ -1,0 +1,68 @@
+#include "feeder/process.h"
+
+#include <stdio.h>
+
+#include "common/host.h"
+#include "common/log.h"
+#include "common/net/member.h"
+#include "common/util.h"
+#include "feeder/server.h"
+
+struct feeder_process {
+    const struct settings *settings;
+    struct member *member;
+    struct job job; /* With this host's paths. */
+    struct dataset *dataset;
+    struct feeder_server *server;
+};
+
+static const struct data_facts *open_data(void *context, const struct job *requested, struct error *err)
+{
+    struct feeder_process *process = context;
+    const struct data_settings *own = &process->settings->job.data;
+    struct data_settings *data = &process->job.data;
+    process->job = *requested;
+    if (settings_given(process->settings, "data")) copy_text(data->path, sizeof data->path, own->path);
+    if (settings_given(process->settings, "val")) copy_text(data->val, sizeof data->val, own->val);
+    process->dataset = dataset_open(&process->job, err);
+    return process->dataset ? dataset_facts(process->dataset) : NULL;
+}
+
+static void fail(void *context, const struct error *err)
+{
+    member_fail(((struct feeder_process *)context)->member, err);
+}
+
+static bool start(void *context, const struct plan *plan, struct error *err)
+{
+    struct feeder_process *process = context;
+    struct feeder_server_config config = {
+        member_net(process->member), process->dataset, plan, process->settings, fail, process};
+    process->server = feeder_server_create(&config, err);
+    return process->server != NULL;
+}
+
+static void on_chief(void *context, const struct link_event *event)
+{
+    struct feeder_process *process = context;
+    if (event->kind != LINK_UP) return;
+    char description[256];
+    snprintf(description, sizeof description, "Belfry " BELFRY_VERSION " on %s", host_cpu_model());
+    Wire__Ready ready = WIRE__READY__INIT;
+    ready.description = description;
+    outbox_send(net_outbox(member_net(process->member)), event->link, ENVELOPE(READY, ready, &ready), NULL);
+}
+
+int feeder_main(const struct settings *settings)
+{
+    struct error err;
+    struct feeder_process process = {.settings = settings};
+    struct member_role role = {.role = WIRE__ROLE__ROLE_FEEDER,
+                               .context = &process,
+                               .open_data = open_data,
+                               .start = start,
+                               .on_chief = on_chief};
+    process.member = member_create(&settings->cluster, &role, &err);
+    if (!process.member) return log_failure(&err);
+    return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}

@@ -1,0 +1,258 @@
+/* coordinator.c: what comes next: a rollback, a step, an evaluation, a checkpoint or the end. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "ps/coordinator/state.h"
+#include "ps/schedule.h"
+
+#define SAY_WAITING_AFTER_SECONDS 2.0
+#define SAY_STARTING_AFTER_SECONDS 15.0
+/* Time enough for members to redial a chief that has just come back. */
+#define REDIAL_SECONDS 1.0
+
+static void exit_with(struct coordinator *c, enum outcome outcome)
+{
+    c->exited = true;
+    c->config.io.exit(c->config.io.context, outcome, (int)c->failure.code);
+}
+
+void end_job(struct coordinator *c, const struct error *failure)
+{
+    if (c->ending) return;
+    c->ending = true;
+    c->exit_by = c->now + (failure ? REDIAL_SECONDS : c->config.settings->cluster.silence_seconds);
+    if (failure) {
+        c->failure = *failure;
+        log_failure(failure);
+    }
+    for (size_t i = 0; i < c->peers.count; i++) members_send_end(c, c->peers.items[i]);
+}
+
+void fail_for_memory(struct coordinator *c)
+{
+    struct error err;
+    error_fail(&err, "the chief has run out of memory; free some and run the same command again");
+    end_job(c, &err);
+}
+
+void roll_back(struct coordinator *c)
+{
+    if (!c->input.generation) return;
+    c->input = (struct version){0};
+    rounds_abandon(c);
+    checkpoints_abandon(c);
+    snapshot_destroy(c->restoring);
+    c->restoring = NULL;
+    members_send_roster(c);
+}
+
+static void advance_stopping(struct coordinator *c)
+{
+    if (c->round.name.generation) rounds_abandon(c);
+    if (c->checkpoints.saving) return;
+    if (!c->input.generation || c->restoring || (checkpoints_current(c) && !checkpoints_busy(c))) {
+        exit_with(c, OUTCOME_STOPPED);
+    } else if (c->now - c->moved_at > c->config.settings->cluster.silence_seconds) {
+        log_warning("a server is missing, so the steps since the last checkpoint will be repeated");
+        exit_with(c, OUTCOME_STOPPED);
+    } else if (!checkpoints_busy(c)) {
+        checkpoints_begin(c, false);
+        places_send_orders(c);
+    }
+}
+
+static void fail_as_diverged(struct coordinator *c)
+{
+    struct error err;
+    error_fail(
+        &err,
+        "%llu steps in a row, up to step %llu, gave values that are not finite; the checkpoints are kept. "
+        "Lower --lr or add --warmup-epochs",
+        (unsigned long long)c->progress.skipped_in_a_row, (unsigned long long)c->progress.step);
+    end_job(c, &err);
+}
+
+static void advance_between_rounds(struct coordinator *c)
+{
+    bool busy = checkpoints_busy(c);
+    if (schedule_diverged(c->plan, c->run, &c->progress)) {
+        if (!c->checkpoints.saving) fail_as_diverged(c);
+    } else if (schedule_eval_due(c->plan, c->run, &c->progress)) {
+        rounds_open_eval(c);
+    } else if (schedule_finished(c->plan, &c->progress)) {
+        if (busy || c->now < c->checkpoints.retry_at) return;
+        checkpoints_begin(c, true);
+        places_send_orders(c);
+    } else {
+        /* A checkpoint that was asked for by step is worth waiting for; one by the clock can come later. */
+        bool unsaved = !checkpoints_current(c);
+        bool by_step = unsaved && schedule_checkpoint_due(c->plan, c->run, &c->progress);
+        if (by_step && busy) return;
+        if (by_step || (unsaved && !busy && checkpoints_due_by_clock(c))) checkpoints_begin(c, false);
+        rounds_open_step(c, 1);
+    }
+}
+
+static void advance(struct coordinator *c)
+{
+    if (c->exited) return;
+    if (!c->ending && c->stopping) {
+        advance_stopping(c);
+    } else if (!c->ending && c->input.generation) {
+        rounds_close_if_done(c);
+        if (!c->ending && !c->restoring && !c->round.name.generation) advance_between_rounds(c);
+    } else if (!c->ending && !c->loading && places_filled(c) == c->place_count) {
+        c->loading = true;
+        c->config.io.load(c->config.io.context);
+    }
+    if (c->ending && !c->exited &&
+        (c->stopping || (c->now >= c->exit_not_before && (members_all_gone(c) || c->now >= c->exit_by))))
+        exit_with(c, c->failure.code ? OUTCOME_FAILED : OUTCOME_DONE);
+}
+
+/* Returns how long the wait may last unmentioned; `what` stays empty if nothing is missing. */
+static double describe_wait(const struct coordinator *c, char *what, size_t capacity)
+{
+    bool no_feeder = members_count(c, WIRE__ROLE__ROLE_FEEDER, true) == 0;
+    size_t shards = members_count(c, WIRE__ROLE__ROLE_SHARD, false);
+    if (c->checkpoints.last && c->checkpoints.saving) return 0;
+    if (members_count(c, WIRE__ROLE__ROLE_FEEDER, false) == 0) {
+        snprintf(what, capacity, "a feeder: start `belfry feeder --join HOST:PORT`");
+    } else if (shards < c->place_count) {
+        snprintf(what, capacity, "%zu more of %u servers: start `belfry ps --join HOST:PORT`",
+                 c->place_count - shards, c->place_count);
+    } else if (members_count(c, WIRE__ROLE__ROLE_WORKER, false) == 0) {
+        snprintf(what, capacity, "a worker: start `belfry worker --join HOST:PORT`");
+    } else if (no_feeder || members_count(c, WIRE__ROLE__ROLE_WORKER, true) == 0) {
+        snprintf(what, capacity, no_feeder ? "a feeder to open the data" : "a worker to warm up");
+        return SAY_STARTING_AFTER_SECONDS;
+    }
+    return SAY_WAITING_AFTER_SECONDS;
+}
+
+static void say_what_is_missing(struct coordinator *c)
+{
+    char what[sizeof c->said_waiting] = "";
+    double patience = describe_wait(c, what, sizeof what);
+    if (*what && c->now - c->moved_at < patience) return;
+    if (*what && strcmp(what, c->said_waiting) != 0) log_info("waiting for %s", what);
+    copy_text(c->said_waiting, sizeof c->said_waiting, what);
+}
+
+void coordinator_on_link(struct coordinator *c, const struct link_event *event, double now)
+{
+    c->now = now;
+    members_on_link(c, event);
+    advance(c);
+}
+
+void coordinator_on_tick(struct coordinator *c, double now)
+{
+    c->now = now;
+    if (!c->ending && !c->stopping) {
+        leases_cover(c);
+        say_what_is_missing(c);
+    }
+    advance(c);
+}
+
+void coordinator_on_loaded(struct coordinator *c, struct snapshot *snapshot, uint64_t generation, double now)
+{
+    c->now = c->moved_at = now;
+    c->loading = false;
+    if (c->ending) {
+        snapshot_destroy(snapshot);
+        return;
+    }
+    unsigned long long step = snapshot->progress.step;
+    if (c->generations++ > 0)
+        log_info("a server lost its state, so all go back to step %llu and replay", step);
+    else if (step > 0)
+        c->exit_not_before = now + REDIAL_SECONDS;
+    c->restoring = snapshot;
+    c->progress = c->checkpoints.begun = snapshot->progress;
+    c->checkpoints.begun_valid = true;
+    c->checkpoints.begun_at = now;
+    c->input = (struct version){generation, step, 0};
+    places_begin_generation(c);
+    members_send_roster(c);
+    advance(c);
+}
+
+void coordinator_on_saved(struct coordinator *c, const struct error *failure, double now)
+{
+    enum { RETRY_LAST_SECONDS = 2, RETRY_SECONDS = 30 };
+    struct checkpoints *checkpoints = &c->checkpoints;
+    c->now = c->moved_at = now;
+    checkpoints->saving = false;
+    if (!failure) {
+        if (checkpoints->failing) log_info("checkpoints are being written again");
+        if (checkpoints->last) end_job(c, NULL);
+    } else if (c->stopping) {
+        c->failure = *failure;
+        log_failure(failure);
+        exit_with(c, OUTCOME_FAILED);
+    } else {
+        if (!checkpoints->failing)
+            log_warning("%s. Earlier checkpoints are kept, and this one will be tried again",
+                        failure->message);
+        checkpoints->begun_valid = false;
+        checkpoints->retry_at = now + (checkpoints->last ? RETRY_LAST_SECONDS : RETRY_SECONDS);
+    }
+    checkpoints->failing = failure != NULL;
+    advance(c);
+}
+
+void coordinator_stop(struct coordinator *c, double now)
+{
+    c->now = c->moved_at = now;
+    c->stopping = true;
+    advance(c);
+}
+
+void coordinator_fail(struct coordinator *c, const struct error *err, double now)
+{
+    c->now = now;
+    end_job(c, err);
+    advance(c);
+}
+
+struct coordinator *coordinator_create(const struct coordinator_config *config, double now)
+{
+    struct coordinator *c = malloc(sizeof *c);
+    if (!c) return NULL;
+    uint32_t shards = (uint32_t)config->settings->cluster.shards;
+    *c = (struct coordinator){.config = *config,
+                              .out = config->io.out,
+                              .run = &config->settings->run,
+                              .now = now,
+                              .moved_at = now,
+                              .requested_job = job_to_json(&config->settings->job),
+                              .places = calloc(shards, sizeof(struct place)),
+                              .place_count = shards};
+    if (!c->requested_job || !c->places) {
+        coordinator_destroy(c);
+        return NULL;
+    }
+    if (config->finished) {
+        c->exit_not_before = now + 2 * REDIAL_SECONDS;
+        end_job(c, NULL);
+    }
+    return c;
+}
+
+void coordinator_destroy(struct coordinator *c)
+{
+    if (!c) return;
+    members_free(c);
+    snapshot_destroy(c->restoring);
+    snapshot_destroy(c->checkpoints.gathering);
+    free(c->round.slices);
+    free(c->owners);
+    free(c->places);
+    free(c->requested_job);
+    free(c->settled_job);
+    free(c);
+}

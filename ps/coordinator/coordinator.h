@@ -1,0 +1,50 @@
+/* coordinator.h: the chief's decisions, as a pure state machine: an event and the time go in, messages and
+ * disk work come out. Times are seconds on any steady clock. */
+#pragma once
+#include "common/net/link.h"
+#include "ps/run_folder.h"
+
+struct coordinator;
+
+enum outcome { OUTCOME_DONE, OUTCOME_STOPPED, OUTCOME_FAILED };
+
+/* None of these may call back into the coordinator before it returns. */
+struct coordinator_io {
+    const struct outbox *out;
+    void *context;
+    /* Called once. The plan must outlive the coordinator. */
+    const struct plan *(*make_plan)(void *context, const struct data_facts *facts, struct error *err);
+    /* Disk work happens in the order asked. Answer with coordinator_on_loaded or coordinator_fail... */
+    void (*load)(void *context);
+    /* ...and with coordinator_on_saved. Hands over the snapshot. The last also becomes the model file. */
+    void (*save)(void *context, struct snapshot *snapshot, bool last);
+    void (*log_step)(void *context, const struct step_record *record); /* Without its time of day. */
+    void (*log_eval)(void *context, uint64_t step, const struct eval_counts *counts);
+    /* Nothing is left to do or to say. A failure has been logged. */
+    void (*exit)(void *context, enum outcome outcome, int failure_status);
+};
+
+struct coordinator_config {
+    const struct settings *settings; /* Borrowed. */
+    uint64_t identity;               /* The chief's, which its own shard shares. */
+    bool finished;                   /* The run has ended before: only say so. */
+    struct coordinator_io io;
+};
+
+/* NULL when memory is short. */
+struct coordinator *coordinator_create(const struct coordinator_config *config, double now);
+void coordinator_destroy(struct coordinator *coordinator);
+
+void coordinator_on_link(struct coordinator *coordinator, const struct link_event *event, double now);
+void coordinator_on_tick(struct coordinator *coordinator, double now); /* Several times a second. */
+
+/* Takes the snapshot. `generation` is fresh random bits, not 0. */
+void coordinator_on_loaded(struct coordinator *coordinator, struct snapshot *snapshot, uint64_t generation,
+                           double now);
+/* `failure` is NULL if it is on disk. */
+void coordinator_on_saved(struct coordinator *coordinator, const struct error *failure, double now);
+
+/* Checkpoints the last committed step, and exits. The members stay, for the next chief. */
+void coordinator_stop(struct coordinator *coordinator, double now);
+/* Logs the error and ends the job, for the members too. */
+void coordinator_fail(struct coordinator *coordinator, const struct error *err, double now);

@@ -1,0 +1,22 @@
+/* cut.h: sharing towers among workers of different speeds. */
+#pragma once
+#include <stddef.h>
+
+#include "common/tree.h"
+
+struct bid {
+    void *worker; /* The caller's. */
+    uint32_t devices;
+    double seconds_per_tower;
+    double busy_seconds; /* Before it can start. */
+    struct span share;   /* The result; may be empty. */
+    size_t rank;         /* Used by the cut. */
+};
+
+/* When the worker would be done with so many towers. */
+double bid_seconds(const struct bid *bid, uint32_t towers);
+
+/* Gives each bid consecutive towers, in the largest blocks that balance allows, since every tree node costs
+ * a whole gradient on the wire. Reorders the bids, of which there is at least one. Returns when all are done.
+ */
+double cut_towers(struct span towers, struct bid *bids, size_t count);

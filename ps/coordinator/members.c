@@ -1,0 +1,288 @@
+/* members.c: who has joined, what they are told of the job and of each other, and who has gone. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "ps/coordinator/placement.h"
+#include "ps/coordinator/state.h"
+
+size_t members_count(const struct coordinator *c, Wire__Role role, bool only_ready)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < c->peers.count; i++)
+        count += c->peers.items[i]->role == role && (c->peers.items[i]->ready || !only_ready);
+    return count;
+}
+
+bool members_all_gone(const struct coordinator *c)
+{
+    for (size_t i = 0; i < c->absentees.count; i++)
+        if (c->absentees.items[i].until > c->now) return false;
+    return c->peers.count == 0;
+}
+
+void members_send_end(struct coordinator *c, const struct peer *peer)
+{
+    Wire__End end = WIRE__END__INIT;
+    end.failure = c->failure.message;
+    outbox_send(c->out, peer->link, ENVELOPE(END, end, &end), NULL);
+}
+
+static void send_job(struct coordinator *c, const struct peer *peer)
+{
+    Wire__Job job = WIRE__JOB__INIT;
+    Wire__Facts facts;
+    job.requested = c->requested_job;
+    if (c->plan) {
+        facts = facts_to_wire(&c->plan->facts);
+        job.settled = c->settled_job;
+        job.facts = &facts;
+    }
+    outbox_send(c->out, peer->link, ENVELOPE(JOB, job, &job), NULL);
+}
+
+/* To one worker, or with NULL to all. */
+static void send_roster(struct coordinator *c, const struct peer *only)
+{
+    size_t capacity = c->place_count + c->peers.count;
+    Wire__Address *addresses = calloc(capacity, sizeof *addresses);
+    Wire__Address **list = calloc(capacity, sizeof(Wire__Address *));
+    if (addresses && list) {
+        Wire__Roster roster = WIRE__ROSTER__INIT;
+        size_t count = 0;
+        roster.generation = c->input.generation;
+        if (roster.generation) {
+            for (; count < c->place_count; count++)
+                addresses[count] = address_to_wire(&c->places[count].address);
+            roster.n_shards = count;
+            roster.n_owners = c->plan->chunks.count;
+            roster.owners = c->owners;
+        }
+        for (size_t i = 0; i < c->peers.count; i++)
+            if (c->peers.items[i]->ready && c->peers.items[i]->role == WIRE__ROLE__ROLE_FEEDER)
+                addresses[count++] = address_to_wire(&c->peers.items[i]->address);
+        for (size_t i = 0; i < count; i++) list[i] = &addresses[i];
+        roster.shards = list;
+        roster.feeders = list + roster.n_shards;
+        roster.n_feeders = count - roster.n_shards;
+        for (size_t i = 0; i < c->peers.count; i++)
+            if (is_ready_worker(c->peers.items[i]) && (!only || only == c->peers.items[i]))
+                outbox_send(c->out, c->peers.items[i]->link, ENVELOPE(ROSTER, roster, &roster), NULL);
+    } else {
+        fail_for_memory(c);
+    }
+    free(list);
+    free(addresses);
+}
+
+void members_send_roster(struct coordinator *c)
+{
+    send_roster(c, NULL);
+}
+
+static void remove_peer(struct coordinator *c, size_t index)
+{
+    struct peer *peer = c->peers.items[index];
+    VECTOR_REMOVE(&c->peers, index);
+    places_vacate(c, peer);
+    if (peer->ready && !c->ending) {
+        c->recut_due |= peer->role == WIRE__ROLE__ROLE_WORKER;
+        if (peer->role == WIRE__ROLE__ROLE_WORKER) leases_cover(c);
+        if (peer->role == WIRE__ROLE__ROLE_FEEDER) members_send_roster(c);
+    }
+    free(peer->worker.lease.spans.items);
+    free(peer);
+}
+
+static void forget_absentees(struct coordinator *c, uint64_t returned)
+{
+    for (size_t i = c->absentees.count; i-- > 0;)
+        if (c->absentees.items[i].identity == returned || c->absentees.items[i].until <= c->now)
+            VECTOR_REMOVE(&c->absentees, i);
+}
+
+static void on_down(struct coordinator *c, size_t index, const char *reason)
+{
+    const struct peer *peer = c->peers.items[index];
+    if (!c->ending && !c->stopping) log_warning("lost %s: %s", peer->name, reason);
+    struct absentee absentee = {peer->address.identity, c->now + c->config.settings->cluster.silence_seconds};
+    if (!VECTOR_PUSH(&c->absentees, absentee)) fail_for_memory(c);
+    remove_peer(c, index);
+    if (!c->ending) places_fill(c);
+}
+
+static void on_leave(struct coordinator *c, size_t index, const Wire__Leave *leave)
+{
+    const struct peer *peer = c->peers.items[index];
+    if (*leave->failure)
+        log_info("%s has failed: %s", peer->name, leave->failure);
+    else if (!c->ending && !c->stopping)
+        log_info("%s has left", peer->name);
+    c->out->close(c->out->context, peer->link, NULL);
+    remove_peer(c, index);
+    if (!c->ending) places_fill(c);
+}
+
+static bool on_join(struct coordinator *c, link_id link, const Wire__Join *join)
+{
+    struct peer joiner = {.link = link, .role = join->role};
+    if ((unsigned)join->role > WIRE__ROLE__ROLE_FEEDER || !address_from_wire(&joiner.address, join->address))
+        return false;
+    copy_text(joiner.name, sizeof joiner.name, join->name);
+    /* A member may notice a broken link, and be back, before the chief does. */
+    for (size_t i = c->peers.count; i-- > 0;) {
+        if (c->peers.items[i]->address.identity != joiner.address.identity) continue;
+        c->out->close(c->out->context, c->peers.items[i]->link, NULL);
+        remove_peer(c, i);
+    }
+    forget_absentees(c, joiner.address.identity);
+
+    struct peer *peer = c->peers.count < MAX_MEMBERS ? malloc(sizeof *peer) : NULL;
+    if (!peer || !VECTOR_PUSH(&c->peers, peer)) {
+        free(peer);
+        c->out->close(c->out->context, link, "it has no room for another member");
+        return true;
+    }
+    *peer = joiner;
+    if (c->ending)
+        members_send_end(c, peer);
+    else
+        send_job(c, peer);
+    return true;
+}
+
+static void settle_job(struct coordinator *c, const struct data_facts *facts)
+{
+    struct error err;
+    const struct plan *plan = c->config.io.make_plan(c->config.io.context, facts, &err);
+    if (!plan) {
+        end_job(c, &err);
+        return;
+    }
+    c->settled_job = job_to_json(&plan->job);
+    c->owners = calloc(plan->chunks.count, sizeof *c->owners);
+    if (!c->settled_job || !c->owners || !place_chunks(plan, c->place_count, c->owners)) {
+        fail_for_memory(c);
+        return;
+    }
+    c->plan = plan;
+    c->moved_at = c->now;
+    for (size_t i = 0; i < c->peers.count; i++) send_job(c, c->peers.items[i]);
+}
+
+static void refuse_other_data(struct coordinator *c, const struct peer *peer, const struct data_facts *facts)
+{
+    const struct data_facts *known = &c->plan->facts;
+    char refusal[400];
+    snprintf(refusal, sizeof refusal,
+             "this feeder sees other data than the job's: %llu training images, %llu for validation and %u "
+             "classes, "
+             "against %llu, %llu and %u (names, sizes and labels count too); give it the same files with "
+             "--data and --val",
+             (unsigned long long)facts->train_samples, (unsigned long long)facts->val_samples,
+             facts->class_count, (unsigned long long)known->train_samples,
+             (unsigned long long)known->val_samples, known->class_count);
+    log_warning("refused %s, which sees other data than the job's", peer->name);
+    c->out->close(c->out->context, peer->link, refusal);
+}
+
+static bool on_facts(struct coordinator *c, struct peer *peer, const Wire__Facts *wire)
+{
+    struct data_facts facts;
+    if (peer->role != WIRE__ROLE__ROLE_FEEDER || !facts_from_wire(&facts, wire)) return false;
+    if (!c->plan) {
+        settle_job(c, &facts);
+        peer->has_data = true;
+    } else {
+        peer->has_data = data_facts_equal(&facts, &c->plan->facts);
+        if (!peer->has_data) refuse_other_data(c, peer, &facts);
+    }
+    return true;
+}
+
+static void compare_description(struct coordinator *c, const struct peer *peer, const char *description)
+{
+    char *first = c->first_description[peer->role];
+    size_t capacity = sizeof c->first_description[0];
+    if (!*first) copy_text(first, capacity, description);
+    if (c->said_mixed || strncmp(first, description, capacity - 1) == 0) return;
+    c->said_mixed = true;
+    log_warning("%s runs on \"%s\" and another on \"%s\"; training goes on, but its bits may depend on who "
+                "computes what",
+                peer->name, description, first);
+}
+
+static bool on_ready(struct coordinator *c, struct peer *peer, const Wire__Ready *ready)
+{
+    bool is_worker = peer->role == WIRE__ROLE__ROLE_WORKER;
+    if (!c->plan || peer->ready || (peer->role == WIRE__ROLE__ROLE_FEEDER && !peer->has_data) ||
+        (is_worker && (ready->devices == 0 || ready->devices > MAX_DEVICES)))
+        return false;
+    peer->ready = true;
+    if (c->progress.step > c->input.step || c->input.attempt > 0 || *c->said_waiting)
+        log_info("%s has joined", peer->name);
+    compare_description(c, peer, ready->description);
+    if (is_worker) {
+        peer->worker.devices = ready->devices;
+        c->recut_due = true;
+        send_roster(c, peer);
+        leases_cover(c);
+    } else if (peer->role == WIRE__ROLE__ROLE_SHARD) {
+        places_fill(c);
+        if (!place_of(c, peer))
+            log_info("%s waits as a spare: all %u places for servers are taken", peer->name, c->place_count);
+    } else {
+        members_send_roster(c);
+    }
+    return true;
+}
+
+static bool on_message(struct coordinator *c, struct peer *peer, const struct link_event *event)
+{
+    const Wire__Envelope *message = event->message;
+    bool is_shard = peer->ready && peer->role == WIRE__ROLE__ROLE_SHARD;
+    switch (message->body_case) {
+    case WIRE__ENVELOPE__BODY_FACTS: return on_facts(c, peer, message->facts);
+    case WIRE__ENVELOPE__BODY_READY: return on_ready(c, peer, message->ready);
+    case WIRE__ENVELOPE__BODY_SHARD_STATUS:
+        return is_shard && places_on_status(c, peer, message->shard_status);
+    case WIRE__ENVELOPE__BODY_STATE: return is_shard && checkpoints_on_piece(c, peer, event);
+    case WIRE__ENVELOPE__BODY_WORKER_STATUS:
+        return is_ready_worker(peer) && leases_on_status(c, peer, message->worker_status);
+    case WIRE__ENVELOPE__BODY_SLICE_RESULT:
+        return is_ready_worker(peer) && rounds_on_slice(c, peer, message->slice_result);
+    default: return false;
+    }
+}
+
+void members_on_link(struct coordinator *c, const struct link_event *event)
+{
+    size_t index = 0;
+    while (index < c->peers.count && c->peers.items[index]->link != event->link) index++;
+    struct peer *peer = index < c->peers.count ? c->peers.items[index] : NULL;
+    if (peer && event->kind == LINK_DOWN) on_down(c, index, event->reason);
+    if (peer && event->kind == LINK_ROOM) places_on_room(c, peer);
+    if (event->kind != LINK_MESSAGE) return;
+
+    const Wire__Envelope *message = event->message;
+    bool sound = true;
+    if (!peer)
+        sound = message->body_case == WIRE__ENVELOPE__BODY_JOIN && on_join(c, event->link, message->join);
+    else if (message->body_case == WIRE__ENVELOPE__BODY_LEAVE)
+        on_leave(c, index, message->leave);
+    else if (!c->ending)
+        sound = on_message(c, peer, event);
+    if (!sound)
+        c->out->reject(c->out->context, event->link, "a message that does not fit its role or the job");
+}
+
+void members_free(struct coordinator *c)
+{
+    for (size_t i = 0; i < c->peers.count; i++) {
+        free(c->peers.items[i]->worker.lease.spans.items);
+        free(c->peers.items[i]);
+    }
+    free(c->peers.items);
+    free(c->absentees.items);
+}

@@ -1,0 +1,46 @@
+#include "ps/coordinator/placement.h"
+
+#include <stdlib.h>
+
+#include "ps/shard/update.h"
+
+struct group {
+    struct span chunks;
+    size_t floats;
+};
+
+static int largest_first(const void *a, const void *b)
+{
+    const struct group *left = a;
+    const struct group *right = b;
+    if (left->floats != right->floats) return left->floats > right->floats ? -1 : 1;
+    return left->chunks.first < right->chunks.first ? -1 : 1;
+}
+
+bool place_chunks(const struct plan *plan, uint32_t shards, uint32_t *owners)
+{
+    const struct chunk *chunks = plan->chunks.chunks;
+    struct group *groups = calloc(plan->chunks.count, sizeof *groups);
+    if (!groups) return false;
+    size_t count = 0;
+    for (uint32_t chunk = 0; chunk < plan->chunks.count; count++) {
+        groups[count].chunks = update_group(plan, chunk);
+        for (; chunk < span_end(groups[count].chunks); chunk++) groups[count].floats += chunks[chunk].count;
+    }
+    /* Equal pieces go round the shards, which keeps all of them busy throughout a backward pass. */
+    qsort(groups, count, sizeof *groups, largest_first);
+
+    /* Frozen chunks cost no traffic, so they are balanced apart. */
+    size_t loads[2][MAX_SHARDS] = {0};
+    for (size_t i = 0; i < count; i++) {
+        size_t *load = loads[chunks[groups[i].chunks.first].frozen];
+        uint32_t lightest = 0;
+        for (uint32_t shard = 1; shard < shards; shard++)
+            if (load[shard] < load[lightest]) lightest = shard;
+        load[lightest] += groups[i].floats;
+        for (uint32_t chunk = groups[i].chunks.first; chunk < span_end(groups[i].chunks); chunk++)
+            owners[chunk] = lightest;
+    }
+    free(groups);
+    return true;
+}

@@ -1,0 +1,159 @@
+/* state.h: the coordinator's state, shared by the files of this folder. */
+#pragma once
+#include "common/vector.h"
+#include "ps/coordinator/coordinator.h"
+
+/* What one worker has to do in the open round. */
+struct lease {
+    VECTOR(struct span) spans;
+    size_t delivered; /* Of the spans, by its own word. */
+    double moved_at;  /* When it was last given work, or last finished a slice. */
+    bool relieved;    /* It lagged, and others were given its towers too. */
+};
+
+struct worker {
+    uint32_t devices;
+    double seconds_per_tower; /* 0 while unknown. */
+    double timed_at;
+    struct span home; /* Its towers in every step, until the next cut. */
+    double benched_until, bench_seconds;
+    struct lease lease;
+};
+
+/* A process that has joined, for as long as its link is up. */
+struct peer {
+    link_id link;
+    Wire__Role role;
+    struct address address;
+    char name[MAX_NAME_BYTES];
+    bool has_data, ready;
+    struct worker worker;
+};
+
+/* A shard's place. It remembers its holder through a broken link, which then costs no rollback. */
+struct place {
+    struct peer *peer; /* NULL while empty. */
+    struct address address;
+    bool restoring, restored;
+    uint32_t restore_cursor;
+    struct version done;
+};
+
+/* A member whose link broke, and who may be back. */
+struct absentee {
+    uint64_t identity;
+    double until;
+};
+
+/* One attempt at a step, or one evaluation. */
+struct round {
+    struct version name; /* Zeros between rounds. */
+    uint32_t units;      /* Towers or slices. */
+    double opened_at, first_delivery_seconds;
+    double learning_rate;
+    bool finite;
+    struct span culprit;
+    float metrics[METRIC_COUNT];
+    struct slice {
+        bool done;
+        struct eval_counts counts;
+    } * slices;
+    uint32_t slices_done;
+};
+
+struct checkpoints {
+    uint64_t pins; /* The newest one's number. */
+    struct snapshot *gathering;
+    uint32_t missing;
+    bool last; /* The one under way ends the job. */
+    bool saving, failing;
+    struct progress begun; /* Of the newest that is on disk or under way... */
+    bool begun_valid;      /* ...unless that has failed. */
+    double begun_at, retry_at;
+};
+
+struct coordinator {
+    struct coordinator_config config;
+    const struct outbox *out;
+    const struct run_settings *run;
+    double now;
+
+    char *requested_job, *settled_job; /* JSON. */
+    const struct plan *plan;
+
+    VECTOR(struct peer *) peers;
+    VECTOR(struct absentee) absentees;
+    char first_description[WIRE__ROLE__ROLE_FEEDER + 1][256];
+    bool said_mixed;
+
+    struct place *places;
+    uint32_t place_count;
+    uint32_t *owners;
+    bool loading;
+    uint64_t generations;       /* That this chief has begun. */
+    struct snapshot *restoring; /* Until every shard has it. */
+
+    struct version input; /* The committed weights. Zeros while a rollback is due. */
+    struct progress progress;
+    struct round round;
+    double step_opened_at, usual_step_seconds;
+    bool recut_due;
+    struct checkpoints checkpoints;
+
+    double moved_at; /* When anything last got further. */
+    char said_waiting[128];
+    bool stopping, ending, exited;
+    struct error failure;
+    double exit_not_before, exit_by;
+};
+
+static inline bool is_ready_worker(const struct peer *peer)
+{
+    return peer->ready && peer->role == WIRE__ROLE__ROLE_WORKER;
+}
+
+/* coordinator.c */
+void end_job(struct coordinator *c, const struct error *failure);
+void fail_for_memory(struct coordinator *c);
+void roll_back(struct coordinator *c);
+
+/* members.c */
+void members_on_link(struct coordinator *c, const struct link_event *event);
+void members_send_roster(struct coordinator *c);
+void members_send_end(struct coordinator *c, const struct peer *peer);
+size_t members_count(const struct coordinator *c, Wire__Role role, bool only_ready);
+bool members_all_gone(const struct coordinator *c);
+void members_free(struct coordinator *c);
+
+/* places.c */
+void places_fill(struct coordinator *c);
+void places_vacate(struct coordinator *c, const struct peer *peer);
+uint32_t places_filled(const struct coordinator *c);
+void places_begin_generation(struct coordinator *c);
+void places_send_orders(struct coordinator *c);
+void places_on_room(struct coordinator *c, const struct peer *peer);
+bool places_on_status(struct coordinator *c, const struct peer *peer, const Wire__ShardStatus *status);
+struct place *place_of(struct coordinator *c, const struct peer *peer);
+
+/* checkpoints.c */
+bool checkpoints_busy(const struct coordinator *c);
+bool checkpoints_current(const struct coordinator *c);
+bool checkpoints_due_by_clock(const struct coordinator *c);
+void checkpoints_begin(struct coordinator *c, bool last);
+void checkpoints_abandon(struct coordinator *c);
+bool checkpoints_on_piece(struct coordinator *c, const struct peer *peer, const struct link_event *event);
+
+/* rounds.c */
+void rounds_open_step(struct coordinator *c, uint32_t attempt);
+void rounds_open_eval(struct coordinator *c);
+void rounds_close_if_done(struct coordinator *c);
+void rounds_abandon(struct coordinator *c);
+bool rounds_on_slice(struct coordinator *c, struct peer *peer, const Wire__SliceResult *result);
+
+/* leases.c */
+void leases_open(struct coordinator *c);
+void leases_cover(struct coordinator *c);
+void leases_close(struct coordinator *c);
+void leases_withdraw(struct coordinator *c);
+bool leases_on_status(struct coordinator *c, struct peer *peer, const Wire__WorkerStatus *status);
+const char *leases_holder(const struct coordinator *c, struct span towers);

@@ -1,0 +1,31 @@
+/* disk.h: the one thread that works on the run folder, in the order asked. */
+#pragma once
+#include "common/net/tasks.h"
+#include "ps/run_folder.h"
+
+enum disk_action { DISK_LOAD, DISK_SAVE, DISK_LOG_STEP, DISK_LOG_EVAL, DISK_CHECK_CLAIM, DISK_CLOSE };
+
+struct disk_work {
+    struct task task;
+    struct disk *disk;
+
+    enum disk_action action;
+    const struct plan *plan;
+    struct snapshot *snapshot; /* SAVE takes it; LOAD gives it. */
+    bool last;                 /* SAVE: the model file too. */
+    struct step_record record; /* LOG_STEP; LOG_EVAL reads step and time. */
+    struct eval_counts counts;
+
+    bool succeeded, claim_lost;
+    struct error error;
+};
+
+struct disk {
+    struct run_folder *folder;
+    struct task_pool *thread;
+    void (*done)(void *context, struct disk_work *work); /* On the loop. */
+    void *context;
+};
+
+/* Copies the work. False when memory is short. */
+bool disk_submit(struct disk *disk, const struct disk_work *work);

@@ -1,0 +1,28 @@
+/* parts.h: the tree nodes that have arrived for one chunk of one step. */
+#pragma once
+#include "common/buffer.h"
+#include "common/tree.h"
+#include "common/vector.h"
+
+struct part {
+    struct span node;
+    struct buffer *values;
+};
+
+/* Disjoint nodes, in tower order. Zeros make an empty one. */
+struct parts {
+    VECTOR(struct part) list;
+    uint32_t covered; /* Towers. */
+};
+
+/* Drops a node that is covered already, and lets a larger one replace its parts. Takes its own reference.
+ * False when memory is short. */
+bool parts_add(struct parts *parts, struct span node, struct buffer *values, uint32_t towers);
+
+void parts_free(struct parts *parts); /* Leaves it empty. */
+
+/* The root's `count` floats, added along the tree in one pass. The parts cover all towers. */
+void parts_sum(const struct parts *parts, float *root, size_t count);
+
+/* The first node with a value that is not finite; an empty span if there is none. */
+struct span parts_find_non_finite(const struct parts *parts);

@@ -1,0 +1,106 @@
+#include "ps/shard/service.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/host.h"
+#include "common/util.h"
+#include "ps/shard/shard.h"
+
+/* Updates are bound by memory bandwidth, which a few cores use up. */
+enum { DEFAULT_MAX_THREADS = 8 };
+
+/* A process has one shard, for as long as it lives. */
+static struct shard_service {
+    const struct settings *settings;
+    struct member *member;
+    struct task_pool *pool;
+    struct shard *shard;
+    char description[256];
+} the_service;
+
+struct update_task {
+    struct task task;
+    struct shard *shard;
+    struct update *update;
+};
+
+static void run_update(struct task *task)
+{
+    update_run(((struct update_task *)task)->update);
+}
+
+static void after_update(struct task *task)
+{
+    struct update_task *work = (struct update_task *)task;
+    shard_on_updated(work->shard, work->update);
+    free(work);
+}
+
+static void start_update(void *context, struct update *update)
+{
+    struct shard_service *service = context;
+    struct update_task *work = malloc(sizeof *work);
+    if (!work) {
+        update->out_of_memory = true;
+        shard_on_updated(service->shard, update);
+        return;
+    }
+    *work = (struct update_task){{.run = run_update, .done = after_update}, service->shard, update};
+    task_submit(service->pool, &work->task);
+}
+
+static void fail(void *context, const struct error *err)
+{
+    member_fail(((struct shard_service *)context)->member, err);
+}
+
+static void on_worker(void *context, const struct link_event *event)
+{
+    shard_on_worker(((struct shard_service *)context)->shard, event);
+}
+
+static void on_chief(void *context, const struct link_event *event)
+{
+    shard_on_chief(((struct shard_service *)context)->shard, event);
+}
+
+static bool start(void *context, const struct plan *plan, struct error *err)
+{
+    struct shard_service *service = context;
+    struct net *net = member_net(service->member);
+    int threads = (int)service->settings->device.threads;
+    service->pool = task_pool_create(uv_default_loop(),
+                                     threads ? threads : MIN_OF(host_cpu_count(), DEFAULT_MAX_THREADS), err);
+    if (!service->pool) return false;
+    snprintf(service->description, sizeof service->description, "Belfry " BELFRY_VERSION " on %s",
+             host_cpu_model());
+    service->shard = shard_create(plan, service->description,
+                                  (struct shard_io){net_outbox(net), service, start_update, fail});
+    if (!service->shard) return error_fail(err, "no memory for a shard; free some memory");
+    net_serve(net, WIRE__SERVICE__SERVICE_SHARD, (struct link_handler){on_worker, service});
+    return true;
+}
+
+static struct member_role shard_role(const struct settings *settings)
+{
+    the_service.settings = settings;
+    return (struct member_role){
+        .role = WIRE__ROLE__ROLE_SHARD, .context = &the_service, .start = start, .on_chief = on_chief};
+}
+
+struct member *shard_service_join(const struct settings *settings, struct error *err)
+{
+    struct member_role role = shard_role(settings);
+    role.keeps_copies = *settings->run.dir != '\0';
+    the_service.member = member_create(&settings->cluster, &role, err);
+    return the_service.member;
+}
+
+bool shard_service_start_inside(const struct settings *settings, struct net *net, const struct address *own,
+                                struct error *err)
+{
+    struct member_role role = shard_role(settings);
+    the_service.member = member_create_inside(net, own, &role, err);
+    return the_service.member != NULL;
+}

@@ -1,0 +1,120 @@
+#include "ps/shard/update.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+size_t chunk_state_bytes(const struct plan *plan, uint32_t chunk)
+{
+    return plan->chunks.chunks[chunk].count * (1 + optimizer_slots(plan)) * sizeof(float);
+}
+
+static void release_state(void *state)
+{
+    buffer_unref(state);
+}
+
+bool chunk_value_make(struct chunk_value *value, const struct plan *plan, uint32_t chunk,
+                      struct buffer *state)
+{
+    const struct chunk *layout = &plan->chunks.chunks[chunk];
+    enum precision precision = plan->job.training.precision;
+    size_t bytes = chunk_wire_bytes(plan->model, layout, precision);
+    bool rounded = precision_rounds_kernels(precision);
+    struct buffer *wire =
+        rounded ? buffer_create(bytes) : buffer_wrap(state->data, bytes, release_state, state);
+    if (!wire) return false;
+    if (rounded)
+        chunk_encode(plan->model, layout, precision, state->data, wire->data);
+    else
+        buffer_ref(state);
+    *value = (struct chunk_value){buffer_ref(state), wire};
+    return true;
+}
+
+struct chunk_value chunk_value_share(struct chunk_value value)
+{
+    return (struct chunk_value){buffer_ref(value.state), buffer_ref(value.wire)};
+}
+
+void chunk_value_drop(struct chunk_value *value)
+{
+    buffer_unref(value->state);
+    buffer_unref(value->wire);
+    *value = (struct chunk_value){0};
+}
+
+struct span update_group(const struct plan *plan, uint32_t chunk)
+{
+    const struct chunk *chunks = plan->chunks.chunks;
+    struct span group = {chunk, 1};
+    if (!optimizer_needs_whole_tensors(plan)) return group;
+    for (; chunks[group.first].continues; group.first--) group.count++;
+    while (span_end(group) < plan->chunks.count && chunks[span_end(group)].continues) group.count++;
+    return group;
+}
+
+struct update *update_create(const struct plan *plan, struct version round, struct step_hyper hyper,
+                             struct span chunks)
+{
+    struct update *update = calloc(1, sizeof *update + chunks.count * sizeof update->items[0]);
+    if (!update) return NULL;
+    update->plan = plan;
+    update->round = round;
+    update->hyper = hyper;
+    update->chunks = chunks;
+    return update;
+}
+
+static bool sum_gradient(struct update_chunk *item)
+{
+    const struct part *first = &item->parts.list.items[0];
+    bool alone = item->parts.list.count == 1;
+    item->gradient = alone ? buffer_ref(first->values) : buffer_create(first->values->bytes);
+    if (item->gradient && !alone)
+        parts_sum(&item->parts, item->gradient->data, item->gradient->bytes / sizeof(float));
+    return item->gradient != NULL;
+}
+
+static bool compute(struct update *update, struct chunk_update *steps)
+{
+    for (uint32_t i = 0; i < update->chunks.count; i++) {
+        struct update_chunk *item = &update->items[i];
+        item->after.state = buffer_create(item->before->bytes);
+        if (!item->after.state || !sum_gradient(item)) return false;
+        steps[i] = (struct chunk_update){update->chunks.first + i, item->gradient->data, item->before->data,
+                                         item->after.state->data};
+    }
+    update->finite = optimizer_update(update->plan, &update->hyper, steps, update->chunks.count);
+    for (uint32_t i = 0; i < update->chunks.count; i++) {
+        struct update_chunk *item = &update->items[i];
+        struct buffer *state = item->after.state;
+        if (!chunk_value_make(&item->after, update->plan, steps[i].chunk, state)) return false;
+        buffer_unref(state);
+        if (!update->finite && !update->culprit.count) update->culprit = parts_find_non_finite(&item->parts);
+    }
+    return true;
+}
+
+void update_run(struct update *update)
+{
+    const struct plan *plan = update->plan;
+    struct chunk_update *steps = calloc(update->chunks.count, sizeof *steps);
+    update->out_of_memory = !steps || !compute(update, steps);
+    free(steps);
+    if (update->out_of_memory || span_end(update->chunks) != plan->chunks.count) return;
+    size_t offset = plan->model->tensors[plan->model->tensor_count - 1].offset -
+                    plan->chunks.chunks[plan->chunks.count - 1].offset;
+    const float *gradient = update->items[update->chunks.count - 1].gradient->data;
+    memcpy(update->metrics, gradient + offset, sizeof update->metrics);
+}
+
+void update_destroy(struct update *update)
+{
+    for (uint32_t i = 0; i < update->chunks.count; i++) {
+        parts_free(&update->items[i].parts);
+        buffer_unref(update->items[i].before);
+        buffer_unref(update->items[i].gradient);
+        chunk_value_drop(&update->items[i].after);
+    }
+    free(update);
+}

@@ -1,0 +1,133 @@
+#include "worker/process.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/net/member.h"
+#include "common/util.h"
+#include "worker/protocol/protocol.h"
+
+struct worker_process {
+    const struct settings *settings;
+    struct member *member;
+    struct task_pool *mailbox;
+    struct devices *devices;
+    struct protocol *protocol;
+    char description[256];
+};
+
+/* A device's event on its way to the loop. */
+struct letter {
+    struct task task;
+    struct worker_process *process;
+    struct device_event event;
+    struct error error[]; /* One, with a failure. */
+};
+
+static void open_letter(struct task *task)
+{
+    struct letter *letter = (struct letter *)task;
+    protocol_on_device(letter->process->protocol, &letter->event, monotonic_seconds());
+    free(letter);
+}
+
+static void on_device(void *context, const struct device_event *event)
+{
+    struct worker_process *process = context;
+    bool failed = event->kind == DEVICE_FAILED;
+    struct letter *letter = malloc(sizeof *letter + (failed ? sizeof(struct error) : 0));
+    if (!letter) {
+        log_line(LOG_ERROR, "this worker has run out of memory; free some, or give the job more --towers");
+        net_exit(member_net(process->member), ERROR_FAILED);
+    }
+    letter->task = (struct task){.done = open_letter};
+    letter->process = process;
+    letter->event = *event;
+    if (failed) {
+        letter->error[0] = *event->error;
+        letter->event.error = letter->error;
+    }
+    task_post(process->mailbox, &letter->task);
+}
+
+static void run(void *context, const struct device_task *task)
+{
+    devices_run(((struct worker_process *)context)->devices, task);
+}
+
+static void cancel(void *context)
+{
+    devices_cancel(((struct worker_process *)context)->devices);
+}
+
+static void preload_weights(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values)
+{
+    devices_preload_weights(((struct worker_process *)context)->devices, set_id, chunk, values);
+}
+
+static void preload_batch(void *context, struct buffer *batch)
+{
+    devices_preload_batch(((struct worker_process *)context)->devices, batch);
+}
+
+static void fail(void *context, const struct error *err)
+{
+    member_fail(((struct worker_process *)context)->member, err);
+}
+
+static void on_chief(void *context, const struct link_event *event)
+{
+    protocol_on_chief(((struct worker_process *)context)->protocol, event, monotonic_seconds());
+}
+
+static void on_peer(void *context, const struct link_event *event)
+{
+    protocol_on_peer(((struct worker_process *)context)->protocol, event, monotonic_seconds());
+}
+
+static void on_tick(void *context)
+{
+    protocol_on_tick(((struct worker_process *)context)->protocol, monotonic_seconds());
+}
+
+static bool prepare(void *context, const struct plan *plan, struct error *err)
+{
+    struct worker_process *process = context;
+    process->devices = devices_create(plan, &process->settings->device, on_device, process, err);
+    return process->devices != NULL;
+}
+
+static bool start(void *context, const struct plan *plan, struct error *err)
+{
+    struct worker_process *process = context;
+    struct net *net = member_net(process->member);
+    snprintf(process->description, sizeof process->description, "Belfry " BELFRY_VERSION " on %s",
+             devices_describe(process->devices));
+    process->protocol = protocol_create(&(struct protocol_config){
+        .plan = plan,
+        .identity = net_identity(net),
+        .devices = devices_count(process->devices),
+        .description = process->description,
+        .io = {net_outbox(net), process, run, cancel, preload_weights, preload_batch, fail},
+    });
+    net_route_dialled(net, member_chief(process->member), (struct link_handler){on_peer, process});
+    return process->protocol || error_fail(err, "no memory to start; free some memory");
+}
+
+int worker_main(const struct settings *settings)
+{
+    struct error err;
+    if (!devices_check(&settings->device, &err)) return log_failure(&err);
+    struct worker_process process = {.settings = settings,
+                                     .mailbox = task_pool_create(uv_default_loop(), 0, &err)};
+    struct member_role role = {.role = WIRE__ROLE__ROLE_WORKER,
+                               .context = &process,
+                               .prepare = prepare,
+                               .start = start,
+                               .on_chief = on_chief,
+                               .on_tick = on_tick};
+    if (process.mailbox) process.member = member_create(&settings->cluster, &role, &err);
+    if (!process.member) return log_failure(&err);
+    return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}
