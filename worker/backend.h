@@ -39,7 +39,7 @@ struct tower_data {
     const struct tower_constants *constants;
     const int32_t *labels; /* A negative one adds nothing to metrics or gradients. */
     const uint8_t *pixels; /* With host_memory, of any alignment. */
-    const float *mix; /* Image and target i are mix[i] of themselves, the rest of number images - 1 - i. */
+    const float *mix; /* NULL, or image and target i keep mix[i], and take the rest from images - 1 - i. */
 };
 
 struct op_config {

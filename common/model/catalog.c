@@ -1,6 +1,7 @@
 /* The built-in models by name. */
 #include "common/facts.h"
 #include "common/model/families.h"
+#include "common/suggest.h"
 #include "common/util.h"
 
 struct entry {
@@ -65,9 +66,16 @@ const char *model_name_at(size_t index)
 
 static const struct entry *find_entry(const char *name, struct error *err)
 {
-    for (size_t i = 0; i < COUNT_OF(catalog); i++)
+    struct suggestion suggestion = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(catalog); i++) {
         if (strcmp(catalog[i].name, name) == 0) return &catalog[i];
-    error_usage(err, "there is no model '%.200s'; `belfry inspect` lists the models", name);
+        suggestion_offer(&suggestion, catalog[i].name);
+    }
+    if (suggestion.nearest)
+        error_usage(err, "there is no model '%.200s'; did you mean %s? `belfry inspect` lists them all", name,
+                    suggestion.nearest);
+    else
+        error_usage(err, "there is no model '%.200s'; `belfry inspect` lists the models", name);
     return NULL;
 }
 

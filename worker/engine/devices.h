@@ -5,6 +5,7 @@
 #include "common/tree.h"
 #include "worker/weight_set.h"
 
+struct backend;
 struct devices;
 
 /* One tower to train on, or one slice to evaluate. */
@@ -32,6 +33,7 @@ struct device_event {
     uint32_t unit;      /* DONE */
     double seconds;     /* DONE: how long the device worked on it. */
     struct eval_counts counts; /* DONE, in evaluation */
+    float *const *taps;        /* DONE, in evaluation: each tap's output as NHWC, borrowed during the call. */
     const struct error *error; /* FAILED: borrowed during the call. */
 };
 
@@ -44,6 +46,22 @@ bool devices_check(const struct device_settings *settings, struct error *err);
 /* Opens the devices, says which, takes all memory and warms up. Borrows the plan. */
 struct devices *devices_create(const struct plan *plan, const struct device_settings *settings,
                                device_callback *callback, void *context, struct error *err);
+
+/* The same, with the choices that only tools and tests make. Everything here is borrowed. */
+struct devices_config {
+    const struct plan *plan; /* Read: job, model, chunks, towers, tower_images and image_size. */
+    const struct device_settings *settings;
+    device_callback *callback;
+    void *context;
+    bool only_evaluates; /* Then plan->towers is how many slices may run at once. */
+    bool quiet;
+    const int *taps; /* Layers whose outputs come back from each evaluation. */
+    size_t tap_count;
+    const struct backend *backend; /* If set, replaces --device, with as many devices as --threads says. */
+};
+struct devices *devices_open(const struct devices_config *config, struct error *err);
+
+/* Accepts NULL. No event comes after it returns. */
 void devices_destroy(struct devices *devices);
 
 /* How many towers run at once. */
@@ -55,7 +73,8 @@ const char *devices_describe(const struct devices *devices);
  */
 void devices_run(struct devices *devices, const struct device_task *task);
 
-/* Drops waiting tasks and partial sums, and cuts running tasks short. Their events may still come. */
+/* Drops waiting tasks and partial sums, and cuts running tasks short. Their sums may still come, and
+ * so may DONE for a task that ran to its end. */
 void devices_cancel(struct devices *devices);
 
 /* Hints, so that copies can overlap the running tower. What is never used is dropped in time. */

@@ -1,0 +1,49 @@
+/* runner.h: one device with its memory, which runs one task at a time. Use it on a thread of its own. */
+#pragma once
+#include "worker/engine/devices.h"
+#include "worker/engine/shared_weights.h"
+#include "worker/engine/sums.h"
+
+struct runner;
+
+/* What the runners of a worker have in common. */
+struct crew {
+    struct devices_config config;
+    const struct backend *backend;
+    struct device_config device; /* All but the index. */
+    struct stretch *stretches;
+    uint32_t stretch_count;
+    struct sums *sums;
+    /* With host_memory. The first runner makes and frees them, so it is equipped first and closed last. */
+    struct shared_weights *weights;
+    struct vector_pool *vectors;
+};
+
+struct memory_needs {
+    uint64_t tower_bytes;  /* For each device, growing with the tower's images. */
+    uint64_t device_bytes; /* For each device besides. */
+    uint64_t shared_bytes; /* Once for all devices. */
+    uint64_t available_bytes;
+};
+
+/* Opens the device and plans its memory, but takes none. Borrows the crew. */
+struct runner *runner_open(struct crew *crew, int index, struct error *err);
+void runner_close(struct runner *runner); /* Accepts NULL. No other runner may have a task. */
+
+struct memory_needs runner_needs(const struct runner *runner);
+const char *runner_describe(const struct runner *runner);
+/* Takes the memory, warms up and records. */
+bool runner_equip(struct runner *runner, struct error *err);
+
+/* Whether it has room for another tower's sum. If no runner has a task, all do. Safe from any thread. */
+bool runner_can_start(const struct runner *runner);
+
+/* Reports the task's sums, and fills `done`. It stops early once the sums are past `round`.
+ * While the device works by itself, it calls `meanwhile(context)` now and then, which may preload. */
+bool runner_run(struct runner *runner, const struct device_task *task, uint64_t round,
+                void (*meanwhile)(void *context), void *context, struct device_event *done,
+                struct error *err);
+
+/* Not with host_memory. */
+void runner_preload_weights(struct runner *runner, uint32_t chunk, struct buffer *values);
+void runner_preload_batch(struct runner *runner, struct buffer *batch);

@@ -1,0 +1,105 @@
+#include "worker/engine/shared_weights.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct shared_weights {
+    const struct backend *backend;
+    const struct plan *plan;
+    float *flat;
+    void *packed;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    uint64_t set_id;
+    uint32_t users;
+    /* A load's tasks: each chunk goes into the flat vector, and then each layer is packed from that. */
+    uint32_t started, finished;
+};
+
+struct shared_weights *shared_weights_create(const struct backend *backend, const struct plan *plan,
+                                             struct device *device, size_t packed_bytes, struct error *err)
+{
+    struct shared_weights *weights = malloc(sizeof *weights);
+    if (!weights) {
+        error_fail(err, "no memory for the weights; free some and try again");
+        return NULL;
+    }
+    *weights = (struct shared_weights){.backend = backend,
+                                       .plan = plan,
+                                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                                       .changed = PTHREAD_COND_INITIALIZER};
+    weights->flat = backend->allocate(device, plan->model->floats * sizeof(float), err);
+    if (weights->flat) weights->packed = backend->allocate(device, packed_bytes, err);
+    if (weights->packed) return weights;
+    shared_weights_destroy(weights, device);
+    return NULL;
+}
+
+void shared_weights_destroy(struct shared_weights *weights, struct device *device)
+{
+    if (!weights) return;
+    if (weights->flat) weights->backend->deallocate(device, weights->flat);
+    if (weights->packed) weights->backend->deallocate(device, weights->packed);
+    pthread_cond_destroy(&weights->changed);
+    pthread_mutex_destroy(&weights->lock);
+    free(weights);
+}
+
+static void decode_chunk(struct shared_weights *weights, struct device *device, uint32_t index,
+                         const void *wire)
+{
+    const struct plan *plan = weights->plan;
+    const struct chunk *chunk = &plan->chunks.chunks[index];
+    for (int i = 0; i < chunk->tensor_count; i++) {
+        struct chunk_piece piece = chunk_piece_at(plan->model, chunk, i, plan->job.training.precision);
+        if (piece.rounded)
+            weights->backend->widen(device, QUEUE_IN, weights->flat + piece.offset, wire, piece.count);
+        else
+            memcpy(weights->flat + piece.offset, wire, piece.wire_bytes);
+        wire = (const char *)wire + piece.wire_bytes;
+    }
+}
+
+void shared_weights_acquire(struct shared_weights *weights, const struct weight_set *set,
+                            struct device *device, struct executor *executor, struct pass *pass)
+{
+    uint32_t chunks = weights->plan->chunks.count;
+    uint32_t tasks = chunks + (uint32_t)weights->plan->model->layer_count;
+    pass->packed = weights->packed;
+
+    pthread_mutex_lock(&weights->lock);
+    while (weights->set_id != set->id && weights->users > 0)
+        pthread_cond_wait(&weights->changed, &weights->lock);
+    if (weights->set_id != set->id) {
+        weights->set_id = set->id;
+        weights->started = weights->finished = 0;
+        pthread_cond_broadcast(&weights->changed);
+    }
+    weights->users++;
+    while (weights->finished < tasks) {
+        if (weights->started == tasks || (weights->started == chunks && weights->finished < chunks)) {
+            pthread_cond_wait(&weights->changed, &weights->lock);
+            continue;
+        }
+        uint32_t task = weights->started++;
+        pthread_mutex_unlock(&weights->lock);
+        if (task < chunks)
+            decode_chunk(weights, device, task, set->chunks[task]->data);
+        else
+            executor_load(executor, pass, (int)(task - chunks), weights->flat);
+        pthread_mutex_lock(&weights->lock);
+        weights->finished++;
+        if (weights->finished == chunks || weights->finished == tasks)
+            pthread_cond_broadcast(&weights->changed);
+    }
+    pthread_mutex_unlock(&weights->lock);
+}
+
+void shared_weights_release(struct shared_weights *weights)
+{
+    pthread_mutex_lock(&weights->lock);
+    if (--weights->users == 0) pthread_cond_broadcast(&weights->changed);
+    pthread_mutex_unlock(&weights->lock);
+}

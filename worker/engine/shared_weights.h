@@ -1,0 +1,18 @@
+/* shared_weights.h: the one packed copy of the weights that all devices in host memory read.
+ * The devices that need a new version share the work of loading it. Safe from any thread. */
+#pragma once
+#include "common/plan.h"
+#include "worker/engine/executor.h"
+#include "worker/weight_set.h"
+
+struct shared_weights;
+
+/* Borrows the plan. */
+struct shared_weights *shared_weights_create(const struct backend *backend, const struct plan *plan,
+                                             struct device *device, size_t packed_bytes, struct error *err);
+void shared_weights_destroy(struct shared_weights *weights, struct device *device); /* Accepts NULL. */
+
+/* Sets pass->packed, and returns when that holds `set`. It stays so until the release. */
+void shared_weights_acquire(struct shared_weights *weights, const struct weight_set *set,
+                            struct device *device, struct executor *executor, struct pass *pass);
+void shared_weights_release(struct shared_weights *weights);

@@ -1,0 +1,39 @@
+#include "worker/engine/task_check.h"
+
+#include <string.h>
+
+#define REMEDY "; run the same build of Belfry in every process"
+
+bool batch_is_whole(const struct plan *plan, const struct buffer *batch)
+{
+    return batch && batch->bytes == batch_bytes(plan->tower_images, plan->image_size);
+}
+
+bool chunk_is_whole(const struct plan *plan, uint32_t chunk, const struct buffer *values)
+{
+    return values && chunk < plan->chunks.count &&
+           values->bytes ==
+               chunk_wire_bytes(plan->model, &plan->chunks.chunks[chunk], plan->job.training.precision);
+}
+
+bool task_check(const struct plan *plan, const struct device_task *task, struct error *err)
+{
+    if (task->key.split == SPLIT_TRAIN &&
+        (!tree_is_node(task->node, plan->towers) || task->key.unit - task->node.first >= task->node.count))
+        return error_fail(err, "tower %u lies outside its lease" REMEDY, task->key.unit);
+    for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++)
+        if (chunk >= task->weights->chunk_count || !chunk_is_whole(plan, chunk, task->weights->chunks[chunk]))
+            return error_fail(err, "chunk %u of the weights has the wrong size" REMEDY, chunk);
+    if (!batch_is_whole(plan, task->batch)) return error_fail(err, "a batch has the wrong size" REMEDY);
+
+    int64_t classes = model_head(plan->model)->out.channels - plan->model->first_class;
+    for (uint32_t i = 0; i < plan->tower_images; i++) {
+        int32_t label = 0;
+        memcpy(&label, (const char *)task->batch->data + i * sizeof label, sizeof label);
+        if (label >= classes)
+            return error_fail(
+                err, "the data has label %d, but the model only %lld classes; use the data that it is for",
+                label, (long long)classes);
+    }
+    return true;
+}
