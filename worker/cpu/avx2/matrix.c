@@ -100,19 +100,20 @@ void multiply_columns(const struct column_product *product)
     }
 }
 
-void multiply_gathered(const struct gathered_product *p)
+void multiply_gathered(const struct gathered_product *product)
 {
-    const float *b = p->b;
-    for (size_t column = 0; column < p->panels * PANEL; column += PANEL) {
+    const float *b = product->b;
+    for (size_t column = 0; column < product->panels * PANEL; column += PANEL) {
         struct tile tile;
         tile_clear(&tile, TILE_ROWS);
-        EACH_ROW(row, TILE_ROWS) prefetch(p->c[row], column);
-        for (size_t segment = 0; segment < p->segments; segment++, b += p->segment_depth * PANEL) {
+        EACH_ROW(row, TILE_ROWS) prefetch(product->c[row], column);
+        for (size_t segment = 0; segment < product->segments;
+             segment++, b += product->segment_depth * PANEL) {
             const float *starts[TILE_ROWS];
-            EACH_ROW(row, TILE_ROWS) starts[row] = p->a[segment][row];
-            tile_sweep(&tile, TILE_ROWS, starts, p->a_ahead, p->segment_depth, b);
+            EACH_ROW(row, TILE_ROWS) starts[row] = product->a[segment][row];
+            tile_sweep(&tile, TILE_ROWS, starts, product->a_ahead, product->segment_depth, b);
         }
-        EACH_ROW(row, TILE_ROWS) row_store(&tile, row, p->c[row] + column, false);
+        EACH_ROW(row, TILE_ROWS) row_store(&tile, row, product->c[row] + column, false);
     }
 }
 

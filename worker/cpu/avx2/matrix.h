@@ -19,7 +19,7 @@ struct column_product {
     size_t b_stride, c_stride; /* The latter between rows. */
     bool accumulate;           /* Add to c. */
 };
-void multiply_columns(const struct column_product *);
+void multiply_columns(const struct column_product *product);
 
 /* TILE_ROWS rows of c = a * b, where each row of `a` lies in segments all over memory. */
 struct gathered_product {
@@ -29,7 +29,7 @@ struct gathered_product {
     const float *b;               /* `panels` of them, one after another. */
     float *c[TILE_ROWS];
 };
-void multiply_gathered(const struct gathered_product *);
+void multiply_gathered(const struct gathered_product *product);
 
 /* to[column][row] = from[row][column] */
 void transpose(size_t rows, size_t columns, const float *from, size_t from_stride, float *to,

@@ -16,11 +16,12 @@ struct region {
 };
 
 /* B' d B */
-void transform_patch(const struct region *, const float *images, float *points, size_t point_stride);
+void transform_patch(const struct region *region, const float *images, float *points, size_t point_stride);
 /* A dy A' */
-void transform_tile_gradient(const struct region *, const float *images, float *points, size_t point_stride);
+void transform_tile_gradient(const struct region *region, const float *images, float *points,
+                             size_t point_stride);
 /* A' m A */
-void restore_tile(const float *points, size_t point_stride, const struct region *, float *images);
+void restore_tile(const float *points, size_t point_stride, const struct region *region, float *images);
 /* G g G' */
 void transform_kernel(const float *taps, size_t tap_stride, float *points, size_t point_stride);
 /* G' u G */
