@@ -48,6 +48,7 @@ struct supervisor {
     double phase_deadline;
     double request_time; /* When the user first asked to stop; INFINITY before. */
     int status;
+    bool heard_error;
     const char *failed_name; /* Whose error ends the cluster; NULL if nobody's. */
     struct error failure;
 };
@@ -100,8 +101,9 @@ static void hear_line(void *context, const char *text)
         copy_text(member->last_words, sizeof member->last_words, line.text);
         member->said_error = line.level == LOG_ERROR;
     }
+    supervisor->heard_error |= line.level == LOG_ERROR;
     if (line.level == LOG_ERROR) return;
-    bool winding_up = supervisor->failed_name || supervisor->phase >= PHASE_DONE;
+    bool winding_up = supervisor->heard_error || supervisor->phase >= PHASE_DONE;
     if (line.foreign || supervisor->verbose)
         relay_quote(name, line.level, line.text);
     else if (!winding_up && (line.level == LOG_WARNING || !member->launch->quiet))
@@ -169,6 +171,10 @@ static void member_ended(struct member *member, int wait_status)
     struct supervisor *supervisor = member->supervisor;
     child_ended(&member->child, hear_line, member);
     bool chief = member == supervisor->members;
+    /* A chief that fails tells the members, who repeat it and end before it does. */
+    child_read_lines(&supervisor->members->child, hear_line, supervisor->members);
+    if (!chief && supervisor->members->said_error) return;
+
     bool running = supervisor->phase == PHASE_RUNNING;
     int status = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : -1;
     bool refused = status == ERROR_FAILED || status == ERROR_USAGE;
@@ -265,7 +271,8 @@ static void wait_for_events(struct supervisor *supervisor, double deadline)
     supervisor->watched[count] = (struct pollfd){.fd = supervisor->signals, .events = POLLIN};
     int timeout_ms = isinf(deadline) ? -1 : (int)ceil(fmax(0, deadline - monotonic_seconds()) * 1000);
     poll(supervisor->watched, count + 1, timeout_ms);
-    for (size_t i = 0; i < count; i++) {
+    /* The chief comes last, so that a member's error is heard before the chief's remarks on it. */
+    for (size_t i = count; i-- > 0;) {
         struct member *member = &supervisor->members[i];
         if (supervisor->watched[i].revents) child_read_lines(&member->child, hear_line, member);
     }

@@ -13,8 +13,6 @@ def keyed_cluster(belfry, tiny_data):
     """On loopback, but with TCP in place of local sockets."""
     belfry.run("keygen", "key")
     cluster = Cluster(belfry, endless_job(tiny_data), shards=2, key="key", local_sockets=False)
-    for name in ("ps-2", "feeder-1"):
-        cluster.configure(name, listen=f"127.0.0.1:{free_port()}")
     cluster.start().train_on()
     return cluster
 
@@ -92,8 +90,6 @@ def test_noise_on_every_port_changes_nothing(belfry, tiny_data, request, keyed):
         cluster = request.getfixturevalue("keyed_cluster")
     else:
         cluster = Cluster(belfry, endless_job(tiny_data), shards=2)
-        for name in ("ps-2", "feeder-1"):
-            cluster.configure(name, listen=f"127.0.0.1:{free_port()}")
         cluster.start().train_on()
     # ZMTP 3.0: the greeting, READY from a DEALER, then frames that are no messages of ours.
     greeting = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(20, b"\0") + bytes(32)

@@ -50,9 +50,6 @@ def test_hundreds_of_random_faults(belfry, tiny_data, seed):
     cluster = Cluster(
         belfry, job, shards=3, workers=3, feeders=2, chief=BUSY_CHIEF, silence_seconds=1, **transport
     )
-    for name in cluster.roles:
-        if name.startswith(("ps", "feeder")):
-            cluster.configure(name, listen="127.0.0.1:0")
     tally = inflict_faults(cluster.start(), faults=100, seed=seed)
     print(f"\nseed {seed}, {last_step(cluster.run)} steps: {dict(sorted(tally.items()))}")
     cluster.assert_undisturbed()

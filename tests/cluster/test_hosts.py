@@ -22,8 +22,8 @@ class Site:
         self.hosts = {name: self.network.add_host(name) for name in self.cluster.roles}
         self.network.point_name("belfry-chief", self.hosts["chief"])
         for name, host in self.hosts.items():
-            address = {"listen": None} if name == "chief" else {"join": f"belfry-chief:{CHIEF_PORT}"}
-            self.cluster.configure(name, prefix=host.prefix, **address)
+            join = None if name == "chief" else "belfry-chief"
+            self.cluster.configure(name, prefix=host.prefix, listen=None, join=join)
 
 
 @pytest.fixture

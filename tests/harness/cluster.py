@@ -68,8 +68,8 @@ class Cluster:
     def add(self, name):
         """The name's first word is the subcommand."""
         command = name.split("-")[0]
-        device = {"device": "cpu"} if command == "worker" else {}
-        self.roles[name] = (command, {"join": self.address, "threads": 1} | device)
+        own = {"device": "cpu"} if command == "worker" else {"listen": f"127.0.0.1:{free_port()}"}
+        self.roles[name] = (command, {"join": self.address, "threads": 1} | own)
 
     def configure(self, name, **options):
         self.roles[name][1].update(options)
