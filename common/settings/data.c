@@ -25,7 +25,7 @@ static const struct option options[] = {
      .help = "the images: class folders, a list file, TFRecord or tar shards, IDX or CIFAR files"},
     {.name = "val", JOB_PATH(val), .commands = TRAINERS | COMMAND_FEEDER, .value_name = "PATH|none",
      .initial_help = "the data's own validation split", .help = "the images to evaluate on"},
-    {.name = "val-split", .type = OPTION_REAL, JOB(val_split), .commands = TRAINERS, .max = 0.99,
+    {.name = "val-split", .rival = "val", .type = OPTION_REAL, JOB(val_split), .commands = TRAINERS, .max = 0.99,
      .value_name = "FRACTION", .help = "hold out this share of each class for evaluation, chosen by the seed"},
     {.name = "labels", JOB_PATH(labels), .commands = READERS | COMMAND_FEEDER, .value_name = "FILE",
      .initial_help = "one found in or beside the folder", .help = "the label file for a flat --data folder"},

@@ -1,0 +1,1 @@
+belfry_library(belfry_feeder LINK belfry_common PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp)

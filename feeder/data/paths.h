@@ -1,0 +1,37 @@
+/* paths.h: file names, and what they suggest about a file. */
+#pragma once
+#include <limits.h>
+
+#include "feeder/data/names.h"
+
+/* In order of preference for evaluation, after the first two. */
+enum split_hint { HINT_NONE, HINT_TRAIN, HINT_VAL, HINT_TEST, HINT_COUNT };
+
+struct path {
+    char text[PATH_MAX];
+};
+
+/* `name` alone if it is absolute. Empty, so that it names nothing, if it would be too long. */
+struct path path_join(const char *folder, const char *name);
+struct path path_parent(const char *path);
+const char *path_name(const char *path);
+
+bool path_is_folder(const char *path);
+bool path_is_file(const char *path);
+
+/* Ignoring case. `extensions` is like "txt csv". */
+bool has_extension(const char *name, const char *extensions);
+bool has_image_extension(const char *name);
+/* A text file that may list labels; not a competition's sample answer, which lists wrong ones. */
+bool is_list_name(const char *name);
+
+/* Hidden files, and what archivers and file servers leave behind. */
+bool is_litter(const char *name);
+
+/* From a word in the name, as in "cifar10_test.tfrecord". */
+enum split_hint file_split_hint(const char *name);
+/* From the whole name. */
+enum split_hint folder_split_hint(const char *name);
+
+/* Appends the matches of a pattern with *, ?, [], {a,b} or {000..127}, sorted. */
+bool path_expand(const char *pattern, struct names *paths, struct error *err);

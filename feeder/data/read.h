@@ -1,0 +1,21 @@
+/* read.h: bytes from the disk. All of it may be used from any thread. */
+#pragma once
+#include "feeder/data/samples.h"
+
+/* Up to `size` of a file's first bytes, inflated if it is gzipped. Returns how many; 0 if it is unreadable.
+ */
+size_t read_start(const char *path, uint8_t *to, size_t size, bool *gzipped);
+
+/* Puts the whole file, inflated if it is gzipped, in source->memory. */
+bool read_into_memory(struct data_source *source, struct error *err);
+
+/* Exactly `size` bytes. The error states the cause alone. */
+bool read_range(int file, uint64_t offset, size_t size, uint8_t *to, struct error *err);
+
+/* The image file that a sample holds, or an array's pixels; valid until `scratch` is used again.
+ * FAILED may pass, and is worth another try. The error states the cause alone. */
+enum outcome sample_read(const struct sample_set *set, const struct sample *sample, struct scratch *scratch,
+                         struct bytes *bytes, struct error *err);
+
+/* Has the kernel start to fetch the sample. */
+void sample_read_ahead(const struct sample_set *set, const struct sample *sample);

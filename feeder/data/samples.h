@@ -1,0 +1,74 @@
+/* samples.h: the index of one split: where each image's bytes lie, and the label that came with it.
+ * Every format's reader fills one. A zeroed one is empty. */
+#pragma once
+#include "feeder/data/paths.h"
+#include "feeder/data/string_map.h"
+#include "feeder/scratch.h"
+
+enum { MAX_SAMPLE_BYTES = 1 << 30, MAX_SAMPLES = INT32_MAX, NO_NUMBER = -1, NO_LABEL = -1 };
+
+enum source_kind {
+    SOURCE_FOLDER,   /* A sample is a file, named from here. */
+    SOURCE_TAR,      /* A sample is a range of bytes. */
+    SOURCE_TFRECORD, /* A sample is a record, with its framing. */
+    SOURCE_ARRAY,    /* A sample is plain pixels. */
+};
+
+struct data_source {
+    enum source_kind kind;
+    char *path;
+    uint8_t *memory; /* The contents of an array or a gzipped file, with slack; else NULL. */
+    size_t memory_bytes;
+    uint32_t width, height, channels; /* Of an array. */
+    bool planar;
+};
+
+struct sample {
+    uint64_t offset;
+    uint32_t size, source;
+    uint32_t name; /* A place in the set's text. */
+    int32_t label; /* An index into the set's labels; after classes_assign, the class. Or NO_LABEL. */
+};
+
+/* As the data states it: a name, a number or both. */
+struct label {
+    char *name;     /* Or NULL. */
+    int64_t number; /* Or NO_NUMBER. */
+    char *origin;   /* Where it first appears, for messages. */
+    size_t samples;
+};
+
+struct sample_set {
+    struct sample *samples;
+    struct data_source *sources;
+    struct label *labels;
+    char *text;
+    size_t count, source_count, label_count, text_bytes;
+    size_t capacity, source_capacity, label_capacity, text_capacity;
+    struct string_map label_places;
+    struct names class_names; /* What a file beside the data calls the numbers. */
+    bool usually_from_one;    /* The format's custom is to number classes from 1. */
+    const char *format;
+};
+
+/* Samples that are added belong to the newest source. The result is valid until the next one. */
+struct data_source *samples_add_source(struct sample_set *set, enum source_kind kind, const char *path,
+                                       struct error *err);
+
+/* Finds or adds a label. `file` and `line`, which may be 0, say where it stands. */
+bool samples_add_label(struct sample_set *set, const char *name, int64_t number, const char *file,
+                       size_t line, int32_t *label, struct error *err);
+
+/* The same for a label that is one piece of text: a number if it looks like one, else a name. */
+bool samples_add_text_label(struct sample_set *set, const char *text, const char *file, size_t line,
+                            int32_t *label, struct error *err);
+
+/* `name` may be empty, except in a folder. */
+bool samples_add(struct sample_set *set, const char *name, uint64_t offset, uint64_t size, int32_t label,
+                 struct error *err);
+
+void samples_free(struct sample_set *set);
+
+/* The file that holds the sample, and what messages call the sample. */
+struct path sample_path(const struct sample_set *set, const struct sample *sample);
+struct path sample_title(const struct sample_set *set, const struct sample *sample);

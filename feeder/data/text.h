@@ -1,0 +1,25 @@
+/* text.h: a text file as editors and spreadsheets save it: UTF-8 or UTF-16, any line ends. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/error.h"
+
+struct text {
+    char *data, *next, *end;
+    size_t line_number; /* Of the line last returned. */
+};
+
+/* Reads the file, or its first `limit` bytes. Call text_free whether or not this succeeds. */
+bool text_load(struct text *text, const char *path, size_t limit, struct error *err);
+void text_free(struct text *text);
+
+/* The next line that is not blank, which the caller may change; NULL at the end. */
+char *text_next_line(struct text *text);
+
+/* Both work in place. */
+char *text_trim(char *text);
+char *text_unquote(char *text);
+
+/* Accepts "12" and "-3", and also "12.0", as pandas writes a column that once had a gap. */
+bool text_to_integer(const char *text, int64_t *value);

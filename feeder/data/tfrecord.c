@@ -1,0 +1,152 @@
+/* A record is a length, its CRC, a tf.Example and its CRC. The message is walked in place, so that the image
+ * in it need not be copied. */
+#include <inttypes.h>
+
+#include "common/crc32c.h"
+#include "common/util.h"
+#include "feeder/data/shards.h"
+
+enum { LENGTH_BYTES = 8, CRC_BYTES = 4, HEAD_BYTES = LENGTH_BYTES + CRC_BYTES };
+enum wire_type { WIRE_VARINT = 0, WIRE_64_BITS = 1, WIRE_BYTES = 2, WIRE_32_BITS = 5 };
+enum { FIRST_FIELD = 1, MAP_VALUE = 2, BYTES_LIST = 1, INT64_LIST = 3 };
+
+/* Each in order of preference. The first label is ImageNet's, which counts from 1. */
+static const char *const image_keys[] = {"image/encoded", "image", "image_raw", "img", NULL};
+static const char *const label_keys[] = {"image/class/label", "label", "class", "target", NULL};
+static const char *const class_keys[] = {"image/class/synset", "image/class/text", "label", "class", NULL};
+static const char *const name_keys[] = {"image/filename", "file_name", "image_name", NULL};
+
+static struct bytes after(struct bytes bytes, size_t count)
+{
+    return (struct bytes){bytes.data + count, bytes.size - count};
+}
+
+static bool take_varint(struct bytes *rest, uint64_t *value)
+{
+    *value = 0;
+    for (size_t i = 0; i < MIN_OF(rest->size, 10); i++) {
+        *value |= (uint64_t)(rest->data[i] & 0x7f) << (7 * i);
+        if (rest->data[i] & 0x80) continue;
+        *rest = after(*rest, i + 1);
+        return true;
+    }
+    return false;
+}
+
+/* Moves past the next field with this number, and gives its encoded value. */
+static bool take_field(struct bytes *rest, uint64_t number, struct bytes *value)
+{
+    for (uint64_t tag, size; take_varint(rest, &tag);) {
+        struct bytes ahead = *rest;
+        switch (tag & 7) {
+        case WIRE_VARINT:
+            if (!take_varint(&ahead, &size)) return false;
+            size = rest->size - ahead.size;
+            break;
+        case WIRE_BYTES:
+            if (!take_varint(rest, &size)) return false;
+            break;
+        case WIRE_64_BITS: size = 8; break;
+        case WIRE_32_BITS: size = 4; break;
+        default: return false;
+        }
+        if (size > rest->size) return false;
+        *value = (struct bytes){rest->data, size};
+        *rest = after(*rest, size);
+        if (tag >> 3 == number) return true;
+    }
+    return false;
+}
+
+static bool find_field(struct bytes message, uint64_t number, struct bytes *value)
+{
+    return take_field(&message, number, value);
+}
+
+/* The first value of the first of `keys` that has a list of this kind. Returns that key's place, or -1. */
+static int find_feature(struct bytes example, const char *const *keys, uint64_t kind, struct bytes *value)
+{
+    struct bytes features, entry, key, feature, list;
+    if (!find_field(example, FIRST_FIELD, &features)) return -1;
+    for (int i = 0; keys[i]; i++)
+        for (struct bytes rest = features; take_field(&rest, FIRST_FIELD, &entry);)
+            if (find_field(entry, FIRST_FIELD, &key) && key.size == strlen(keys[i]) &&
+                memcmp(key.data, keys[i], key.size) == 0 && find_field(entry, MAP_VALUE, &feature) &&
+                find_field(feature, kind, &list) && find_field(list, FIRST_FIELD, value))
+                return i;
+    return -1;
+}
+
+static void find_text(struct bytes example, const char *const *keys, char *to, size_t capacity)
+{
+    struct bytes value;
+    to[0] = '\0';
+    if (find_feature(example, keys, BYTES_LIST, &value) >= 0)
+        copy_text(to, MIN_OF(capacity, value.size + 1), (const char *)value.data);
+}
+
+static bool crc_follows(const uint8_t *data, size_t size)
+{
+    return crc32c_masked(data, size) == little32(data + size);
+}
+
+static bool open_record(struct bytes record, struct bytes *example)
+{
+    if (record.size < HEAD_BYTES + CRC_BYTES) return false;
+    *example = (struct bytes){record.data + HEAD_BYTES, record.size - HEAD_BYTES - CRC_BYTES};
+    return crc_follows(example->data, example->size);
+}
+
+bool tfrecord_is_recognised(struct bytes start)
+{
+    return start.size >= HEAD_BYTES && crc_follows(start.data, LENGTH_BYTES);
+}
+
+enum outcome tfrecord_image(struct bytes record, struct bytes *image, struct error *err)
+{
+    struct bytes example;
+    if (!open_record(record, &example)) return outcome_damaged(err, "the record fails its CRC");
+    if (find_feature(example, image_keys, BYTES_LIST, image) < 0)
+        return outcome_damaged(err, "the record has no image");
+    return OUTCOME_OK;
+}
+
+static bool add_record(struct shard *shard, uint64_t offset, struct bytes record, struct error *err)
+{
+    struct shard_entry entry = {.offset = offset, .size = record.size};
+    struct bytes example, value;
+    /* Kept, so that it is named and counted like any damaged image. */
+    if (!open_record(record, &example)) return shard_add(shard, &entry, "", "", err);
+
+    char name[256], class_name[256];
+    find_text(example, name_keys, name, sizeof name);
+    find_text(example, class_keys, class_name, sizeof class_name);
+    int key = find_feature(example, label_keys, INT64_LIST, &value);
+    uint64_t number;
+    if (key >= 0 && take_varint(&value, &number)) {
+        entry.number = (int64_t)number;
+        entry.flags = ENTRY_NUMBERED | (key == 0 ? ENTRY_FROM_ONE : 0);
+    }
+    bool has_image = find_feature(example, image_keys, BYTES_LIST, &value) >= 0;
+    if (has_image && (entry.flags || class_name[0])) return shard_add(shard, &entry, name, class_name, err);
+    return error_usage(err,
+                       "%s: the record at byte %" PRIu64 " has no %s; write the features image/encoded and "
+                       "image/class/label, or image and label",
+                       shard->source.path, offset, has_image ? "label" : "image");
+}
+
+bool tfrecord_scan(struct shard *shard, struct error *err)
+{
+    for (uint64_t offset = 0; offset < shard->size;) {
+        const uint8_t *head = shard_peek(shard, offset, HEAD_BYTES, err);
+        if (!head) return false;
+        if (!crc_follows(head, LENGTH_BYTES) || little32(head + 4) != 0)
+            return error_fail(err, "%s is corrupt at byte %" PRIu64 "; fetch it again", shard->source.path,
+                              offset);
+        size_t size = HEAD_BYTES + (size_t)little32(head) + CRC_BYTES;
+        const uint8_t *record = shard_peek(shard, offset, size, err);
+        if (!record || !add_record(shard, offset, (struct bytes){record, size}, err)) return false;
+        offset += size;
+    }
+    return true;
+}

@@ -1,0 +1,258 @@
+#include "feeder/dataset.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/random.h"
+#include "common/util.h"
+#include "feeder/data/classes.h"
+#include "feeder/data/location.h"
+
+enum { SYNTHETIC_CLASSES = 1000, SYNTHETIC_TRAIN_PER_VAL = 25 };
+
+static bool is_synthetic(const char *path)
+{
+    return strcmp(path, "synthetic") == 0;
+}
+
+static bool make_synthetic(struct dataset *dataset, const struct job *job, struct names *classes,
+                           struct error *err)
+{
+    const struct data_settings *data = &job->data;
+    if (data->val[0] && !is_synthetic(data->val) && strcmp(data->val, "none") != 0)
+        return error_usage(
+            err, "synthetic data cannot be evaluated on %s; give --val synthetic or --val none", data->val);
+    size_t count = (size_t)data->synthetic_samples,
+           held_out = (size_t)llround(data->val_split * (double)count);
+    dataset->splits[SPLIT_TRAIN].count = count - held_out;
+    dataset->splits[SPLIT_VAL].count =
+        is_synthetic(data->val) ? divide_up(count, SYNTHETIC_TRAIN_PER_VAL) : held_out;
+    int64_t wanted = classes->count ? 0 : job->model.num_classes ? job->model.num_classes : SYNTHETIC_CLASSES;
+    for (int64_t i = 0; i < wanted; i++) {
+        char name[24];
+        snprintf(name, sizeof name, "%lld", (long long)i);
+        if (!names_add(classes, name, err)) return false;
+    }
+    return true;
+}
+
+/* Reads the validation split of what `path` holds, or all of that if it has none. */
+static bool index_validation(struct sample_set *set, const char *path, const char *labels, struct error *err)
+{
+    struct layout layout;
+    bool ok = layout_find(&layout, path, labels[0], err) &&
+              location_index(set, layout.val.format ? &layout.val : &layout.main, labels, err);
+    layout_free(&layout);
+    return ok;
+}
+
+static bool index_own_validation(struct sample_set *set, const struct location *val, const char *labels,
+                                 struct error *err)
+{
+    if (!val->format) return true;
+    /* A competition's test images have no labels. */
+    if (val->hint == HINT_TEST && val->format == FORMAT_FLAT_FOLDER && !labels[0] &&
+        !location_label_file(val).text[0]) {
+        log_info("%s has no labels and is left out; --val-split holds out training images instead",
+                 val->paths.items[0]);
+        return true;
+    }
+    if (location_index(set, val, labels, err)) return true;
+    error_format(err, err->code, "%s, or give --val none", err->message);
+    return false;
+}
+
+static bool index_splits(struct dataset *dataset, const struct data_settings *data, struct error *err)
+{
+    struct sample_set *train = &dataset->sets[SPLIT_TRAIN], *val = &dataset->sets[SPLIT_VAL];
+    struct layout layout;
+    bool ok = layout_find(&layout, data->path, data->labels[0], err) &&
+              location_index(train, &layout.main, data->labels, err);
+    if (ok && layout.main.hint > HINT_TRAIN)
+        log_warning("%s has no training split; taking %s as one", data->path, layout.main.paths.items[0]);
+    if (ok && data->val_split == 0 && strcmp(data->val, "none") != 0)
+        ok = data->val[0] ? index_validation(val, data->val, data->val_labels, err)
+                          : index_own_validation(val, &layout.val, data->val_labels, err);
+    layout_free(&layout);
+    return ok;
+}
+
+struct stratum {
+    size_t left, wanted;
+};
+
+/* Rounds each class's share up or down so that the total is right too. Every class keeps a training image. */
+static size_t choose_shares(struct stratum *strata, size_t count, double fraction)
+{
+    size_t seen = 0, taken = 0;
+    for (struct stratum *s = strata; s < strata + count; s++) {
+        if (s->left == 0) continue;
+        seen += s->left;
+        size_t least = (size_t)(fraction * (double)s->left + 1e-9);
+        bool behind = (double)(taken + least) + 0.5 <= fraction * (double)seen &&
+                      (double)least + 1e-9 < fraction * (double)s->left;
+        s->wanted = MIN_OF(least + behind, s->left - 1);
+        taken += s->wanted;
+    }
+    return taken;
+}
+
+static bool hold_out(struct dataset *dataset, size_t class_count, const struct job *job, struct error *err)
+{
+    const struct sample_set *set = &dataset->sets[SPLIT_TRAIN];
+    struct stratum *strata = calloc(class_count + 1, sizeof *strata); /* The first is for NO_LABEL. */
+    for (int split = 0; split < SPLIT_COUNT; split++)
+        dataset->splits[split] =
+            (struct split_index){.set = set, .picks = calloc(set->count, sizeof(uint32_t))};
+    bool ok = (strata && dataset->splits[SPLIT_TRAIN].picks && dataset->splits[SPLIT_VAL].picks) ||
+              error_fail(err, "no memory to split %zu images; free some memory", set->count);
+    for (size_t i = 0; ok && i < set->count; i++) strata[set->samples[i].label + 1].left++;
+    if (ok && choose_shares(strata, class_count + 1, job->data.val_split) == 0)
+        ok = error_usage(
+            err, "--val-split %g holds out none of the %zu images in %zu classes; raise it, or give --val",
+            job->data.val_split, set->count, class_count);
+    struct random random = random_stream((uint64_t)job->training.seed, RANDOM_VAL_SPLIT, 0, 0);
+    for (size_t i = 0; ok && i < set->count; i++) {
+        struct stratum *stratum = &strata[set->samples[i].label + 1];
+        bool held = random_below(&random, stratum->left--) < stratum->wanted;
+        stratum->wanted -= held;
+        struct split_index *split = &dataset->splits[held ? SPLIT_VAL : SPLIT_TRAIN];
+        split->picks[split->count++] = (uint32_t)i;
+    }
+    free(strata);
+    return ok;
+}
+
+static void warn_of_empty_classes(const struct sample_set *train, const struct names *classes)
+{
+    bool *used = calloc(classes->count, sizeof *used);
+    if (!used) return;
+    for (size_t i = 0; i < train->count; i++)
+        if (train->samples[i].label != NO_LABEL) used[train->samples[i].label] = true;
+    size_t empty = 0, first = 0;
+    for (size_t i = classes->count; i-- > 0;) {
+        if (!used[i]) first = i;
+        empty += !used[i];
+    }
+    if (empty > 0)
+        log_warning("%zu of the %zu classes have no training images, such as \"%s\"", empty, classes->count,
+                    classes->items[first]);
+    free(used);
+}
+
+static void use_whole_sets(struct dataset *dataset)
+{
+    for (int split = 0; split < SPLIT_COUNT; split++)
+        dataset->splits[split] =
+            (struct split_index){.set = &dataset->sets[split], .count = dataset->sets[split].count};
+}
+
+static bool open_for_training(struct dataset *dataset, const struct job *job, struct names *classes,
+                              struct error *err)
+{
+    const struct data_settings *data = &job->data;
+    if (is_synthetic(data->path)) return make_synthetic(dataset, job, classes, err);
+    struct sample_set *train = &dataset->sets[SPLIT_TRAIN];
+    struct class_rules rules = {data->first_label, (uint32_t)job->model.num_classes, data->classes};
+    if (!index_splits(dataset, data, err) ||
+        !classes_assign(classes, train, &dataset->sets[SPLIT_VAL], &rules, err))
+        return false;
+    warn_of_empty_classes(train, classes);
+    if (data->val_split > 0) return hold_out(dataset, classes->count, job, err);
+    use_whole_sets(dataset);
+    return true;
+}
+
+static bool open_for_eval(struct dataset *dataset, const struct job *job, struct names *classes,
+                          uint32_t outputs, struct error *err)
+{
+    const struct data_settings *data = &job->data;
+    if (classes->count > outputs)
+        return error_usage(err, "%s lists %zu classes, but the weights have %u; give the weights' own list",
+                           data->classes, classes->count, outputs);
+    if (is_synthetic(data->path)) {
+        struct job whole = *job;
+        whole.model.num_classes = outputs;
+        whole.data.val[0] = '\0';
+        if (!make_synthetic(dataset, &whole, classes, err)) return false;
+        dataset->splits[SPLIT_VAL].count =
+            divide_up((uint64_t)data->synthetic_samples, SYNTHETIC_TRAIN_PER_VAL);
+        dataset->splits[SPLIT_TRAIN].count = 0;
+        return true;
+    }
+    struct sample_set *val = &dataset->sets[SPLIT_VAL];
+    struct class_rules rules = {data->first_label, outputs, data->classes[0] ? data->classes : "the weights"};
+    if (!index_validation(val, data->path, data->labels, err) ||
+        !classes_assign(classes, &dataset->sets[SPLIT_TRAIN], val, &rules, err))
+        return false;
+    use_whole_sets(dataset);
+    return true;
+}
+
+static struct dataset *begin(const struct data_settings *data, struct names *classes, struct error *err)
+{
+    if (!data->path[0]) {
+        error_format(err, ERROR_USAGE, "no data is named; give --data PATH");
+        return NULL;
+    }
+    if (data->classes[0] && !names_read(data->classes, classes, err)) return NULL;
+    struct dataset *dataset = calloc(1, sizeof *dataset);
+    if (!dataset) error_format(err, ERROR_FAILED, "no memory for the data's index; free some memory");
+    return dataset;
+}
+
+/* Takes the classes over, and on failure frees everything. */
+static struct dataset *finish(struct dataset *dataset, bool ok, const struct data_settings *data,
+                              struct names *classes, struct error *err)
+{
+    if (!ok) {
+        names_free(classes);
+    } else {
+        dataset->facts = (struct data_facts){.train_samples = dataset->splits[SPLIT_TRAIN].count,
+                                             .val_samples = dataset->splits[SPLIT_VAL].count,
+                                             .class_count = (uint32_t)classes->count,
+                                             .class_names = classes->items};
+        if (dataset_survey(dataset, data, err)) return dataset;
+    }
+    dataset_close(dataset);
+    return NULL;
+}
+
+struct dataset *dataset_open(const struct job *job, struct error *err)
+{
+    struct names classes = {0};
+    struct dataset *dataset = begin(&job->data, &classes, err);
+    bool ok =
+        dataset && data_settings_check(&job->data, err) && open_for_training(dataset, job, &classes, err);
+    return finish(dataset, ok, &job->data, &classes, err);
+}
+
+struct dataset *dataset_open_for_eval(const struct job *job, char *const *class_names, uint32_t class_count,
+                                      struct error *err)
+{
+    struct names classes = {0};
+    struct dataset *dataset = begin(&job->data, &classes, err);
+    bool ok = dataset != NULL;
+    for (uint32_t i = 0; ok && class_names && !job->data.classes[0] && i < class_count; i++)
+        ok = names_add(&classes, class_names[i], err);
+    ok = ok && open_for_eval(dataset, job, &classes, class_count, err);
+    return finish(dataset, ok, &job->data, &classes, err);
+}
+
+const struct data_facts *dataset_facts(const struct dataset *dataset)
+{
+    return &dataset->facts;
+}
+
+void dataset_close(struct dataset *dataset)
+{
+    if (!dataset) return;
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        free(dataset->splits[split].picks);
+        samples_free(&dataset->sets[split]);
+    }
+    data_facts_free(&dataset->facts);
+    free(dataset);
+}

@@ -1,0 +1,236 @@
+#include "feeder/pipeline.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/host.h"
+#include "common/log.h"
+#include "common/util.h"
+#include "feeder/cache.h"
+#include "feeder/data/arrays.h"
+#include "feeder/data/read.h"
+#include "feeder/order.h"
+#include "feeder/synthetic.h"
+
+enum { LEAST_DAMAGE_LIMIT = 10, MAX_REPLACEMENTS = 100, RETRY_MICROSECONDS = 200000 };
+
+struct pipeline {
+    const struct dataset *dataset;
+    const struct data_settings *data;
+    uint64_t seed;
+    double retry_seconds;
+    /* Training images whole, then validation images as finished crops. May be NULL. */
+    struct cache *cache;
+    atomic_bool *damaged; /* By the cache's slots: whether the image has been named. */
+    atomic_size_t damaged_in_training;
+    size_t damage_limit;
+    atomic_bool stopping;
+};
+
+/* One image that is wanted. */
+struct order {
+    enum split split;
+    size_t index;
+    const struct random *random; /* NULL for evaluation's pixels. */
+    uint8_t *pixels;
+};
+
+static size_t slot_of(const struct pipeline *pipeline, enum split split, size_t index)
+{
+    return split == SPLIT_VAL ? pipeline->dataset->splits[SPLIT_TRAIN].count + index : index;
+}
+
+static uint64_t affordable_cache(int64_t wanted)
+{
+    uint64_t most = host_available_memory() / 4 * 3;
+    if ((uint64_t)wanted <= most) return (uint64_t)wanted;
+    log_warning("--cache is more than this host can spare; keeping %.1f GiB", (double)most / (1 << 30));
+    return most;
+}
+
+struct pipeline *pipeline_create(const struct dataset *dataset, const struct job *job,
+                                 const struct feeder_settings *settings, struct error *err)
+{
+    size_t train = dataset->splits[SPLIT_TRAIN].count;
+    size_t slots = dataset->splits[SPLIT_TRAIN].set ? train + dataset->splits[SPLIT_VAL].count : 0;
+    struct pipeline *pipeline = malloc(sizeof *pipeline);
+    atomic_bool *damaged = calloc(slots + 1, sizeof *damaged);
+    if (!pipeline || !damaged) {
+        free(pipeline);
+        free(damaged);
+        error_format(err, ERROR_FAILED, "no memory to keep track of %zu images; free some memory", slots);
+        return NULL;
+    }
+    *pipeline = (struct pipeline){.dataset = dataset,
+                                  .data = &job->data,
+                                  .seed = (uint64_t)job->training.seed,
+                                  .retry_seconds = settings->retry_seconds,
+                                  .damaged = damaged,
+                                  .damage_limit = settings->max_damaged >= 0
+                                                      ? (size_t)settings->max_damaged
+                                                      : MAX_OF(train / 100, LEAST_DAMAGE_LIMIT)};
+    if (settings->cache_bytes == 0) return pipeline;
+    pipeline->cache = cache_create(slots, affordable_cache(settings->cache_bytes), err);
+    if (pipeline->cache) return pipeline;
+    pipeline_destroy(pipeline);
+    return NULL;
+}
+
+void pipeline_destroy(struct pipeline *pipeline)
+{
+    if (!pipeline) return;
+    size_t damaged = pipeline->damaged_in_training;
+    if (damaged > 0 && damaged <= pipeline->damage_limit)
+        log_warning("%zu damaged training image(s) were replaced", damaged);
+    cache_destroy(pipeline->cache);
+    free(pipeline->damaged);
+    free(pipeline);
+}
+
+void pipeline_stop(struct pipeline *pipeline)
+{
+    pipeline->stopping = true;
+}
+
+/* Another feeder may read the file well, so taking another image in its place would change the result. */
+static enum outcome read_patiently(struct pipeline *pipeline, struct workspace *workspace,
+                                   const struct order *order, struct bytes *bytes, struct error *err)
+{
+    const struct split_index *split = &pipeline->dataset->splits[order->split];
+    const struct sample *sample = split_sample(split, order->index);
+    enum outcome outcome = sample_read(split->set, sample, &workspace->file, bytes, err);
+    if (outcome != OUTCOME_FAILED) return outcome;
+    /* Deleting a file that was named as damaged is a natural thing to do. */
+    if (pipeline->damaged[slot_of(pipeline, order->split, order->index)]) return OUTCOME_DAMAGED;
+
+    if (pipeline->retry_seconds > 0)
+        log_warning("cannot read %s (%s); trying for %g s", sample_title(split->set, sample).text,
+                    err->message, pipeline->retry_seconds);
+    double deadline = monotonic_seconds() + pipeline->retry_seconds;
+    while (outcome == OUTCOME_FAILED && !pipeline->stopping && monotonic_seconds() < deadline) {
+        usleep(RETRY_MICROSECONDS);
+        outcome = sample_read(split->set, sample, &workspace->file, bytes, err);
+    }
+    if (outcome == OUTCOME_FAILED)
+        error_format(err, ERROR_FAILED, "cannot read %s (%s); restore it and run the command again",
+                     sample_title(split->set, sample).text, err->message);
+    return outcome;
+}
+
+static enum outcome render_file(struct pipeline *pipeline, struct workspace *workspace,
+                                const struct order *order, struct bytes file, struct error *err)
+{
+    const struct data_settings *data = pipeline->data;
+    size_t slot = slot_of(pipeline, order->split, order->index);
+    struct image image;
+    enum outcome outcome = image_open(&image, file, data, order->random != NULL, err);
+    if (outcome != OUTCOME_OK) return outcome;
+    struct pixels whole;
+    /* If only some of it decodes, it is left to the crop to fail or not, as it would be without a cache. */
+    if (order->random && cache_has_room(pipeline->cache, image.width, image.height) &&
+        image_decode(&workspace->decoder, &image, (struct rect){0, 0, image.width, image.height}, &whole,
+                     err) == OUTCOME_OK) {
+        cache_store(pipeline->cache, slot, whole);
+        return render_pixels(workspace, data, whole, order->random, order->pixels, err);
+    }
+    outcome = render_image(workspace, data, &image, order->random, order->pixels, err);
+    uint32_t side = (uint32_t)data->image_size;
+    if (outcome == OUTCOME_OK && order->split == SPLIT_VAL)
+        cache_store(pipeline->cache, slot, pixels_packed(order->pixels, side, side));
+    return outcome;
+}
+
+static enum outcome fulfil(struct pipeline *pipeline, struct workspace *workspace, const struct order *order,
+                           int32_t *label, struct error *err)
+{
+    const struct data_settings *data = pipeline->data;
+    const struct split_index *split = &pipeline->dataset->splits[order->split];
+    if (!split->set) {
+        *label =
+            synthetic_image(pipeline->seed, order->split, order->index, pipeline->dataset->facts.class_count,
+                            (uint32_t)data->image_size, order->pixels);
+        return OUTCOME_OK;
+    }
+    const struct sample *sample = split_sample(split, order->index);
+    *label = sample->label;
+    struct pixels pixels;
+    if (cache_find(pipeline->cache, slot_of(pipeline, order->split, order->index), &pixels)) {
+        if (order->split == SPLIT_TRAIN)
+            return render_pixels(workspace, data, pixels, order->random, order->pixels, err);
+        memcpy(order->pixels, pixels.data, pixels.stride * pixels.height);
+        return OUTCOME_OK;
+    }
+    struct bytes bytes;
+    enum outcome outcome = read_patiently(pipeline, workspace, order, &bytes, err);
+    if (outcome != OUTCOME_OK) return outcome;
+    if (sample->label == NO_LABEL)
+        return outcome_damaged(err, "the record failed its CRC when it was indexed");
+    const struct data_source *source = &split->set->sources[sample->source];
+    if (source->kind != SOURCE_ARRAY) return render_file(pipeline, workspace, order, bytes, err);
+    if (!array_pixels(source, bytes, &workspace->expanded, &pixels, err)) return OUTCOME_FAILED;
+    return render_pixels(workspace, data, pixels, order->random, order->pixels, err);
+}
+
+static struct path title_of(const struct pipeline *pipeline, const struct order *order)
+{
+    const struct split_index *split = &pipeline->dataset->splits[order->split];
+    return sample_title(split->set, split_sample(split, order->index));
+}
+
+static bool is_newly_damaged(struct pipeline *pipeline, const struct order *order)
+{
+    return !atomic_exchange(&pipeline->damaged[slot_of(pipeline, order->split, order->index)], true);
+}
+
+static uint64_t index_at(const struct pipeline *pipeline, uint64_t pass, uint64_t position)
+{
+    uint64_t count = pipeline->dataset->splits[SPLIT_TRAIN].count;
+    return pipeline->data->shuffle ? shuffled_index(pipeline->seed, pass, position, count) : position;
+}
+
+bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint64_t pass, uint64_t position,
+                    int32_t *label, uint8_t *pixels, struct error *err)
+{
+    struct random augment = random_stream(pipeline->seed, RANDOM_AUGMENT, pass, position);
+    struct random replacement = random_stream(pipeline->seed, RANDOM_REPLACEMENT, pass, position);
+    struct order order = {SPLIT_TRAIN, index_at(pipeline, pass, position), &augment, pixels};
+    for (int tries = 1;; tries++) {
+        enum outcome outcome = fulfil(pipeline, workspace, &order, label, err);
+        if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
+        bool fresh = is_newly_damaged(pipeline, &order);
+        size_t count = fresh ? ++pipeline->damaged_in_training : pipeline->damaged_in_training;
+        if (count > pipeline->damage_limit || tries == MAX_REPLACEMENTS)
+            return error_fail(
+                err,
+                "too many training images are damaged, such as %s (%s); list them with `belfry data "
+                "check` and mend them, or raise --max-damaged from %zu",
+                title_of(pipeline, &order).text, err->message, pipeline->damage_limit);
+        if (fresh)
+            log_warning("%s: %s; other images take its place (%zu damaged so far)",
+                        title_of(pipeline, &order).text, err->message, count);
+        order.index = random_below(&replacement, pipeline->dataset->splits[SPLIT_TRAIN].count);
+    }
+}
+
+bool pipeline_evaluate(struct pipeline *pipeline, struct workspace *workspace, enum split split, size_t index,
+                       int32_t *label, uint8_t *pixels, struct error *err)
+{
+    struct order order = {split, index, NULL, pixels};
+    enum outcome outcome = fulfil(pipeline, workspace, &order, label, err);
+    if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
+    if (is_newly_damaged(pipeline, &order))
+        log_warning("%s: %s; it is left out of evaluation", title_of(pipeline, &order).text, err->message);
+    *label = LABEL_DAMAGED;
+    memset(pixels, 0, (size_t)(pipeline->data->image_size * pipeline->data->image_size) * IMAGE_CHANNELS);
+    return true;
+}
+
+void pipeline_read_ahead(const struct pipeline *pipeline, enum split split, uint64_t pass, uint64_t position)
+{
+    const struct split_index *samples = &pipeline->dataset->splits[split];
+    size_t index = split == SPLIT_TRAIN ? index_at(pipeline, pass, position) : position;
+    struct pixels cached;
+    if (samples->set && !cache_find(pipeline->cache, slot_of(pipeline, split, index), &cached))
+        sample_read_ahead(samples->set, split_sample(samples, index));
+}

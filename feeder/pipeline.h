@@ -1,0 +1,26 @@
+/* pipeline.h: from a sample's number to its label and pixels, through the cache and past faults.
+ * Any thread may use it, each with a workspace of its own. */
+#pragma once
+#include "feeder/dataset.h"
+#include "feeder/render.h"
+
+struct pipeline;
+
+/* Borrows the data set and the job, whose data settings are resolved. */
+struct pipeline *pipeline_create(const struct dataset *dataset, const struct job *job,
+                                 const struct feeder_settings *settings, struct error *err);
+void pipeline_destroy(struct pipeline *pipeline);
+
+/* Makes reads that are being tried again fail now. */
+void pipeline_stop(struct pipeline *pipeline);
+
+/* The augmented image at a position in a pass over the training split. A damaged one is replaced. */
+bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint64_t pass, uint64_t position,
+                    int32_t *label, uint8_t *pixels, struct error *err);
+
+/* An image as evaluation sees it. A damaged one is black, with LABEL_DAMAGED. */
+bool pipeline_evaluate(struct pipeline *pipeline, struct workspace *workspace, enum split split, size_t index,
+                       int32_t *label, uint8_t *pixels, struct error *err);
+
+/* Starts fetching what one of the two above will read. `position` is an index in the validation split. */
+void pipeline_read_ahead(const struct pipeline *pipeline, enum split split, uint64_t pass, uint64_t position);

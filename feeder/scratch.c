@@ -1,0 +1,42 @@
+#include "feeder/scratch.h"
+
+#include <stdlib.h>
+
+#include "common/util.h"
+
+static void *no_memory(size_t bytes, struct error *err)
+{
+    error_format(err, ERROR_FAILED, "no memory for %zu more bytes of data; lower --cache or --threads",
+                 bytes);
+    return NULL;
+}
+
+void *scratch_reserve(struct scratch *scratch, size_t size, struct error *err)
+{
+    if (scratch->data && size <= scratch->capacity) return scratch->data;
+    scratch_free(scratch);
+    size_t capacity = size + size / 8;
+    scratch->data = malloc(capacity + SLACK_BYTES);
+    if (!scratch->data) return no_memory(size, err);
+    scratch->capacity = capacity;
+    return scratch->data;
+}
+
+void scratch_free(struct scratch *scratch)
+{
+    free(scratch->data);
+    *scratch = (struct scratch){0};
+}
+
+bool array_reserve(void *items, size_t *capacity, size_t needed, size_t item_bytes, struct error *err)
+{
+    if (needed <= *capacity) return true;
+    size_t larger = MAX_OF(needed, *capacity + *capacity / 2 + 8);
+    void *array;
+    memcpy(&array, items, sizeof array);
+    array = reallocarray(array, larger, item_bytes);
+    if (!array) return no_memory(larger * item_bytes, err);
+    memcpy(items, &array, sizeof array);
+    *capacity = larger;
+    return true;
+}

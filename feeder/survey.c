@@ -1,0 +1,86 @@
+/* What tells one data set from another, and whether its images are small and all alike. */
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "common/util.h"
+#include "feeder/data/read.h"
+#include "feeder/dataset.h"
+#include "feeder/image/decode.h"
+
+enum { SURVEYED_IMAGES = 32, MAX_SMALL_SIDE = 96, READ_TRIES = 4, READ_PAUSE_MICROSECONDS = 300000 };
+
+struct survey {
+    uint64_t hash;
+    uint32_t side; /* Of the square images so far; 0 before the first. */
+    bool uniform;
+    struct scratch file;
+};
+
+static void mix(struct survey *survey, const void *data, size_t size)
+{
+    survey->hash = XXH3_64bits_withSeed(data, size, survey->hash);
+}
+
+static void note_size(struct survey *survey, uint32_t width, uint32_t height)
+{
+    survey->uniform &= width == height && (survey->side == 0 || survey->side == width);
+    survey->side = width;
+}
+
+static bool look_at(struct survey *survey, const struct sample_set *set, const struct sample *sample,
+                    const struct data_settings *data, struct error *err)
+{
+    struct bytes bytes;
+    enum outcome outcome = sample_read(set, sample, &survey->file, &bytes, err);
+    for (int tries = 1; outcome == OUTCOME_FAILED && tries < READ_TRIES; tries++) {
+        usleep(READ_PAUSE_MICROSECONDS);
+        outcome = sample_read(set, sample, &survey->file, &bytes, err);
+    }
+    if (outcome == OUTCOME_FAILED)
+        return error_fail(err, "cannot read %s (%s); check the disk and its permissions",
+                          sample_title(set, sample).text, err->message);
+    if (outcome == OUTCOME_DAMAGED) return true;
+    mix(survey, bytes.data, bytes.size);
+    const struct data_source *source = &set->sources[sample->source];
+    struct image image;
+    if (source->kind == SOURCE_ARRAY)
+        note_size(survey, source->width, source->height);
+    else if (image_open(&image, bytes, data, false, err) == OUTCOME_OK)
+        note_size(survey, image.width, image.height);
+    return true;
+}
+
+static bool survey_set(struct survey *survey, const struct sample_set *set, const struct data_settings *data,
+                       struct error *err)
+{
+    for (size_t i = 0; i < set->count; i++) {
+        const struct sample *sample = &set->samples[i];
+        /* The last part alone, since a list may hold absolute paths. */
+        const char *name = path_name(set->text + sample->name);
+        const int64_t numbers[] = {sample->size, sample->label};
+        mix(survey, numbers, sizeof numbers);
+        mix(survey, name, strlen(name));
+    }
+    for (size_t i = 0; i < set->source_count; i++)
+        if (set->sources[i].kind == SOURCE_ARRAY)
+            mix(survey, set->sources[i].memory, set->sources[i].memory_bytes);
+    size_t looks = MIN_OF(set->count, SURVEYED_IMAGES);
+    for (size_t i = 0; i < looks; i++)
+        if (!look_at(survey, set, &set->samples[i * set->count / looks], data, err)) return false;
+    return true;
+}
+
+bool dataset_survey(struct dataset *dataset, const struct data_settings *data, struct error *err)
+{
+    struct survey survey = {.uniform = true};
+    bool ok = true;
+    for (int split = 0; ok && split < SPLIT_COUNT; split++) {
+        uint64_t count = dataset->splits[split].count;
+        mix(&survey, &count, sizeof count);
+        ok = survey_set(&survey, &dataset->sets[split], data, err);
+    }
+    scratch_free(&survey.file);
+    dataset->facts.fingerprint = survey.hash;
+    dataset->facts.image_size = survey.uniform && survey.side <= MAX_SMALL_SIDE ? survey.side : 0;
+    return ok;
+}
