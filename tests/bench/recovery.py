@@ -1,127 +1,90 @@
-"""How long training stands still after a SIGKILL, in Belfry and under torchrun. Needs PyTorch.
+"""How long training stands still after a SIGKILL, in Belfry and under torchrun.
 
 Both train one job on two workers of one thread, and are struck halfway between two checkpoints.
+A worker's time counts from its death, and a server's from the start of its successor.
 """
 
 import argparse
+import functools
 import os
 import signal
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from compare import compare
 
-from harness import (
-    Belfry,
-    Cluster,
-    Process,
-    flags,
-    free_port,
-    last_step,
-    read_metrics,
-    wait_for_step,
-    wait_until,
-)
+from harness import Belfry, Cluster, Process, flags, free_port, last_step, read_metrics, wait_for_step
 
 JOB = {"model": "resnet18", "image_size": 32, "num_classes": 10, "batch": 32}
 CHECKPOINT_STEPS = 10
 
 
-def next_halfway_step(run):
-    return (last_step(run) // CHECKPOINT_STEPS + 1) * CHECKPOINT_STEPS + CHECKPOINT_STEPS // 2
-
-
-def measure(run, fault, *processes):
-    """`fault` returns the time from which to count. It strikes in the middle of a step."""
-    wait_for_step(run, next_halfway_step(run), *processes)
+def measure(run, fault, survivor):
+    """`fault` strikes in the middle of a step, and returns the time from which to count."""
+    wait_for_step(run, CHECKPOINT_STEPS * 3 // 2, survivor)
     recent = [record["time"] for record in read_metrics(run, "step")[-4:]]
     step_seconds = (recent[-1] - recent[0]) / (len(recent) - 1)
     time.sleep(step_seconds / 2)
     reached = last_step(run)
     began = fault()
-    wait_for_step(run, reached + 1, *processes)
+    wait_for_step(run, reached + 1, survivor)
     later = [record for record in read_metrics(run, "step") if record["time"] > began]
     return {
-        "usual step": step_seconds,
-        "to any step": later[0]["time"] - began,
-        "to a new step": next(record for record in later if record["step"] > reached)["time"] - began,
+        "seconds of a usual step": step_seconds,
+        "seconds to the next commit": later[0]["time"] - began,
+        "seconds to a step not done before": next(r for r in later if r["step"] > reached)["time"] - began,
         "steps repeated": reached + 1 - later[0]["step"],
     }
 
 
-def measure_belfry(folder, rounds):
-    job = JOB | {"data": "synthetic", "val": "none", "towers": 2, "steps": 100_000, "lr": 0.01}
-    with Belfry(folder) as belfry:
-        cluster = Cluster(
-            belfry, job, shards=2, workers=2, chief={"checkpoint_steps": CHECKPOINT_STEPS}
-        ).start()
-
-        def kill_worker():
-            began = time.time()
-            cluster.kill("worker-2")
-            return began
-
-        def replace(name):
-            cluster.kill(name)
+def measure_belfry(victim):
+    def fault():
+        began = time.time()
+        cluster.kill(victim)
+        if not victim.startswith("worker"):
             time.sleep(1)
             began = time.time()
-            cluster.start(name)
-            return began
-
-        for _ in range(rounds):
-            yield "Belfry, worker killed", measure(cluster.run, kill_worker, cluster["worker-1"])
-            cluster.start("worker-2")
-            for label, name in [("Belfry, shard back", "ps-2"), ("Belfry, chief back", "chief")]:
-                yield label, measure(cluster.run, lambda name=name: replace(name), cluster["worker-1"])
-
-
-def measure_torchrun(folder, rounds):
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        f"--max-restarts={rounds}",
-    ]
-    command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    command += [Path(__file__).with_name("recovery_torchrun_job.py")]
-    command += flags(**JOB, dir=folder, checkpoint_steps=CHECKPOINT_STEPS)
-    agent = Process(
-        command, folder / "agent", env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    )
-
-    def kill_worker():
-        began = time.time()
-        os.kill(int((folder / "rank-1.pid").read_text()), signal.SIGKILL)
+            cluster.start(victim)
         return began
 
-    try:
-        wait_until(lambda: last_step(folder), "a first step", agent)
-        for _ in range(rounds):
-            yield "torchrun, worker killed", measure(folder, kill_worker, agent)
-    finally:
-        agent.signal(signal.SIGTERM)
-        agent.wait(None)
+    job = JOB | {"data": "synthetic", "val": "none", "towers": 2, "steps": 100_000, "lr": 0.01}
+    with tempfile.TemporaryDirectory() as folder, Belfry(folder) as belfry:
+        cluster = Cluster(belfry, job, shards=2, workers=2, chief={"checkpoint_steps": CHECKPOINT_STEPS})
+        return measure(cluster.start().run, fault, cluster["worker-1"])
+
+
+def measure_torchrun():
+    def fault():
+        began = time.time()
+        os.kill(int(Path(folder, "rank-1.pid").read_text()), signal.SIGKILL)
+        return began
+
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1"]
+        command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+        command += [Path(__file__).with_name("recovery_torchrun_job.py")]
+        command += flags(**JOB, dir=folder, checkpoint_steps=CHECKPOINT_STEPS)
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        agent = Process(command, Path(folder, "agent"), env=environment)
+        try:
+            return measure(folder, fault, agent)
+        finally:
+            agent.signal(signal.SIGTERM)
+            agent.wait(None)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
-    results = {}
-    for system in (measure_belfry, measure_torchrun):
-        with tempfile.TemporaryDirectory() as folder:
-            for label, result in system(Path(folder), rounds):
-                results.setdefault(label, []).append(result)
-    print(f"Median (least to most) of {rounds}; times in seconds")
-    for label, measured in results.items():
-        print(label)
-        for key in measured[0]:
-            values = [result[key] for result in measured]
-            print(f"  {key:15} {statistics.median(values):5.2f} ({min(values):.2f} to {max(values):.2f})")
+    contenders = {
+        "Belfry, worker": functools.partial(measure_belfry, "worker-2"),
+        "torchrun, worker": measure_torchrun,
+        "Belfry, shard": functools.partial(measure_belfry, "ps-2"),
+        "Belfry, chief": functools.partial(measure_belfry, "chief"),
+    }
+    compare("resnet18 at 32 px, batch 32, after a SIGKILL", contenders, parser.parse_args().rounds)
 
 
 if __name__ == "__main__":
