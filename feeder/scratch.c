@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/util.h"
+#include "common/vector.h"
 
 static void *no_memory(size_t bytes, struct error *err)
 {
@@ -30,13 +30,5 @@ void scratch_free(struct scratch *scratch)
 
 bool array_reserve(void *items, size_t *capacity, size_t needed, size_t item_bytes, struct error *err)
 {
-    if (needed <= *capacity) return true;
-    size_t larger = MAX_OF(needed, *capacity + *capacity / 2 + 8);
-    void *array;
-    memcpy(&array, items, sizeof array);
-    array = reallocarray(array, larger, item_bytes);
-    if (!array) return no_memory(larger * item_bytes, err);
-    memcpy(items, &array, sizeof array);
-    *capacity = larger;
-    return true;
+    return vector_reserve(items, capacity, needed, item_bytes) || no_memory(needed * item_bytes, err);
 }

@@ -1,0 +1,45 @@
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/data/inspection.h"
+#include "common/host.h"
+#include "common/log.h"
+#include "common/util.h"
+
+enum { USUAL_IMAGE_SIZE = 224 };
+
+static const struct action {
+    const char *name, *extension;
+    bool (*run)(const struct inspection *inspection, struct error *err);
+} actions[] = {{"check", NULL, data_check}, {"preview", "png", data_preview}, {"dump", "npz", data_dump}};
+
+static bool find_action(const struct settings *settings, const struct action **action, struct error *err)
+{
+    for (size_t i = 0; settings->argument_count > 0 && i < COUNT_OF(actions); i++)
+        if (strcmp(settings->arguments[0], actions[i].name) == 0) *action = &actions[i];
+    if (!*action)
+        return error_usage(err, "say what to do: `belfry data check`, `preview` or `dump`, with --data PATH");
+    if (settings->argument_count > 1)
+        return error_usage(err, "\"%s\" is not an option; name the data with --data", settings->arguments[1]);
+    if ((*action)->extension && !settings->tool.out[0])
+        return error_usage(err, "`data %s` writes a file; give --out FILE.%s", (*action)->name,
+                           (*action)->extension);
+    return true;
+}
+
+int data_main(const struct settings *settings)
+{
+    struct error err;
+    const struct action *action = NULL;
+    if (!find_action(settings, &action, &err)) return log_failure(&err);
+    struct dataset *dataset = dataset_open(&settings->job, &err);
+    struct settings resolved = *settings;
+    struct inspection inspection = {
+        dataset, &resolved, settings->device.threads ? (int)settings->device.threads : host_cpu_count()};
+    resolved.feeder.retry_seconds = 0;
+    bool ok = dataset &&
+              data_settings_resolve(&resolved.job.data, dataset_facts(dataset), USUAL_IMAGE_SIZE, &err) &&
+              action->run(&inspection, &err);
+    dataset_close(dataset);
+    return ok ? 0 : log_failure(&err);
+}

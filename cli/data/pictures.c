@@ -1,0 +1,178 @@
+/* `data preview` and `data dump`. */
+#include <png.h>
+#include <stdlib.h>
+
+#include "cli/data/inspection.h"
+#include "common/durable_file.h"
+#include "common/host.h"
+#include "common/json_text.h"
+#include "common/log.h"
+#include "common/npz_writer.h"
+#include "common/util.h"
+#include "feeder/parallel.h"
+#include "feeder/pipeline.h"
+
+enum { PREVIEW_IMAGES = 64, SHEET_GAP = 2 };
+
+struct pictures {
+    enum split split;
+    bool augmented;
+    size_t count, stride; /* Unaugmented, every stride-th image is taken. */
+    size_t side, image_bytes;
+    int64_t *labels;
+    uint8_t *pixels;
+    struct pipeline *pipeline;
+    struct workspace *workspaces;
+};
+
+static bool make_picture(void *context, int thread, size_t index, struct error *err)
+{
+    struct pictures *pictures = context;
+    struct workspace *workspace = &pictures->workspaces[thread];
+    uint8_t *to = pictures->pixels + index * pictures->image_bytes;
+    int32_t label = LABEL_DAMAGED;
+    bool ok = pictures->augmented ? pipeline_train(pictures->pipeline, workspace, 0, index, &label, to, err)
+                                  : pipeline_evaluate(pictures->pipeline, workspace, pictures->split,
+                                                      index * pictures->stride, &label, to, err);
+    pictures->labels[index] = label;
+    return ok;
+}
+
+/* `most` of them, unless --count says otherwise; with `spread`, from all over the split. */
+static bool choose_pictures(struct pictures *pictures, const struct inspection *inspection, size_t most,
+                            bool spread, struct error *err)
+{
+    const struct settings *settings = inspection->settings;
+    pictures->split = settings->feeder.split;
+    size_t all = inspection->dataset->splits[pictures->split].count;
+    if (all == 0)
+        return error_usage(err, "%s has no validation split; give --val or --val-split",
+                           settings->job.data.path);
+    pictures->count = MIN_OF(settings->feeder.count ? (size_t)settings->feeder.count : most, all);
+    pictures->stride = spread ? all / pictures->count : 1;
+    pictures->side = (size_t)settings->job.data.image_size;
+    pictures->image_bytes = pictures->side * pictures->side * IMAGE_CHANNELS;
+    double bytes = (double)pictures->count * (double)pictures->image_bytes;
+    if (bytes <= (double)host_available_memory() / 2) return true;
+    return error_usage(
+        err,
+        "%zu images take %.1f GiB, too much of this host's memory; give --count or a smaller --image-size",
+        pictures->count, bytes / (1 << 30));
+}
+
+static bool make_pictures(struct pictures *pictures, const struct inspection *inspection,
+                          const struct job *job, struct error *err)
+{
+    pictures->labels = calloc(pictures->count, sizeof *pictures->labels);
+    pictures->pixels = calloc(pictures->count, pictures->image_bytes);
+    pictures->workspaces = calloc((size_t)inspection->threads, sizeof *pictures->workspaces);
+    pictures->pipeline = pipeline_create(inspection->dataset, job, &inspection->settings->feeder, err);
+    bool ok = (pictures->labels && pictures->pixels && pictures->workspaces) ||
+              error_fail(err, "no memory for %zu images; give a smaller --count", pictures->count);
+    ok = ok && pictures->pipeline &&
+         parallel_for(inspection->threads, pictures->count, make_picture, pictures, err);
+    for (int i = 0; pictures->workspaces && i < inspection->threads; i++)
+        workspace_free(&pictures->workspaces[i]);
+    free(pictures->workspaces);
+    pipeline_destroy(pictures->pipeline);
+    return ok;
+}
+
+static void pictures_free(struct pictures *pictures)
+{
+    free(pictures->labels);
+    free(pictures->pixels);
+}
+
+static bool write_png(const char *path, const uint8_t *pixels, size_t width, size_t height, struct error *err)
+{
+    struct durable_file file;
+    if (!durable_file_begin(&file, path, err)) return false;
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = (uint32_t)width,
+                       .height = (uint32_t)height,
+                       .format = PNG_FORMAT_RGB,
+                       .flags = PNG_IMAGE_FLAG_FAST};
+    if (png_image_write_to_stdio(&image, file.stream, 0, pixels, 0, NULL))
+        return durable_file_finish(&file, err);
+    durable_file_discard(&file);
+    return error_fail(err, "cannot write %s (%s); check the free space, or give a smaller --count", path,
+                      image.message);
+}
+
+static bool write_sheet(const char *path, const struct pictures *pictures, size_t columns, struct error *err)
+{
+    size_t cell = pictures->side + SHEET_GAP, row_bytes = pictures->side * IMAGE_CHANNELS;
+    size_t width = columns * cell - SHEET_GAP,
+           height = divide_up(pictures->count, columns) * cell - SHEET_GAP;
+    uint8_t *sheet = malloc(width * height * IMAGE_CHANNELS);
+    if (!sheet)
+        return error_fail(err, "no memory for a sheet of %zu images; give a smaller --count",
+                          pictures->count);
+    memset(sheet, 255, width * height * IMAGE_CHANNELS);
+    for (size_t i = 0; i < pictures->count; i++)
+        for (size_t y = 0; y < pictures->side; y++)
+            memcpy(sheet + ((i / columns * cell + y) * width + i % columns * cell) * IMAGE_CHANNELS,
+                   pictures->pixels + i * pictures->image_bytes + y * row_bytes, row_bytes);
+    bool ok = write_png(path, sheet, width, height, err);
+    free(sheet);
+    return ok;
+}
+
+static void print_labels(const struct inspection *inspection, const struct pictures *pictures, size_t columns)
+{
+    bool json = inspection->settings->tool.json;
+    json_t *names = json_array();
+    for (size_t i = 0; i < pictures->count; i++) {
+        int64_t label = pictures->labels[i];
+        const char *name = label < 0 ? "(damaged)" : inspection->dataset->facts.class_names[label];
+        json_array_append_new(names, json_from_text(name));
+        if (!json) printf("%s%s", name, (i + 1) % columns && i + 1 < pictures->count ? " | " : "\n");
+    }
+    json_t *result = json_pack("{sI so}", "columns", (json_int_t)columns, "labels", names);
+    if (json && json_dumpf(result, stdout, JSON_COMPACT) == 0) putchar('\n');
+    json_decref(result);
+}
+
+bool data_preview(const struct inspection *inspection, struct error *err)
+{
+    const struct settings *settings = inspection->settings;
+    struct pictures pictures = {.augmented = settings->feeder.split == SPLIT_TRAIN};
+    bool ok = choose_pictures(&pictures, inspection, PREVIEW_IMAGES, true, err) &&
+              make_pictures(&pictures, inspection, &settings->job, err);
+    size_t columns = 1;
+    while (columns * columns < pictures.count) columns++;
+    ok = ok && write_sheet(settings->tool.out, &pictures, columns, err);
+    if (ok) {
+        print_labels(inspection, &pictures, columns);
+        log_info("wrote %zu images to %s", pictures.count, settings->tool.out);
+    }
+    pictures_free(&pictures);
+    return ok;
+}
+
+bool data_dump(const struct inspection *inspection, struct error *err)
+{
+    const struct settings *settings = inspection->settings;
+    struct job job = settings->job;
+    job.data.shuffle &= settings_given(settings, "shuffle");
+    if (!settings_given(settings, "augment")) job.data.augment.kind = AUGMENT_NONE;
+    struct pictures pictures = {.augmented = settings->feeder.split == SPLIT_TRAIN &&
+                                             (settings_given(settings, "augment") || job.data.shuffle)};
+    bool ok = choose_pictures(&pictures, inspection, SIZE_MAX, false, err) &&
+              make_pictures(&pictures, inspection, &job, err);
+    const struct npy_array arrays[] = {{"images",
+                                        NPY_UINT8,
+                                        4,
+                                        {pictures.count, pictures.side, pictures.side, IMAGE_CHANNELS},
+                                        pictures.pixels},
+                                       {"labels", NPY_INT64, 1, {pictures.count}, pictures.labels}};
+    ok = ok && npz_write(settings->tool.out, arrays, COUNT_OF(arrays), err);
+    if (ok)
+        log_info("wrote %zu images of %zu x %zu to %s", pictures.count, pictures.side, pictures.side,
+                 settings->tool.out);
+    if (ok && settings->tool.json)
+        printf("{\"images\":%zu,\"image_size\":%zu}\n", pictures.count, pictures.side);
+    pictures_free(&pictures);
+    return ok;
+}
