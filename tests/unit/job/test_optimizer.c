@@ -1,0 +1,100 @@
+/* What shards rely on. tests/peers/test_optimizers.py checks the arithmetic against PyTorch. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/random.h"
+#include "common/util.h"
+#include "ps/optimizer.h"
+#include "ps/update_kernels.h"
+#include "tests/unit/job/support.h"
+
+enum { PARTS = 3 };
+
+static void every_vector_width_gives_the_same_bits(void **state)
+{
+    (void)state;
+    enum { COUNT = 1003 };
+    static float gradient[COUNT], before[PARTS * COUNT], expected[PARTS * COUNT], actual[PARTS * COUNT];
+    struct random stream = {1, 0};
+    for (size_t i = 0; i < COUNT; i++) gradient[i] = (float)ldexp(random_normal(&stream), -(int)(i % 150));
+    for (size_t i = 0; i < COUNT_OF(before); i++)
+        before[i] = (float)ldexp(random_uniform(&stream), -(int)(i % 140));
+    for (enum update_rule rule = RULE_MOMENTUM; rule <= RULE_ADAM; rule++) {
+        struct update_pass pass = {rule,  0.3F, 0.01F, 0.9F,     0.1F,   0.07F,    0.999F, 0.001F,
+                                   0.99F, 3.1F, 1e-8F, gradient, before, expected, COUNT,  COUNT};
+        assert_true(update_pass_run(&pass, VECTORS_BASELINE));
+        pass.after = actual;
+        for (enum vector_width width = VECTORS_BASELINE; width <= vector_width_of_host(); width++) {
+            assert_true(update_pass_run(&pass, width));
+            assert_memory_equal(actual, expected, sizeof actual);
+        }
+    }
+}
+
+/* Updates as shards do, in the smallest groups of chunks allowed, into buffers that hold NaNs. */
+static bool update_all(const struct plan *plan, const float *gradient, float *after)
+{
+    size_t parts = 1 + optimizer_slots(plan);
+    float *weights = malloc(plan->model->floats * sizeof(float));
+    float *before = calloc(parts * plan->model->floats, sizeof(float));
+    struct chunk_update *updates = calloc(plan->chunks.count, sizeof *updates);
+    model_initialize(plan->model, 0, weights);
+    memset(after, 0xff, parts * plan->model->floats * sizeof(float));
+    bool finite = true;
+    for (uint32_t i = 0, first = 0; i < plan->chunks.count; i++) {
+        const struct chunk *chunk = &plan->chunks.chunks[i];
+        updates[i] = (struct chunk_update){i, gradient + chunk->offset, before + parts * chunk->offset,
+                                           after + parts * chunk->offset};
+        memcpy(before + parts * chunk->offset, weights + chunk->offset, chunk->count * sizeof(float));
+        if (optimizer_needs_whole_tensors(plan) && i + 1 < plan->chunks.count && chunk[1].continues) continue;
+        finite &= optimizer_update(plan, &(struct step_hyper){0, 1, 0}, updates + first, i + 1 - first);
+        first = i + 1;
+    }
+    free(updates);
+    free(before);
+    free(weights);
+    return finite;
+}
+
+static void all_is_written_and_no_infinity_passes(void **state)
+{
+    (void)state;
+    static const char *const optimizers[] = {"momentum", "nesterov --momentum-form inner", "lars",
+                                             "adam --epsilon 0"};
+    static const char *const victims[] = {"conv1.weight", "layer3.0.conv2.weight", "bn1.running_var",
+                                          "fc.bias"};
+    for (size_t i = 0; i < COUNT_OF(optimizers); i++) {
+        char flags[200];
+        snprintf(flags, sizeof flags, TINY_JOB "--steps 1 --freeze layer1 --optimizer %s", optimizers[i]);
+        struct plan *plan = plan_of(flags);
+        const struct model *model = plan->model;
+        float *gradient = calloc(model->floats, sizeof(float));
+        float *after = malloc(PARTS * model->floats * sizeof(float));
+        gradient[model->tensors[model_find_tensor(model, "layer1.0.conv1.weight")].offset] = NAN;
+        assert_true(update_all(plan, gradient, after));
+        for (size_t at = 0; at < (1 + optimizer_slots(plan)) * model->floats; at++)
+            assert_true(isfinite(after[at]));
+
+        for (size_t victim = 0; victim <= COUNT_OF(victims); victim++) {
+            int index = victim < COUNT_OF(victims) ? model_find_tensor(model, victims[victim])
+                                                   : model->tensor_count - 1;
+            float *last = gradient + model->tensors[index].offset + model->tensors[index].count - 1;
+            *last = victim % 2 ? NAN : -INFINITY;
+            assert_false(update_all(plan, gradient, after));
+            *last = 0;
+        }
+        free(after);
+        free(gradient);
+        plan_destroy(plan);
+    }
+}
+
+int main(void)
+{
+    settings_clear_variables();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_vector_width_gives_the_same_bits),
+        cmocka_unit_test(all_is_written_and_no_infinity_passes),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

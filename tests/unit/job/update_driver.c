@@ -1,0 +1,80 @@
+/* The shards' arithmetic without a cluster, for comparison with other implementations.
+ *   update_driver rates TRAIN_SAMPLES FLAGS      prints the steps in all, then the rate of each step on stdin
+ *   update_driver update TRAIN_SAMPLES FLAGS     writes weights-0.safetensors, then for each
+ *                                                gradient-N.safetensors that exists weights-N.safetensors */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "ps/optimizer.h"
+#include "ps/run/checkpoint.h"
+#include "ps/schedule.h"
+#include "tests/unit/job/support.h"
+
+static void require(bool success, const struct error *err)
+{
+    if (!success) exit(log_failure(err));
+}
+
+static void print_rates(const struct plan *plan)
+{
+    printf("%" PRIu64 "\n", plan->total_steps);
+    for (char line[32]; fgets(line, sizeof line, stdin);)
+        printf("%.17g\n", schedule_learning_rate(plan, strtoull(line, NULL, 10)));
+}
+
+static void take_step(const struct plan *plan, struct snapshot *state, const float *gradient)
+{
+    struct chunk_update *updates = calloc(plan->chunks.count, sizeof *updates);
+    for (uint32_t i = 0; i < plan->chunks.count; i++)
+        updates[i] = (struct chunk_update){i, gradient + plan->chunks.chunks[i].offset,
+                                           state->chunks[i]->data, malloc(state->chunks[i]->bytes)};
+    struct step_hyper hyper = {schedule_learning_rate(plan, state->progress.step + 1),
+                               state->progress.loss_scale, state->progress.updates};
+    bool finite = optimizer_update(plan, &hyper, updates, plan->chunks.count);
+    for (uint32_t i = 0; i < plan->chunks.count; i++) {
+        if (finite) memcpy(state->chunks[i]->data, updates[i].after, state->chunks[i]->bytes);
+        free(updates[i].after);
+    }
+    schedule_close_step(plan, &state->progress, finite);
+    free(updates);
+}
+
+static void apply_gradients(const struct plan *plan)
+{
+    struct error err;
+    struct snapshot *state = initial_snapshot(plan, &err);
+    require(state, &err);
+    float *gradient = calloc(plan->model->floats, sizeof *gradient);
+    for (int step = 0;; step++) {
+        char path[64];
+        snprintf(path, sizeof path, "weights-%d.safetensors", step);
+        FILE *file = fopen(path, "wb");
+        require(checkpoint_write(file, plan, state, WEIGHTS_ONLY, &err), &err);
+        fclose(file);
+        snprintf(path, sizeof path, "gradient-%d.safetensors", step + 1);
+        if (access(path, F_OK) != 0) break;
+        struct weights *given = weights_open(path, &err);
+        require(given && weights_load(given, plan->model, HEAD_MUST_MATCH, gradient, &err), &err);
+        weights_close(given);
+        take_step(plan, state, gradient);
+    }
+    free(gradient);
+    snapshot_destroy(state);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 4) return ERROR_USAGE;
+    struct error err;
+    struct plan *plan = try_plan(argv[3], strtoull(argv[2], NULL, 10), &err);
+    require(plan, &err);
+    if (strcmp(argv[1], "rates") == 0)
+        print_rates(plan);
+    else
+        apply_gradients(plan);
+    plan_destroy(plan);
+    return 0;
+}
