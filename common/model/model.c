@@ -36,7 +36,7 @@ uint64_t model_parameters(const struct model *model)
 
 uint64_t layer_multiply_adds(const struct layer *layer)
 {
-    uint64_t outputs = (uint64_t)layer->out.height * layer->out.width * layer->out.channels;
+    uint64_t outputs = shape_count(layer->out);
     if (layer->kind == LAYER_LINEAR) return outputs * layer->in.channels;
     if (layer->kind != LAYER_CONV) return 0;
     return outputs * (layer->in.channels / layer->groups) * layer->window.size * layer->window.size;

@@ -67,6 +67,11 @@ struct shape {
     uint32_t height, width, channels;
 };
 
+static inline size_t shape_count(struct shape shape)
+{
+    return (size_t)shape.height * shape.width * shape.channels;
+}
+
 /* Square. The padding after the last row and column follows from the output's shape. */
 struct window {
     uint32_t size, stride, pad_before;

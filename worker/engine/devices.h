@@ -1,5 +1,5 @@
 /* devices.h: a worker's GPUs or CPU threads, which compute towers and sum them along the tree.
- * Call from one thread. Only create and destroy block. */
+ * Safe from any thread. Only create and destroy block. */
 #pragma once
 #include "common/plan.h"
 #include "common/tree.h"

@@ -25,13 +25,13 @@ struct runner {
     struct fence **summed; /* For each stretch. */
     bool *reached_goal;    /* Likewise, for the running task. */
     struct climber climber;
-    struct vector_pool *outgoing;
+    struct slab_pool *outgoing;
 
     /* Only for a device with memory of its own. */
     struct uploads uploads;
     void *device_draws;
     float *metrics; /* Pinned. */
-    struct vector_pool *spare;
+    struct slab_pool *spare;
     struct recording **recordings; /* By part. */
     uint64_t loaded_set;
 };
@@ -42,7 +42,7 @@ static bool trains(const struct runner *runner)
 }
 
 /* One for the running tower, and one for each level at which an earlier sum may wait. */
-static uint32_t sum_vectors(const struct runner *runner)
+static uint32_t sum_slabs(const struct runner *runner)
 {
     return trains(runner) ? sums_levels(runner->plan->towers) + 1 : 0;
 }
@@ -80,8 +80,8 @@ void runner_close(struct runner *runner)
     for (int queue = 0; runner->computed && queue < QUEUE_COUNT; queue++) drain(runner, queue, &ignored);
     uploads_clear(&runner->uploads);
     if (runner->owns_shared) shared_weights_destroy(runner->crew->weights, runner->device);
-    if (runner->owns_shared || !runner->backend->host_memory) vector_pool_close(runner->outgoing);
-    vector_pool_close(runner->spare);
+    if (runner->owns_shared || !runner->backend->host_memory) slab_pool_close(runner->outgoing);
+    slab_pool_close(runner->spare);
     holdings_release(&runner->holdings);
     executor_destroy(runner->executor);
     if (runner->device) runner->backend->close(runner->device);
@@ -90,15 +90,15 @@ void runner_close(struct runner *runner)
 
 struct memory_needs runner_needs(const struct runner *runner)
 {
-    uint64_t vector = runner->plan->model->floats * sizeof(float);
+    uint64_t slab = runner->plan->model->floats * sizeof(float);
     uint64_t packed = executor_packed_bytes(runner->executor);
     struct memory_needs needs = {.tower_bytes = executor_arena_bytes(runner->executor),
-                                 .device_bytes = vector,
+                                 .device_bytes = slab,
                                  .available_bytes = runner->backend->available_bytes(runner->device)};
     if (runner->backend->host_memory) /* The flat weights, and the two versions that a worker holds. */
-        needs.shared_bytes = packed + (sum_vectors(runner) + 3) * vector;
+        needs.shared_bytes = packed + (sum_slabs(runner) + 3) * slab;
     else
-        needs.device_bytes += packed + sum_vectors(runner) * vector + uploads_device_bytes(runner->plan);
+        needs.device_bytes += packed + sum_slabs(runner) * slab + uploads_device_bytes(runner->plan);
     return needs;
 }
 
@@ -179,16 +179,16 @@ static bool equip_own_memory(struct runner *runner, struct error *err)
     runner->pass.tower = draws_locate(plan, runner->device_draws, runner->uploads.pixels);
     if (!trains(runner)) return warm_up_and_record(runner, err);
 
-    runner->spare = vector_pool_create(runner->backend, err);
-    runner->outgoing = vector_pool_create(runner->backend, err);
+    runner->spare = slab_pool_create(runner->backend, err);
+    runner->outgoing = slab_pool_create(runner->backend, err);
     if (!runner->spare || !runner->outgoing) return false;
-    for (uint32_t i = 0; i < sum_vectors(runner); i++)
-        if (!vector_pool_add(runner->spare, runner->device, plan->model->floats, runner->crew->stretch_count,
-                             err))
+    for (uint32_t i = 0; i < sum_slabs(runner); i++)
+        if (!slab_pool_add(runner->spare, runner->device, plan->model->floats, runner->crew->stretch_count,
+                           err))
             return false;
-    /* Pinning is slow, so the first step should find a vector ready. */
-    struct vector *first = vector_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
-    vector_unref(first);
+    /* Pinning is slow, so the first step should find a slab ready. */
+    struct slab *first = slab_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
+    slab_unref(first);
     return first && warm_up_and_record(runner, err);
 }
 
@@ -197,20 +197,20 @@ static bool equip_own_memory(struct runner *runner, struct error *err)
 static bool equip_host_memory(struct runner *runner, struct error *err)
 {
     struct crew *crew = runner->crew;
-    runner->owns_shared = !crew->vectors;
+    runner->owns_shared = !crew->slabs;
     if (runner->owns_shared) {
-        crew->vectors = vector_pool_create(runner->backend, err);
+        crew->slabs = slab_pool_create(runner->backend, err);
         crew->weights = shared_weights_create(runner->backend, runner->plan, runner->device,
                                               executor_packed_bytes(runner->executor), err);
     }
-    runner->outgoing = crew->vectors;
-    return crew->vectors && crew->weights;
+    runner->outgoing = crew->slabs;
+    return crew->slabs && crew->weights;
 }
 
 static size_t tap_floats(const struct runner *runner, size_t tap)
 {
     struct shape shape = runner->plan->model->layers[runner->crew->config.taps[tap]].out;
-    return (size_t)runner->plan->tower_images * shape.height * shape.width * shape.channels;
+    return runner->plan->tower_images * shape_count(shape);
 }
 
 bool runner_equip(struct runner *runner, struct error *err)
@@ -226,7 +226,7 @@ bool runner_equip(struct runner *runner, struct error *err)
     runner->reached_goal = hold_array(holdings, crew->stretch_count, sizeof(bool));
     runner->climber.device = runner->device;
     runner->climber.borrowed =
-        hold_array(holdings, (size_t)crew->stretch_count * sum_vectors(runner), sizeof(struct vector *));
+        hold_array(holdings, (size_t)crew->stretch_count * sum_slabs(runner), sizeof(struct slab *));
     runner->taps = hold_array(holdings, crew->config.tap_count, sizeof(float *));
     for (size_t i = 0; runner->taps && i < crew->config.tap_count; i++)
         runner->taps[i] = hold_array(holdings, tap_floats(runner, i), sizeof(float));
@@ -236,7 +236,7 @@ bool runner_equip(struct runner *runner, struct error *err)
 
 bool runner_can_start(const struct runner *runner)
 {
-    return !runner->spare || vector_pool_has_spare(runner->spare);
+    return !runner->spare || slab_pool_has_spare(runner->spare);
 }
 
 void runner_preload_weights(struct runner *runner, uint32_t chunk, struct buffer *values)
@@ -254,15 +254,15 @@ struct running {
     const struct device_task *task;
     void (*meanwhile)(void *context);
     void *context;
-    struct vector *outgoing; /* Where its final sums lie on the host. */
+    struct slab *outgoing; /* Where its final sums lie on the host. */
 };
 
 static bool begin_in_host_memory(struct runner *runner, struct running *running, struct error *err)
 {
     const struct plan *plan = runner->plan;
-    running->outgoing = vector_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
+    running->outgoing = slab_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
     if (!running->outgoing) return false;
-    runner->climber.own = vector_ref(running->outgoing);
+    runner->climber.own = slab_ref(running->outgoing);
     runner->pass.gradient = running->outgoing->values;
     runner->pass.tower =
         draws_locate(plan, runner->draws, batch_pixels(running->task->batch->data, plan->tower_images));
@@ -273,7 +273,7 @@ static bool begin_in_host_memory(struct runner *runner, struct running *running,
 
 static void begin_in_own_memory(struct runner *runner, const struct device_task *task)
 {
-    if (runner->spare) runner->climber.own = vector_pool_take(runner->spare);
+    if (runner->spare) runner->climber.own = slab_pool_take(runner->spare);
     if (runner->loaded_set != task->weights->id) {
         uploads_lend_weights(&runner->uploads, task->weights);
         queue_part(runner, PART_LOAD);
@@ -300,7 +300,7 @@ static bool queue_stretch(struct runner *runner, struct running *running, uint32
     if (runner->reached_goal[index] && !runner->backend->host_memory) {
         if (!running->outgoing)
             running->outgoing =
-                vector_pool_take_host(runner->outgoing, runner->device, &runner->plan->chunks, err);
+                slab_pool_take_host(runner->outgoing, runner->device, &runner->plan->chunks, err);
         if (!running->outgoing) return false;
         runner->backend->download(runner->device, QUEUE_OUT, running->outgoing->values + stretch->offset,
                                   runner->pass.gradient + stretch->offset, stretch->count * sizeof(float));
@@ -320,7 +320,7 @@ static bool report_stretch(struct runner *runner, const struct running *running,
         .kind = DEVICE_SUM, .ticket = running->task->ticket, .node = running->task->node};
     for (uint32_t i = 0; i < stretch->chunk_count; i++) {
         event.chunk = stretch->first_chunk + i;
-        event.sum = vector_slice(running->outgoing, &runner->plan->chunks.chunks[event.chunk]);
+        event.sum = slab_slice(running->outgoing, &runner->plan->chunks.chunks[event.chunk]);
         if (!event.sum)
             return error_fail(err, "no memory to send a gradient; free some, or use fewer workers");
         crew->config.callback(crew->config.context, &event);
@@ -404,9 +404,9 @@ bool runner_run(struct runner *runner, const struct device_task *task, uint64_t 
     struct error ignored;
     if (!ran) drain(runner, QUEUE_OUT, &ignored);
     if (runner->backend->host_memory) shared_weights_release(runner->crew->weights);
-    while (climber->borrowed_count > 0) vector_unref(climber->borrowed[--climber->borrowed_count]);
-    vector_unref(climber->own);
+    while (climber->borrowed_count > 0) slab_unref(climber->borrowed[--climber->borrowed_count]);
+    slab_unref(climber->own);
     climber->own = NULL;
-    vector_unref(running.outgoing);
+    slab_unref(running.outgoing);
     return ran;
 }

@@ -16,7 +16,7 @@ struct crew {
     struct sums *sums;
     /* With host_memory. The first runner makes and frees them, so it is equipped first and closed last. */
     struct shared_weights *weights;
-    struct vector_pool *vectors;
+    struct slab_pool *slabs;
 };
 
 struct memory_needs {

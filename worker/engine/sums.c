@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 struct waiting_sum {
-    struct vector *vector; /* NULL if there is none. */
+    struct slab *slab; /* NULL if there is none. */
     uint32_t towers;
 };
 
@@ -45,12 +45,12 @@ void sums_destroy(struct sums *sums)
     free(sums);
 }
 
-static struct vector *take(struct sums *sums, struct waiting_sum *slot)
+static struct slab *take(struct sums *sums, struct waiting_sum *slot)
 {
-    struct vector *vector = slot->vector;
-    slot->vector = NULL;
-    sums->waiting_count -= vector != NULL;
-    return vector;
+    struct slab *slab = slot->slab;
+    slot->slab = NULL;
+    sums->waiting_count -= slab != NULL;
+    return slab;
 }
 
 void sums_next_round(struct sums *sums)
@@ -58,7 +58,7 @@ void sums_next_round(struct sums *sums)
     pthread_mutex_lock(&sums->lock);
     atomic_fetch_add(&sums->round, 1);
     for (struct waiting_sum *slot = sums->waiting; sums->waiting_count > 0; slot++)
-        vector_unref(take(sums, slot));
+        slab_unref(take(sums, slot));
     pthread_mutex_unlock(&sums->lock);
 }
 
@@ -70,24 +70,24 @@ uint64_t sums_round(const struct sums *sums)
 static void leave(struct sums *sums, const struct climber *climber, uint32_t index, struct span node)
 {
     const struct stretch *stretch = &sums->stretches[index];
-    struct vector *own = climber->own;
+    struct slab *own = climber->own;
     if (!sums->backend->host_memory) {
         sums->backend->copy(climber->device, QUEUE_OUT, own->values + stretch->offset, climber->device,
                             climber->gradient + stretch->offset, stretch->count * sizeof(float));
         sums->backend->fence_record(climber->device, QUEUE_OUT, own->filled[index]);
     }
     struct waiting_sum *slot = &sums->waiting[(size_t)index * sums->towers + node.first];
-    vector_unref(take(sums, slot));
-    *slot = (struct waiting_sum){vector_ref(own), node.count};
+    slab_unref(take(sums, slot));
+    *slot = (struct waiting_sum){slab_ref(own), node.count};
     sums->waiting_count++;
 }
 
 /* Returns the sibling's sum if it waits; otherwise leaves the climber's. */
-static struct vector *meet(struct sums *sums, const struct climber *climber, uint32_t index, struct span node)
+static struct slab *meet(struct sums *sums, const struct climber *climber, uint32_t index, struct span node)
 {
     struct span sibling = tree_sibling(node, sums->towers);
     struct waiting_sum *slot = &sums->waiting[(size_t)index * sums->towers + sibling.first];
-    struct vector *other = NULL;
+    struct slab *other = NULL;
     pthread_mutex_lock(&sums->lock);
     if (climber->round == sums_round(sums)) {
         if (slot->towers == sibling.count) other = take(sums, slot);
@@ -98,7 +98,7 @@ static struct vector *meet(struct sums *sums, const struct climber *climber, uin
 }
 
 static void add(const struct sums *sums, const struct climber *climber, uint32_t index,
-                const struct vector *other)
+                const struct slab *other)
 {
     const struct backend *backend = sums->backend;
     const struct stretch *stretch = &sums->stretches[index];
@@ -116,7 +116,7 @@ bool sums_climb(struct sums *sums, struct climber *climber, uint32_t stretch)
 {
     struct span node = {climber->tower, 1};
     while (!span_equal(node, climber->goal)) {
-        struct vector *other = meet(sums, climber, stretch, node);
+        struct slab *other = meet(sums, climber, stretch, node);
         if (!other) return false;
         climber->borrowed[climber->borrowed_count++] = other;
         add(sums, climber, stretch, other);

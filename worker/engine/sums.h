@@ -4,8 +4,8 @@
  * two. Addition commutes, so the bits do not depend on who that is. Safe from any thread. */
 #pragma once
 #include "common/tree.h"
+#include "worker/engine/slabs.h"
 #include "worker/engine/stretches.h"
-#include "worker/engine/vectors.h"
 
 struct sums;
 
@@ -15,11 +15,11 @@ struct climber {
     uint64_t round;
     uint32_t tower;
     struct span goal;
-    float *gradient;    /* Where the tower's own gradient lies. Sums are formed in it. */
-    struct vector *own; /* Where it leaves a sum. With host_memory, that is the gradient itself. */
-    /* Others' vectors that queued work reads, at most one for each stretch and level. The caller releases
+    float *gradient;  /* Where the tower's own gradient lies. Sums are formed in it. */
+    struct slab *own; /* Where it leaves a sum. With host_memory, that is the gradient itself. */
+    /* Others' slabs that queued work reads, at most one for each stretch and level. The caller releases
      * them when QUEUE_OUT has drained. */
-    struct vector **borrowed;
+    struct slab **borrowed;
     size_t borrowed_count;
 };
 

@@ -1,0 +1,111 @@
+#include "cli/local/trained.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/durable_file.h"
+#include "common/log.h"
+#include "common/util.h"
+
+enum { USUAL_IMAGES = 32 };
+
+const char *trained_path(const struct settings *settings, struct error *err)
+{
+    const char *flag = settings->job.model.weights;
+    int given = settings->argument_count + (flag[0] != '\0');
+    if (given == 1) return flag[0] ? flag : settings->arguments[0];
+    error_usage(err, "%s; name one run's folder or one file of weights",
+                given ? "there are too many names" : "nothing is named");
+    return NULL;
+}
+
+static bool name_classes(struct trained *trained, struct error *err)
+{
+    const struct weights *weights = trained->weights;
+    const struct job *job = &trained->settings.job;
+    size_t count = (size_t)job->model.num_classes;
+    if (job->data.classes[0]) {
+        if (!names_read(job->data.classes, &trained->classes, err)) return false;
+        return trained->classes.count == count ||
+               error_usage(err, "%s names %zu classes, but the model has %zu; give one line for each",
+                           job->data.classes, trained->classes.count, count);
+    }
+    /* A model may have more outputs than its data had classes: those go by their numbers. */
+    size_t first = job->model.background_class && weights->class_count == weights->outputs;
+    for (size_t i = 0; weights->class_count > 0 && i < count; i++) {
+        char number[32];
+        snprintf(number, sizeof number, "%zu", i);
+        const char *name = first + i < weights->class_count ? weights->class_names[first + i] : number;
+        if (!names_add(&trained->classes, name, err)) return false;
+    }
+    return true;
+}
+
+static bool settle(struct trained *trained, const char *path, struct error *err)
+{
+    if (!path[0]) return error_usage(err, "no weights are chosen; give --weights FILE, or a run's folder");
+    trained->weights = weights_open(path, err);
+    if (!trained->weights || !weights_settle(trained->weights, &trained->settings, err)) return false;
+    struct model_settings *model = &trained->settings.job.model;
+    model->num_classes = (int64_t)trained->weights->outputs - model->background_class;
+    if (model->num_classes < 1)
+        return error_fail(
+            err, "%s has no classifier; train one with `belfry train --weights FILE --freeze backbone`",
+            path);
+    return name_classes(trained, err);
+}
+
+struct trained *trained_open(const struct settings *settings, const char *path, struct error *err)
+{
+    struct trained *trained = calloc(1, sizeof *trained);
+    if (!trained) {
+        error_fail(err, "no memory to read the weights; free some");
+        return NULL;
+    }
+    trained->settings = *settings;
+    if (settle(trained, path, err)) return trained;
+    trained_close(trained);
+    return NULL;
+}
+
+bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err)
+{
+    struct plan *plan = &trained->plan;
+    plan->job = trained->settings.job;
+    uint32_t usual_size = 0;
+    if (!model_usual_image_size(plan->job.model.name, &usual_size, err) ||
+        !data_settings_resolve(&plan->job.data, facts ? facts : &(struct data_facts){0}, usual_size, err))
+        return false;
+    plan->image_size = (uint32_t)plan->job.data.image_size;
+    plan->model = model_create(&plan->job.model, plan->image_size, err);
+    if (!plan->model || !chunk_table_build(&plan->chunks, plan->model, err)) return false;
+    trained->flat = calloc(plan->model->floats, sizeof *trained->flat);
+    if (!trained->flat) return error_fail(err, "no memory for the weights; free some");
+    return weights_load(trained->weights, plan->model, HEAD_MUST_MATCH, trained->flat, err);
+}
+
+void trained_close(struct trained *trained)
+{
+    if (!trained) return;
+    free(trained->flat);
+    chunk_table_free(&trained->plan.chunks);
+    model_destroy(trained->plan.model);
+    names_free(&trained->classes);
+    weights_close(trained->weights);
+    free(trained);
+}
+
+uint32_t tower_images_asked(const struct settings *settings)
+{
+    const struct training_settings *training = &settings->job.training;
+    if (training->tower_images) return (uint32_t)training->tower_images;
+    if (training->towers) return (uint32_t)divide_up((uint64_t)training->batch, (uint64_t)training->towers);
+    return (uint32_t)MIN_OF(training->batch, USUAL_IMAGES);
+}
+
+int finish_output(bool succeeded, struct error *err)
+{
+    if ((fflush(stdout) != 0 || ferror(stdout)) && succeeded)
+        succeeded = error_writing(err, "standard output", errno);
+    return succeeded ? 0 : log_failure(err);
+}

@@ -1,0 +1,27 @@
+/* trained.h: a file of weights as a model that is ready to use, for the commands that need no cluster. */
+#pragma once
+#include "common/weights/weights.h"
+#include "feeder/data/names.h"
+
+struct trained {
+    struct settings settings; /* The user's, completed from the file. */
+    struct weights *weights;
+    struct names classes; /* One for each class, from --classes or the file; or none. */
+    struct plan plan;     /* After trained_build: its job, model, chunks and image size. */
+    float *flat;          /* Likewise. */
+};
+
+/* The file that the command's one argument or --weights names. NULL if there is none, or more than one. */
+const char *trained_path(const struct settings *settings, struct error *err);
+
+/* Settles the model, its classes and its preprocessing. */
+struct trained *trained_open(const struct settings *settings, const char *path, struct error *err);
+/* Makes the model and loads it. `facts` help where the file states no image size, and may be NULL. */
+bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err);
+void trained_close(struct trained *trained); /* Accepts NULL. */
+
+/* The images that a device takes at once: what --batch, --towers and --tower-images come to, or 32. */
+uint32_t tower_images_asked(const struct settings *settings);
+
+/* Flushes standard output, and returns the exit status of a command that has so far `succeeded`. */
+int finish_output(bool succeeded, struct error *err);
