@@ -40,11 +40,6 @@ static struct buffer *load_slice(void *context, uint32_t slice, struct error *er
     if (loader_request(evaluation->loader, (struct batch_key){SPLIT_VAL, 0, slice}, &request, err))
         while (sem_wait(&request.answered) != 0) continue;
     sem_destroy(&request.answered);
-
-    const struct plan *plan = evaluation->plan;
-    uint64_t wanted = plan->eval_samples - (uint64_t)slice * plan->tower_images;
-    for (uint64_t i = wanted; request.batch && i < plan->tower_images; i++)
-        batch_labels(request.batch->data)[i] = LABEL_PADDING;
     return request.batch;
 }
 

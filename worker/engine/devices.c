@@ -182,9 +182,9 @@ static void run_task(struct lane *lane)
     pthread_mutex_lock(&devices->lock);
 }
 
-static double gibibytes(uint64_t bytes)
+static double mebibytes(uint64_t bytes)
 {
-    return (double)bytes / (1 << 30);
+    return (double)bytes / (1 << 20);
 }
 
 static bool refuse_tower(const struct lane *lane, struct memory_needs needs, struct error *err)
@@ -201,8 +201,8 @@ static bool refuse_tower(const struct lane *lane, struct memory_needs needs, str
     if (fitting > 0)
         snprintf(remedy, sizeof remedy, "raise --towers or lower --batch until a tower has at most %llu",
                  (unsigned long long)fitting);
-    return error_fail(err, "a tower of %u images needs %.2f GiB of memory, but %s has %.2f GiB free; %s",
-                      images, gibibytes(fixed + needs.tower_bytes), place, gibibytes(needs.available_bytes),
+    return error_fail(err, "a tower of %u images needs %.0f MiB of memory, but %s has %.0f MiB free; %s",
+                      images, mebibytes(fixed + needs.tower_bytes), place, mebibytes(needs.available_bytes),
                       remedy);
 }
 
@@ -218,8 +218,8 @@ static bool check_memory(struct lane *lane, struct error *err)
     uint64_t fitting = (needs.available_bytes - needs.shared_bytes) / each;
     if (shared && fitting < devices->count) {
         log_warning(
-            "running %u at a time instead of %u towers, since each takes %.2f GiB of the %.2f GiB free",
-            (uint32_t)fitting, devices->count, gibibytes(each), gibibytes(needs.available_bytes));
+            "computing only %u of %u towers at a time, since each takes %.0f MiB of the %.0f MiB free",
+            (uint32_t)fitting, devices->count, mebibytes(each), mebibytes(needs.available_bytes));
         devices->count = (uint32_t)fitting;
     }
     return true;
