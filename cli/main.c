@@ -33,7 +33,6 @@ struct subcommand {
     const char *name;
     int (*run)(const struct settings *settings);
     enum command command;
-    bool takes_arguments;
     const char *summary;
     const char *usage[3];
 };
@@ -45,29 +44,29 @@ static int ps_main(const struct settings *settings)
 
 /* clang-format off */
 static const struct subcommand subcommands[] = {
-    {"train", train_main, COMMAND_TRAIN, false, "train on this host, with a cluster that it starts and supervises",
+    {"train", train_main, COMMAND_TRAIN, "train on this host, with a cluster that it starts and supervises",
      {"--recipe NAME|FILE", "--model NAME --data PATH --epochs N"}},
-    {"eval", eval_main, COMMAND_EVAL, false, "measure a model's accuracy on labelled images",
+    {"eval", eval_main, COMMAND_EVAL, "measure a model's accuracy on labelled images",
      {"--weights FILE --data PATH"}},
-    {"predict", predict_main, COMMAND_PREDICT, true, "classify images",
+    {"predict", predict_main, COMMAND_PREDICT, "classify images",
      {"--weights FILE IMAGE|FOLDER..."}},
-    {"export", export_main, COMMAND_EXPORT, true, "write a trained model for other tools",
+    {"export", export_main, COMMAND_EXPORT, "write a trained model for other tools",
      {"RUN|FILE --out FOLDER|FILE.safetensors|FILE.npz|FILE.onnx"}},
-    {"inspect", inspect_main, COMMAND_INSPECT, true, "list the tensors and costs of a model or a weights file",
+    {"inspect", inspect_main, COMMAND_INSPECT, "list the tensors and costs of a model or a weights file",
      {"[MODEL|FILE]"}},
-    {"recipes", recipes_main, COMMAND_RECIPES, true, "list the built-in recipes, or print one",
+    {"recipes", recipes_main, COMMAND_RECIPES, "list the built-in recipes, or print one",
      {"[NAME]"}},
-    {"data", data_main, COMMAND_DATA, true, "check a data set, or look at what the network sees of it",
+    {"data", data_main, COMMAND_DATA, "check a data set, or look at what the network sees of it",
      {"check --data PATH", "preview --data PATH --out FILE.png", "dump --data PATH --out FILE.npz"}},
-    {"ps", ps_main, COMMAND_PS, false, "run a parameter server: the chief of a job, or a further shard",
+    {"ps", ps_main, COMMAND_PS, "run a parameter server: the chief of a job, or a further shard",
      {"--recipe NAME|FILE", "--model NAME --data PATH --epochs N", "--join HOST:PORT"}},
-    {"worker", worker_main, COMMAND_WORKER, false, "compute gradients for a chief, on GPUs or on the CPU",
+    {"worker", worker_main, COMMAND_WORKER, "compute gradients for a chief, on GPUs or on the CPU",
      {"--join HOST:PORT"}},
-    {"feeder", feeder_main, COMMAND_FEEDER, false, "read, decode and augment images for a chief's workers",
+    {"feeder", feeder_main, COMMAND_FEEDER, "read, decode and augment images for a chief's workers",
      {"--join HOST:PORT"}},
-    {"keygen", keygen_main, COMMAND_KEYGEN, true, "make the key that a cluster of several hosts shares",
+    {"keygen", keygen_main, COMMAND_KEYGEN, "make the key that a cluster of several hosts shares",
      {"FILE"}},
-    {"bench", bench_main, COMMAND_BENCH, true, "measure one part of the system",
+    {"bench", bench_main, COMMAND_BENCH, "measure one part of the system",
      {"feeder --data PATH"}},
 };
 /* clang-format on */
@@ -99,7 +98,7 @@ static const struct subcommand *find_subcommand(const char *name, struct error *
         if (strcmp(name, subcommands[i].name) == 0) return &subcommands[i];
         suggestion_offer(&suggestion, subcommands[i].name);
     }
-    if (suggestion.nearest)
+    if (name[0] != '-' && suggestion.nearest)
         error_usage(err, "there is no command '%s'; did you mean `belfry %s`?", name, suggestion.nearest);
     else if (name[0] == '-')
         error_usage(err, "options follow a command, as in `belfry train %s`; `belfry --help` lists them",
@@ -125,9 +124,6 @@ static bool read_settings(struct settings *settings, const struct subcommand *su
                           char **argv, struct error *err)
 {
     if (!settings_parse(settings, subcommand->command, argc, argv, err)) return false;
-    if (settings->argument_count > 0 && !subcommand->takes_arguments)
-        return error_usage(err, "`belfry %s` takes only options, not '%s'; `belfry %s --help` lists them",
-                           subcommand->name, settings->arguments[0], subcommand->name);
     bool has_job = subcommand->command & COMMANDS_WITH_JOB && !settings->cluster.join[0];
     return !has_job || (settings_adopt_weights(settings, err) && job_check(&settings->job, err));
 }

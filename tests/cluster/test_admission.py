@@ -1,11 +1,12 @@
 """Who may join: keys, other jobs, other data, and bytes that are no message at all."""
 
+import contextlib
 import random
 import socket
 
 import pytest
 
-from harness import Cluster, endless_job, free_port, last_step, make_class_folders
+from harness import PATIENCE_SECONDS, Cluster, endless_job, last_step, make_class_folders
 
 
 @pytest.fixture
@@ -84,24 +85,37 @@ def test_members_do_not_slip_into_another_job_at_the_same_address(belfry, tiny_d
     assert last_step(belfry.folder / "another-run") == 0
 
 
-@pytest.mark.parametrize("keyed", [False, True])
-def test_noise_on_every_port_changes_nothing(belfry, tiny_data, request, keyed):
-    if keyed:
-        cluster = request.getfixturevalue("keyed_cluster")
-    else:
-        cluster = Cluster(belfry, endless_job(tiny_data), shards=2)
-        cluster.start().train_on()
-    # ZMTP 3.0: the greeting, READY from a DEALER, then frames that are no messages of ours.
+def send_noise(address):
+    """Another protocol's request; then ZeroMQ's own handshake, and frames that are no messages of ours."""
+    host, port = address.split(":")
+    with socket.create_connection((host, int(port))) as stranger:
+        stranger.sendall(b"GET / HTTP/1.1\r\n\r\n")
     greeting = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(20, b"\0") + bytes(32)
     ready = b"\x04\x1c\x05READY\x0bSocket-Type\x00\x00\x00\x06DEALER"
-    frames = b"".join(b"\x00\x40" + random.Random(seed).randbytes(64) for seed in range(50))
+    stranger, heard = socket.create_connection((host, int(port)), PATIENCE_SECONDS), b""
+    with contextlib.suppress(ConnectionError):
+        stranger.sendall(greeting + ready)
+        while b"READY" not in heard and (more := stranger.recv(256)):
+            heard += more
+        stranger.sendall(b"".join(b"\x00\x40" + random.Random(seed).randbytes(64) for seed in range(50)))
+    return stranger
+
+
+def test_malformed_messages_are_logged_once_and_change_nothing(belfry, tiny_data):
+    cluster = Cluster(belfry, endless_job(tiny_data), shards=2).start()
     for name in ("chief", "ps-2", "feeder-1"):
-        host, port = cluster.roles[name][1]["listen"].split(":")
-        for noise in (b"GET / HTTP/1.1\r\n\r\n", greeting + ready + frames):
-            with socket.create_connection((host, int(port))) as stranger:
-                stranger.sendall(noise)
-                cluster.train_on(5)
-        if not keyed:
+        cluster.train_on()
+        with send_noise(cluster.roles[name][1]["listen"]):
             cluster[name].wait_for_log("malformed")
-        assert cluster[name].stderr.count("malformed") <= 2
+            cluster.train_on()
+        assert cluster[name].stderr.count("malformed") <= 2  # Once for each connection.
     cluster.assert_undisturbed()
+
+
+def test_with_a_key_no_strangers_message_is_read(keyed_cluster):
+    for name in ("chief", "ps-2", "feeder-1"):
+        with send_noise(keyed_cluster.roles[name][1]["listen"]):
+            keyed_cluster[name].wait_for_log("turned away")
+            keyed_cluster.train_on()
+        assert "malformed" not in keyed_cluster[name].stderr
+    keyed_cluster.assert_undisturbed()

@@ -37,7 +37,7 @@ def test_no_command_is_wrong_usage(belfry):
         (["xyzzy"], "`belfry --help`"),
         ([""], "no command"),
         (["--recipe", "fashion-mnist"], "`belfry train --recipe`"),
-        (["train", "fashion-mnist"], "not 'fashion-mnist'"),
+        (["train", "fashion-mnist"], "'fashion-mnist' belongs to no option"),
         (["two\nlines"], "two\\x0alines"),
     ],
 )

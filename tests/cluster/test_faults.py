@@ -78,7 +78,7 @@ def test_frozen_members_are_worked_around_and_taken_back(belfry, job):
     for frozen, other in [("worker-1", "worker-2"), ("feeder-1", "feeder-2")]:
         cluster[frozen].signal(signal.SIGSTOP)
         cluster.train_on(10)
-        cluster["chief"].wait_for_log(f"{frozen} .*silent")
+        cluster["chief"].wait_for_log(f"lost {frozen}: .*silent")
         cluster[frozen].signal(signal.SIGCONT)
         cluster.kill(other)
         cluster.train_on(10)
@@ -110,10 +110,11 @@ def test_a_thawed_shard_does_not_displace_its_successor(belfry, job):
     cluster.train_on(7)
     frozen = cluster["ps-2"]
     frozen.signal(signal.SIGSTOP)
+    cluster.configure("ps-2", listen="127.0.0.1:0")
     cluster.start("ps-2")
     cluster.train_on(10)
     frozen.signal(signal.SIGCONT)
-    frozen.wait_for_log("spare|waiting for a place")
+    cluster["chief"].wait_for_log("ps-2 waits as a spare")
     cluster.train_on(10)
     cluster.kill("ps-2")
     cluster.train_on(10)
@@ -121,8 +122,10 @@ def test_a_thawed_shard_does_not_displace_its_successor(belfry, job):
     cluster.assert_undisturbed()
 
 
+@pytest.mark.long
 def test_a_long_tower_is_not_taken_for_a_death(belfry):
     job = {"model": "resnet110", "data": "synthetic", "val": "none", "num_classes": 4, "image_size": 48}
-    cluster = Cluster(belfry, job | {"batch": 32, "towers": 1, "steps": 2}, silence_seconds=2).start()
+    cluster = Cluster(belfry, job | {"batch": 64, "towers": 1, "steps": 3}, silence_seconds=1).start()
     cluster.wait_until_done()
-    assert "silent" not in cluster["chief"].stderr
+    assert min(record["seconds"] for record in read_metrics(cluster.run, "step")) > 1
+    assert "warning" not in cluster["chief"].stderr

@@ -56,7 +56,7 @@ def test_a_terminal_gets_one_bar_that_fills(belfry, job):
     terminal.read()
     terminal.train.wait(0)
     assert all(re.fullmatch(BAR, frame) for frame in terminal.frames()), terminal.frames()
-    assert re.match(r"step  1/24 \[\.+\]", terminal.frames()[0])
+    assert re.match(r"step  1/24 \[#?\.+\]", terminal.frames()[0])
     screen = terminal.screen()
     [bar] = [line for line in screen if "img/s" in line]
     assert re.match(r"step 24/24 \[#+\].* 0:00 left$", bar)

@@ -13,7 +13,9 @@ CLUSTER = {"workers": 2, "ps": 2, "feeders": 2, "device": "cpu"}
 
 def contents(run):
     return {
-        path.name: path.read_bytes() for path in run.iterdir() if path.suffix in (".safetensors", ".jsonl")
+        path.name: hash(path.read_bytes())
+        for path in run.iterdir()
+        if path.suffix in (".safetensors", ".jsonl")
     }
 
 
@@ -94,7 +96,7 @@ def test_a_run_folder_without_permission(belfry, refused):
 
 def test_weights_of_another_shape(refused, earlier_run):
     line = refused(model="resnet20", weights=earlier_run / "model.safetensors")
-    assert "resnet20" in line
+    assert "--model resnet8" in line
     assert "model.safetensors" in line
 
 
