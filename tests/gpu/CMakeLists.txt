@@ -1,0 +1,66 @@
+if(NOT TARGET belfry_cuda)
+  return()
+endif()
+
+# These two run on whatever GPU LD_LIBRARY_PATH gives them: a real one in the bundle, else the stand-in.
+add_executable(gpu_ops gpu_ops.c)
+target_link_libraries(gpu_ops PRIVATE belfry_worker belfry_op_suite)
+add_executable(gpu_queues gpu_queues.c)
+target_link_libraries(gpu_queues PRIVATE belfry_worker PkgConfig::cmocka)
+
+if(NOT BELFRY_SANITIZE)
+  add_executable(gpu_plans gpu_plans.c)
+  target_link_libraries(gpu_plans PRIVATE belfry_cuda_host belfry_op_suite ${BELFRY_cudnn_LIBRARY})
+  foreach(profile a100 h100)
+    add_test(NAME gpu_plans_${profile} COMMAND gpu_plans ${CMAKE_CURRENT_SOURCE_DIR}/profiles/${profile}.json)
+  endforeach()
+endif()
+
+enable_language(CXX)
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
+   OR BELFRY_SANITIZE MATCHES thread)
+  message(STATUS "No stand-in GPU: it needs g++ and x86-64, and does not go with ThreadSanitizer")
+  return()
+endif()
+
+set(stand_in_folder ${PROJECT_BINARY_DIR}/tests/stand-in)
+set(fault_folder ${PROJECT_BINARY_DIR}/tests/faults)
+
+# Writes a copy of one of the backend's files, with one mistake in it, below the fault's own folder.
+function(plant_fault name file right wrong)
+  set(source ${PROJECT_SOURCE_DIR}/worker/cuda/${file})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(READ ${source} text)
+  string(REPLACE "${right}" "${wrong}" faulty "${text}")
+  if(faulty STREQUAL text)
+    message(FATAL_ERROR "tests/gpu plants a fault at '${right}', which ${file} no longer has")
+  endif()
+  file(GENERATE OUTPUT ${fault_folder}/${name}/worker/cuda/${file} CONTENT "${faulty}")
+endfunction()
+
+function(faulty_module name file right wrong)
+  plant_fault(${name} ${file} "${right}" "${wrong}")
+  belfry_cuda_module(belfry_cuda_${name} ${fault_folder}/${name} ${fault_folder}/${name}/worker/cuda/${file})
+endfunction()
+
+add_subdirectory(stand_in)
+
+foreach(precision fp32 tf32 bf16 fp16)
+  add_test(NAME gpu_ops_${precision} COMMAND gpu_ops ${precision})
+  list(APPEND on_stand_in gpu_ops_${precision})
+endforeach()
+add_test(NAME gpu_queues COMMAND gpu_queues)
+set_tests_properties(${on_stand_in} gpu_queues PROPERTIES
+  ENVIRONMENT LD_LIBRARY_PATH=${stand_in_folder}:${PROJECT_BINARY_DIR})
+
+if(NOT BELFRY_SANITIZE)
+  faulty_module(dropped_wait queues.c "cudaStreamWaitEvent(device->streams[queue], fence->event, cudaEventWaitDefault)"
+    "((void)queue, (void)fence, cudaSuccess)")
+  faulty_module(swapped_gemm ops/linear.c "(int)p.rows, (int)p.columns" "(int)p.columns, (int)p.rows")
+  faulty_module(wrong_stride conv_plan.c "1, width * channels, channels}" "1, height * channels, channels}")
+
+  add_executable(gpu_misuse gpu_misuse.c)
+  target_link_libraries(gpu_misuse PRIVATE belfry_cuda_host stand_in_cudart stand_in_cublas stand_in_cudnn m
+    ${PROJECT_BINARY_DIR}/worker/cuda/kernels.o)
+  add_dependencies(gpu_misuse belfry_cuda_kernels)
+endif()

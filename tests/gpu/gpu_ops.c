@@ -1,0 +1,35 @@
+/* gpu_ops PRECISION [PATTERN]: the operation suite on the CUDA backend, or those of its cases that match. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdio.h>
+
+#include <cmocka.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "tests/unit/ops/suite.h"
+#include "worker/cuda_loader.h"
+
+int main(int argc, char **argv)
+{
+    static const char *const names[] = {[PRECISION_FP32] = "fp32",
+                                        [PRECISION_TF32] = "tf32",
+                                        [PRECISION_BF16] = "bf16",
+                                        [PRECISION_FP16] = "fp16"};
+    size_t precision = 0;
+    while (argc > 1 && precision < COUNT_OF(names) && strcmp(names[precision], argv[1]) != 0) precision++;
+    if (argc < 2 || precision == COUNT_OF(names)) {
+        fputs("usage: gpu_ops fp32|tf32|bf16|fp16 [PATTERN]\n", stderr);
+        return ERROR_USAGE;
+    }
+    if (argc > 2) cmocka_set_test_filter(argv[2]);
+
+    struct error err;
+    bool gpu_present;
+    const struct device_settings settings = {.device = "cuda"};
+    const struct op_suite suite = {
+        .backend = cuda_backend_load(&gpu_present, &err), .precision = precision, .settings = &settings};
+    if (!suite.backend) return log_failure(&err);
+    return op_suite_run(&suite) != 0;
+}

@@ -1,0 +1,286 @@
+/* kernels.h: our own kernels and their arguments, shared by the C that launches them and the CUDA that
+ * defines them.
+ *
+ * An activation is NHWC, with its channels padded by zeros to whole packs. A pack is the 16 bytes that one
+ * thread moves at once; its elements are its lanes. Every sum has a fixed order, and nothing is atomic. */
+#pragma once
+#include <stdint.h>
+
+enum element { ELEMENT_FP32, ELEMENT_BF16, ELEMENT_FP16, ELEMENT_COUNT };
+
+enum {
+    PACK_BYTES = 16,
+    WARP_THREADS = 32,
+    BLOCK_THREADS = 256,
+    BLOCK_WARPS = BLOCK_THREADS / WARP_THREADS,
+    RESIDENT_BLOCKS = 3,     /* Per multiprocessor: leaves each thread 80 registers. */
+    ROWS_IN_FLIGHT = 4,      /* Rows of packs that a thread loads before it uses the first... */
+    WIDE_ROWS_IN_FLIGHT = 2, /* ...and the same where a row comes from three tensors. */
+    SUM_STRIDE =
+        BLOCK_THREADS + 4, /* Between one lane's sums and the next in shared memory: no bank is hit twice. */
+    FINISH_CHANNELS = 8,   /* Of one block that adds up other blocks' partial sums. */
+};
+
+/* Pixels by packs of channels. Kernels that keep images apart see one such matrix for each blockIdx.z. */
+struct matrix {
+    uint32_t rows, packs;
+};
+
+/* The gradient of a layer's output: the sum of its readers', where ReLU let the value through. */
+struct incoming {
+    const void *first, *second; /* `second` may be NULL. */
+    const uint8_t *mask;        /* A bit for each lane and a byte for each pack. NULL without ReLU. */
+};
+
+/* The end of a fused forward pass: add the residual, apply ReLU, store. */
+struct outgoing {
+    const void *residual; /* May be NULL. */
+    void *output;
+    uint8_t *mask; /* May be NULL. */
+    uint32_t relu;
+};
+
+/* Two vectors over the padded channels from each of `count` blocks. */
+struct partials {
+    float *sums;
+    uint32_t count, channels;
+};
+
+/* A norm's tensors and its coefficients are each some vectors over the padded channels, one after another. */
+enum { NORM_SCALE, NORM_SHIFT, NORM_MEAN, NORM_VARIANCE, NORM_TENSORS };
+enum { AFFINE_GAIN, AFFINE_SHIFT, AFFINE_MEAN, AFFINE_INVERSE_DEVIATION, AFFINE_VECTORS };
+enum { SLOPE_OF_INPUT, SLOPE_CONSTANT, SLOPE_VECTORS };
+
+struct pack_vectors_args {
+    const float *from[NORM_TENSORS]; /* NULL: `fill` in every channel. */
+    float fill[NORM_TENSORS];
+    float *to;
+    uint32_t channels, padded;
+};
+
+struct norm_statistics_args {
+    const void *input;
+    struct partials partials;
+    struct matrix matrix;
+};
+
+struct norm_coefficients_args {
+    const void *input;
+    struct partials partials; /* With a count of 0, the running statistics are used. */
+    const float *tensors;
+    float *affine;
+    float *mean, *variance; /* In the gradient. May be NULL. */
+    uint32_t rows, channels;
+    float epsilon;
+};
+
+struct affine_args {
+    const void *input;
+    const float *affine;
+    struct outgoing outgoing;
+    struct matrix matrix;
+};
+
+struct gradient_sums_args {
+    struct incoming incoming;
+    const void *input; /* May be NULL, and then only the first sum means anything. */
+    const float *affine;
+    void *passed; /* Receives the incoming gradient. May be NULL. */
+    struct partials partials;
+    struct matrix matrix;
+};
+
+struct norm_slopes_args {
+    struct partials partials;
+    const float *affine;
+    float *slopes;
+    float *scale_gradient, *shift_gradient; /* May be NULL. */
+    uint32_t channels;
+    float inverse_rows; /* 0 where the statistics do not depend on the input. */
+};
+
+struct norm_backward_args {
+    struct incoming incoming;
+    const void *input;
+    const float *affine, *slopes;
+    void *input_gradient;
+    struct matrix matrix;
+};
+
+struct gate_args {
+    const void *input, *gate;
+    struct outgoing outgoing;
+    struct matrix matrix;
+};
+
+struct gate_backward_args {
+    struct incoming incoming;
+    const void *input, *gate;
+    void *input_gradient, *residual_gradient, *gate_gradient; /* Each may be NULL. */
+    struct matrix matrix;
+};
+
+struct global_pool_args {
+    const void *input;
+    void *output;
+    struct matrix matrix;
+};
+
+struct global_pool_backward_args {
+    struct incoming incoming;
+    void *input_gradient;
+    struct matrix matrix;
+};
+
+struct extent {
+    uint32_t height, width, packs;
+};
+
+/* Backward kernels take their gradient from `incoming`; forward ones read `incoming.first` as their input. */
+struct window_args {
+    struct incoming incoming;
+    void *result;
+    uint8_t *winners; /* Max pooling: each output's place in its window. May be NULL going forward. */
+    struct extent in, out;
+    uint32_t count; /* Packs in `result`. */
+    uint32_t size, stride, pad_before;
+    uint32_t in_channels, channels_before; /* Subsampling. */
+};
+
+struct input_args {
+    const uint8_t *pixels;
+    const float *mix; /* May be NULL. */
+    void *output;
+    uint32_t images, image_pixels;
+    float mean[3], inverse_std[3];
+};
+
+struct add_args {
+    struct incoming incoming;
+    void *results[2]; /* Each may be NULL. */
+    uint32_t count;   /* Packs. */
+};
+
+/* Mirrors struct tower_constants, whose header is not CUDA. */
+struct constants {
+    uint64_t dropout_key;
+    float gradient_scale, label_smoothing;
+};
+
+struct dropout_args {
+    struct incoming incoming;
+    void *result;
+    const struct constants *constants;
+    uint32_t count, packs, channels, layer;
+    uint32_t threshold; /* Of 24 random bits. */
+    float gain;
+};
+
+/* One filter, as OIHW floats and as cuDNN's KRSC. Several of the model's groups may share one of cuDNN's, as
+ * blocks on its diagonal. */
+struct filter_shape {
+    uint32_t outputs, group_outputs, group_inputs, taps;
+    uint32_t merged_groups, packed_outputs, packed_inputs;
+};
+
+struct pack_filter_args {
+    const float *weights;
+    void *filter;
+    struct filter_shape shape;
+};
+
+struct unpack_filter_args {
+    const void *filter;
+    float *gradient;
+    struct filter_shape shape;
+};
+
+struct linear_finish_args {
+    const float *product, *bias;
+    void *output;
+    uint32_t count, padded; /* Elements in all, and in a row. */
+    uint32_t relu, logits;
+};
+
+struct linear_gradient_args {
+    const void *output_gradient;
+    const void *output; /* NULL without ReLU. */
+    void *product_gradient;
+    float *bias_gradient; /* May be NULL. */
+    uint32_t images, channels, padded, logits;
+};
+
+/* What the loss keeps of each image. The first four are in the order of enum metric. */
+enum { SCORE_LOSS, SCORE_CORRECT1, SCORE_CORRECT5, SCORE_COUNTED, SCORE_METRICS };
+
+struct loss_args {
+    const float *logits;
+    const int32_t *labels;
+    const float *mix; /* May be NULL. */
+    const struct constants *constants;
+    float *result; /* Forward: SCORE_METRICS for each image. Backward: the logits' gradient. */
+    uint32_t classes, padded, training;
+};
+
+struct loss_metrics_args {
+    const float *scores;
+    float *metrics;
+    uint32_t images;
+};
+
+struct accumulate_args {
+    float *sum;
+    const float *addend;
+    uint64_t count;
+};
+
+struct widen_args {
+    const uint16_t *from;
+    float *to;
+    uint64_t count;
+};
+
+/* Kernels that exist once for each enum element... */
+#define TYPED_KERNELS(X)                                                                                     \
+    X(input_prepare, input_args)                                                                             \
+    X(pack_filter, pack_filter_args)                                                                         \
+    X(unpack_filter, unpack_filter_args)                                                                     \
+    X(norm_statistics, norm_statistics_args)                                                                 \
+    X(norm_coefficients, norm_coefficients_args)                                                             \
+    X(affine_apply, affine_args)                                                                             \
+    X(gradient_sums, gradient_sums_args)                                                                     \
+    X(norm_backward, norm_backward_args)                                                                     \
+    X(gate_apply, gate_args)                                                                                 \
+    X(gate_backward, gate_backward_args)                                                                     \
+    X(max_pool, window_args)                                                                                 \
+    X(max_pool_backward, window_args)                                                                        \
+    X(global_pool, global_pool_args)                                                                         \
+    X(global_pool_backward, global_pool_backward_args)                                                       \
+    X(subsample, window_args)                                                                                \
+    X(subsample_backward, window_args)                                                                       \
+    X(add_tensors, add_args)                                                                                 \
+    X(dropout, dropout_args)                                                                                 \
+    X(linear_finish, linear_finish_args)                                                                     \
+    X(linear_gradient, linear_gradient_args)                                                                 \
+    X(widen_weights, widen_args)
+
+/* ...and those that only see floats. */
+#define FLOAT_KERNELS(X)                                                                                     \
+    X(pack_vectors, pack_vectors_args)                                                                       \
+    X(norm_slopes, norm_slopes_args)                                                                         \
+    X(loss_scores, loss_args)                                                                                \
+    X(loss_metrics, loss_metrics_args)                                                                       \
+    X(loss_backward, loss_args)                                                                              \
+    X(accumulate, accumulate_args)
+
+#define KERNEL_NUMBER(name, arguments) KERNEL_##name,
+enum kernel { TYPED_KERNELS(KERNEL_NUMBER) FLOAT_KERNELS(KERNEL_NUMBER) KERNEL_COUNT };
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+/* What cudaLaunchKernel takes. */
+const void *kernel_function(enum kernel kernel, enum element element);
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,157 @@
+/* norm.cuh: batch norm fused with the residual and ReLU. Each direction reads the tensor once for two sums
+ * per channel, turns these into coefficients in a tiny kernel, and reads it once more to apply them. */
+#pragma once
+#include "worker/cuda/kernels/columns.cuh"
+
+DEVICE void pack_vectors(const pack_vectors_args &a)
+{
+    const uint32_t channel = thread_number();
+    if (channel >= a.padded) return;
+    UNROLLED for (uint32_t vector = 0; vector < NORM_TENSORS; vector++)
+    {
+        const float *from = a.from[vector];
+        const bool real = channel < a.channels;
+        a.to[vector * a.padded + channel] = real ? (from ? from[channel] : a.fill[vector]) : 0.0F;
+    }
+}
+
+/* Sums are taken around a value from the middle of the data, so that a large mean cannot cancel the variance.
+ */
+DEVICE uint32_t pivot_row(uint32_t rows)
+{
+    return rows / 3;
+}
+
+template <typename T> DEVICE void norm_statistics(const norm_statistics_args &a)
+{
+    values<T> sums[2] = {};
+    if (my_column() < a.matrix.packs) {
+        const values<T> pivot =
+            open_pack<T>(load_pack(a.input, pivot_row(a.matrix.rows) * a.matrix.packs + my_column()));
+        for_rows<ROWS_IN_FLIGHT, walk::down>(
+            a.matrix, [&](uint32_t index) { return load_pack(a.input, index); },
+            [&](uint32_t, uint4 pack) {
+                const values<T> x = open_pack<T>(pack);
+                FOR_LANES(T, lane)
+                {
+                    const float offset = x.at[lane] - pivot.at[lane];
+                    sums[0].at[lane] += offset;
+                    sums[1].at[lane] += offset * offset;
+                }
+            });
+    }
+    write_partials<T>(a.partials, sums);
+}
+
+template <typename T> DEVICE void norm_coefficients(const norm_coefficients_args &a)
+{
+    float totals[2];
+    if (!total_partials(a.partials, totals)) return;
+    const uint32_t channel = my_column(), padded = a.partials.channels;
+    float mean = a.tensors[NORM_MEAN * padded + channel];
+    float variance = a.tensors[NORM_VARIANCE * padded + channel];
+    if (a.partials.count > 0) {
+        const float rows = static_cast<float>(a.rows), offset = totals[0] / rows;
+        mean = load_element<T>(a.input, pivot_row(a.rows) * padded + channel) + offset;
+        variance = relu(totals[1] / rows - offset * offset);
+        if (a.mean && channel < a.channels) a.mean[channel] = mean;
+        if (a.variance && channel < a.channels) a.variance[channel] = variance * rows / fmaxf(rows - 1, 1);
+    }
+    const float inverse_deviation = channel < a.channels ? 1 / sqrtf(variance + a.epsilon) : 0.0F;
+    a.affine[AFFINE_GAIN * padded + channel] = a.tensors[NORM_SCALE * padded + channel] * inverse_deviation;
+    a.affine[AFFINE_SHIFT * padded + channel] = a.tensors[NORM_SHIFT * padded + channel];
+    a.affine[AFFINE_MEAN * padded + channel] = mean;
+    a.affine[AFFINE_INVERSE_DEVIATION * padded + channel] = inverse_deviation;
+}
+
+struct forward_packs {
+    uint4 input, residual;
+};
+
+struct backward_packs {
+    incoming_packs incoming;
+    uint4 input;
+};
+
+template <typename T> DEVICE void affine_apply(const affine_args &a)
+{
+    const uint32_t column = my_column(), packs = a.matrix.packs;
+    if (column >= packs) return;
+    const values<T> gain = load_channels<T>(a.affine, AFFINE_GAIN, packs, column);
+    const values<T> shift = load_channels<T>(a.affine, AFFINE_SHIFT, packs, column);
+    const values<T> mean = load_channels<T>(a.affine, AFFINE_MEAN, packs, column);
+    for_rows<ROWS_IN_FLIGHT, walk::up>(
+        a.matrix,
+        [&](uint32_t index) {
+            return forward_packs{load_pack(a.input, index), load_optional(a.outgoing.residual, index)};
+        },
+        [&](uint32_t index, const forward_packs &loaded) {
+            values<T> x = open_pack<T>(loaded.input);
+            FOR_LANES(T, lane) x.at[lane] = (x.at[lane] - mean.at[lane]) * gain.at[lane] + shift.at[lane];
+            write_outgoing<T>(a.outgoing, index, x, loaded.residual);
+        });
+}
+
+/* The sums of g and of g * (x - mean). Storing g here, as the residual's gradient, saves the second pass from
+ * reading both readers' gradients again. */
+template <typename T> DEVICE void gradient_sums(const gradient_sums_args &a)
+{
+    values<T> sums[2] = {};
+    if (my_column() < a.matrix.packs) {
+        const values<T> mean = load_channels<T>(a.affine, AFFINE_MEAN, a.matrix.packs, my_column());
+        for_rows<WIDE_ROWS_IN_FLIGHT, walk::down>(
+            a.matrix,
+            [&](uint32_t index) {
+                return backward_packs{load_incoming(a.incoming, index), load_optional(a.input, index)};
+            },
+            [&](uint32_t index, const backward_packs &loaded) {
+                const values<T> g = open_incoming<T>(loaded.incoming), x = open_pack<T>(loaded.input);
+                FOR_LANES(T, lane)
+                {
+                    sums[0].at[lane] += g.at[lane];
+                    sums[1].at[lane] += g.at[lane] * (x.at[lane] - mean.at[lane]);
+                }
+                if (a.passed) store_pack<T>(a.passed, index, g);
+            });
+    }
+    write_partials<T>(a.partials, sums);
+}
+
+DEVICE void norm_slopes(const norm_slopes_args &a)
+{
+    float totals[2];
+    if (!total_partials(a.partials, totals)) return;
+    const uint32_t channel = my_column(), padded = a.partials.channels;
+    const float gain = a.affine[AFFINE_GAIN * padded + channel];
+    const float inverse_deviation = a.affine[AFFINE_INVERSE_DEVIATION * padded + channel];
+    const float scale_gradient = totals[1] * inverse_deviation;
+    if (a.scale_gradient && channel < a.channels) a.scale_gradient[channel] = scale_gradient;
+    if (a.shift_gradient && channel < a.channels) a.shift_gradient[channel] = totals[0];
+    a.slopes[SLOPE_OF_INPUT * padded + channel] = -gain * inverse_deviation * scale_gradient * a.inverse_rows;
+    a.slopes[SLOPE_CONSTANT * padded + channel] = -gain * totals[0] * a.inverse_rows;
+}
+
+template <typename T> DEVICE void norm_backward(const norm_backward_args &a)
+{
+    const uint32_t column = my_column(), packs = a.matrix.packs;
+    if (column >= packs) return;
+    const values<T> gain = load_channels<T>(a.affine, AFFINE_GAIN, packs, column);
+    const values<T> mean = load_channels<T>(a.affine, AFFINE_MEAN, packs, column);
+    const values<T> slope = load_channels<T>(a.slopes, SLOPE_OF_INPUT, packs, column);
+    const values<T> constant = load_channels<T>(a.slopes, SLOPE_CONSTANT, packs, column);
+    for_rows<WIDE_ROWS_IN_FLIGHT, walk::up>(
+        a.matrix,
+        [&](uint32_t index) {
+            return backward_packs{load_incoming(a.incoming, index), load_pack(a.input, index)};
+        },
+        [&](uint32_t index, const backward_packs &loaded) {
+            values<T> g = open_incoming<T>(loaded.incoming);
+            const values<T> x = open_pack<T>(loaded.input);
+            FOR_LANES(T, lane)
+            {
+                g.at[lane] = g.at[lane] * gain.at[lane] +
+                             ((x.at[lane] - mean.at[lane]) * slope.at[lane] + constant.at[lane]);
+            }
+            store_pack<T>(a.input_gradient, index, g);
+        });
+}

@@ -1,0 +1,54 @@
+#include "worker/cuda/module.h"
+
+#include "worker/cuda/ops/op.h"
+#include "worker/cuda/queues.h"
+
+__attribute__((visibility("default"))) const struct cuda_module belfry_cuda_module = {
+    .version = BELFRY_VERSION,
+    .bytes = sizeof(struct cuda_module),
+    .backend =
+        {
+            .name = "cuda",
+            .count_devices = device_count,
+            .open = device_open,
+            .close = device_close,
+            .describe = device_describe,
+            .available_bytes = device_available_bytes,
+            .allocate = device_allocate,
+            .deallocate = device_deallocate,
+            .allocate_host = device_allocate_host,
+            .deallocate_host = device_deallocate_host,
+            .activation_bytes = activation_bytes,
+            .write_activation = activation_write,
+            .read_activation = activation_read,
+            .upload = queue_upload,
+            .download = queue_download,
+            .copy = queue_copy,
+            .add = queue_add,
+            .widen = queue_widen,
+            .fence_create = fence_create,
+            .fence_destroy = fence_destroy,
+            .fence_record = fence_record,
+            .fence_await = fence_await,
+            .fence_wait = fence_wait,
+            .record_begin = recording_begin,
+            .record_end = recording_end,
+            .replay = recording_replay,
+            .recording_destroy = recording_destroy,
+            .operations =
+                {
+                    [LAYER_INPUT] = &input_operation,
+                    [LAYER_CONV] = &conv_operation,
+                    [LAYER_NORM] = &norm_operation,
+                    [LAYER_BIAS] = &bias_operation,
+                    [LAYER_MAX_POOL] = &max_pool_operation,
+                    [LAYER_GLOBAL_POOL] = &global_pool_operation,
+                    [LAYER_LINEAR] = &linear_operation,
+                    [LAYER_ADD] = &add_operation,
+                    [LAYER_GATE] = &gate_operation,
+                    [LAYER_SUBSAMPLE] = &subsample_operation,
+                    [LAYER_DROPOUT] = &dropout_operation,
+                    [LAYER_LOSS] = &loss_operation,
+                },
+        },
+};
