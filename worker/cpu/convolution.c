@@ -8,15 +8,26 @@
 static const struct convolution_method *choose_method(const struct device *device,
                                                       const struct convolution_shape *shape)
 {
+    /* With AVX-512, oneDNN has vectors twice as wide as ours, and is only spared the narrow groups. */
+    bool own = device->isa == ISA_AVX2, narrow = shape->in.channels / shape->groups < LINE_FLOATS;
+    if ((own || narrow) && grouped_method.suits(shape)) return &grouped_method;
 #ifdef __x86_64__
-    /* With AVX-512, oneDNN has vectors twice as wide as these. */
-    if (device->isa == ISA_AVX2 && winograd_method.suits(shape)) return &winograd_method;
-    if (device->isa == ISA_AVX2 && direct_method.suits(shape)) return &direct_method;
-#else
-    (void)device;
-    (void)shape;
+    if (own && winograd_method.suits(shape)) return &winograd_method;
+    if (own && direct_method.suits(shape)) return &direct_method;
 #endif
     return &onednn_method;
+}
+
+struct convolution *convolution_create(struct device *device, const struct convolution_shape *shape,
+                                       struct error *err)
+{
+    const struct convolution_method *method = choose_method(device, shape);
+    struct convolution *convolution = cpu_calloc(method->size, err);
+    if (!convolution) return NULL;
+    *convolution = (struct convolution){.method = method, .device = device, .shape = *shape};
+    if (method->prepare(convolution, err)) return convolution;
+    convolution_destroy(convolution);
+    return NULL;
 }
 
 void convolution_destroy(struct convolution *convolution)
@@ -37,13 +48,10 @@ static struct op *prepare_with(struct device *device, const struct op_config *co
                                       .groups = groups,
                                       .input_gradient = config->trains && config->input_gradient[0],
                                       .kernel_gradient = config->trains && learns};
-    const struct convolution_method *method = choose_method(device, &shape);
     struct op *op = cpu_op_create(device, config, err);
     if (!op) return NULL;
-    op->convolution = cpu_calloc(method->size, err);
-    if (op->convolution)
-        *op->convolution = (struct convolution){.method = method, .device = device, .shape = shape};
-    if (!op->convolution || !method->prepare(op->convolution, err)) {
+    op->convolution = convolution_create(device, &shape, err);
+    if (!op->convolution) {
         error_prefix(err, "%s", layer->name);
         cpu_op_release(op);
         return NULL;

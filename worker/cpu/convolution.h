@@ -36,7 +36,9 @@ struct convolution_method {
     void (*backward)(const struct convolution *, const struct convolution_data *);
 };
 
-extern const struct convolution_method onednn_method;
+extern const struct convolution_method onednn_method, grouped_method;
 extern const struct convolution_method winograd_method, direct_method; /* These need AVX2 and FMA. */
 
+struct convolution *convolution_create(struct device *device, const struct convolution_shape *shape,
+                                       struct error *err);
 void convolution_destroy(struct convolution *convolution); /* Accepts NULL. */
