@@ -8,6 +8,9 @@ endif()
 belfry_library(belfry_cpu EXCLUDE "/avx2/[^/]*$" LINK belfry_common ${DNNL_LIBRARY})
 target_include_directories(belfry_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
+# Otherwise GCC will not vectorise arithmetic under a condition. No value changes.
+set_source_files_properties(loops.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+
 # loops.c once more for each wider instruction set, as the table loops_<name>.
 function(belfry_cpu_loops name)
   add_library(belfry_loops_${name} OBJECT loops.c)

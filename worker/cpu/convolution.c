@@ -52,7 +52,6 @@ static struct op *prepare_with(struct device *device, const struct op_config *co
     if (!op) return NULL;
     op->convolution = convolution_create(device, &shape, err);
     if (!op->convolution) {
-        error_prefix(err, "%s", layer->name);
         cpu_op_release(op);
         return NULL;
     }

@@ -293,6 +293,44 @@ struct gradient_job {
     const struct convolution_data *data;
 };
 
+/* The runs of dy and x that the next block of pixels will read, and which of them is being fetched. */
+struct lookahead {
+    const float *at[2];
+    size_t left[2];
+};
+
+/* For pixels [first, end), the first of which is at `point`. */
+static struct lookahead look_ahead(const struct gradient_job *job, const struct slide *slide,
+                                   struct point point, size_t first, size_t end)
+{
+    const struct convolution_shape *shape = &job->conv->base.shape;
+    struct lookahead next = {0};
+    if (first == end) return next;
+    /* Where a piece takes only some of the channels, it would fetch much that it never reads. */
+    if (job->conv->block_channels >= shape->out.channels) {
+        next.at[0] = job->data->dy + first * shape->out.channels;
+        next.left[0] = (end - first) * shape->out.channels;
+    }
+    if (job->conv->block_columns >= shape->in.channels * slide->stride * slide->stride) {
+        size_t pixel = point.image * shape_pixels(shape->in) +
+                       (point.row * shape->in.width + point.column) * slide->stride;
+        next.at[1] = slide->source + pixel * shape->in.channels;
+        next.left[1] = MIN_OF((end - first) * slide->stride * slide->stride,
+                              shape->images * shape_pixels(shape->in) - pixel) *
+                       shape->in.channels;
+    }
+    return next;
+}
+
+static const float *take_ahead(struct lookahead *next, const float *otherwise)
+{
+    size_t run = next->left[0] == 0, floats = MIN_OF(next->left[run], column_product_reach(BLOCK_PIXELS));
+    if (floats == 0) return otherwise;
+    next->left[run] -= floats;
+    next->at[run] += floats;
+    return next->at[run] - floats;
+}
+
 static void gradient_piece(const void *argument, size_t piece, int member)
 {
     const struct gradient_job *job = argument;
@@ -320,15 +358,17 @@ static void gradient_piece(const void *argument, size_t piece, int member)
             spread_window(&slide, point, first_column, columns, windows + i * PANEL, spare);
             spread(job->data->dy + (at + i) * shape->out.channels + first_channel, channels, dy + i * PANEL);
         }
+        struct lookahead next =
+            look_ahead(job, &slide, point, at + depth, MIN_OF(at + depth + BLOCK_PIXELS, end));
         for (size_t k = 0; k < channels; k += PANEL)
-            multiply_columns(&(struct column_product){.depth = depth,
-                                                      .panels = columns / PANEL,
-                                                      .a = dy + k / PANEL * PANEL_STRIDE,
-                                                      .b = windows,
-                                                      .c = sums + k * parts.stride,
-                                                      .b_stride = PANEL_STRIDE,
-                                                      .c_stride = parts.stride,
-                                                      .accumulate = at > begin});
+            for (size_t column = 0; column < columns; column += PANEL)
+                multiply_columns(&(struct column_product){.depth = depth,
+                                                          .a = dy + k / PANEL * PANEL_STRIDE,
+                                                          .b = windows + column / PANEL * PANEL_STRIDE,
+                                                          .c = sums + k * parts.stride + column,
+                                                          .c_stride = parts.stride,
+                                                          .accumulate = at > begin,
+                                                          .ahead = take_ahead(&next, dy)});
     }
 }
 

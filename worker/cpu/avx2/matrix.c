@@ -8,6 +8,9 @@
 #define SPECIALIZED static inline __attribute__((always_inline))
 #define EACH_ROW(row, rows) _Pragma("GCC unroll 6") for (size_t row = 0; (row) < (rows); (row)++)
 
+/* Rows 4 KiB apart share a cache set, which has no room for their successors as well. */
+enum { SET_SHIFT = 4 * PANEL };
+
 struct tile {
     __m256 sums[TILE_ROWS][2];
 };
@@ -40,7 +43,7 @@ SPECIALIZED void tile_sweep(struct tile *tile, size_t rows, const float *const a
 {
     size_t k = 0;
     for (; k + PANEL <= depth; k += PANEL) {
-        EACH_ROW(row, rows) prefetch(a[row], k + ahead);
+        EACH_ROW(row, rows) prefetch(a[row], k + ahead + SET_SHIFT);
 #pragma GCC unroll 4
         for (size_t step = 0; step < PANEL; step++)
             tile_step(tile, rows, a, k + step, b + (k + step) * PANEL);
@@ -78,26 +81,31 @@ void multiply_rows(size_t rows, size_t depth, const float *a, const float *b, fl
     for (; rows > 0; rows--, a += depth, c += PANEL) rows_tile(1, depth, a, b, c);
 }
 
-SPECIALIZED void columns_tile(const struct column_product *p, size_t first, size_t rows, size_t panel)
+SPECIALIZED void columns_tile(const struct column_product *p, size_t first, size_t rows, size_t ahead)
 {
-    const float *starts[TILE_ROWS], *b = p->b + panel * p->b_stride;
-    float *c = p->c + first * p->c_stride + panel * PANEL;
+    const float *starts[TILE_ROWS];
+    float *c = p->c + first * p->c_stride;
     EACH_ROW(row, rows) starts[row] = p->a + first + row;
     EACH_ROW(row, rows) prefetch(c, row * p->c_stride);
     struct tile tile;
     tile_clear(&tile, rows);
+    size_t at = 0, end = p->depth * PANEL;
+    for (; at + 4 * PANEL <= end; at += 4 * PANEL) {
+        prefetch(p->ahead, ahead + at / 4);
 #pragma GCC unroll 4
-    for (size_t at = 0; at < p->depth * PANEL; at += PANEL) tile_step(&tile, rows, starts, at, b + at);
+        for (size_t step = 0; step < 4 * PANEL; step += PANEL)
+            tile_step(&tile, rows, starts, at + step, p->b + at + step);
+    }
+    for (; at < end; at += PANEL) tile_step(&tile, rows, starts, at, p->b + at);
     EACH_ROW(row, rows) row_store(&tile, row, c + row * p->c_stride, p->accumulate);
 }
 
 void multiply_columns(const struct column_product *product)
 {
     const struct column_product p = *product;
-    for (size_t panel = 0; panel < p.panels; panel++) {
-        columns_tile(&p, 0, 6, panel);
-        for (size_t first = 6; first < PANEL; first += 5) columns_tile(&p, first, 5, panel);
-    }
+    size_t third = column_product_reach(p.depth) / 3;
+    columns_tile(&p, 0, 6, 0);
+    for (size_t i = 0; i < 2; i++) columns_tile(&p, 6 + 5 * i, 5, (i + 1) * third);
 }
 
 void multiply_gathered(const struct gathered_product *product)
@@ -111,7 +119,8 @@ void multiply_gathered(const struct gathered_product *product)
              segment++, b += product->segment_depth * PANEL) {
             const float *starts[TILE_ROWS];
             EACH_ROW(row, TILE_ROWS) starts[row] = product->a[segment][row];
-            tile_sweep(&tile, TILE_ROWS, starts, product->a_ahead, product->segment_depth, b);
+            tile_sweep(&tile, TILE_ROWS, starts, column == 0 ? product->a_ahead : 0, product->segment_depth,
+                       b);
         }
         EACH_ROW(row, TILE_ROWS) row_store(&tile, row, product->c[row] + column, false);
     }

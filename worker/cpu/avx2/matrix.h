@@ -10,15 +10,21 @@ enum { LANES = 8, PANEL = 2 * LANES, TILE_ROWS = 6 };
 /* c = a * b. `a` is rows by depth, and b and c are panels. */
 void multiply_rows(size_t rows, size_t depth, const float *a, const float *b, float *c);
 
-/* c = transpose(a) * b, which has PANEL rows: the form of a kernel's gradient. */
+/* c = transpose(a) * b, a square of PANEL rows: the form of a kernel's gradient. */
 struct column_product {
-    size_t depth, panels;
-    const float *a; /* One panel. */
-    const float *b; /* `panels` of them, `b_stride` floats apart. */
+    size_t depth;
+    const float *a, *b; /* Panels. */
     float *c;
-    size_t b_stride, c_stride; /* The latter between rows. */
-    bool accumulate;           /* Add to c. */
+    size_t c_stride;
+    bool accumulate;    /* Add to c. */
+    const float *ahead; /* Meanwhile, column_product_reach floats from here on are brought into the cache. */
 };
+
+static inline size_t column_product_reach(size_t depth)
+{
+    return depth / 4 * 3 * PANEL;
+}
+
 void multiply_columns(const struct column_product *product);
 
 /* TILE_ROWS rows of c = a * b, where each row of `a` lies in segments all over memory. */

@@ -246,7 +246,7 @@ static void multiply_points(size_t depth, size_t stride, const float *gradients,
 {
     for (size_t point = 0; point < POINTS; point++)
         multiply_columns(&(struct column_product){.depth = depth,
-                                                  .panels = 1,
+                                                  .ahead = patches + (point + 1) * stride,
                                                   .a = gradients + point * stride,
                                                   .b = patches + point * stride,
                                                   .c = sums + point * point_stride(PANEL, PANEL),
