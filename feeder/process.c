@@ -22,8 +22,17 @@ static const struct data_facts *open_data(void *context, const struct job *reque
     const struct data_settings *own = &process->settings->job.data;
     struct data_settings *data = &process->job.data;
     process->job = *requested;
-    if (settings_given(process->settings, "data")) copy_text(data->path, sizeof data->path, own->path);
-    if (settings_given(process->settings, "val")) copy_text(data->val, sizeof data->val, own->val);
+    const struct {
+        const char *option, *own;
+        char *in_job;
+    } paths[] = {{"data", own->path, data->path},
+                 {"val", own->val, data->val},
+                 {"labels", own->labels, data->labels},
+                 {"val-labels", own->val_labels, data->val_labels},
+                 {"classes", own->classes, data->classes}};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (settings_given(process->settings, paths[i].option))
+            copy_text(paths[i].in_job, OPTION_TEXT_BYTES, paths[i].own);
     process->dataset = dataset_open(&process->job, err);
     return process->dataset ? dataset_facts(process->dataset) : NULL;
 }

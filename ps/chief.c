@@ -8,6 +8,7 @@
 #include "ps/coordinator/coordinator.h"
 #include "ps/disk.h"
 #include "ps/display.h"
+#include "ps/schedule.h"
 #include "ps/shard/service.h"
 
 #define CLAIM_CHECK_SECONDS 1.0
@@ -23,7 +24,7 @@ struct chief {
     uv_timer_t tick;
     uv_signal_t signals[2];
     double next_claim_check; /* Negative while one is under way. */
-    bool introduced, log_failing, closing;
+    bool introduced, saved_model, log_failing, closing;
     uint64_t saved_step;
     int stop_signal, exit_status;
 };
@@ -96,7 +97,11 @@ static void on_exit_due(void *context, enum outcome outcome, int failure_status)
     struct chief *chief = context;
     display_destroy(chief->display);
     chief->display = NULL;
-    if (outcome == OUTCOME_DONE) {
+    if (outcome == OUTCOME_DONE && !chief->saved_model) {
+        log_info("this job has already finished, and its model is %s/model.safetensors; --overwrite starts "
+                 "it again",
+                 chief->run_path);
+    } else if (outcome == OUTCOME_DONE) {
         log_info("done: the model is %s/model.safetensors", chief->run_path);
     } else if (outcome == OUTCOME_STOPPED) {
         if (chief->introduced)
@@ -119,7 +124,8 @@ static void on_loaded(struct chief *chief, struct disk_work *work, double now)
     chief->saved_step = work->snapshot->progress.step;
     if (!chief->introduced) {
         display_job(chief->display, chief->run_path);
-        if (chief->saved_step) log_info("resuming after step %llu", (unsigned long long)chief->saved_step);
+        if (chief->saved_step && !schedule_finished(chief->plan, &work->snapshot->progress))
+            log_info("resuming after step %llu", (unsigned long long)chief->saved_step);
     }
     chief->introduced = true;
     coordinator_on_loaded(chief->coordinator, work->snapshot, net_random(), now);
@@ -140,6 +146,7 @@ static void on_disk_done(void *context, struct disk_work *work)
         on_loaded(chief, work, now);
     } else if (work->action == DISK_SAVE) {
         if (work->succeeded) chief->saved_step = work->record.step;
+        chief->saved_model |= work->succeeded && work->last;
         coordinator_on_saved(chief->coordinator, work->succeeded ? NULL : &work->error, now);
     } else if (work->action == DISK_CHECK_CLAIM) {
         chief->next_claim_check = now + CLAIM_CHECK_SECONDS;
@@ -206,11 +213,7 @@ static bool start(struct chief *chief, struct error *err)
     };
     char shown[MAX_HOST_BYTES + 16];
     address_format(&address, shown, sizeof shown);
-    if (config.finished)
-        log_info(
-            "this job has already finished; --overwrite starts it again, and --dir names another folder");
-    else
-        log_info("listening on %s", shown);
+    log_info("listening on %s", shown);
     chief->coordinator = coordinator_create(&config, monotonic_seconds());
     if (!chief->coordinator) return error_fail(err, "no memory to start; free some memory");
     net_serve(chief->net, WIRE__SERVICE__SERVICE_COORDINATOR, (struct link_handler){on_link, chief});

@@ -95,6 +95,19 @@ static void advance_between_rounds(struct coordinator *c)
     }
 }
 
+/* A finished run needs no shards, and no feeder either; but one that is there may show that the data changed.
+ */
+static void advance_without_state(struct coordinator *c)
+{
+    if (c->plan && (c->config.finished || places_filled(c) == c->place_count)) {
+        c->loading = true;
+        c->config.io.load(c->config.io.context);
+    } else if (c->config.finished && c->now >= c->exit_not_before &&
+               members_count(c, WIRE__ROLE__ROLE_FEEDER, false) == 0) {
+        end_job(c, NULL);
+    }
+}
+
 static void advance(struct coordinator *c)
 {
     if (c->exited) return;
@@ -103,9 +116,8 @@ static void advance(struct coordinator *c)
     } else if (!c->ending && c->input.generation) {
         rounds_close_if_done(c);
         if (!c->ending && !c->restoring && !c->round.name.generation) advance_between_rounds(c);
-    } else if (!c->ending && !c->loading && places_filled(c) == c->place_count) {
-        c->loading = true;
-        c->config.io.load(c->config.io.context);
+    } else if (!c->ending && !c->loading) {
+        advance_without_state(c);
     }
     if (c->ending && !c->exited &&
         (c->stopping || (c->now >= c->exit_not_before && (members_all_gone(c) || c->now >= c->exit_by))))
@@ -162,8 +174,11 @@ void coordinator_on_loaded(struct coordinator *c, struct snapshot *snapshot, uin
 {
     c->now = c->moved_at = now;
     c->loading = false;
-    if (c->ending) {
+    if (c->config.finished && schedule_finished(c->plan, &snapshot->progress)) end_job(c, NULL);
+    c->config.finished = false;
+    if (c->ending || places_filled(c) < c->place_count) {
         snapshot_destroy(snapshot);
+        advance(c);
         return;
     }
     unsigned long long step = snapshot->progress.step;
@@ -236,10 +251,7 @@ struct coordinator *coordinator_create(const struct coordinator_config *config, 
         coordinator_destroy(c);
         return NULL;
     }
-    if (config->finished) {
-        c->exit_not_before = now + 2 * REDIAL_SECONDS;
-        end_job(c, NULL);
-    }
+    if (config->finished) c->exit_not_before = now + 1.5 * REDIAL_SECONDS;
     return c;
 }
 

@@ -27,7 +27,7 @@ struct coordinator_io {
 struct coordinator_config {
     const struct settings *settings; /* Borrowed. */
     uint64_t identity;               /* The chief's, which its own shard shares. */
-    bool finished;                   /* The run has ended before: only say so. */
+    bool finished;                   /* The run has ended before, with its model on disk. */
     struct coordinator_io io;
 };
 

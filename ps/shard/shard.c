@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/log.h"
+
 struct slot {
     bool owned;
     bool summed; /* The open step's parts have gone into an update. */
@@ -220,6 +222,15 @@ static void drop_everything(struct shard *shard)
         memset(shard->subscribers.items[i].sent, 0, shard->chunk_count);
 }
 
+static void say_share(const struct shard *shard, const Wire__Place *place)
+{
+    if (place->n_chunks == shard->chunk_count) return;
+    size_t floats = 0;
+    for (size_t i = 0; i < place->n_chunks; i++) floats += shard->plan->chunks.chunks[place->chunks[i]].count;
+    log_info("holds %zu of %u chunks (%.2f MB of weights)", place->n_chunks, shard->chunk_count,
+             (double)floats * sizeof(float) / 1e6);
+}
+
 static bool on_place(struct shard *shard, const Wire__Place *place)
 {
     for (size_t i = 0; i < place->n_chunks; i++)
@@ -230,6 +241,7 @@ static bool on_place(struct shard *shard, const Wire__Place *place)
         shard->input = (struct version){place->generation, place->step, 0};
         for (size_t i = 0; i < place->n_chunks; i++) shard->slots[place->chunks[i]].owned = true;
         shard->unrestored = (uint32_t)place->n_chunks;
+        say_share(shard, place);
     }
     send_status(shard);
     return true;

@@ -1,0 +1,166 @@
+/* chief.c: the run folder, where all that the chief writes is held against the oracle. */
+#include <stdlib.h>
+
+#include "common/util.h"
+#include "tests/sim/world.h"
+
+enum { KEPT_CHECKPOINTS = 3 };
+
+/* Disk work keeps its order, and is lost with the process. */
+static void queue_disk_work(struct process *process, double most_seconds, struct event event)
+{
+    struct world *world = process->world;
+    process->disk_free_at = event.time =
+        MAX_OF(process->disk_free_at, world->now) + draw_seconds(world, 1e-4, most_seconds);
+    event.process = process;
+    schedule(world, 0, event);
+}
+
+static bool holds_claim(struct process *process)
+{
+    if (process->world->claimant != process) process_kill(process, false);
+    return process->alive;
+}
+
+static void check_claim(struct world *world, struct event *event)
+{
+    if (holds_claim(event->process))
+        schedule(world, 1, (struct event){.process = event->process, .fire = check_claim});
+}
+
+static const struct plan *make_plan(void *context, const struct data_facts *facts, struct error *err)
+{
+    (void)facts, (void)err;
+    return ((struct process *)context)->world->plan;
+}
+
+static void finish_load(struct world *world, struct event *event)
+{
+    if (!holds_claim(event->process)) return;
+    size_t count = world->checkpoints.count;
+    struct snapshot *snapshot =
+        snapshot_share(count ? world->checkpoints.items[count - 1] : world->oracle.after[0]);
+    world->logged_step = snapshot->progress.step;
+    world->logged_eval_step = snapshot->progress.evaluated_step;
+    coordinator_on_loaded(event->process->coordinator, snapshot, random_bits(&world->random) | 1, world->now);
+}
+
+static void load(void *process)
+{
+    queue_disk_work(process, 0.5, (struct event){.fire = finish_load});
+}
+
+static void check_snapshot(struct world *world, const struct snapshot *snapshot)
+{
+    unsigned long long step = snapshot->progress.step;
+    const struct snapshot *expected = world->oracle.after[step];
+    if (snapshot->progress.updates != expected->progress.updates ||
+        snapshot->progress.loss_scale != expected->progress.loss_scale)
+        violate(world, "the checkpoint of step %llu has other counters than an undisturbed run", step);
+    if (job_hash(snapshot->chunks, snapshot->chunk_count) !=
+        job_hash(expected->chunks, expected->chunk_count))
+        violate(world, "the checkpoint of step %llu differs from an undisturbed run", step);
+}
+
+static void keep(struct world *world, const struct snapshot *snapshot)
+{
+    if (world->checkpoints.count == KEPT_CHECKPOINTS) {
+        struct snapshot **kept = world->checkpoints.items;
+        snapshot_destroy(kept[0]);
+        memmove(kept, kept + 1, --world->checkpoints.count * sizeof(struct snapshot *));
+    }
+    PUSH(&world->checkpoints, snapshot_share(snapshot));
+}
+
+static void finish_save(struct world *world, struct event *event)
+{
+    const struct snapshot *snapshot = event->data;
+    if (!holds_claim(event->process)) return;
+    check_snapshot(world, snapshot);
+    bool full = world->now < world->disk_full_until;
+    if (!full) keep(world, snapshot);
+    if (!full && event->number) {
+        uint64_t total = world->plan->total_steps;
+        if (snapshot->progress.step != total || world->logged_step != total ||
+            (world->plan->eval_slices && world->logged_eval_step != total))
+            violate(world, "the model was saved before the last step and its evaluation");
+        world->model_saved = true;
+    }
+    struct error failure = {ERROR_FAILED, "the disk is full"};
+    coordinator_on_saved(event->process->coordinator, full ? &failure : NULL, world->now);
+}
+
+static void release_snapshot(void *snapshot)
+{
+    snapshot_destroy(snapshot);
+}
+
+static void save(void *process, struct snapshot *snapshot, bool last)
+{
+    queue_disk_work(
+        process, 1,
+        (struct event){.fire = finish_save, .release = release_snapshot, .data = snapshot, .number = last});
+}
+
+static void write_step(struct world *world, struct event *event)
+{
+    if (holds_claim(event->process) && event->number != ++world->logged_step)
+        violate(world, "step %llu was logged out of turn", (unsigned long long)event->number);
+}
+
+static void log_step(void *context, const struct step_record *record)
+{
+    struct world *world = ((struct process *)context)->world;
+    if (record->skipped != (record->step == world->poisoned_step) ||
+        (!record->skipped && record->loss != world->oracle.losses[record->step]))
+        violate(world, "step %llu differs from an undisturbed run", (unsigned long long)record->step);
+    queue_disk_work(context, 1e-3, (struct event){.fire = write_step, .number = record->step});
+}
+
+static void write_eval(struct world *world, struct event *event)
+{
+    if (!holds_claim(event->process)) return;
+    if (event->number != world->logged_step || event->number == world->logged_eval_step)
+        violate(world, "the evaluation of step %llu was logged out of turn",
+                (unsigned long long)event->number);
+    world->logged_eval_step = event->number;
+}
+
+static void log_eval(void *context, uint64_t step, const struct eval_counts *counts)
+{
+    struct world *world = ((struct process *)context)->world;
+    const struct eval_counts *expected = &world->oracle.evals[step];
+    if (counts->samples != expected->samples || counts->correct1 != expected->correct1 ||
+        counts->correct5 != expected->correct5 || counts->loss_sum != expected->loss_sum)
+        violate(world, "the evaluation of step %llu differs from an undisturbed run",
+                (unsigned long long)step);
+    queue_disk_work(context, 1e-3, (struct event){.fire = write_eval, .number = step});
+}
+
+static void on_exit_due(void *context, enum outcome outcome, int failure_status)
+{
+    (void)failure_status;
+    struct process *process = context;
+    struct world *world = process->world;
+    if (outcome == OUTCOME_DONE && !world->model_saved) violate(world, "the chief exited without a model");
+    world->over |= outcome == OUTCOME_DONE;
+    process_kill(process, false);
+}
+
+void chief_start(struct process *process)
+{
+    struct world *world = process->world;
+    world->claimant = process;
+    process->settings = need(malloc(sizeof *process->settings));
+    *process->settings = *world->settings;
+    /* Each chief may want another number of shards; the rest are spares. */
+    uint32_t most = world->population[ROLE_SHARD] + 1;
+    process->settings->cluster.shards = draw(world, 3) ? most : 1 + draw(world, most);
+    struct coordinator_config config = {
+        process->settings,
+        process->identity,
+        world->model_saved,
+        {&process->out, process, make_plan, load, save, log_step, log_eval, on_exit_due}};
+    process->coordinator = need(coordinator_create(&config, world->now));
+    schedule(world, 1, (struct event){.process = process, .fire = check_claim});
+}

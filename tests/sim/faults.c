@@ -1,0 +1,154 @@
+/* faults.c: who starts when, and what goes wrong. Faults come by the count of messages, so they find the
+ * cluster at work, and they end, so the job must too. */
+#include <math.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "tests/sim/world.h"
+
+static struct process *draw_process(struct world *world, enum role role)
+{
+    struct process *chosen = NULL;
+    uint32_t seen = 0;
+    for (size_t i = 0; i < world->processes.count; i++) {
+        struct process *process = world->processes.items[i];
+        if (process->alive && process->role == role && draw(world, ++seen) == 0) chosen = process;
+    }
+    return chosen;
+}
+
+static void extend(struct world *world, double *until)
+{
+    double seconds = draw_seconds(world, 0.05, 40);
+    *until = MAX_OF(*until, world->now + seconds);
+}
+
+static void kill_loudly(struct process *process)
+{
+    process_kill(process, false);
+}
+
+static void kill_with_its_host(struct process *process)
+{
+    process_kill(process, true);
+}
+
+static void freeze(struct process *process)
+{
+    extend(process->world, &process->frozen_until);
+    if (process == process->world->claimant && draw(process->world, 2))
+        process_start(process->world, ROLE_CHIEF);
+}
+
+static void isolate(struct process *process)
+{
+    extend(process->world, &process->isolated_until);
+}
+
+static void break_link(struct process *process)
+{
+    struct world *world = process->world;
+    if (!process->ends.count) return;
+    link_id link = process->ends.items[draw(world, (uint32_t)process->ends.count)];
+    network_break(world, link, draw(world, 2) ? 0 : draw_seconds(world, 0.05, 40));
+}
+
+/* While another worker can do its towers, a device may stay stuck for good. */
+static void get_stuck(struct process *process)
+{
+    struct world *world = process->world;
+    bool others_stuck = false;
+    for (size_t i = 0; i < world->processes.count; i++)
+        others_stuck |= isinf(world->processes.items[i]->stuck_until);
+    extend(world, &process->stuck_until);
+    if (process->role == ROLE_WORKER && world->population[ROLE_WORKER] > 1 && !others_stuck)
+        process->stuck_until = INFINITY;
+}
+
+static void stop_chief(struct process *process)
+{
+    struct process *chief = process->world->claimant;
+    if (chief && chief->alive && chief->frozen_until <= chief->world->now)
+        coordinator_stop(chief->coordinator, chief->world->now);
+}
+
+static void spoil_disk(struct process *process)
+{
+    struct world *world = process->world;
+    if (draw(world, 2))
+        extend(world, &world->disk_full_until);
+    else if (world->checkpoints.count)
+        snapshot_destroy(world->checkpoints.items[--world->checkpoints.count]);
+}
+
+static const struct {
+    const char *name;
+    void (*strike)(struct process *);
+} faults[] = {
+    {"killed", kill_loudly},
+    {"killed", kill_loudly},
+    {"vanishes", kill_with_its_host},
+    {"freezes", freeze},
+    {"is cut off", isolate},
+    {"has a link break", break_link},
+    {"has a link break", break_link},
+    {"gets stuck", get_stuck},
+    {"sees the chief stopped", stop_chief},
+    {"sees the disk fail", spoil_disk},
+};
+
+static void strike(struct world *world)
+{
+    static const enum role roles[] = {ROLE_CHIEF,  ROLE_SHARD,  ROLE_SHARD, ROLE_WORKER,
+                                      ROLE_WORKER, ROLE_WORKER, ROLE_FEEDER};
+    static const char *const role_names[] = {"chief", "shard", "worker", "feeder"};
+    struct process *victim = draw_process(world, roles[draw(world, COUNT_OF(roles))]);
+    uint32_t fault = draw(world, COUNT_OF(faults));
+    if (!victim) return;
+    log_info("[%.3f s] %s %llu %s", world->now, role_names[victim->role],
+             (unsigned long long)victim->identity, faults[fault].name);
+    world->faults++;
+    faults[fault].strike(victim);
+}
+
+static uint64_t messages_until_next(struct world *world)
+{
+    /* Often in bursts, so that faults meet each other's recovery. */
+    uint32_t per_step = 30 * world->population[ROLE_WORKER];
+    return draw(world, draw(world, 3) ? 4 * per_step : 10);
+}
+
+static void await_next_fault(struct world *world, struct event *event)
+{
+    uintptr_t left = (uintptr_t)event->data;
+    uint64_t due = event->number;
+    if (world->messages >= due) {
+        strike(world);
+        left--;
+        due = world->messages + messages_until_next(world);
+    }
+    /* Just behind the next event, whenever that is. */
+    struct event again = {.time = world->events.count ? world->events.items[0].time : world->now + 1,
+                          .fire = await_next_fault,
+                          .data = (void *)left,
+                          .number = due};
+    if (left) schedule(world, 0, again);
+}
+
+static void start(struct world *world, struct event *event)
+{
+    process_start(world, (enum role)event->number);
+}
+
+void faults_plan(struct world *world)
+{
+    for (int role = 0; role < ROLE_COUNT; role++)
+        for (uint32_t i = 0; i < world->population[role]; i++)
+            schedule(world, draw_seconds(world, 1e-3, 1),
+                     (struct event){.fire = start, .number = (uint64_t)role});
+    if (world->scenario.calm) return;
+    uintptr_t count = 1 + draw(world, 20);
+    schedule(world, 0,
+             (struct event){
+                 .fire = await_next_fault, .data = (void *)count, .number = messages_until_next(world)});
+}

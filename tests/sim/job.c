@@ -1,0 +1,269 @@
+/* job.c: a tiny job drawn from the seed, and its undisturbed run.
+ * A "gradient" is noise keyed by the weights and the batch, of so many magnitudes that a wrong input,
+ * a missing tower or another order of summation all change the result. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/model/builder.h"
+#include "common/util.h"
+#include "ps/schedule.h"
+#include "tests/sim/world.h"
+
+enum { TOWER_IMAGES = 2, CLASSES = 2, IMAGE_SIZE = 2 };
+
+static void require(bool holds, const struct error *err)
+{
+    if (holds) return;
+    fprintf(stderr, "the simulator's job is refused: %s\n", err->message);
+    abort();
+}
+
+static void set_text(struct world *world, const char *name, const char *value)
+{
+    struct error err;
+    require(settings_set(world->settings, name, value, &err), &err);
+}
+
+static void set_number(struct world *world, const char *name, double value)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%g", value);
+    set_text(world, name, text);
+}
+
+static void draw_settings(struct world *world, uint32_t towers)
+{
+    world->settings = need(malloc(sizeof *world->settings));
+    settings_init(world->settings);
+    set_text(world, "model", "resnet8");
+    set_text(world, "data", "synthetic");
+    set_number(world, "towers", towers);
+    set_number(world, "batch", towers * TOWER_IMAGES);
+    set_number(world, "steps",
+               world->scenario.steps ? world->scenario.steps : 3 + draw(world, draw(world, 20) ? 10 : 100));
+    set_number(world, "lr", 0.01);
+    set_text(world, "optimizer", (const char *[]){"momentum", "nesterov", "lars", "adam"}[draw(world, 4)]);
+    set_text(world, "precision", (const char *[]){"fp32", "fp32", "bf16", "fp16"}[draw(world, 4)]);
+    set_text(world, "loss-scale", "dynamic");
+    set_number(world, "checkpoint-steps", 1 + draw(world, 8));
+    set_number(world, "checkpoint-minutes", draw(world, 2) ? 5 : 0.01);
+    set_number(world, "eval-steps", 2 + draw(world, 6));
+}
+
+/* Small enough for thousands of runs, with a tensor in several pieces and perhaps a frozen one. */
+static void shrink_model(struct world *world)
+{
+    struct plan *plan = world->plan;
+    struct error err;
+    struct builder builder;
+    int x = builder_start(&builder, NULL, (struct shape){IMAGE_SIZE, IMAGE_SIZE, IMAGE_CHANNELS});
+    x = build_conv(&builder, "first", x, (struct conv_form){.channels = 1, .size = 1});
+    x = build_conv(&builder, "second", x, (struct conv_form){.channels = 4, .size = 3});
+    x = build_global_pool(&builder, "pool", build_norm(&builder, "norm", x, NONE, true));
+    build_loss(&builder, build_linear(&builder, "head", x, CLASSES, false));
+    model_destroy(plan->model);
+    chunk_table_free(&plan->chunks);
+    plan->model = builder_finish(&builder, &err);
+    require(plan->model != NULL, &err);
+    plan->model->tensors[0].frozen = draw(world, 3) == 0;
+    require(chunk_table_build(&plan->chunks, plan->model, &err), &err);
+    for (int i = 0; i < plan->model->tensor_count; i++)
+        plan->decays[i] = plan->model->tensors[i].kind == TENSOR_KERNEL;
+    plan->image_size = IMAGE_SIZE;
+}
+
+struct buffer *job_batch(const struct plan *plan, struct batch_key key)
+{
+    struct buffer *batch = need(buffer_create(batch_bytes(plan->tower_images, plan->image_size)));
+    memset(batch->data, 0, batch->bytes);
+    uint64_t name[] = {key.step, key.unit};
+    memcpy(batch_pixels(batch->data, TOWER_IMAGES), name, sizeof name);
+    return batch;
+}
+
+uint64_t job_hash(struct buffer *const *chunks, uint32_t count)
+{
+    uint64_t hash = 0;
+    for (uint32_t i = 0; i < count; i++) hash = XXH3_64bits_withSeed(chunks[i]->data, chunks[i]->bytes, hash);
+    return hash;
+}
+
+struct buffer *job_gradient(const struct world *world, uint64_t weights_hash, const struct buffer *batch,
+                            uint32_t chunk)
+{
+    const struct chunk *layout = &world->plan->chunks.chunks[chunk];
+    struct buffer *gradient = need(buffer_create(layout->count * sizeof(float)));
+    float *values = gradient->data;
+    uint64_t key = XXH3_64bits_withSeed(batch->data, batch->bytes, weights_hash);
+    for (size_t i = 0; i < layout->count; i++) {
+        uint64_t bits = random_at(key, layout->offset + i);
+        values[i] = (float)(bits >> 40) * 0x1p-24F / (float)(1 << (bits & 7));
+    }
+    uint64_t name[2];
+    memcpy(name, batch_pixels(batch->data, TOWER_IMAGES), sizeof name);
+    if (name[0] == world->poisoned_step && name[1] == 0 && chunk == 1) values[0] = INFINITY;
+    return gradient;
+}
+
+struct eval_counts job_slice(const struct plan *plan, uint64_t weights_hash, const struct buffer *batch)
+{
+    struct random random = {.key = XXH3_64bits_withSeed(batch->data, batch->bytes, weights_hash)};
+    struct eval_counts counts = {.samples = plan->tower_images, .loss_sum = random_uniform(&random)};
+    counts.correct5 = random_below(&random, counts.samples + 1);
+    counts.correct1 = random_below(&random, counts.correct5 + 1);
+    return counts;
+}
+
+/* The tree, written apart from tree.c: neighbours in pairs, level by level. Takes the towers. */
+struct buffer *job_sum(struct buffer *const *towers, uint32_t count)
+{
+    for (uint32_t width = 1; width < count; width *= 2) {
+        for (uint32_t left = 0; left + width < count; left += 2 * width) {
+            float *sum = towers[left]->data;
+            const float *right = towers[left + width]->data;
+            for (size_t i = 0; i < towers[left]->bytes / sizeof *sum; i++) sum[i] += right[i];
+            buffer_unref(towers[left + width]);
+        }
+    }
+    return towers[0];
+}
+
+struct snapshot *snapshot_share(const struct snapshot *snapshot)
+{
+    struct snapshot *copy = need(snapshot_create(snapshot->chunk_count));
+    copy->progress = snapshot->progress;
+    for (uint32_t chunk = 0; chunk < copy->chunk_count; chunk++)
+        copy->chunks[chunk] = buffer_ref(snapshot->chunks[chunk]);
+    return copy;
+}
+
+static struct snapshot *initial_state(const struct plan *plan)
+{
+    struct snapshot *snapshot = need(snapshot_create(plan->chunks.count));
+    float *weights = need(calloc(plan->model->floats, sizeof *weights));
+    model_initialize(plan->model, 0, weights);
+    snapshot->progress = schedule_start(plan);
+    for (uint32_t i = 0; i < plan->chunks.count; i++) {
+        struct buffer *state = snapshot->chunks[i] = need(buffer_create(chunk_state_bytes(plan, i)));
+        memset(state->data, 0, state->bytes);
+        memcpy(state->data, weights + plan->chunks.chunks[i].offset,
+               plan->chunks.chunks[i].count * sizeof *weights);
+    }
+    free(weights);
+    return snapshot;
+}
+
+static uint64_t hash_as_sent(const struct plan *plan, const struct snapshot *snapshot)
+{
+    uint64_t hash = 0;
+    for (uint32_t chunk = 0; chunk < snapshot->chunk_count; chunk++) {
+        struct chunk_value value;
+        need(chunk_value_make(&value, plan, chunk, snapshot->chunks[chunk]) ? &value : NULL);
+        hash = XXH3_64bits_withSeed(value.wire->data, value.wire->bytes, hash);
+        chunk_value_drop(&value);
+    }
+    return hash;
+}
+
+static struct buffer *root_gradient(const struct world *world, uint64_t hash, uint64_t step, uint32_t chunk)
+{
+    struct buffer **towers = need(calloc(world->plan->towers, sizeof(struct buffer *)));
+    for (uint32_t tower = 0; tower < world->plan->towers; tower++) {
+        struct buffer *batch = job_batch(world->plan, (struct batch_key){SPLIT_TRAIN, step, tower});
+        towers[tower] = job_gradient(world, hash, batch, chunk);
+        buffer_unref(batch);
+    }
+    struct buffer *root = job_sum(towers, world->plan->towers);
+    free(towers);
+    return root;
+}
+
+static struct snapshot *take_step(struct world *world, const struct snapshot *before)
+{
+    enum { MOST_CHUNKS = 32 };
+    const struct plan *plan = world->plan;
+    uint64_t step = before->progress.step + 1;
+    uint64_t hash = hash_as_sent(plan, before);
+    struct snapshot *after = snapshot_share(before);
+    struct step_hyper hyper = {schedule_learning_rate(plan, step), before->progress.loss_scale,
+                               before->progress.updates};
+    for (struct span group = {0}; step != world->poisoned_step && span_end(group) < plan->chunks.count;) {
+        group = update_group(plan, span_end(group));
+        if (plan->chunks.chunks[group.first].frozen) continue;
+        struct buffer *roots[MOST_CHUNKS];
+        struct chunk_update updates[MOST_CHUNKS];
+        for (uint32_t i = 0, chunk = group.first; i < group.count; i++, chunk++) {
+            roots[i] = root_gradient(world, hash, step, chunk);
+            buffer_unref(after->chunks[chunk]);
+            after->chunks[chunk] = need(buffer_create(before->chunks[chunk]->bytes));
+            updates[i] = (struct chunk_update){chunk, roots[i]->data, before->chunks[chunk]->data,
+                                               after->chunks[chunk]->data};
+            const float *metrics = roots[i]->data; /* The last chunk is the metrics alone. */
+            world->oracle.losses[step] = metrics[METRIC_LOSS] / (double)MAX_OF(metrics[METRIC_SAMPLES], 1);
+        }
+        optimizer_update(plan, &hyper, updates, group.count);
+        for (uint32_t i = 0; i < group.count; i++) buffer_unref(roots[i]);
+    }
+    schedule_close_step(plan, &after->progress, step != world->poisoned_step);
+    return after;
+}
+
+static struct eval_counts evaluate(const struct plan *plan, const struct snapshot *snapshot)
+{
+    struct eval_counts total = {0};
+    uint64_t hash = hash_as_sent(plan, snapshot);
+    for (uint32_t slice = 0; slice < plan->eval_slices; slice++) {
+        struct buffer *batch = job_batch(plan, (struct batch_key){SPLIT_VAL, 0, slice});
+        struct eval_counts counts = job_slice(plan, hash, batch);
+        total = (struct eval_counts){total.samples + counts.samples, total.correct1 + counts.correct1,
+                                     total.correct5 + counts.correct5, 0, total.loss_sum + counts.loss_sum};
+        buffer_unref(batch);
+    }
+    return total;
+}
+
+void job_draw(struct world *world)
+{
+    const struct scenario *scenario = &world->scenario;
+    world->population[ROLE_CHIEF] = 1;
+    world->population[ROLE_SHARD] = draw(world, 4);
+    world->population[ROLE_WORKER] = scenario->workers ? scenario->workers : 1 + draw(world, 5);
+    world->population[ROLE_FEEDER] = 1 + draw(world, 2);
+    world->credit_bytes = (size_t)64 << draw(world, 6);
+    draw_settings(world, scenario->towers ? scenario->towers : 1 + draw(world, draw(world, 8) ? 8 : 24));
+
+    struct data_facts facts = {.train_samples = 100000,
+                               .val_samples = draw(world, 4) ? 1 + draw(world, 20) : 0,
+                               .image_size = 32,
+                               .class_count = CLASSES,
+                               .class_names = (char *[]){"a", "b"}};
+    struct error err;
+    world->plan = plan_create(&world->settings->job, &facts, &err);
+    require(world->plan != NULL, &err);
+    shrink_model(world);
+
+    uint64_t steps = world->plan->total_steps;
+    world->poisoned_step = draw(world, 4) ? 0 : 1 + draw(world, (uint32_t)steps);
+    struct oracle *oracle = &world->oracle;
+    oracle->after = need(calloc(steps + 1, sizeof(struct snapshot *)));
+    oracle->losses = need(calloc(steps + 1, sizeof *oracle->losses));
+    oracle->evals = need(calloc(steps + 1, sizeof *oracle->evals));
+    oracle->after[0] = initial_state(world->plan);
+    for (uint64_t step = 1; step <= steps; step++) {
+        oracle->after[step] = take_step(world, oracle->after[step - 1]);
+        oracle->evals[step] = evaluate(world->plan, oracle->after[step]);
+    }
+}
+
+void job_free(struct world *world)
+{
+    for (uint64_t step = 0; step <= world->plan->total_steps; step++)
+        snapshot_destroy(world->oracle.after[step]);
+    free(world->oracle.after);
+    free(world->oracle.losses);
+    free(world->oracle.evals);
+    plan_destroy(world->plan);
+    free(world->settings);
+}
