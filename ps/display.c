@@ -61,14 +61,14 @@ void display_job(struct display *display, const char *run_path)
 {
     const struct plan *plan = display->plan;
     erase_bar(display);
-    printf("%s on %s: %" PRIu64 " training and %" PRIu64 " validation images, %" PRIu32 " classes, %" PRIu32
-           " px\n",
-           plan->job.model.name, plan->job.data.path, plan->facts.train_samples, plan->facts.val_samples,
-           plan->facts.class_count, plan->image_size);
-    printf("batch %" PRId64 " in %" PRIu32 " tower%s of %" PRIu32 ", %" PRIu64 " step%s (%" PRIu64
-           " an epoch), saved in %s\n",
+    printf("Training %s on %s\n", plan->job.model.name, plan->job.data.path);
+    printf("  %" PRIu64 " training and %" PRIu64 " validation images, %" PRIu32 " classes, %" PRIu32 " px\n",
+           plan->facts.train_samples, plan->facts.val_samples, plan->facts.class_count, plan->image_size);
+    printf("  batch %" PRId64 " in %" PRIu32 " tower%s of %" PRIu32 ", %" PRIu64 " step%s (%" PRIu64
+           " an epoch)\n",
            plan->job.training.batch, plan->towers, plural(plan->towers), plan->tower_images,
-           plan->total_steps, plural(plan->total_steps), plan->epoch_steps, run_path);
+           plan->total_steps, plural(plan->total_steps), plan->epoch_steps);
+    printf("  checkpoints and metrics in %s\n", run_path);
     fflush(stdout);
 }
 

@@ -14,6 +14,10 @@ from harness import PATIENCE_SECONDS, checkpoints, endless_job, last_step, read_
 BAR = r"step +(\d+)/(\d+) \[#*\.*\]  loss \d+\.\d+  [\d.]+ img/s  \d+(:\d\d|h\d\dm) left"
 
 
+def take_terminal():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
 class Terminal:
     """The controlling terminal of one `belfry train`."""
 
@@ -21,9 +25,9 @@ class Terminal:
         self.keyboard, screen = pty.openpty()
         termios.tcsetwinsize(screen, (24, columns))
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), screen)
-        streams["preexec_fn"] = lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        session = {"process_group": None, "start_new_session": True, "preexec_fn": take_terminal}
         options = {"dir": "run", "device": "cpu", "workers": 2, "ps": 2} | options
-        self.train = belfry.start("train", **options, env={"TERM": "xterm"}, popen_options=streams)
+        self.train = belfry.start("train", **options, env={"TERM": "xterm"}, popen_options=streams | session)
         os.close(screen)
         self.text = ""
 

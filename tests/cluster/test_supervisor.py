@@ -56,7 +56,7 @@ def test_a_finished_job_is_quiet_and_leaves_nothing(belfry):
     train = belfry.run("train", **TINY_JOB, steps=3, val="none", workers=3, ps=2, feeders=2, device="cpu")
     assert not train.children()
     assert "warning" not in train.stderr
-    assert len((train.stdout + train.stderr).splitlines()) <= 12, train.stdout + train.stderr
+    assert len((train.stdout + train.stderr).splitlines()) <= 13, train.stdout + train.stderr
     assert len(list(belfry.folder.glob("runs/*/model.safetensors"))) == 1
     assert not [path for path in belfry.scratch.rglob("*") if path.is_socket()]
 

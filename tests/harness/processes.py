@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import uuid
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -58,14 +59,22 @@ def wait_until(condition, what, *processes, timeout=PATIENCE_SECONDS):
 
 
 class Process:
-    """A process in a session of its own, whose output goes to LOG.out and LOG.err."""
+    """A process in a group of its own, whose output goes to LOG.out and LOG.err."""
 
     def __init__(self, command, log, **popen_options):
         self.command = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
         self._out, self._err = Path(f"{log}.out"), Path(f"{log}.err")
         with self._out.open("wb") as out, self._err.open("wb") as err:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
-            self._popen = subprocess.Popen(self.command, start_new_session=True, **streams | popen_options)
+            options = {
+                "stdin": subprocess.DEVNULL,
+                "stdout": out,
+                "stderr": err,
+                "process_group": 0,
+            } | popen_options
+            # Descendants inherit the mark, which finds them even as orphans.
+            self._mark = uuid.uuid4().hex
+            options["env"] = (options.get("env") or os.environ) | {"HARNESS_MARK": self._mark}
+            self._popen = subprocess.Popen(self.command, **options)
         self.pid = self._popen.pid
 
     @property
@@ -113,8 +122,7 @@ class Process:
         found = {}
         for folder in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                state, _, _, session = (folder / "stat").read_text().rpartition(")")[2].split()[:4]
-                if int(session) == self.pid != int(folder.name) and state != "Z":
+                if int(folder.name) != self.pid and self._mark.encode() in (folder / "environ").read_bytes():
                     names = re.findall(rb"\0--name=([^\0]*)", (folder / "cmdline").read_bytes())
                     found[names[-1].decode() if names else folder.name] = int(folder.name)
         return found
