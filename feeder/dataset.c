@@ -99,7 +99,8 @@ static size_t choose_shares(struct stratum *strata, size_t count, double fractio
     return taken;
 }
 
-static bool hold_out(struct dataset *dataset, size_t class_count, const struct job *job, struct error *err)
+static bool hold_out(struct dataset *dataset, size_t class_count, double fraction, const struct job *job,
+                     struct error *err)
 {
     const struct sample_set *set = &dataset->sets[SPLIT_TRAIN];
     struct stratum *strata = calloc(class_count + 1, sizeof *strata); /* The first is for NO_LABEL. */
@@ -109,7 +110,7 @@ static bool hold_out(struct dataset *dataset, size_t class_count, const struct j
     bool ok = (strata && dataset->splits[SPLIT_TRAIN].picks && dataset->splits[SPLIT_VAL].picks) ||
               error_fail(err, "no memory to split %zu images; free some memory", set->count);
     for (size_t i = 0; ok && i < set->count; i++) strata[set->samples[i].label + 1].left++;
-    if (ok && choose_shares(strata, class_count + 1, job->data.val_split) == 0)
+    if (ok && choose_shares(strata, class_count + 1, fraction) == 0 && job->data.val_split > 0)
         ok = error_usage(
             err, "--val-split %g holds out none of the %zu images in %zu classes; raise it, or give --val",
             job->data.val_split, set->count, class_count);
@@ -160,7 +161,10 @@ static bool open_for_training(struct dataset *dataset, const struct job *job, st
         !classes_assign(classes, train, &dataset->sets[SPLIT_VAL], &rules, err))
         return false;
     warn_of_empty_classes(train, classes);
-    if (data->val_split > 0) return hold_out(dataset, classes->count, job, err);
+    double fraction = data->val_split;
+    if (fraction == 0 && !data->val[0] && dataset->sets[SPLIT_VAL].count == 0)
+        fraction = data->val_split_fallback;
+    if (fraction > 0) return hold_out(dataset, classes->count, fraction, job, err);
     use_whole_sets(dataset);
     return true;
 }

@@ -27,6 +27,8 @@ static const struct option options[] = {
      .initial_help = "the data's own validation split", .help = "the images to evaluate on"},
     {.name = "val-split", .rival = "val", .type = OPTION_REAL, JOB(val_split), .commands = TRAINERS, .max = 0.99,
      .value_name = "FRACTION", .help = "hold out this share of each class for evaluation, chosen by the seed"},
+    {.name = "val-split-fallback", .type = OPTION_REAL, JOB(val_split_fallback), .commands = TRAINERS, .max = 0.99,
+     .value_name = "FRACTION", .help = "like --val-split, but only where nothing else provides validation images"},
     {.name = "labels", JOB_PATH(labels), .commands = READERS | COMMAND_FEEDER, .value_name = "FILE",
      .initial_help = "one found in or beside the folder", .help = "the label file for a flat --data folder"},
     {.name = "val-labels", JOB_PATH(val_labels), .commands = TRAINERS | COMMAND_FEEDER, .value_name = "FILE",
@@ -101,6 +103,8 @@ static const struct option options[] = {
     {.name = "count", .type = OPTION_INTEGER, .offset = SETTING(feeder.count), .commands = COMMAND_DATA,
      .initial_help = "64 in a preview, all in a dump", .min = 1, .max = 1e9, .value_name = "N",
      .help = "how many images to preview or dump"},
+    {.name = "seconds", .type = OPTION_REAL, .offset = SETTING(feeder.seconds), .commands = COMMAND_BENCH,
+     .initial = "5", .min = 0.01, .max = 1e6, .value_name = "S", .help = "how long to measure, after warming up"},
 };
 /* clang-format on */
 

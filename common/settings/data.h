@@ -41,7 +41,7 @@ struct data_settings {
     char labels[OPTION_TEXT_BYTES], val_labels[OPTION_TEXT_BYTES];
     char classes[OPTION_TEXT_BYTES];
     enum first_label first_label;
-    double val_split;
+    double val_split, val_split_fallback;
     int64_t synthetic_samples;
     bool shuffle;
     int64_t image_size;   /* 0 until data_settings_resolve. */
@@ -55,13 +55,14 @@ struct data_settings {
     struct augment_settings augment;
 };
 
-/* A feeder's own settings, which change no pixel, and those of `belfry data`. */
+/* A feeder's own settings, which change no pixel, and those of `belfry data` and `bench`. */
 struct feeder_settings {
     int64_t cache_bytes;
     int64_t max_damaged; /* Negative: a share of the training images. */
     double retry_seconds;
     enum split split;
     int64_t count;
+    double seconds;
 };
 
 extern const struct option_group data_options;

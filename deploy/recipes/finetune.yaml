@@ -14,3 +14,4 @@ crop-area: [0.35, 1]
 exif-orientation: true
 shrink: 448
 cache: 1G
+val-split-fallback: 0.15

@@ -1,0 +1,18 @@
+#include "cli/bench/benchmarks.h"
+#include "cli/commands.h"
+#include "common/log.h"
+#include "common/util.h"
+
+static const struct {
+    const char *name;
+    int (*run)(const struct settings *settings);
+} benchmarks[] = {{"feeder", bench_feeder}};
+
+int bench_main(const struct settings *settings)
+{
+    for (size_t i = 0; settings->argument_count == 1 && i < COUNT_OF(benchmarks); i++)
+        if (strcmp(settings->arguments[0], benchmarks[i].name) == 0) return benchmarks[i].run(settings);
+    struct error err;
+    error_usage(&err, "name one part to measure, as in `belfry bench feeder --data PATH`; --help lists them");
+    return log_failure(&err);
+}
