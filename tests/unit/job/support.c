@@ -37,7 +37,8 @@ struct plan *try_plan(const char *flags, uint64_t train_samples, struct error *e
 {
     static struct settings settings;
     struct data_facts facts = facts_of(train_samples);
-    if (!parse_flags(&settings, COMMAND_TRAIN, flags, err) || !settings_adopt_weights(&settings, err)) return NULL;
+    if (!parse_flags(&settings, COMMAND_TRAIN, flags, err) || !settings_adopt_weights(&settings, err))
+        return NULL;
     return plan_create(&settings.job, &facts, err);
 }
 

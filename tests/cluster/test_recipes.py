@@ -1,0 +1,115 @@
+"""The built-in recipes: each runs, and at full size each has the rates that its source publishes."""
+
+import math
+
+import pytest
+from harness import read_metrics, read_safetensors
+from harness.driver import IMAGENET_IMAGES, rates
+from harness.processes import ROOT
+
+RECIPES = sorted(path.stem for path in (ROOT / "deploy/recipes").glob("*.yaml"))
+NEED_WEIGHTS = ("finetune", "linear-probe")
+
+
+# Each formula takes the steps done so far (t), the steps in an epoch (e) and in all (total), and the batch.
+def nvidia(t, e, total, batch):
+    peak = 0.256 * batch / 256
+    return peak * t / (8 * e) if t < 8 * e else peak * (1 + math.cos(math.pi * t / total)) / 2
+
+
+def mlperf(t, e, total, _):
+    warmup = 5 * e
+    span = total - warmup + 1
+    return 10 * t / warmup if t <= warmup else (10 - 1e-4) * (1 - min(t - warmup, span) / span) ** 2 + 1e-4
+
+
+def stepwise(per_256, drops, warmup=0, start=0.0, whole_epochs=False):
+    def formula(t, e, _, batch):
+        peak = per_256 * batch / 256
+        epoch = t // e if whole_epochs else t / e
+        if epoch < warmup:
+            return start + (peak - start) * epoch / warmup
+        return peak / 10 ** sum(epoch >= drop for drop in drops)
+
+    return formula
+
+
+# Recipe, flags, training images, batch, epochs, formula.
+PUBLISHED = [
+    ("nvidia-90", "", IMAGENET_IMAGES, 2048, 90, nvidia),
+    ("nvidia-250", "", IMAGENET_IMAGES, 2048, 250, nvidia),
+    ("nvidia-90", "--batch 256", IMAGENET_IMAGES, 256, 90, nvidia),
+    ("mlperf", "", IMAGENET_IMAGES, 4096, 42, mlperf),
+    ("tensorpack", "", IMAGENET_IMAGES, 256, 105, stepwise(0.1, (30, 60, 90, 100))),
+    (
+        "tensorpack",
+        "--batch 1024",
+        IMAGENET_IMAGES,
+        1024,
+        105,
+        stepwise(0.1, (30, 60, 90, 100), 5, 0.1, True),
+    ),
+    ("goyal", "", IMAGENET_IMAGES, 8192, 90, stepwise(0.1, (30, 60, 80), 5, 0.1)),
+    ("tf-cnn-benchmarks", "", IMAGENET_IMAGES, 256, 90, stepwise(0.128, (30, 60, 80, 90), 5)),
+    ("tpu-v2", "", IMAGENET_IMAGES, 64, 90, lambda t, e, *_: max(0.02 * 0.98 ** (t // e // 30), 1e-4)),
+    ("imgclsmob", "", IMAGENET_IMAGES, 512, 120, lambda t, e, total, _: max(0.5 * (1 - t / (total - e)), 0)),
+    ("linear-probe", "--model resnet50", IMAGENET_IMAGES, 256, 100, stepwise(30, (60, 70, 80, 90))),
+    ("cifar10", "", 50_000, 128, 64_000 / 390, lambda t, *_: 0.1 / 10 ** ((t >= 32_000) + (t >= 48_000))),
+    ("mnist", "", 60_000, 128, 10, lambda *_: 1e-3),
+    ("fashion-mnist", "", 60_000, 128, 2, lambda t, _, total, __: 0.05 * (1 + math.cos(math.pi * t / total))),
+]
+
+
+@pytest.mark.parametrize("case", PUBLISHED, ids=[f"{case[0]}{case[1]}" for case in PUBLISHED])
+def test_rates_at_full_size(belfry, case):
+    recipe, flags, images, batch, epochs, formula = case
+    epoch = images // batch
+    total = round(epochs * epoch)
+    borders = [*range(0, total, epoch), total, 32_000, 48_000]
+    done = sorted({t for border in borders for t in (border - 1, border, border + 1) if 0 <= t < total})
+    steps, actual = rates(belfry, images, f"--recipe {recipe} {flags}", [t + 1 for t in done])
+    assert steps == total
+    assert actual == pytest.approx([formula(t, epoch, total, batch) for t in done], rel=1e-9, abs=1e-15)
+
+
+def test_every_published_recipe_has_a_formula_and_a_source():
+    assert {case[0] for case in PUBLISHED} == set(RECIPES) - {"finetune"}
+    for name in set(RECIPES) - {"finetune", "fashion-mnist"}:
+        text = (ROOT / f"deploy/recipes/{name}.yaml").read_text()
+        assert all(words in text for words in ("# Published: ", "# Source: ", "Not reproduced here"))
+
+
+def test_recipes_are_listed_and_printed(belfry):
+    assert [line.split()[0] for line in belfry.run("recipes").stdout.splitlines()] == RECIPES
+    assert belfry.run("recipes", "goyal").stdout == (ROOT / "deploy/recipes/goyal.yaml").read_text()
+    assert "did you mean goyal?" in belfry.refused("recipes", "goyle", status=2)
+
+
+@pytest.fixture(scope="module")
+def photos(real_data, tmp_path_factory):
+    """A few of Imagenette's, in three classes."""
+    root = tmp_path_factory.mktemp("photos")
+    for split, count in (("train", 8), ("val", 2)):
+        for folder in sorted((real_data / "imagenette" / split).iterdir())[:3]:
+            (root / split / folder.name).mkdir(parents=True)
+            for image in sorted(folder.iterdir())[:count]:
+                (root / split / folder.name / image.name).symlink_to(image)
+    return root
+
+
+@pytest.fixture(scope="module")
+def backbone(module_belfry, tiny_data):
+    return module_belfry.train(model="resnet8", data=tiny_data, batch=8, steps=1)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_few_steps_on_photographs(belfry, photos, backbone, recipe):
+    weights = backbone if recipe in NEED_WEIGHTS else None
+    run = belfry.train(
+        recipe=recipe, data=photos, weights=weights, batch=8, image_size=32, steps=2, keep_best=False
+    )
+    assert [math.isfinite(record["loss"]) for record in read_metrics(run, "step")] == [True, True]
+    assert read_metrics(run, "eval")[-1]["samples"] == 6
+    assert read_safetensors(run)[1]["step"] == "2"
+    for path in run.glob("*.safetensors"):
+        path.unlink()  # They add up to gigabytes.
