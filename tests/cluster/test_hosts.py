@@ -125,7 +125,7 @@ def test_a_partition(belfry, job, seconds, silence, victims):
 
 @pytest.mark.long
 def test_a_slow_link_is_not_taken_for_a_death(belfry, tiny_data):
-    """resnet18's 45 MB take 3.6 s each way, so a step lasts longer than the default silence."""
+    """resnet18's 45 MB take 3.6 s each way, much longer than a peer may be silent."""
     job = {
         "model": "resnet18",
         "data": tiny_data,
@@ -135,7 +135,7 @@ def test_a_slow_link_is_not_taken_for_a_death(belfry, tiny_data):
         "steps": 5,
         "val": "none",
     }
-    site = Site(belfry, job, shards=2, chief={"checkpoint_steps": 2})
+    site = Site(belfry, job, shards=2, chief={"checkpoint_steps": 2}, silence_seconds=2)
     for name in ("worker-1", "ps-2"):
         site.network.limit(site.hosts[name], "100mbit")
     site.cluster.start().wait_until_done()

@@ -153,9 +153,13 @@ class Belfry:
         for process in self.processes:
             process.kill()
         shutil.rmtree(self.scratch, ignore_errors=True)
+        for process in self.processes:
+            assert not re.search(r"SUMMARY: \w+Sanitizer", process.stderr), process.describe()
 
     def environment(self):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("BELFRY_")}
+        # ThreadSanitizer cannot see how ZeroMQ's and oneDNN's own threads synchronise.
+        inherited.setdefault("TSAN_OPTIONS", "ignore_noninstrumented_modules=1")
         return inherited | dict.fromkeys(("TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME"), str(self.scratch))
 
     def start(self, *arguments, env=None, prefix=(), popen_options=None, **options):
