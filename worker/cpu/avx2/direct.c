@@ -1,5 +1,7 @@
 /* Convolution as matrix products over windows that are read where they lie.
  * In NHWC each row of a window is one run of memory; only those that cross the image's edge are copied. */
+#include <immintrin.h>
+
 #include "worker/cpu/avx2/kernel.h"
 
 enum {
@@ -8,6 +10,7 @@ enum {
     BLOCK_PIXELS = 128,       /* The depth of one product for the kernel's gradient... */
     BLOCK_CHANNELS = 512,     /* ...its most rows... */
     BLOCK_COLUMNS = 256,      /* ...and its most columns. */
+    SPARE_WINDOWS = 16,
     GRADIENT_PIECES = 8,
     LEAST_RANGE_PIXELS = 1024,
 };
@@ -62,20 +65,24 @@ static const float *padded_segment(const struct slide *slide, const float *image
 }
 
 /* Sets segments[row * step] for each row of the window. `spare` has room for a window. */
-static inline void find_window(const struct slide *slide, struct point point, const float **segments,
-                               size_t step, float *spare)
+static inline __attribute__((always_inline)) void
+find_window(const struct slide *slide, struct point point, const float **segments, size_t step, float *spare)
 {
     const float *image = slide->source + point.image * shape_floats(slide->shape);
     long top = slide->top + (long)(point.row * slide->stride),
          left = slide->left + (long)(point.column * slide->stride);
     bool inside = top >= 0 && top + (long)slide->window_rows <= slide->shape.height && left >= 0 &&
                   left + (long)slide->window_columns <= slide->shape.width;
-    for (size_t row = 0; row < slide->window_rows; row++) {
-        long y = top + (long)row;
-        segments[row * step] =
-            inside ? image + (size_t)(y * slide->shape.width + left) * slide->shape.channels
-                   : padded_segment(slide, image, y, left, spare + row * segment_floats(slide));
+    size_t rows = slide->window_rows, channels = slide->shape.channels,
+           row_floats = slide->shape.width * channels;
+    if (inside) {
+        const float *first = image + (size_t)top * row_floats + (size_t)left * channels;
+        for (size_t row = 0; row < rows; row++) segments[row * step] = first + row * row_floats;
+        return;
     }
+    for (size_t row = 0; row < rows; row++)
+        segments[row * step] =
+            padded_segment(slide, image, top + (long)row, left, spare + row * segment_floats(slide));
 }
 
 static struct slide forward_slide(const struct convolution_shape *shape, const float *x)
@@ -177,7 +184,7 @@ static void sweep_piece(const void *job, size_t piece, int member)
 
 static size_t sweep_block_channels(size_t channels, size_t depth)
 {
-    return even_block(channels, MAX_OF(CACHED_FLOATS / MAX_OF(depth, 1) / PANEL, 1) * PANEL);
+    return even_block(channels, MAX_OF(CACHED_FLOATS / depth / PANEL, 1) * PANEL);
 }
 
 static void run_sweep(struct sweep *sweep)
@@ -185,7 +192,6 @@ static void run_sweep(struct sweep *sweep)
     const struct device *device = sweep->conv->base.device;
     const struct slide *slide = &sweep->slide;
     size_t points = sweep->conv->base.shape.images * slide->grid_rows * slide->grid_columns;
-    if (points == 0) return;
     sweep->block_channels =
         sweep_block_channels(sweep->target_shape.channels, slide->window_rows * segment_floats(slide));
     sweep->blocks = divide_up(sweep->target_shape.channels, sweep->block_channels);
@@ -224,18 +230,30 @@ static struct phase phase_of(struct window window, size_t side, size_t phase)
     return result;
 }
 
+static void clear_image(const void *job, size_t image, int member)
+{
+    (void)member;
+    const struct sweep *sweep = job;
+    size_t floats = shape_floats(sweep->target_shape);
+    memset(sweep->target + image * floats, 0, floats * sizeof(float));
+}
+
 static void input_gradient(const struct direct_convolution *conv, const struct convolution_data *data)
 {
     const struct convolution_shape *shape = &conv->base.shape;
+    if (shape->window.size < shape->window.stride) /* Then some pixels meet no tap. */
+        team_run(conv->base.device->team, shape->images, clear_image,
+                 &(struct sweep){.target = data->dx, .target_shape = shape->in});
     for (size_t row = 0; row < MIN_OF(shape->window.stride, shape->in.height); row++) {
         for (size_t column = 0; column < MIN_OF(shape->window.stride, shape->in.width); column++) {
             struct phase down = phase_of(shape->window, shape->in.height, row);
             struct phase across = phase_of(shape->window, shape->in.width, column);
+            if (down.taps == 0 || across.taps == 0) continue;
             run_sweep(
                 &(struct sweep){.conv = conv,
                                 .data = data,
-                                .slide = {data->dy, shape->out, across.taps ? down.taps : 0, across.taps, 1,
-                                          down.start, across.start, down.points, across.points},
+                                .slide = {data->dy, shape->out, down.taps, across.taps, 1, down.start,
+                                          across.start, down.points, across.points},
                                 .target = data->dx + (row * shape->in.width + column) * shape->in.channels,
                                 .target_shape = shape->in,
                                 .target_step = shape->window.stride,
@@ -267,24 +285,46 @@ static void spread(const float *from, size_t count, float *panel_row)
         memcpy(panel_row + at / PANEL * PANEL_STRIDE, from + at, PANEL * sizeof *from);
 }
 
-/* Columns [first, first + count) of one window. */
-static void spread_window(const struct slide *slide, struct point point, size_t first, size_t count,
-                          float *panel_row, float *spare)
+/* For a vector or a few, where calling memcpy would take longer. `to` may be `from`. */
+static inline void copy_short(float *to, const float *from, size_t count)
+{
+    for (size_t i = 0; i + LANES < count; i += LANES) _mm256_storeu_ps(to + i, _mm256_loadu_ps(from + i));
+    _mm256_storeu_ps(to + count - LANES, _mm256_loadu_ps(from + count - LANES));
+}
+
+/* Columns [first, first + count) of `depth` windows become panels. Moves `point` on past them. */
+static void spread_windows(const struct slide *slide, struct point *point, size_t depth, size_t first,
+                           size_t count, float *panels, float *spare)
 {
     const float *segments[MAX_WINDOW];
-    size_t length = segment_floats(slide);
-    find_window(slide, point, segments, 1, spare);
-    if (length % PANEL != 0) {
-        for (size_t row = 0; row < slide->window_rows; row++)
-            memmove(spare + row * length, segments[row], length * sizeof *spare);
-        spread(spare + first, count, panel_row);
-        return;
-    }
-    for (size_t row = 0; row < slide->window_rows; row++) {
-        size_t begin = MAX_OF(first, row * length), end = MIN_OF(first + count, (row + 1) * length);
-        if (begin < end)
+    size_t length = segment_floats(slide), first_row = first / length,
+           end_row = divide_up(first + count, length);
+    for (size_t i = 0; i < depth; i++, advance(slide, point)) {
+        find_window(slide, *point, segments, 1, spare);
+        for (size_t row = first_row; row < end_row; row++) {
+            size_t begin = MAX_OF(first, row * length), end = MIN_OF(first + count, (row + 1) * length);
             spread(segments[row] + (begin - row * length), end - begin,
-                   panel_row + (begin - first) / PANEL * PANEL_STRIDE);
+                   panels + (begin - first) / PANEL * PANEL_STRIDE + i * PANEL);
+        }
+    }
+}
+
+/* The same where a window's rows are not whole panels, as in the first layer. They are joined first, for
+ * several windows at once: reading what was only just stored in other pieces would stall. */
+static void spread_narrow_windows(const struct slide *slide, struct point *point, size_t depth, size_t first,
+                                  size_t count, float *panels, float *spare)
+{
+    const float *segments[MAX_WINDOW];
+    size_t length = segment_floats(slide), stride = round_up(slide->window_rows * length, PANEL);
+    for (size_t at = 0; at < depth; at += SPARE_WINDOWS) {
+        size_t windows = MIN_OF(SPARE_WINDOWS, depth - at);
+        for (size_t i = 0; i < windows; i++, advance(slide, point)) {
+            find_window(slide, *point, segments, 1, spare + i * stride);
+            for (size_t row = 0; row < slide->window_rows; row++)
+                copy_short(spare + i * stride + row * length, segments[row], length);
+        }
+        for (size_t i = 0; i < windows; i++)
+            spread(spare + i * stride + first, count, panels + (at + i) * PANEL);
     }
 }
 
@@ -350,14 +390,17 @@ static void gradient_piece(const void *argument, size_t piece, int member)
     float *sums = parts.floats + (range * shape->out.channels + first_channel) * parts.stride + first_column;
     float *windows = member_memory(conv, job->data->scratch, member),
           *dy = windows + columns / PANEL * PANEL_STRIDE;
-    float *spare = memset(dy + channels / PANEL * PANEL_STRIDE, 0, gradient_columns(shape) * sizeof(float));
+    float *spare = memset(dy + channels / PANEL * PANEL_STRIDE, 0,
+                          SPARE_WINDOWS * gradient_columns(shape) * sizeof(float));
     struct point point = point_at(&slide, begin);
     for (size_t at = begin; at < end; at += BLOCK_PIXELS) {
         size_t depth = MIN_OF(BLOCK_PIXELS, end - at);
-        for (size_t i = 0; i < depth; i++, advance(&slide, &point)) {
-            spread_window(&slide, point, first_column, columns, windows + i * PANEL, spare);
+        if (segment_floats(&slide) % PANEL == 0)
+            spread_windows(&slide, &point, depth, first_column, columns, windows, spare);
+        else
+            spread_narrow_windows(&slide, &point, depth, first_column, columns, windows, spare);
+        for (size_t i = 0; i < depth; i++)
             spread(job->data->dy + (at + i) * shape->out.channels + first_channel, channels, dy + i * PANEL);
-        }
         struct lookahead next =
             look_ahead(job, &slide, point, at + depth, MIN_OF(at + depth + BLOCK_PIXELS, end));
         for (size_t k = 0; k < channels; k += PANEL)
@@ -401,8 +444,8 @@ static bool prepare(struct convolution *base, struct error *err)
 
     size_t deepest = kernel_taps(shape) * MAX_OF(shape->in.channels, shape->out.channels);
     size_t sweep_floats = MAX_OF(CACHED_FLOATS, deepest * PANEL) + deepest * TILE_ROWS;
-    size_t gradient_floats =
-        (conv->block_columns + conv->block_channels) / PANEL * PANEL_STRIDE + gradient_columns(shape);
+    size_t gradient_floats = (conv->block_columns + conv->block_channels) / PANEL * PANEL_STRIDE +
+                             SPARE_WINDOWS * gradient_columns(shape);
     conv->member_floats = round_up(MAX_OF(sweep_floats, gradient_floats), LINE_FLOATS);
     size_t parts_floats = conv->ranges * shape->out.channels * (gradient_columns(shape) + LINE_FLOATS);
     base->scratch_bytes = sizeof(float) * ((size_t)base->device->members * conv->member_floats +
@@ -413,8 +456,11 @@ static bool prepare(struct convolution *base, struct error *err)
 
 static bool suits(const struct convolution_shape *shape)
 {
-    return shape->groups == 1 && shape->window.size <= MAX_WINDOW && shape->out.channels % PANEL == 0 &&
-           (shape->in.channels % PANEL == 0 || !shape->input_gradient);
+    if (shape->groups != 1 || shape->window.size > MAX_WINDOW || shape->out.channels % PANEL != 0)
+        return false;
+    /* Of first layers, oneDNN is faster on those whose windows have very short rows. */
+    return shape->in.channels % PANEL == 0 ||
+           (!shape->input_gradient && shape->window.size * shape->in.channels >= PANEL);
 }
 
 const struct convolution_method direct_method = {

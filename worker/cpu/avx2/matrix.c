@@ -10,6 +10,7 @@
 
 /* Rows 4 KiB apart share a cache set, which has no room for their successors as well. */
 enum { SET_SHIFT = 4 * PANEL };
+enum { LONG_ROW = 1024 };
 
 struct tile {
     __m256 sums[TILE_ROWS][2];
@@ -112,6 +113,8 @@ void multiply_gathered(const struct gathered_product *product)
 {
     const float *b = product->b;
     for (size_t column = 0; column < product->panels * PANEL; column += PANEL) {
+        /* Long rows are fetched once: they would only crowd the first-level cache. */
+        size_t ahead = column == 0 || product->segment_depth < LONG_ROW ? product->a_ahead : 0;
         struct tile tile;
         tile_clear(&tile, TILE_ROWS);
         EACH_ROW(row, TILE_ROWS) prefetch(product->c[row], column);
@@ -119,8 +122,7 @@ void multiply_gathered(const struct gathered_product *product)
              segment++, b += product->segment_depth * PANEL) {
             const float *starts[TILE_ROWS];
             EACH_ROW(row, TILE_ROWS) starts[row] = product->a[segment][row];
-            tile_sweep(&tile, TILE_ROWS, starts, column == 0 ? product->a_ahead : 0, product->segment_depth,
-                       b);
+            tile_sweep(&tile, TILE_ROWS, starts, ahead, product->segment_depth, b);
         }
         EACH_ROW(row, TILE_ROWS) row_store(&tile, row, product->c[row] + column, false);
     }

@@ -82,34 +82,52 @@ SPECIALIZED struct region whole(size_t side, size_t stride)
     return (struct region){0, 0, side, 0, side, side * stride, stride};
 }
 
-SPECIALIZED bool contains(struct region region, size_t row, size_t column)
-{
-    return row >= region.first_row && row < region.end_row && column >= region.first_column &&
-           column < region.end_column;
-}
-
 SPECIALIZED size_t place(struct region region, size_t row, size_t column)
 {
     return region.offset + (row - region.first_row) * region.row_stride +
            (column - region.first_column) * region.column_stride;
 }
 
-/* A square of `in` pixels a side becomes one of `out`: down the columns, then along the rows. */
-SPECIALIZED void both_ways(line_function *line, size_t in, size_t out, const float *from,
-                           struct region source, float *to, struct region target)
+typedef __m256 square[PATCH_SIDE][PATCH_SIDE][2];
+
+/* With `clipped`, rows outside the region are read from one inside and then masked, to spare branches. */
+SPECIALIZED void down_columns(line_function *line, size_t in, size_t out, const float *from,
+                              struct region source, bool clipped, square half)
 {
-    __m256 half[PATCH_SIDE][PATCH_SIDE][2], before[PATCH_SIDE], after[PATCH_SIDE];
+    const float *rows[PATCH_SIDE];
+    __m256 masks[PATCH_SIDE], before[PATCH_SIDE], after[PATCH_SIDE];
+    UNROLLED(row, in)
+    {
+        bool inside = !clipped || (row >= source.first_row && row < source.end_row);
+        rows[row] = from + place(source, inside ? row : source.first_row, source.first_column);
+        masks[row] = _mm256_castsi256_ps(_mm256_set1_epi32(-(int)inside));
+    }
     for (size_t column = 0; column < in; column++) {
+        if (column < source.first_column || column >= source.end_column) {
+            UNROLLED(row, out) half[row][column][0] = half[row][column][1] = _mm256_setzero_ps();
+            continue;
+        }
         UNROLLED(v, 2)
         {
-            UNROLLED(row, in)
-            before[row] = contains(source, row, column)
-                              ? _mm256_loadu_ps(from + place(source, row, column) + v * LANES)
-                              : _mm256_setzero_ps();
+            size_t at = (column - source.first_column) * source.column_stride + v * LANES;
+            UNROLLED(row, in) before[row] = _mm256_loadu_ps(rows[row] + at);
+            UNROLLED(row, in) if (clipped) before[row] = _mm256_and_ps(before[row], masks[row]);
             line(before, after);
             UNROLLED(row, out) half[row][column][v] = after[row];
         }
     }
+}
+
+/* A square of `in` pixels a side becomes one of `out`: down the columns, then along the rows. */
+SPECIALIZED void both_ways(line_function *line, size_t in, size_t out, const float *from,
+                           struct region source, float *to, struct region target)
+{
+    square half;
+    __m256 before[PATCH_SIDE], after[PATCH_SIDE];
+    if (source.end_row - source.first_row == in)
+        down_columns(line, in, out, from, source, false, half);
+    else
+        down_columns(line, in, out, from, source, true, half);
     for (size_t row = 0; row < target.end_row; row++) {
         UNROLLED(v, 2)
         {
