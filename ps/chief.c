@@ -6,6 +6,7 @@
 #include "common/net/endpoint.h"
 #include "common/util.h"
 #include "ps/coordinator/coordinator.h"
+#include "ps/copies/copies.h"
 #include "ps/disk.h"
 #include "ps/display.h"
 #include "ps/schedule.h"
@@ -20,6 +21,7 @@ struct chief {
     struct plan *plan;
     struct display *display;
     struct disk disk;
+    struct copies copies;
     char run_path[OPTION_TEXT_BYTES];
     uv_timer_t tick;
     uv_signal_t signals[2];
@@ -61,9 +63,18 @@ static const struct plan *make_plan(void *context, const struct data_facts *fact
     return chief->display ? chief->plan : NULL;
 }
 
-static void load(void *chief)
+static void load_from_folder(void *chief)
 {
     submit(chief, (struct disk_work){.action = DISK_LOAD});
+}
+
+static void load(void *context)
+{
+    struct chief *chief = context;
+    if (chief->introduced || chief->settings->run.overwrite)
+        load_from_folder(chief);
+    else
+        copies_recover(&chief->copies, load_from_folder);
 }
 
 static void save(void *chief, struct snapshot *snapshot, bool last)
@@ -131,6 +142,11 @@ static void on_loaded(struct chief *chief, struct disk_work *work, double now)
     coordinator_on_loaded(chief->coordinator, work->snapshot, net_random(), now);
 }
 
+static void on_spread(void *context)
+{
+    coordinator_on_saved(((struct chief *)context)->coordinator, NULL, monotonic_seconds());
+}
+
 static void on_disk_done(void *context, struct disk_work *work)
 {
     struct chief *chief = context;
@@ -144,10 +160,12 @@ static void on_disk_done(void *context, struct disk_work *work)
     }
     if (work->action == DISK_LOAD) {
         on_loaded(chief, work, now);
+    } else if (work->action == DISK_SAVE && work->succeeded) {
+        chief->saved_step = work->record.step;
+        chief->saved_model |= work->last;
+        copies_spread(&chief->copies, chief->saved_step, on_spread);
     } else if (work->action == DISK_SAVE) {
-        if (work->succeeded) chief->saved_step = work->record.step;
-        chief->saved_model |= work->succeeded && work->last;
-        coordinator_on_saved(chief->coordinator, work->succeeded ? NULL : &work->error, now);
+        coordinator_on_saved(chief->coordinator, &work->error, now);
     } else if (work->action == DISK_CHECK_CLAIM) {
         chief->next_claim_check = now + CLAIM_CHECK_SECONDS;
     } else {
@@ -159,7 +177,8 @@ static void on_disk_done(void *context, struct disk_work *work)
 static void on_link(void *context, const struct link_event *event)
 {
     struct chief *chief = context;
-    if (!chief->closing) coordinator_on_link(chief->coordinator, event, monotonic_seconds());
+    if (!chief->closing && !copies_on_link(&chief->copies, event))
+        coordinator_on_link(chief->coordinator, event, monotonic_seconds());
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -171,6 +190,7 @@ static void on_tick(uv_timer_t *timer)
         chief->next_claim_check = -1;
         submit(chief, (struct disk_work){.action = DISK_CHECK_CLAIM});
     }
+    copies_on_tick(&chief->copies);
     coordinator_on_tick(chief->coordinator, now);
 }
 
@@ -194,6 +214,7 @@ static bool open_folder(struct chief *chief, struct error *err)
     if (!chief->disk.folder) return false;
     copy_text(chief->run_path, sizeof chief->run_path, run_folder_path(chief->disk.folder));
     chief->disk.thread = task_pool_create(uv_default_loop(), 1, err);
+    copies_init(&chief->copies, &chief->disk, chief->run_path, net_outbox(chief->net), chief);
     return chief->disk.thread != NULL;
 }
 

@@ -55,6 +55,11 @@ static inline bool outbox_has_room(const struct outbox *out, link_id link)
     return out->has_room(out->context, link);
 }
 
+static inline bool event_is(const struct link_event *event, Wire__Envelope__BodyCase body)
+{
+    return event->kind == LINK_MESSAGE && event->message->body_case == body;
+}
+
 static inline bool payload_is(const struct link_event *event, size_t bytes)
 {
     return event->payload && event->payload->bytes == bytes;

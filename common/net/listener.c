@@ -146,7 +146,8 @@ static void on_failed_handshake(void *context, int event)
 {
     (void)event;
     struct listener *listener = context;
-    if (!listener->warned_of_key) log_warning("turned away a peer whose --key does not match this process's");
+    if (listener->net->keyed && !listener->warned_of_key)
+        log_warning("turned away a peer that does not hold this --key");
     listener->warned_of_key = true;
 }
 

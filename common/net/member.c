@@ -41,7 +41,7 @@ struct member {
 
     bool leaving;
     int exit_status;
-    double leave_by;
+    double leave_by; /* 0 until the chief has been given notice. */
 };
 
 static void send_to_chief(struct member *member, const Wire__Envelope *message)
@@ -190,7 +190,7 @@ static void send_join(struct member *member)
     join.role = member->role.role;
     join.name = member->name;
     join.address = &address;
-    join.keeps_copies = member->role.keeps_copies;
+
     send_to_chief(member, ENVELOPE(JOIN, join, &join));
 }
 
@@ -198,10 +198,9 @@ static void on_link(void *context, const struct link_event *event)
 {
     struct member *member = context;
     struct error err;
-    if (member->leaving) {
-        if (event->kind == LINK_DOWN && member->settings) net_exit(member->net, member->exit_status);
-        return;
-    }
+    if (event->kind == LINK_DOWN && member->leave_by > 0 && member->settings)
+        net_exit(member->net, member->exit_status);
+    if (member->leaving) return;
     switch (event->kind) {
     case LINK_UP:
         if (member->said_waiting) log_info("reached the chief at %s", member->chief_text);
@@ -231,10 +230,8 @@ static void on_tick(uv_timer_t *timer)
 {
     struct member *member = timer->data;
     double now = monotonic_seconds();
-    if (member->leaving) {
-        if (now >= member->leave_by) net_exit(member->net, member->exit_status);
-        return;
-    }
+    if (member->leave_by > 0 && now >= member->leave_by) net_exit(member->net, member->exit_status);
+    if (member->leaving) return;
     if (member->started && member->role.on_tick) member->role.on_tick(member->role.context);
     if (member->link) return;
     double limit = member->settings->give_up_seconds;
@@ -255,7 +252,17 @@ static void on_tick(uv_timer_t *timer)
 
 static void on_signal(uv_signal_t *handle, int number)
 {
-    leave(handle->data, 128 + number, "");
+    struct member *member = handle->data;
+    if (member->role.role != WIRE__ROLE__ROLE_SHARD || !member->role_linked || member->exit_status) {
+        leave(member, 128 + number, "");
+        return;
+    }
+    /* A shard's state would be lost with it, so it serves on until the chief has a checkpoint. */
+    member->exit_status = 128 + number;
+    member->leave_by = monotonic_seconds() + member->settings->silence_seconds;
+    Wire__Leave notice = WIRE__LEAVE__INIT;
+    notice.after_checkpoint = true;
+    send_to_chief(member, ENVELOPE(LEAVE, leave, &notice));
 }
 
 void watch_stop_signals(uv_signal_t handles[2], uv_signal_cb handler, void *context)

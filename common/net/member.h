@@ -8,7 +8,7 @@ struct member;
 
 struct member_role {
     Wire__Role role;
-    bool keeps_copies;
+
     void *context;
     /* These two run once each, off the loop, and may be slow. Only feeders have the first. */
     const struct data_facts *(*open_data)(void *context, const struct job *requested, struct error *err);

@@ -48,19 +48,26 @@ void roll_back(struct coordinator *c)
     members_send_roster(c);
 }
 
-static void advance_stopping(struct coordinator *c)
+/* Halts training. Returns true once the shards hold nothing that is not saved, or being saved. */
+static bool drain_shards(struct coordinator *c)
 {
     if (c->round.name.generation) rounds_abandon(c);
-    if (c->checkpoints.saving) return;
-    if (!c->input.generation || c->restoring || (checkpoints_current(c) && !checkpoints_busy(c))) {
-        exit_with(c, OUTCOME_STOPPED);
-    } else if (c->now - c->moved_at > c->config.settings->cluster.silence_seconds) {
-        log_warning("a server is missing, so the steps since the last checkpoint will be repeated");
-        exit_with(c, OUTCOME_STOPPED);
-    } else if (!checkpoints_busy(c)) {
+    if (!c->input.generation || c->restoring) return true;
+    if (!checkpoints_current(c) && !checkpoints_busy(c)) {
         checkpoints_begin(c, false);
         places_send_orders(c);
     }
+    return checkpoints_current(c) && !c->checkpoints.gathering;
+}
+
+static void advance_stopping(struct coordinator *c)
+{
+    bool drained = drain_shards(c);
+    if (c->checkpoints.saving ||
+        (!drained && c->now - c->moved_at <= c->config.settings->cluster.silence_seconds))
+        return;
+    if (!drained) log_warning("a server is missing, so the steps since the last checkpoint will be repeated");
+    exit_with(c, OUTCOME_STOPPED);
 }
 
 static void fail_as_diverged(struct coordinator *c)
@@ -99,7 +106,9 @@ static void advance_between_rounds(struct coordinator *c)
  */
 static void advance_without_state(struct coordinator *c)
 {
-    if (c->plan && (c->config.finished || places_filled(c) == c->place_count)) {
+    /* Loading applies --overwrite, so that waits until a worker has shown that it can do the job. */
+    bool may_load = !c->run->overwrite || c->generations || members_count(c, WIRE__ROLE__ROLE_WORKER, true);
+    if (c->plan && (c->config.finished || (may_load && places_filled(c) == c->place_count))) {
         c->loading = true;
         c->config.io.load(c->config.io.context);
     } else if (c->config.finished && c->now >= c->exit_not_before &&
@@ -113,6 +122,8 @@ static void advance(struct coordinator *c)
     if (c->exited) return;
     if (!c->ending && c->stopping) {
         advance_stopping(c);
+    } else if (!c->ending && members_leaving(c)) {
+        if (drain_shards(c)) members_release_leavers(c);
     } else if (!c->ending && c->input.generation) {
         rounds_close_if_done(c);
         if (!c->ending && !c->restoring && !c->round.name.generation) advance_between_rounds(c);
@@ -183,7 +194,7 @@ void coordinator_on_loaded(struct coordinator *c, struct snapshot *snapshot, uin
     }
     unsigned long long step = snapshot->progress.step;
     if (c->generations++ > 0)
-        log_info("a server lost its state, so all go back to step %llu and replay", step);
+        log_info("a server is new, so all go on from the checkpoint of step %llu", step);
     else if (step > 0)
         c->exit_not_before = now + REDIAL_SECONDS;
     c->restoring = snapshot;

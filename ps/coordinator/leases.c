@@ -12,9 +12,9 @@
 #define FIRST_STEP_SECONDS 10.0 /* Stands in for the usual step until there has been one. */
 #define FIRST_BENCH_SECONDS 5.0
 #define MAX_BENCH_SECONDS 600.0
-#define TIMING_LIFE_SECONDS 60.0 /* A worker left out as slow gets another chance after this. */
+#define TIMING_LIFE_SECONDS 60.0 /* A worker left out as slow gets another chance within this. */
 
-enum { RECUT_EVERY_STEPS = 8 };
+enum { RECUT_EVERY_STEPS = 8, TIMING_LIFE_STEPS = 200 };
 
 /* In order of preference. */
 enum standing { STANDING_FIT, STANDING_BENCHED, STANDING_LAGGING, STANDING_NONE };
@@ -44,7 +44,8 @@ static enum standing standing_of(const struct coordinator *c, const struct peer 
 static bool is_timed(const struct coordinator *c, const struct worker *worker)
 {
     return worker->seconds_per_tower > 0 &&
-           (worker->home.count || c->now - worker->timed_at < TIMING_LIFE_SECONDS);
+           (worker->home.count ||
+            c->now - worker->timed_at < fmin(TIMING_LIFE_SECONDS, TIMING_LIFE_STEPS * c->usual_step_seconds));
 }
 
 struct bids {
@@ -143,7 +144,7 @@ static void recut(struct coordinator *c, struct bids bids)
         housed += towers;
     }
     bool forced = c->recut_due || housed != c->plan->towers;
-    if (!forced && c->round.name.step % RECUT_EVERY_STEPS != 2) return;
+    if (!forced && c->round.name.step % RECUT_EVERY_STEPS != 0) return;
     double fresh = cut_towers((struct span){0, c->plan->towers}, bids.items, bids.count);
     if (!forced && fresh >= RECUT_GAIN * present) return;
     c->recut_due = false;

@@ -112,16 +112,36 @@ static void on_down(struct coordinator *c, size_t index, const char *reason)
     if (!c->ending) places_fill(c);
 }
 
-static void on_leave(struct coordinator *c, size_t index, const Wire__Leave *leave)
+static void release(struct coordinator *c, size_t index, const char *failure)
 {
     const struct peer *peer = c->peers.items[index];
-    if (*leave->failure)
-        log_info("%s has failed: %s", peer->name, leave->failure);
+    if (*failure)
+        log_info("%s has failed: %s", peer->name, failure);
     else if (!c->ending && !c->stopping)
         log_info("%s has left", peer->name);
     c->out->close(c->out->context, peer->link, NULL);
     remove_peer(c, index);
     if (!c->ending) places_fill(c);
+}
+
+static void on_leave(struct coordinator *c, size_t index, const Wire__Leave *leave)
+{
+    struct peer *peer = c->peers.items[index];
+    peer->leaving = leave->after_checkpoint && !c->ending && place_of(c, peer);
+    if (!peer->leaving) release(c, index, leave->failure);
+}
+
+bool members_leaving(const struct coordinator *c)
+{
+    for (uint32_t i = 0; i < c->place_count; i++)
+        if (c->places[i].peer && c->places[i].peer->leaving) return true;
+    return false;
+}
+
+void members_release_leavers(struct coordinator *c)
+{
+    for (size_t i = c->peers.count; i-- > 0;)
+        if (c->peers.items[i]->leaving) release(c, i, "");
 }
 
 static bool on_join(struct coordinator *c, link_id link, const Wire__Join *join)

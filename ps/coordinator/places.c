@@ -104,6 +104,7 @@ void places_vacate(struct coordinator *c, const struct peer *peer)
     place->peer = NULL;
     place->restoring = false;
     place->restore_cursor = 0;
+    if (peer->leaving) roll_back(c);
 }
 
 static void restore(struct coordinator *c, struct place *place)

@@ -27,6 +27,7 @@ struct peer {
     struct address address;
     char name[MAX_NAME_BYTES];
     bool has_data, ready;
+    bool leaving; /* A shard that waits for a checkpoint first. */
     struct worker worker;
 };
 
@@ -123,6 +124,8 @@ void members_send_roster(struct coordinator *c);
 void members_send_end(struct coordinator *c, const struct peer *peer);
 size_t members_count(const struct coordinator *c, Wire__Role role, bool only_ready);
 bool members_all_gone(const struct coordinator *c);
+bool members_leaving(const struct coordinator *c);
+void members_release_leavers(struct coordinator *c);
 void members_free(struct coordinator *c);
 
 /* places.c */

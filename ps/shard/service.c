@@ -5,6 +5,7 @@
 
 #include "common/host.h"
 #include "common/util.h"
+#include "ps/copies/keeper.h"
 #include "ps/shard/shard.h"
 
 /* Updates are bound by memory bandwidth, which a few cores use up. */
@@ -17,6 +18,8 @@ static struct shard_service {
     struct task_pool *pool;
     struct shard *shard;
     char description[256];
+    bool keeps_copies;
+    struct keeper keeper;
 } the_service;
 
 struct update_task {
@@ -62,7 +65,17 @@ static void on_worker(void *context, const struct link_event *event)
 
 static void on_chief(void *context, const struct link_event *event)
 {
-    shard_on_chief(((struct shard_service *)context)->shard, event);
+    struct shard_service *service = context;
+    /* The keeper first: the chief must know of the copies before the shard is ready. */
+    if (!service->keeps_copies || !keeper_on_chief(&service->keeper, event))
+        shard_on_chief(service->shard, event);
+}
+
+static bool open_copies(void *context, const struct plan *plan, struct error *err)
+{
+    (void)plan;
+    struct shard_service *service = context;
+    return keeper_open(&service->keeper, &service->settings->run, err);
 }
 
 static bool start(void *context, const struct plan *plan, struct error *err)
@@ -79,7 +92,7 @@ static bool start(void *context, const struct plan *plan, struct error *err)
                                   (struct shard_io){net_outbox(net), service, start_update, fail});
     if (!service->shard) return error_fail(err, "no memory for a shard; free some memory");
     net_serve(net, WIRE__SERVICE__SERVICE_SHARD, (struct link_handler){on_worker, service});
-    return true;
+    return !service->keeps_copies || keeper_start(&service->keeper, net_outbox(net), err);
 }
 
 static struct member_role shard_role(const struct settings *settings)
@@ -92,7 +105,8 @@ static struct member_role shard_role(const struct settings *settings)
 struct member *shard_service_join(const struct settings *settings, struct error *err)
 {
     struct member_role role = shard_role(settings);
-    role.keeps_copies = *settings->run.dir != '\0';
+    the_service.keeps_copies = *settings->run.dir != '\0';
+    if (the_service.keeps_copies) role.prepare = open_copies;
     the_service.member = member_create(&settings->cluster, &role, err);
     return the_service.member;
 }

@@ -35,6 +35,4 @@ plant_bug(tower_counted_twice ps/shard/parts.c
   "span_contains(items[from].node, node))
      return add(items[from].values->data, items[from].values->data, values->data, values->bytes / 4), true")
 plant_bug(commit_before_last_shard ps/coordinator/rounds.c "i < c->place_count" "i < MAX_OF(c->place_count - 1, 1)")
-plant_bug(stale_generation ps/shard/shard.c
-  "version_from_wire(piece->version).generation != shard->input.generation"
-  "piece->chunk >= shard->chunk_count || !shard->slots[piece->chunk].owned")
+plant_bug(stale_generation ps/coordinator/places.c "status->generation != c->input.generation" "false")

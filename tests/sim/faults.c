@@ -72,6 +72,15 @@ static void stop_chief(struct process *process)
         coordinator_stop(chief->coordinator, chief->world->now);
 }
 
+static void give_notice(struct process *process)
+{
+    if (process->role != ROLE_SHARD || !process->knows_job) return;
+    Wire__Leave notice = WIRE__LEAVE__INIT;
+    notice.after_checkpoint = true;
+    outbox_send(&process->out, process->chief_link, ENVELOPE(LEAVE, leave, &notice), NULL);
+    process->leave_by = process->world->now + SILENCE_SECONDS;
+}
+
 static void spoil_disk(struct process *process)
 {
     struct world *world = process->world;
@@ -95,6 +104,7 @@ static const struct {
     {"gets stuck", get_stuck},
     {"sees the chief stopped", stop_chief},
     {"sees the disk fail", spoil_disk},
+    {"gets SIGTERM", give_notice},
 };
 
 static void strike(struct world *world)

@@ -33,6 +33,7 @@ static void on_shard_failure(void *context, const struct error *err)
 static void on_tick(struct world *world, struct event *event)
 {
     struct process *process = event->process;
+    if (process->leave_by > 0 && world->now > process->leave_by) process_kill(process, false);
     network_notice_silence(process);
     if (process->protocol) protocol_on_tick(process->protocol, world->now);
     if (process->coordinator) coordinator_on_tick(process->coordinator, world->now);
@@ -149,7 +150,9 @@ static void on_chief(struct process *process, const struct link_event *event)
 {
     Wire__Envelope__BodyCase body =
         event->message ? event->message->body_case : WIRE__ENVELOPE__BODY__NOT_SET;
-    if (event->kind == LINK_UP) {
+    if (event->kind == LINK_DOWN && process->leave_by > 0) {
+        process_kill(process, false);
+    } else if (event->kind == LINK_UP) {
         process->chief_link = event->link;
         process->knows_job = false;
         send_join(process);

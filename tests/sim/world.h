@@ -53,7 +53,7 @@ struct process {
     enum role role;
     uint64_t identity;
     bool alive;
-    double frozen_until, isolated_until;
+    double frozen_until, isolated_until, leave_by;
     double slowness; /* Multiplies its links' delays and its towers' time. */
     struct outbox out;
     VECTOR(struct dialer *) dialers;

@@ -7,7 +7,7 @@
 #include "worker/protocol/batches.h"
 #include "worker/protocol/exchange.h"
 
-enum { STEPS_AHEAD = 2 };
+enum { STEPS_AHEAD = 2, TIMED_TOWERS = 9, ENOUGH_TIMED_TOWERS = 3 };
 
 /* A place in the lease: a span's index, and a unit's within it. */
 struct cursor {
@@ -20,7 +20,8 @@ struct protocol {
     link_id chief;
     struct exchange exchange;
     struct batches batches;
-    double seconds_per_tower;
+    double tower_seconds[TIMED_TOWERS]; /* The latest, in a ring. */
+    uint64_t towers_timed;
     bool said_spare;
 
     struct version round; /* Zeros without a lease. */
@@ -90,6 +91,19 @@ static void fetch_batches(struct protocol *p, double now)
     batches_want(&p->batches, keys, count, now);
 }
 
+/* A median, so that one hiccup does not cost a worker its towers. 0 while too little is known. */
+static double usual_tower_seconds(const struct protocol *p)
+{
+    size_t count = MIN_OF(p->towers_timed, TIMED_TOWERS);
+    double median = 0;
+    for (size_t i = 0; count >= ENOUGH_TIMED_TOWERS && i < count; i++) {
+        size_t shorter = 0;
+        for (size_t j = 0; j < count; j++) shorter += p->tower_seconds[j] < p->tower_seconds[i];
+        if (shorter <= (count - 1) / 2) median = MAX_OF(median, p->tower_seconds[i]);
+    }
+    return median;
+}
+
 /* A broken link to a shard takes the word back. */
 static void report(struct protocol *p)
 {
@@ -102,7 +116,7 @@ static void report(struct protocol *p)
     Wire__WorkerStatus status = WIRE__WORKER_STATUS__INIT;
     status.round = &round;
     status.spans_delivered = (uint32_t)delivered;
-    status.seconds_per_tower = p->seconds_per_tower;
+    status.seconds_per_tower = usual_tower_seconds(p);
     outbox_send(p->config.io.out, p->chief, ENVELOPE(WORKER_STATUS, worker_status, &status), NULL);
 }
 
@@ -162,13 +176,10 @@ static bool lease_is_sound(const struct protocol *p, const Wire__Lease *lease)
 
 static void say_if_spare(struct protocol *p)
 {
-    if (round_is_eval(p->round) || p->said_spare == (p->spans.count == 0)) return;
-    p->said_spare = p->spans.count == 0;
-    if (p->said_spare)
-        log_info("standing by as a hot spare: the job's %u towers keep no more workers busy",
-                 p->config.plan->towers);
-    else
-        log_info("computing towers again");
+    if (round_is_eval(p->round) || p->spans.count || p->said_spare) return;
+    p->said_spare = true;
+    log_info("standing by as a hot spare: the job's %u towers would be done no sooner with this worker",
+             p->config.plan->towers);
 }
 
 static bool on_lease(struct protocol *p, const Wire__Lease *lease)
@@ -272,8 +283,7 @@ void protocol_on_device(struct protocol *p, const struct device_event *event, do
         if (round_is_eval(p->round))
             send_slice(p, event);
         else
-            p->seconds_per_tower +=
-                (event->seconds - p->seconds_per_tower) * (p->seconds_per_tower > 0 ? 0.2 : 1);
+            p->tower_seconds[p->towers_timed++ % TIMED_TOWERS] = event->seconds;
         advance(p, now);
     }
 }

@@ -1,0 +1,119 @@
+#include "ps/copies/keeper.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "ps/run/shelf.h"
+
+static void consider_next_offer(struct keeper *keeper);
+
+/* The chief waits for this answer, whatever has become of the copy. */
+static void answer(struct keeper *keeper)
+{
+    keeper->busy = false;
+    transfer_offer(&keeper->transfer, keeper->chief, keeper->newest);
+    consider_next_offer(keeper);
+}
+
+static void begin_chore(struct keeper *keeper, void (*run)(struct task *), void (*done)(struct task *))
+{
+    keeper->chore = (struct task){.run = run, .done = done};
+    task_submit(keeper->transfer.disk, &keeper->chore);
+}
+
+/* Copies from beyond the chief's newest belong to a history that it has left, and must not be recovered. */
+static void tidy(struct task *chore)
+{
+    const struct keeper *keeper = (struct keeper *)chore;
+    const char *folder = keeper->run->dir;
+    for (struct shelved later = keeper->newest; later.step > keeper->offered.step;
+         later = shelved_newest(folder)) {
+        char path[PATH_MAX];
+        char aside[PATH_MAX + 16];
+        shelf_path(folder, later.step, path);
+        snprintf(aside, sizeof aside, "%s.superseded", path);
+        if (rename(path, aside) != 0) break;
+        log_info("the chief has gone back before %s, which is set aside", aside);
+    }
+    shelf_prune(folder, keeper->run);
+}
+
+static void after_tidying(struct task *chore)
+{
+    struct keeper *keeper = (struct keeper *)chore;
+    keeper->newest = keeper->offered;
+    answer(keeper);
+}
+
+static void on_fetched(void *context, const struct error *failure)
+{
+    struct keeper *keeper = context;
+    if (!failure) {
+        begin_chore(keeper, tidy, after_tidying);
+        return;
+    }
+    log_warning("%s; earlier copies are kept", failure->message);
+    answer(keeper);
+}
+
+/* It is there already where the folder is the chief's own, on a shared disk. */
+static void look_for_offered(struct task *chore)
+{
+    struct keeper *keeper = (struct keeper *)chore;
+    struct shelved own = shelved_at(keeper->run->dir, keeper->offered.step);
+    keeper->has_offered_file = own.bytes == keeper->offered.bytes && own.digest == keeper->offered.digest;
+}
+
+static void after_looking(struct task *chore)
+{
+    struct keeper *keeper = (struct keeper *)chore;
+    if (keeper->has_offered_file) keeper->newest = keeper->offered;
+    if (keeper->has_offered_file || !keeper->chief)
+        answer(keeper);
+    else
+        transfer_fetch(&keeper->transfer, keeper->chief, keeper->offered);
+}
+
+static void consider_next_offer(struct keeper *keeper)
+{
+    if (keeper->busy || !keeper->next_offered.bytes) return;
+    keeper->busy = true;
+    keeper->offered = keeper->next_offered;
+    keeper->next_offered = (struct shelved){0};
+    begin_chore(keeper, look_for_offered, after_looking);
+}
+
+bool keeper_on_chief(struct keeper *keeper, const struct link_event *event)
+{
+    if (event->kind == LINK_UP) {
+        keeper->chief = event->link;
+        transfer_offer(&keeper->transfer, keeper->chief, keeper->newest);
+    } else if (event->kind == LINK_DOWN) {
+        keeper->chief = 0;
+        keeper->next_offered = (struct shelved){0};
+    } else if (event_is(event, WIRE__ENVELOPE__BODY_FILE_OFFER)) {
+        keeper->next_offered = shelved_from_wire(event->message->file_offer);
+        consider_next_offer(keeper);
+        return true;
+    }
+    return transfer_on_link(&keeper->transfer, event);
+}
+
+bool keeper_open(struct keeper *keeper, const struct run_settings *run, struct error *err)
+{
+    if (!make_folders(run->dir) || access(run->dir, W_OK) != 0) return error_writing(err, run->dir, errno);
+    keeper->run = run;
+    keeper->newest = shelved_newest(run->dir);
+    return true;
+}
+
+bool keeper_start(struct keeper *keeper, const struct outbox *out, struct error *err)
+{
+    keeper->transfer = (struct transfer){.out = out,
+                                         .disk = task_pool_create(uv_default_loop(), 1, err),
+                                         .folder = keeper->run->dir,
+                                         .context = keeper,
+                                         .fetched = on_fetched};
+    return keeper->transfer.disk != NULL;
+}

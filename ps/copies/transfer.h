@@ -1,0 +1,42 @@
+/* transfer.h: copies checkpoint files over a link, block by block, between the chief and a shard. */
+#pragma once
+#include "common/durable_file.h"
+#include "common/net/link.h"
+#include "common/net/tasks.h"
+
+/* A checkpoint file. Zeros mean none. */
+struct shelved {
+    uint64_t step, bytes;
+    uint64_t digest; /* Of its header, which holds the checksum of the rest. */
+};
+
+struct transfer {
+    const struct outbox *out;
+    struct task_pool *disk; /* Of one thread. */
+    const char *folder;
+    void *context;
+    bool (*may_write)(void *context); /* On the disk thread; may be NULL. */
+    /* On the loop, once for each fetch. `failure` is NULL if the file is in the folder. */
+    void (*fetched)(void *context, const struct error *failure);
+
+    /* The fetch under way. */
+    link_id source;
+    struct shelved wanted;
+    uint64_t offset;
+    bool fetching, writing;
+    struct durable_file file;
+    unsigned reads_under_way;
+};
+
+/* These two block. The second checks the file, and names damaged ones on the way. */
+struct shelved shelved_at(const char *folder, uint64_t step);
+struct shelved shelved_newest(const char *folder);
+
+void transfer_offer(const struct transfer *transfer, link_id link, struct shelved file);
+struct shelved shelved_from_wire(const Wire__FileBlock *offer);
+
+/* One at a time. */
+void transfer_fetch(struct transfer *transfer, link_id link, struct shelved file);
+
+/* Returns whether the event was a request or a block, which concern nobody else. */
+bool transfer_on_link(struct transfer *transfer, const struct link_event *event);
