@@ -121,6 +121,8 @@ struct backend {
     void (*fence_record)(struct device *, enum queue, struct fence *);
     void (*fence_await)(struct device *, enum queue, struct fence *); /* The fence may be another device's. */
     bool (*fence_wait)(struct fence *, struct error *); /* Blocks the calling thread, any thread. */
+    /* Whether fence_wait would return at once, after a failure too. NULL with host_memory. */
+    bool (*fence_passed)(struct fence *);
 
     /* NULL where replaying gains nothing. Between begin and end, load, forward and backward only record. */
     void (*record_begin)(struct device *);

@@ -79,6 +79,14 @@ static const struct entry *find_entry(const char *name, struct error *err)
     return NULL;
 }
 
+bool model_is_in_timm(const char *name)
+{
+    struct error ignored;
+    const struct entry *entry = find_entry(name, &ignored);
+    return entry && (entry->build == build_resnet || entry->build == build_resnet_v2) &&
+           !entry->form.stride_first;
+}
+
 bool model_usual_image_size(const char *name, uint32_t *size, struct error *err)
 {
     const struct entry *entry = find_entry(name, err);

@@ -103,6 +103,9 @@ struct model {
 /* The built-in models' names, in turn; NULL after the last. */
 const char *model_name_at(size_t index);
 
+/* Whether timm builds the very same network under this name. */
+bool model_is_in_timm(const char *name);
+
 /* The side that the named model is made for. An unknown name is a usage error that suggests the nearest. */
 bool model_usual_image_size(const char *name, uint32_t *size, struct error *err);
 

@@ -141,12 +141,13 @@ static bool preload_one(struct lane *lane)
     return true;
 }
 
-static void preload_all(void *context)
+static bool preload_meanwhile(void *context)
 {
     struct lane *lane = context;
     pthread_mutex_lock(&lane->devices->lock);
-    while (preload_one(lane)) continue;
+    bool preloaded = preload_one(lane);
     pthread_mutex_unlock(&lane->devices->lock);
+    return preloaded;
 }
 
 /* Unlocks meanwhile. */
@@ -163,7 +164,7 @@ static void run_task(struct lane *lane)
         .kind = DEVICE_DONE, .ticket = queued->task.ticket, .unit = queued->task.key.unit};
     struct error err;
     bool ran = queued->round != sums_round(crew->sums) ||
-               runner_run(lane->runner, &queued->task, queued->round, preload_all, lane, &done, &err);
+               runner_run(lane->runner, &queued->task, queued->round, preload_meanwhile, lane, &done, &err);
     done.seconds = monotonic_seconds() - start;
     bool whole = queued->round == sums_round(crew->sums);
 
@@ -284,20 +285,6 @@ static bool choose(const struct devices_config *config, struct device_choice *ch
     return true;
 }
 
-static struct device_config describe_device(const struct devices_config *config, uint32_t threads)
-{
-    const struct plan *plan = config->plan;
-    struct device_config device = {.images = plan->tower_images,
-                                   .threads = threads,
-                                   .precision = plan->job.training.precision,
-                                   .settings = config->settings};
-    for (int channel = 0; channel < IMAGE_CHANNELS; channel++) {
-        device.mean[channel] = (float)plan->job.data.mean[channel];
-        device.std[channel] = (float)plan->job.data.std[channel];
-    }
-    return device;
-}
-
 static void announce(const struct devices *devices, const struct device_choice *choice)
 {
     const struct crew *crew = &devices->crew;
@@ -327,9 +314,7 @@ struct devices *devices_open(const struct devices_config *config, struct error *
                                 .waiting_end = &devices->waiting};
     bool shared = choice.backend->host_memory;
     struct crew *crew = &devices->crew;
-    *crew = (struct crew){.config = *config,
-                          .backend = choice.backend,
-                          .device = describe_device(config, shared ? choice.count / devices->count : 1)};
+    *crew = crew_begin(config, choice.backend, shared ? choice.count / devices->count : 1);
     crew->stretches = stretches_plan(plan->model, &plan->chunks, &crew->stretch_count);
     crew->sums = sums_create(crew->backend, plan->towers, crew->stretches, crew->stretch_count);
     devices->lanes = calloc(devices->count, sizeof *devices->lanes);
@@ -360,6 +345,18 @@ bool devices_check(const struct device_settings *settings, struct error *err)
 {
     struct device_choice choice;
     return device_choose(settings, false, &choice, err);
+}
+
+bool devices_measure(const struct devices_config *config, struct memory_needs *needs, struct error *err)
+{
+    struct device_choice choice;
+    if (!choose(config, &choice, err)) return false;
+    struct crew crew = crew_begin(config, choice.backend, 1);
+    struct runner *runner = runner_open(&crew, choice.indices[0], err);
+    if (!runner) return false;
+    *needs = runner_needs(runner);
+    runner_close(runner);
+    return true;
 }
 
 static void close_lane(struct lane *lane)

@@ -61,6 +61,16 @@ struct devices_config {
 };
 struct devices *devices_open(const struct devices_config *config, struct error *err);
 
+struct memory_needs {
+    const char *backend;
+    uint64_t tower_bytes;  /* For each device, growing with the tower's images. */
+    uint64_t device_bytes; /* For each device besides. */
+    uint64_t shared_bytes; /* Once for all devices. */
+    uint64_t available_bytes;
+};
+/* What devices_open would take, without taking it. */
+bool devices_measure(const struct devices_config *config, struct memory_needs *needs, struct error *err);
+
 /* Accepts NULL. No event comes after it returns. */
 void devices_destroy(struct devices *devices);
 

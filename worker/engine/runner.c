@@ -36,6 +36,20 @@ struct runner {
     uint64_t loaded_set;
 };
 
+struct crew crew_begin(const struct devices_config *config, const struct backend *backend, uint32_t threads)
+{
+    const struct plan *plan = config->plan;
+    struct device_config device = {.images = plan->tower_images,
+                                   .threads = threads,
+                                   .precision = plan->job.training.precision,
+                                   .settings = config->settings};
+    for (int channel = 0; channel < IMAGE_CHANNELS; channel++) {
+        device.mean[channel] = (float)plan->job.data.mean[channel];
+        device.std[channel] = (float)plan->job.data.std[channel];
+    }
+    return (struct crew){.config = *config, .backend = backend, .device = device};
+}
+
 static bool trains(const struct runner *runner)
 {
     return !runner->crew->config.only_evaluates;
@@ -92,7 +106,8 @@ struct memory_needs runner_needs(const struct runner *runner)
 {
     uint64_t slab = runner->plan->model->floats * sizeof(float);
     uint64_t packed = executor_packed_bytes(runner->executor);
-    struct memory_needs needs = {.tower_bytes = executor_arena_bytes(runner->executor),
+    struct memory_needs needs = {.backend = runner->backend->name,
+                                 .tower_bytes = executor_arena_bytes(runner->executor),
                                  .device_bytes = slab,
                                  .available_bytes = runner->backend->available_bytes(runner->device)};
     if (runner->backend->host_memory) /* The flat weights, and the two versions that a worker holds. */
@@ -252,7 +267,7 @@ void runner_preload_batch(struct runner *runner, struct buffer *batch)
 /* A task while it runs. */
 struct running {
     const struct device_task *task;
-    void (*meanwhile)(void *context);
+    bool (*meanwhile)(void *context);
     void *context;
     struct slab *outgoing; /* Where its final sums lie on the host. */
 };
@@ -291,6 +306,20 @@ static void hand_to_queue_out(struct runner *runner)
     runner->backend->fence_await(runner->device, QUEUE_OUT, runner->computed);
 }
 
+/* Polls rather than sleeps, since most of the next step's weights arrive during the last, longest stretch. */
+static bool preload_until(const struct runner *runner, const struct running *running, struct fence *fence,
+                          struct error *err)
+{
+    static const struct timespec pause = {.tv_nsec = 50000};
+    const struct backend *backend = runner->backend;
+    for (bool busy = !backend->host_memory; busy;) {
+        bool preloaded = running->meanwhile(running->context);
+        busy = backend->fence_passed ? !backend->fence_passed(fence) : preloaded;
+        if (busy && !preloaded) nanosleep(&pause, NULL);
+    }
+    return backend->fence_wait(fence, err);
+}
+
 static bool queue_stretch(struct runner *runner, struct running *running, uint32_t index, struct error *err)
 {
     const struct stretch *stretch = &runner->crew->stretches[index];
@@ -312,7 +341,7 @@ static bool queue_stretch(struct runner *runner, struct running *running, uint32
 static bool report_stretch(struct runner *runner, const struct running *running, uint32_t index,
                            struct error *err)
 {
-    if (!runner->backend->fence_wait(runner->summed[index], err)) return false;
+    if (!preload_until(runner, running, runner->summed[index], err)) return false;
     if (!runner->reached_goal[index] || cancelled(runner)) return true;
     const struct crew *crew = runner->crew;
     const struct stretch *stretch = &crew->stretches[index];
@@ -339,10 +368,8 @@ static bool train(struct runner *runner, struct running *running, struct error *
         if (!queue_stretch(runner, running, i, err)) return false;
         if (immediate && !report_stretch(runner, running, i, err)) return false;
     }
-    for (uint32_t i = 0; i < count && !immediate; i++) {
-        running->meanwhile(running->context);
+    for (uint32_t i = 0; i < count && !immediate; i++)
         if (!report_stretch(runner, running, i, err)) return false;
-    }
     return true;
 }
 
@@ -365,9 +392,9 @@ static bool evaluate(struct runner *runner, const struct running *running, struc
     if (!backend->host_memory) {
         backend->download(runner->device, QUEUE_OUT, runner->metrics, metrics, METRIC_COUNT * sizeof(float));
         metrics = runner->metrics;
-        running->meanwhile(running->context);
     }
-    if (!drain(runner, QUEUE_OUT, err)) return false;
+    backend->fence_record(runner->device, QUEUE_OUT, runner->computed);
+    if (!preload_until(runner, running, runner->computed, err)) return false;
     if (cancelled(runner)) return true;
 
     done->counts = (struct eval_counts){.samples = (uint64_t)metrics[METRIC_SAMPLES],
@@ -385,7 +412,7 @@ static bool evaluate(struct runner *runner, const struct running *running, struc
 }
 
 bool runner_run(struct runner *runner, const struct device_task *task, uint64_t round,
-                void (*meanwhile)(void *context), void *context, struct device_event *done, struct error *err)
+                bool (*meanwhile)(void *context), void *context, struct device_event *done, struct error *err)
 {
     struct running running = {task, meanwhile, context, NULL};
     struct climber *climber = &runner->climber;

@@ -19,12 +19,8 @@ struct crew {
     struct slab_pool *slabs;
 };
 
-struct memory_needs {
-    uint64_t tower_bytes;  /* For each device, growing with the tower's images. */
-    uint64_t device_bytes; /* For each device besides. */
-    uint64_t shared_bytes; /* Once for all devices. */
-    uint64_t available_bytes;
-};
+/* Sets the first three fields. Each device may use `threads`. */
+struct crew crew_begin(const struct devices_config *config, const struct backend *backend, uint32_t threads);
 
 /* Opens the device and plans its memory, but takes none. Borrows the crew. */
 struct runner *runner_open(struct crew *crew, int index, struct error *err);
@@ -39,9 +35,9 @@ bool runner_equip(struct runner *runner, struct error *err);
 bool runner_can_start(const struct runner *runner);
 
 /* Reports the task's sums, and fills `done`. It stops early once the sums are past `round`.
- * While the device works by itself, it calls `meanwhile(context)` now and then, which may preload. */
+ * While the device works by itself, it calls `meanwhile(context)` to preload one thing, if there is one. */
 bool runner_run(struct runner *runner, const struct device_task *task, uint64_t round,
-                void (*meanwhile)(void *context), void *context, struct device_event *done,
+                bool (*meanwhile)(void *context), void *context, struct device_event *done,
                 struct error *err);
 
 /* Not with host_memory. */
