@@ -159,7 +159,10 @@ class Belfry:
     def environment(self):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("BELFRY_")}
         # ThreadSanitizer cannot see how ZeroMQ's and oneDNN's own threads synchronise.
-        inherited.setdefault("TSAN_OPTIONS", "ignore_noninstrumented_modules=1")
+        suppressions = Path(__file__).with_name("tsan.supp")
+        inherited.setdefault(
+            "TSAN_OPTIONS", f"ignore_noninstrumented_modules=1 suppressions='{suppressions}'"
+        )
         return inherited | dict.fromkeys(("TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME"), str(self.scratch))
 
     def start(self, *arguments, env=None, prefix=(), popen_options=None, **options):
