@@ -13,6 +13,7 @@
 
 /* Arrays are distinct or the very same, so no iteration depends on another. */
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* Sanitizers keep loops scalar. */
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")
@@ -26,13 +27,13 @@
 
 static void add(float *sum, const float *a, const float *b, size_t count)
 {
-    INDEPENDENT for (size_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
+    INDEPENDENT
+    for (size_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
 }
 
 SPECIALIZED void affine_with(struct stretch stretch, struct affine a, bool residual, bool relu)
 {
-    EACH_ELEMENT(stretch)
-    {
+    EACH_ELEMENT (stretch) {
         float y = a.x[i] * a.scale[c] + a.shift[c];
         if (residual) y += a.residual[i];
         a.y[i] = relu && y < 0 ? 0 : y; /* This way round, NaN gets through and is noticed. */
@@ -54,8 +55,7 @@ static void affine(struct stretch stretch, const struct affine *a)
 static void moments(struct stretch stretch, const float *x, const float *pivot, float *sums)
 {
     float *squares = sums + stretch.period;
-    EACH_ELEMENT(stretch)
-    {
+    EACH_ELEMENT (stretch) {
         float distance = x[i] - pivot[c];
         sums[c] += distance;
         squares[c] += distance * distance;
@@ -66,8 +66,7 @@ SPECIALIZED void reduce_storing_with(struct stretch stretch, struct norm_reducti
                                      bool relu)
 {
     float *products = sums + stretch.period;
-    EACH_ELEMENT(stretch)
-    {
+    EACH_ELEMENT (stretch) {
         float g = two ? r.dy[0][i] + r.dy[1][i] : r.dy[0][i];
         if (relu) g = r.y[i] > 0 ? g : 0;
         sums[c] += g;
@@ -97,8 +96,7 @@ SPECIALIZED float masked_gradient(const struct norm_gradient *d, size_t i, size_
 SPECIALIZED void reduce_with(struct stretch stretch, struct norm_gradient d, float *sums, bool relu)
 {
     float *products = sums + stretch.period;
-    EACH_ELEMENT(stretch)
-    {
+    EACH_ELEMENT (stretch) {
         float g = masked_gradient(&d, i, c, relu);
         sums[c] += g;
         products[c] += g * (d.x[i] - d.mean[c]);
@@ -115,8 +113,7 @@ static void reduce(struct stretch stretch, const struct norm_gradient *d, float 
 
 SPECIALIZED void norm_gradient_with(struct stretch stretch, struct norm_gradient d, bool relu)
 {
-    EACH_ELEMENT(stretch)
-    {
+    EACH_ELEMENT (stretch) {
         float g = masked_gradient(&d, i, c, relu);
         d.dx[i] = g * d.scale[c] - (d.x[i] - d.mean[c]) * d.slope[c] - d.offset[c];
     }
@@ -139,8 +136,8 @@ static void max_pool(const struct pool_window *window, const float *x, float *y,
         for (size_t column = row == 0; column < w.columns; column++) {
             const float *pixel = x + row * w.row_floats + column * w.channels;
             uint8_t position = (uint8_t)(w.first_position + row * w.size + column);
-            INDEPENDENT for (size_t c = 0; c < w.channels; c++)
-            {
+            INDEPENDENT
+            for (size_t c = 0; c < w.channels; c++) {
                 float value = pixel[c], best = y[c];
                 uint8_t best_position = positions[c];
                 bool better = (value > best) | __builtin_isnan(value);
@@ -158,8 +155,8 @@ static void max_unpool(const struct pool_window *window, const float *dy, const 
         for (size_t column = 0; column < w.columns; column++) {
             float *pixel = dx + row * w.row_floats + column * w.channels;
             uint8_t position = (uint8_t)(w.first_position + row * w.size + column);
-            INDEPENDENT for (size_t c = 0; c < w.channels; c++)
-            {
+            INDEPENDENT
+            for (size_t c = 0; c < w.channels; c++) {
                 float gradient = dy[c];
                 pixel[c] += positions[c] == position ? gradient : 0;
             }

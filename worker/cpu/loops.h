@@ -1,5 +1,4 @@
-/* loops.h: the loops that stream over activations, compiled once for each instruction set.
- * Every lane does the same arithmetic in the same order, so all the tables give the same bits. */
+/* loops.h: the loops that stream over activations, compiled once for each instruction set. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

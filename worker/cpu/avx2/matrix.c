@@ -24,14 +24,13 @@ SPECIALIZED void prefetch(const float *base, size_t offset)
 
 SPECIALIZED void tile_clear(struct tile *tile, size_t rows)
 {
-    EACH_ROW(row, rows) tile->sums[row][0] = tile->sums[row][1] = _mm256_setzero_ps();
+    EACH_ROW (row, rows) tile->sums[row][0] = tile->sums[row][1] = _mm256_setzero_ps();
 }
 
 SPECIALIZED void tile_step(struct tile *tile, size_t rows, const float *const a[], size_t at, const float *b)
 {
     __m256 low = _mm256_loadu_ps(b), high = _mm256_loadu_ps(b + LANES);
-    EACH_ROW(row, rows)
-    {
+    EACH_ROW (row, rows) {
         __m256 factor = _mm256_set1_ps(a[row][at]);
         tile->sums[row][0] = _mm256_fmadd_ps(factor, low, tile->sums[row][0]);
         tile->sums[row][1] = _mm256_fmadd_ps(factor, high, tile->sums[row][1]);
@@ -44,7 +43,7 @@ SPECIALIZED void tile_sweep(struct tile *tile, size_t rows, const float *const a
 {
     size_t k = 0;
     for (; k + PANEL <= depth; k += PANEL) {
-        EACH_ROW(row, rows) prefetch(a[row], k + ahead + SET_SHIFT);
+        EACH_ROW (row, rows) prefetch(a[row], k + ahead + SET_SHIFT);
 #pragma GCC unroll 4
         for (size_t step = 0; step < PANEL; step++)
             tile_step(tile, rows, a, k + step, b + (k + step) * PANEL);
@@ -66,11 +65,11 @@ SPECIALIZED void row_store(const struct tile *tile, size_t row, float *c, bool a
 SPECIALIZED void rows_tile(size_t rows, size_t depth, const float *a, const float *b, float *c)
 {
     const float *starts[TILE_ROWS];
-    EACH_ROW(row, rows) starts[row] = a + row * depth;
+    EACH_ROW (row, rows) starts[row] = a + row * depth;
     struct tile tile;
     tile_clear(&tile, rows);
     tile_sweep(&tile, rows, starts, TILE_ROWS * depth, depth, b);
-    EACH_ROW(row, rows) row_store(&tile, row, c + row * PANEL, false);
+    EACH_ROW (row, rows) row_store(&tile, row, c + row * PANEL, false);
 }
 
 void multiply_rows(size_t rows, size_t depth, const float *a, const float *b, float *c)
@@ -86,8 +85,8 @@ SPECIALIZED void columns_tile(const struct column_product *p, size_t first, size
 {
     const float *starts[TILE_ROWS];
     float *c = p->c + first * p->c_stride;
-    EACH_ROW(row, rows) starts[row] = p->a + first + row;
-    EACH_ROW(row, rows) prefetch(c, row * p->c_stride);
+    EACH_ROW (row, rows) starts[row] = p->a + first + row;
+    EACH_ROW (row, rows) prefetch(c, row * p->c_stride);
     struct tile tile;
     tile_clear(&tile, rows);
     size_t at = 0, end = p->depth * PANEL;
@@ -98,7 +97,7 @@ SPECIALIZED void columns_tile(const struct column_product *p, size_t first, size
             tile_step(&tile, rows, starts, at + step, p->b + at + step);
     }
     for (; at < end; at += PANEL) tile_step(&tile, rows, starts, at, p->b + at);
-    EACH_ROW(row, rows) row_store(&tile, row, c + row * p->c_stride, p->accumulate);
+    EACH_ROW (row, rows) row_store(&tile, row, c + row * p->c_stride, p->accumulate);
 }
 
 void multiply_columns(const struct column_product *product)
@@ -117,14 +116,14 @@ void multiply_gathered(const struct gathered_product *product)
         size_t ahead = column == 0 || product->segment_depth < LONG_ROW ? product->a_ahead : 0;
         struct tile tile;
         tile_clear(&tile, TILE_ROWS);
-        EACH_ROW(row, TILE_ROWS) prefetch(product->c[row], column);
+        EACH_ROW (row, TILE_ROWS) prefetch(product->c[row], column);
         for (size_t segment = 0; segment < product->segments;
              segment++, b += product->segment_depth * PANEL) {
             const float *starts[TILE_ROWS];
-            EACH_ROW(row, TILE_ROWS) starts[row] = product->a[segment][row];
+            EACH_ROW (row, TILE_ROWS) starts[row] = product->a[segment][row];
             tile_sweep(&tile, TILE_ROWS, starts, ahead, product->segment_depth, b);
         }
-        EACH_ROW(row, TILE_ROWS) row_store(&tile, row, product->c[row] + column, false);
+        EACH_ROW (row, TILE_ROWS) row_store(&tile, row, product->c[row] + column, false);
     }
 }
 

@@ -96,24 +96,23 @@ SPECIALIZED void down_columns(line_function *line, size_t in, size_t out, const 
 {
     const float *rows[PATCH_SIDE];
     __m256 masks[PATCH_SIDE], before[PATCH_SIDE], after[PATCH_SIDE];
-    UNROLLED(row, in)
-    {
+    UNROLLED (row, in) {
         bool inside = !clipped || (row >= source.first_row && row < source.end_row);
         rows[row] = from + place(source, inside ? row : source.first_row, source.first_column);
         masks[row] = _mm256_castsi256_ps(_mm256_set1_epi32(-(int)inside));
     }
     for (size_t column = 0; column < in; column++) {
         if (column < source.first_column || column >= source.end_column) {
-            UNROLLED(row, out) half[row][column][0] = half[row][column][1] = _mm256_setzero_ps();
+            UNROLLED (row, out) half[row][column][0] = half[row][column][1] = _mm256_setzero_ps();
             continue;
         }
-        UNROLLED(v, 2)
-        {
+        UNROLLED (v, 2) {
             size_t at = (column - source.first_column) * source.column_stride + v * LANES;
-            UNROLLED(row, in) before[row] = _mm256_loadu_ps(rows[row] + at);
-            UNROLLED(row, in) if (clipped) before[row] = _mm256_and_ps(before[row], masks[row]);
+            UNROLLED (row, in) before[row] = _mm256_loadu_ps(rows[row] + at);
+            UNROLLED (row, in)
+                if (clipped) before[row] = _mm256_and_ps(before[row], masks[row]);
             line(before, after);
-            UNROLLED(row, out) half[row][column][v] = after[row];
+            UNROLLED (row, out) half[row][column][v] = after[row];
         }
     }
 }
@@ -129,13 +128,12 @@ SPECIALIZED void both_ways(line_function *line, size_t in, size_t out, const flo
     else
         down_columns(line, in, out, from, source, true, half);
     for (size_t row = 0; row < target.end_row; row++) {
-        UNROLLED(v, 2)
-        {
-            UNROLLED(column, in) before[column] = half[row][column][v];
+        UNROLLED (v, 2) {
+            UNROLLED (column, in) before[column] = half[row][column][v];
             line(before, after);
-            UNROLLED(column, out)
-            if (column < target.end_column)
-                _mm256_storeu_ps(to + place(target, row, column) + v * LANES, after[column]);
+            UNROLLED (column, out)
+                if (column < target.end_column)
+                    _mm256_storeu_ps(to + place(target, row, column) + v * LANES, after[column]);
         }
     }
 }

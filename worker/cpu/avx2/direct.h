@@ -1,0 +1,25 @@
+/* direct.h: what the direct method's passes share. */
+#pragma once
+#include "worker/cpu/avx2/kernel.h"
+#include "worker/cpu/avx2/slide.h"
+
+struct direct_convolution {
+    struct convolution base;
+    size_t member_floats; /* Scratch memory holds these for each member, then the gradient's parts. */
+    size_t block_channels, block_columns, ranges; /* How the kernel's gradient is cut. */
+};
+
+static inline float *member_memory(const struct direct_convolution *conv, void *scratch, int member)
+{
+    return (float *)scratch + (size_t)member * conv->member_floats;
+}
+
+/* Cuts `total` into the fewest equal blocks of whole panels, none above `most`. Returns their size. */
+static inline size_t even_block(size_t total, size_t most)
+{
+    return round_up(divide_up(total, divide_up(total, most)), PANEL);
+}
+
+/* Cuts the kernel's gradient into pieces. Raises member_floats, and returns the floats of the parts. */
+size_t direct_plan_gradient(struct direct_convolution *conv);
+void direct_kernel_gradient(const struct direct_convolution *conv, const struct convolution_data *data);
