@@ -5,11 +5,12 @@ failed_checks=()
 
 # stage TITLE COMMAND...: under `set -e`, a failure ends the script.
 stage() {
-    local title=$1 began=$SECONDS status=0
+    local title=$1 status=0
     shift
     echo "==> $title"
-    "$@" || status=$?
-    echo "<== $title: $( ((status == 0)) && echo ok || echo FAILED), $((SECONDS - began)) s"
+    local TIMEFORMAT="<== $title: %0R s, with %0U + %0S s of user and system CPU"
+    time "$@" || status=$?
+    ((status == 0)) || echo "<== $title FAILED"
     return "$status"
 }
 

@@ -85,20 +85,42 @@ def test_members_do_not_slip_into_another_job_at_the_same_address(belfry, tiny_d
     assert last_step(belfry.folder / "another-run") == 0
 
 
-def send_noise(address):
-    """Another protocol's request; then ZeroMQ's own handshake, and frames that are no messages of ours."""
+def connect(address):
     host, port = address.split(":")
-    with socket.create_connection((host, int(port))) as stranger:
-        stranger.sendall(b"GET / HTTP/1.1\r\n\r\n")
+    return socket.create_connection((host, int(port)), PATIENCE_SECONDS)
+
+
+def read_until(connection, wanted):
+    heard = b""
+    while wanted not in heard and (more := connection.recv(256)):
+        heard += more
+    return heard
+
+
+def send_frames(address, frames):
+    """Speaks ZeroMQ's own protocol, as a DEALER without a key. Returns the open connection."""
     greeting = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(20, b"\0") + bytes(32)
-    ready = b"\x04\x1c\x05READY\x0bSocket-Type\x00\x00\x00\x06DEALER"
-    stranger, heard = socket.create_connection((host, int(port)), PATIENCE_SECONDS), b""
+    stranger = connect(address)
     with contextlib.suppress(ConnectionError):
-        stranger.sendall(greeting + ready)
-        while b"READY" not in heard and (more := stranger.recv(256)):
-            heard += more
-        stranger.sendall(b"".join(b"\x00\x40" + random.Random(seed).randbytes(64) for seed in range(50)))
+        stranger.sendall(greeting + b"\x04\x1c\x05READY\x0bSocket-Type\x00\x00\x00\x06DEALER")
+        read_until(stranger, b"READY")
+        stranger.sendall(b"".join(bytes([0, len(frame)]) + frame for frame in frames))
     return stranger
+
+
+def send_noise(address):
+    with connect(address) as browser:
+        browser.sendall(b"GET / HTTP/1.1\r\n\r\n")
+    return send_frames(address, [random.Random(seed).randbytes(64) for seed in range(50)])
+
+
+def test_another_protocol_version_is_told_so(belfry, tiny_data):
+    cluster = Cluster(belfry, endless_job(tiny_data)).start("chief")
+    cluster["chief"].wait_for_log("listening")
+    hello = b"\x0a\x04\x08\x63\x20\x01"  # Envelope {hello {protocol: 99, lanes: 1}}
+    with send_frames(cluster.address, [hello]) as newcomer:
+        assert b"version 99; run the same release" in read_until(newcomer, b"everywhere")
+    cluster["chief"].wait_for_log("another protocol version")
 
 
 def test_malformed_messages_are_logged_once_and_change_nothing(belfry, tiny_data):

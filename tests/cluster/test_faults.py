@@ -105,6 +105,17 @@ def test_members_leave_politely(belfry, job):
     cluster.assert_undisturbed()
 
 
+def test_a_shard_that_leaves_politely_costs_no_step(belfry, job):
+    cluster = Cluster(belfry, job, shards=2, chief={"keep_best": False}).start()
+    cluster.train_on(5)
+    before = read_metrics(cluster.run, "step")
+    cluster["ps-2"].signal(signal.SIGTERM)
+    cluster["ps-2"].wait(143)
+    cluster.start("ps-2").train_on(5)
+    assert read_metrics(cluster.run, "step")[: len(before)] == before
+    cluster.assert_undisturbed()
+
+
 def test_a_thawed_shard_does_not_displace_its_successor(belfry, job):
     cluster = Cluster(belfry, job, shards=2, chief={"checkpoint_steps": 5}, silence_seconds=1).start()
     cluster.train_on(7)

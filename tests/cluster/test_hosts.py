@@ -75,6 +75,20 @@ def test_the_chief_returns_at_a_new_address_under_the_same_name(belfry, job):
     site.cluster.assert_undisturbed()
 
 
+def test_a_thawed_chief_yields_to_its_successor(belfry, job):
+    site = Site(belfry, job, chief={"checkpoint_steps": 5}, silence_seconds=1)
+    site.cluster.start().train_on(7)
+    frozen, host = site.cluster["chief"], site.network.add_host("successor")
+    frozen.signal(signal.SIGSTOP)
+    site.network.point_name("belfry-chief", host)
+    site.cluster.configure("chief", prefix=host.prefix)
+    site.cluster.start("chief").train_on(10)
+    frozen.signal(signal.SIGCONT)
+    assert "another chief" in frozen.wait(1).error_line()
+    site.cluster.train_on(10)
+    site.cluster.assert_undisturbed()
+
+
 def test_through_a_port_forwarder_that_resets_its_connections(belfry, job):
     site = Site(belfry, job, shards=2, workers=2, chief={"checkpoint_steps": 5})
     cluster, gateway = site.cluster, site.network.add_host("gateway")

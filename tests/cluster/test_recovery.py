@@ -1,13 +1,24 @@
 """Start orders, other numbers of shards, lost disks, and a chief that does not come back."""
 
 import itertools
+import random
+import resource
 import shutil
 import signal
 import time
 
 import pytest
 
-from harness import Cluster, assert_same_tensors, checkpoints, endless_job, free_port, last_step, wait_until
+from harness import (
+    Cluster,
+    assert_same_tensors,
+    checkpoints,
+    endless_job,
+    figures,
+    free_port,
+    last_step,
+    wait_until,
+)
 
 ROLES = ["chief", "ps-2", "feeder-1", "worker-1"]
 # Each role comes first once and last once.
@@ -83,6 +94,43 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(belfry, tiny_d
     cluster.start("chief")["chief"].wait_for_log(f"warning: .*{newest.name}")
     cluster.train_until(step + 5)
     cluster.assert_undisturbed()
+
+
+def test_a_full_disk_keeps_the_old_checkpoints_and_training_goes_on(belfry, tiny_data):
+    """A limit on file sizes stands in for the disk: too small for a checkpoint, enough for the metrics."""
+    cluster = Cluster(
+        belfry, endless_job(tiny_data), shards=2, chief={"checkpoint_steps": 20, "keep_last": 1}
+    ).start()
+    chief, unlimited = cluster["chief"], resource.RLIM_INFINITY
+    wait_until(lambda: checkpoints(cluster.run), "a checkpoint", chief)
+    resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, (500_000, unlimited))
+    chief.wait_for_log("warning: .*tried again")
+    kept = checkpoints(cluster.run)
+    cluster.train_on(45)
+    assert checkpoints(cluster.run) == kept != {}
+    resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    chief.wait_for_log("being written again")
+    assert chief.stderr.count("tried again") == 1
+    cluster.assert_undisturbed()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("victim", ROLES)
+def test_a_kill_around_the_end_of_the_job(belfry, short_job, undisturbed, victim):
+    """In the last steps, the last evaluation, the last checkpoint or the farewells."""
+    chance = random.Random(victim)
+    for _ in range(10):
+        cluster = Cluster(belfry, short_job, shards=2, silence_seconds=2, give_up_seconds=8)
+        shutil.rmtree(cluster.run, ignore_errors=True)
+        cluster.start().train_until(short_job["steps"] - 1)
+        time.sleep(chance.uniform(0, 0.08))
+        cluster.restart(victim)
+        successor = cluster.processes.pop(victim)
+        cluster.wait_until_done()
+        too_late = victim != "chief" and successor.wait(None).returncode == 1
+        assert "no chief has answered" in successor.error_line() if too_late else successor.wait(0)
+        assert_same_tensors(cluster.run, undisturbed)
+        assert figures(cluster.run) == figures(undisturbed)
 
 
 @pytest.mark.parametrize("command", ["worker", "feeder", "ps"])

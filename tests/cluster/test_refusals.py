@@ -101,14 +101,9 @@ def test_weights_of_another_shape(refused, earlier_run):
 
 
 def test_too_little_memory_for_the_tower(refused):
-    huge = {"model": "resnet152", "data": "synthetic", "image_size": 1024, "batch": 4096, "towers": 8}
-    line = refused(**huge, overwrite=None, dir="another-run")
+    line = refused(model="resnet20", data="synthetic", image_size=1024, batch=16384, towers=2)
     assert "memory" in line
     assert "--towers" in line
-
-
-def test_too_little_memory_does_not_overwrite(refused):
-    assert "memory" in refused(model="resnet110", data="synthetic", image_size=512, batch=2048, towers=2)
 
 
 def test_a_changed_job(refused):

@@ -1,5 +1,6 @@
 """The weights depend on the job, never on the cluster."""
 
+import re
 import signal
 
 import pytest
@@ -54,7 +55,12 @@ def test_another_seed_gives_other_bits(belfry, job, smallest_cluster):
     "shape", CLUSTERS, ids=lambda shape: "{workers}w-{ps}ps-{feeders}f-{threads}t".format(**shape)
 )
 def test_any_cluster_gives_the_same_bits(belfry, job, smallest_cluster, shape):
-    run = belfry.train(**job, **shape)
+    run = belfry.train(**job, **shape, verbose=True)
+    if shape["ps"] > 1:
+        shares = re.findall(r"holds (\d+) of (\d+) chunks", belfry.processes[-1].stderr)
+        held = [int(count) for count, _ in shares]
+        assert (len(held), sum(held)) == (shape["ps"], int(shares[0][1]))
+        assert min(held) > 0
     assert_same_tensors(run, smallest_cluster)
     assert figures(run) == figures(smallest_cluster)
 
