@@ -64,6 +64,8 @@ bool job_check(const struct job *job, struct error *err)
         return error_usage(err, "no data is chosen; give --data PATH, or --data synthetic");
     if (training->epochs == 0 && training->steps == 0)
         return error_usage(err, "the job has no length; give --epochs N or --steps N");
+    if (training->schedule.interpolate && !training->schedule.points[0])
+        return error_usage(err, "--lr-interpolate has no points to join; give --lr-points, or drop it");
     struct points points;
     double scale = 0;
     bool dynamic = false;

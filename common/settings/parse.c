@@ -163,8 +163,8 @@ static bool lists_word(const char *words, const char *word)
     return false;
 }
 
-/* An option that would have no effect is refused, unless a stronger source has overruled its setting. */
-static bool check_only_with(struct settings *settings, const struct option *option, struct error *err)
+/* An option that has no effect is no part of the job. That is no news where a stronger source overruled it. */
+static void drop_if_idle(struct settings *settings, const struct option *option)
 {
     const char *wanted = strchr(option->only_with, '=');
     char name[NAME_BYTES];
@@ -172,16 +172,12 @@ static bool check_only_with(struct settings *settings, const struct option *opti
     const struct option *other = table_find(name);
     char actual[OPTION_TEXT_BYTES];
     setting_format(settings, other, actual);
-    if (lists_word(wanted, actual)) return true;
+    if (lists_word(wanted, actual)) return;
     enum source source = setting_source(settings, option);
-    if (source == SOURCE_FLAG || (source == SOURCE_RECIPE && setting_source(settings, other) <= source))
-        return error_usage(err, "%s has no effect with --%s %s; drop it, or choose --%s %s",
-                           option_spelling(option->name, source).text, name, actual, name, wanted + 1);
-    if (source == SOURCE_VARIABLE)
-        log_warning("%s has no effect with --%s %s", option_spelling(option->name, source).text, name,
-                    actual);
+    if (setting_source(settings, other) <= source)
+        log_warning("%s has no effect with --%s %s; drop it, or choose --%s %s",
+                    option_spelling(option->name, source).text, name, actual, name, wanted + 1);
     setting_reset(settings, option);
-    return true;
 }
 
 bool settings_parse(struct settings *settings, enum command command, int argc, char **argv, struct error *err)
@@ -195,8 +191,7 @@ bool settings_parse(struct settings *settings, enum command command, int argc, c
 
     const struct option *option = NULL;
     for (size_t row = 0; (option = table_row(row)); row++)
-        if (option->only_with && settings->sources[row] && !check_only_with(settings, option, err))
-            return false;
+        if (option->only_with && settings->sources[row]) drop_if_idle(settings, option);
     return true;
 }
 

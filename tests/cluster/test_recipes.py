@@ -8,6 +8,8 @@ from harness.driver import IMAGENET_IMAGES, rates
 from harness.processes import ROOT
 
 RECIPES = sorted(path.stem for path in (ROOT / "deploy/recipes").glob("*.yaml"))
+# They share their network with mlperf, which keeps it.
+SHRUNK = ("goyal", "imgclsmob", "nvidia-90", "nvidia-250", "tensorpack")
 NEED_WEIGHTS = ("finetune", "linear-probe")
 
 
@@ -104,12 +106,10 @@ def backbone(module_belfry, tiny_data):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_few_steps_on_photographs(belfry, photos, backbone, recipe):
-    weights = backbone if recipe in NEED_WEIGHTS else None
-    run = belfry.train(
-        recipe=recipe, data=photos, weights=weights, batch=8, image_size=32, steps=2, keep_best=False
-    )
+    start = {"weights": backbone if recipe in NEED_WEIGHTS else None, "model": "resnet8" if recipe in SHRUNK else None}
+    run = belfry.train(recipe=recipe, data=photos, **start, batch=8, image_size=32, steps=2, keep_best=False)
     assert [math.isfinite(record["loss"]) for record in read_metrics(run, "step")] == [True, True]
     assert read_metrics(run, "eval")[-1]["samples"] == 6
     assert read_safetensors(run)[1]["step"] == "2"
     for path in run.glob("*.safetensors"):
-        path.unlink()  # They add up to gigabytes.
+        path.unlink()  # A ResNet-50 leaves 300 MB.

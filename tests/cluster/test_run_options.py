@@ -62,3 +62,9 @@ def test_other_weights_make_another_job(belfry, job):
         "train", **job, steps=2, weights=second, dir="run", device="cpu"
     )
     belfry.train(**job, steps=2, weights=first.rename(belfry.folder / "moved"))
+
+
+def test_an_option_without_effect_is_pointed_out_and_changes_no_job(belfry, job):
+    train = belfry.run("train", **job, steps=1, lr_drops=30, dir="run", device="cpu")
+    assert train.stderr.count("--lr-drops has no effect with --schedule constant") == 1
+    belfry.train(**job, steps=2)

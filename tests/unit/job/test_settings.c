@@ -43,6 +43,8 @@ static void a_stronger_source_displaces_what_it_contradicts(void **state)
     assert_true(training->schedule.lr_per_256 == 0 && training->schedule.warmup_epochs == 0);
     assert_int_equal(training->tower_images, 0);
     assert_string_equal(training->schedule.drops, "");
+    parse(COMMAND_TRAIN, "--recipe goyal --lr-points 0:1");
+    assert_int_equal(training->schedule.kind, SCHEDULE_COSINE);
     parse(COMMAND_TRAIN, "--overwrite --allow-changes=false");
     assert_true(settings.run.overwrite);
 }
@@ -85,8 +87,6 @@ static void bad_flags_name_cause_and_remedy(void **state)
         {"--optimizer adamm", "did you mean adam?"},
         {"--data --model resnet8", "--data lacks its value"},
         {"--epochs 1 --steps 1", "--epochs and --steps contradict"},
-        {"--lr-drops 3,4", "choose --schedule step"},
-        {"--loss-scale dynamic", "choose --precision fp16"},
         {"resnet8", "belongs to no option"},
         {"--recipe fashion_mnst", "did you mean fashion-mnist?"},
         {"--recipe .", "Is a directory"},
