@@ -53,8 +53,10 @@ bool npz_write(const char *path, const struct npy_array *arrays, size_t count, s
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return error_usage(err, "%s is not a plain file; give a name like out.npz", path);
     char(*headers)[HEADER_BYTES] = calloc(count + 1, sizeof *headers);
-    zip_t *zip = headers ? zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, NULL) : NULL;
-    bool ok = zip || error_writing(err, path, errno);
+    if (!headers) return error_writing(err, path, ENOMEM);
+    zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, NULL);
+    bool ok = zip != NULL;
+    if (!ok) error_writing(err, path, errno);
     for (size_t i = 0; ok && i < count; i++) ok = add_array(zip, &arrays[i], headers[i]);
     ok = ok && zip_close(zip) == 0;
     if (!ok && zip) {

@@ -39,6 +39,7 @@ static void *run(void *argument)
 bool parallel_for(int threads, size_t count, parallel_body *body, void *context, struct error *err)
 {
     struct loop loop = {.body = body, .context = context, .count = count};
+    if (threads < 1) threads = 1;
     struct runner *runners = calloc((size_t)threads, sizeof *runners);
     if (!runners) return error_fail(err, "no memory for %d threads; lower --threads", threads);
     for (int i = 0; i < threads; i++)

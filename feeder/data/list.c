@@ -95,24 +95,50 @@ static bool read_row(struct reader *reader, const char *line, struct error *err)
            samples_add(reader->set, name.text, 0, (uint64_t)status.st_size, label, err);
 }
 
-/* A third column is the classes' index only if it pairs off with their names. */
-static bool drop_stray_numbers(struct sample_set *set, struct error *err)
+/* Whether names and numbers pair off one to one. */
+static bool check_pairing(const struct sample_set *set, bool *paired, struct error *err)
 {
     struct string_map seen = {0};
-    bool ok = true, paired = true;
-    for (size_t i = 0; ok && paired && i < set->label_count; i++) {
+    bool ok = true;
+    *paired = true;
+    for (size_t i = 0; ok && *paired && i < set->label_count; i++) {
         const struct label *label = &set->labels[i];
         if (!label->name) continue;
         char number[32];
         snprintf(number, sizeof number, "\n%lld", (long long)label->number);
-        paired = label->number != NO_NUMBER && !string_map_find(&seen, label->name) &&
-                 !string_map_find(&seen, number);
+        *paired = label->number != NO_NUMBER && !string_map_find(&seen, label->name) &&
+                  !string_map_find(&seen, number);
         ok = string_map_add(&seen, label->name, 0, err) && string_map_add(&seen, number, 0, err);
     }
-    for (size_t i = 0; !paired && i < set->label_count; i++)
-        if (set->labels[i].name) set->labels[i].number = NO_NUMBER;
     string_map_free(&seen);
     return ok;
+}
+
+/* Takes "dog 1" for a name and an index, so that the name ends early. Returns whether it has that form. */
+static bool split_off_index(struct label *label)
+{
+    char *blank = label->name && label->number == NO_NUMBER ? strrchr(label->name, ' ') : NULL;
+    int64_t number;
+    if (!blank || !text_to_integer(blank + 1, &number) || number < 0 || number >= MAX_CLASSES) return false;
+    *blank = '\0';
+    label->number = number;
+    return true;
+}
+
+/* A number after a name is the class's index only if the two pair off. Otherwise it is some other column or,
+ * as in "type 1" and "type 2", a part of the name. */
+static bool settle_indices(struct sample_set *set, bool by_blanks, struct error *err)
+{
+    size_t split = 0;
+    while (by_blanks && split < set->label_count && split_off_index(&set->labels[split])) split++;
+    bool paired;
+    if (!check_pairing(set, &paired, err)) return false;
+    for (size_t i = 0; !paired && i < set->label_count; i++) {
+        struct label *label = &set->labels[i];
+        if (i < split) label->name[strlen(label->name)] = ' ';
+        if (label->name) label->number = NO_NUMBER;
+    }
+    return true;
 }
 
 static bool read_pairs(struct reader *reader, const char *folder, struct error *err)
@@ -128,7 +154,7 @@ static bool read_pairs(struct reader *reader, const char *folder, struct error *
     if (!samples_add_source(reader->set, SOURCE_FOLDER, reader->form.base.text, err)) return false;
     for (const char *line; (line = text_next_line(&reader->text));)
         if (!read_row(reader, line, err)) return false;
-    return drop_stray_numbers(reader->set, err);
+    return settle_indices(reader->set, reader->form.separator == BY_BLANKS, err);
 }
 
 static bool no_pairs(const char *list, const char *folder, struct error *err)

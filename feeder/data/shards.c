@@ -56,7 +56,8 @@ bool shard_add(struct shard *shard, const struct shard_entry *entry, const char 
 
 static bool scan_contents(struct shard *shard, struct error *err)
 {
-    if (shard->size == 0) return error_fail(err, "%s is empty; fetch it again, or remove it", shard->source.path);
+    if (shard->size == 0)
+        return error_fail(err, "%s is empty; fetch it again, or remove it", shard->source.path);
     bool ok = shard->source.kind == SOURCE_TAR ? tar_scan(shard, err) : tfrecord_scan(shard, err);
     scratch_free(&shard->window);
     return ok;

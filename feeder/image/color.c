@@ -69,9 +69,9 @@ static void scale_and_shift(float *levels, size_t count, float factor, float shi
 static float mean_grey(const struct planes *image)
 {
     /* Whole numbers, which may be added in any order. */
-    int64_t sixteenths = 0;
-    for (size_t i = 0; i < image->count; i++) sixteenths += (int32_t)(16 * grey_at(image, i) + 0.5F);
-    return (float)((double)sixteenths / 16 / (double)image->count);
+    int64_t fine = 0;
+    for (size_t i = 0; i < image->count; i++) fine += (int32_t)(4096 * grey_at(image, i));
+    return (float)((double)fine / 4096 / (double)image->count);
 }
 
 static void saturate(const struct planes *image, float factor)
@@ -134,8 +134,9 @@ static void add_scaled(float *restrict to, const float *restrict from, float wei
 /* `spare` holds a plane and one row with its borders. */
 static void blur(float *plane, int side, float sigma, float *spare)
 {
-    int radius = MIN_OF(MIN_OF((int)ceilf(4 * sigma), side - 1), MAX_BLUR_RADIUS);
-    float weights[2 * MAX_BLUR_RADIUS + 1], total = 0;
+    int radius = (int)fminf(ceilf(4 * sigma), (float)side - 1);
+    radius = MIN_OF(MAX_OF(radius, 0), MAX_BLUR_RADIUS);
+    float weights[2 * MAX_BLUR_RADIUS + 1] = {0}, total = 0;
     for (int t = -radius; t <= radius; t++) {
         weights[t + radius] = expf(-(float)(t * t) / (2 * sigma * sigma));
         total += weights[t + radius];

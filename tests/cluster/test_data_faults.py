@@ -13,7 +13,10 @@ from harness.formats import tar, tf_record
 
 RECORD = tf_record({"image": grey_png(1), "label": 0})
 TAR = tar([("a.png", grey_png(1)), ("a.cls", b"0")])
-IDX_IMAGES, IDX_LABELS = struct.pack(">4I", 0x803, 2, 2, 2) + bytes(8), struct.pack(">2I", 0x801, 2) + bytes(2)
+IDX_IMAGES, IDX_LABELS = (
+    struct.pack(">4I", 0x803, 2, 2, 2) + bytes(8),
+    struct.pack(">2I", 0x801, 2) + bytes(2),
+)
 TRAIN = {"d/train/a/1.png": 1, "d/train/b/2.png": 2}
 REFUSALS = {
     "d does not exist": {},
@@ -31,7 +34,10 @@ REFUSALS = {
     "cut short after 1 of 2 images": {"d/images-idx3": IDX_IMAGES[:-1], "d/labels-idx1": IDX_LABELS},
     "has 1 labels for 2 images": {"d/images-idx3": IDX_IMAGES, "d/labels-idx1": IDX_LABELS[:-1]},
     "put labels-idx1 beside it": {"d/images-idx3": IDX_IMAGES},
-    "images-idx3.gz is cut short": {"d/images-idx3.gz": gzip.compress(IDX_IMAGES)[:-6], "d/labels-idx1": IDX_LABELS},
+    "images-idx3.gz is cut short": {
+        "d/images-idx3.gz": gzip.compress(IDX_IMAGES)[:-6],
+        "d/labels-idx1": IDX_LABELS,
+    },
     "d/shard is cut short": {"d/shard": RECORD + RECORD[:-3]},
     f"d/shard is corrupt at byte {len(RECORD)}": {"d/shard": RECORD + b"\1" + RECORD[1:]},
     "d/train-1-of-2 is empty": {"d/train-0-of-2": RECORD, "d/train-1-of-2": b""},
@@ -74,15 +80,22 @@ def test_check_names_each_fault(belfry):
 def test_a_record_that_fails_its_crc_is_one_damaged_image(belfry):
     put(belfry, {"shard": RECORD + RECORD[:40] + b"?" + RECORD[41:] + RECORD})
     assert shades(belfry, "shard") == [(1, 0), (0, -2), (1, 0)]
-    assert [row["cause"] for row in check(belfry, "shard", status=1)["damaged"]] == ["the record fails its CRC"]
+    assert [row["cause"] for row in check(belfry, "shard", status=1)["damaged"]] == [
+        "the record fails its CRC"
+    ]
 
 
 def test_training_goes_on_past_damage_up_to_a_limit(belfry, tiny_data):
     data = shutil.copytree(tiny_data, belfry.folder / "d")
-    put(belfry, {"d/train/class-0/00000.png": b"", "d/train/class-1/bad.jpg": b"?", "d/val/class-0/00001.png": b"?"})
+    put(
+        belfry,
+        {"d/train/class-0/00000.png": b"", "d/train/class-1/bad.jpg": b"?", "d/val/class-0/00001.png": b"?"},
+    )
     job = {"model": "resnet8", "data": data, "batch": 48, "towers": 2, "epochs": 3, "device": "cpu"}
     log = belfry.run("train", **job, dir="one").stderr
     assert [log.count(name) for name in ("class-0/00000.png", "bad.jpg", "class-0/00001.png")] == [1, 1, 1]
-    assert [(row["samples"], row["damaged"]) for row in read_metrics(belfry.folder / "one", "eval")] == [(27, 1)] * 3
+    assert [(row["samples"], row["damaged"]) for row in read_metrics(belfry.folder / "one", "eval")] == [
+        (27, 1)
+    ] * 3
     assert_same_tensors(belfry.folder / "one", belfry.train("two", **job, feeders=2, cache="1M"))
     assert "raise --max-damaged from 1" in belfry.refused("train", **job, dir="three", max_damaged=1)

@@ -28,8 +28,17 @@ def test_a_class_may_be_called_train(belfry):
 
 
 def test_litter_links_and_names(belfry):
-    litter = [".DS_Store", "a/._1.PNG", "__MACOSX/a/1.png", ".ipynb_checkpoints/1.png", "a/.ipynb_checkpoints/1.png"]
-    put(belfry, {f"d/{name}": 99 for name in litter} | {"d/a/Thumbs.db": "x", "d/a/notes": "BMW, and more words"})
+    litter = [
+        ".DS_Store",
+        "a/._1.PNG",
+        "__MACOSX/a/1.png",
+        ".ipynb_checkpoints/1.png",
+        "a/.ipynb_checkpoints/1.png",
+    ]
+    put(
+        belfry,
+        {f"d/{name}": 99 for name in litter} | {"d/a/Thumbs.db": "x", "d/a/notes": "BMW, and more words"},
+    )
     latin = os.fsdecode(b"\xe9t\xe9")
     put(belfry, {"d/a/1.PNG": 1, "d/a/2": 2, "d/a/3 猫.JPEG": 3, "away/5.png": 5, f"d/{latin}/6.png": 6})
     (belfry.folder / "d/a/4.png").symlink_to("../../away/5.png")
@@ -53,7 +62,14 @@ def test_numbers_name_numbered_folders(belfry):
 
 def test_val_split_is_stratified_and_seeded(belfry):
     sizes = {"a": 20, "b": 10, "c": 5, "d": 1}
-    put(belfry, {f"d/{name}/{i:02}.png": 30 * k + i for k, (name, size) in enumerate(sizes.items()) for i in range(size)})
+    put(
+        belfry,
+        {
+            f"d/{name}/{i:02}.png": 30 * k + i
+            for k, (name, size) in enumerate(sizes.items())
+            for i in range(size)
+        },
+    )
     assert class_counts(belfry, "d", val_split=0.2) == [("a", 16, 4), ("b", 8, 2), ("c", 4, 1), ("d", 1, 0)]
     train, val = (shades(belfry, "d", val_split=0.2, split=split) for split in ("train", "val"))
     assert sorted(train + val) == shades(belfry, "d")
@@ -64,10 +80,24 @@ def test_val_split_is_stratified_and_seeded(belfry):
 
 def test_kaggle_imagenet(belfry):
     data = "k/ILSVRC/Data/CLS-LOC"
-    put(belfry, {f"{data}/train/n00000001/a.JPEG": 1, f"{data}/train/n00000002/b.JPEG": 2, f"{data}/test/t_1.JPEG": 9})
-    put(belfry, {f"{data}/val/val_1.JPEG": 3, f"{data}/val/val_2.JPEG": 4, "k/ILSVRC/Annotations/a.xml": "<a/>"})
-    solution = "ImageId,PredictionString\nval_2,n00000001 1 2 3 4 n00000001 5 6 7 8 \nval_1,n00000002 1 2 3 4\n"
-    put(belfry, {"k/LOC_val_solution.csv": solution, "k/LOC_train_solution.csv": "ImageId,PredictionString\n"})
+    put(
+        belfry,
+        {
+            f"{data}/train/n00000001/a.JPEG": 1,
+            f"{data}/train/n00000002/b.JPEG": 2,
+            f"{data}/test/t_1.JPEG": 9,
+        },
+    )
+    put(
+        belfry,
+        {f"{data}/val/val_1.JPEG": 3, f"{data}/val/val_2.JPEG": 4, "k/ILSVRC/Annotations/a.xml": "<a/>"},
+    )
+    solution = (
+        "ImageId,PredictionString\nval_2,n00000001 1 2 3 4 n00000001 5 6 7 8 \nval_1,n00000002 1 2 3 4\n"
+    )
+    put(
+        belfry, {"k/LOC_val_solution.csv": solution, "k/LOC_train_solution.csv": "ImageId,PredictionString\n"}
+    )
     for path in ("k", "k/ILSVRC", data):
         assert shades(belfry, path, split="val") == [(4, 0), (3, 1)]
     assert shades(belfry, f"{data}/train", val="k/LOC_val_solution.csv", split="val") == [(4, 0), (3, 1)]
@@ -115,7 +145,9 @@ def test_tfrecord_labels_count_from_zero_or_one(belfry):
 
 
 def test_shard_names_and_patterns(belfry):
-    put(belfry, {f"d/train-{n:03}.tfrecord": records(n) for n in (8, 9)} | {"d/validation-0-of-1": records(9)})
+    put(
+        belfry, {f"d/train-{n:03}.tfrecord": records(n) for n in (8, 9)} | {"d/validation-0-of-1": records(9)}
+    )
     put(belfry, {"d/train-010.tfrecord": gzip.compress(records(10)), "d/README.md": "words"})
     assert shades(belfry, "d") == shades(belfry, "d/train-*") == [(18, 7), (19, 8), (20, 9)]
     assert shades(belfry, "d/train-{009..010}.tfrecord") == [(19, 8), (20, 9)]
@@ -132,13 +164,22 @@ def test_shard_index_is_cached_away_from_the_data(belfry):
     index.write_bytes(b"\7" + index.read_bytes()[1:])
     assert shades(belfry, "d") == [(11, 0), (12, 1)]
     put(belfry, {"d/train.tfrecord": records(2, 1)})
-    assert shades(belfry, "d") == shades(belfry, "d", env={"XDG_CACHE_HOME": "d/train.tfrecord"}) == [(12, 1), (11, 0)]
+    assert (
+        shades(belfry, "d")
+        == shades(belfry, "d", env={"XDG_CACHE_HOME": "d/train.tfrecord"})
+        == [(12, 1), (11, 0)]
+    )
 
 
 @pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
 def test_tar_members_in_any_order(belfry, form):
     deep = "folder." * 10 + "/" + "name" * 15
-    members = [("b.cls", b"0\n"), (f"{deep}.png", grey_png(1)), ("._b.png", b"x"), ("b.input.png", grey_png(2))]
+    members = [
+        ("b.cls", b"0\n"),
+        (f"{deep}.png", grey_png(1)),
+        ("._b.png", b"x"),
+        ("b.input.png", grey_png(2)),
+    ]
     members += [("b.mask.png", grey_png(9)), (f"{deep}.json", b'{"label": 1}'), ("README", b"words")]
     put(belfry, {"d/0.tar": tar(members, form), "d/1.tgz": gzip.compress(tar(members, form))})
     assert shades(belfry, "d") == [(1, 1), (2, 0)] * 2
@@ -146,12 +187,22 @@ def test_tar_members_in_any_order(belfry, form):
 
 @pytest.mark.parametrize(
     ("train", "test", "coarse", "names"),
-    [("data_batch_1", "test_batch", b"", "batches.meta.txt"), ("train", "test", b"\7", "fine_label_names.txt")],
+    [
+        ("data_batch_1", "test_batch", b"", "batches.meta.txt"),
+        ("train", "test", b"\7", "fine_label_names.txt"),
+    ],
 )
 def test_cifar(belfry, train, test, coarse, names):
     planes = np.random.default_rng(0).integers(0, 256, (3, 3, 32, 32), dtype=np.uint8)
     rows = [coarse + bytes([label]) + image.tobytes() for label, image in zip((1, 0, 1), planes, strict=True)]
-    put(belfry, {f"d/cifar/{train}.bin": rows[0] + rows[1], f"d/cifar/{test}.bin": rows[2], f"d/cifar/{names}": "x\ny\n\n"})
+    put(
+        belfry,
+        {
+            f"d/cifar/{train}.bin": rows[0] + rows[1],
+            f"d/cifar/{test}.bin": rows[2],
+            f"d/cifar/{names}": "x\ny\n\n",
+        },
+    )
     images, labels = dump(belfry, "d")
     assert np.array_equal(images, planes[:2].transpose(0, 2, 3, 1)) and labels.tolist() == [1, 0]
     assert class_counts(belfry, "d/cifar") == [("x", 1, 0), ("y", 1, 1)]
@@ -159,7 +210,9 @@ def test_cifar(belfry, train, test, coarse, names):
 
 def test_idx_plain_and_gzipped(belfry):
     folder = make_idx(belfry.folder / "d", train=8, val=4)
-    expected = np.fromfile(folder / "train-images-idx3-ubyte", np.uint8, offset=16).reshape(8, 8, 8, 1).repeat(3, 3)
+    expected = (
+        np.fromfile(folder / "train-images-idx3-ubyte", np.uint8, offset=16).reshape(8, 8, 8, 1).repeat(3, 3)
+    )
     plain = list(folder.iterdir())
     put(belfry, {f"{path}.gz": gzip.compress(path.read_bytes()) for path in plain})
     for path in plain:
@@ -174,8 +227,21 @@ def test_rare_bitmaps(belfry):
     runs8 = bytes([3, 1, 0, 0, 0, 3, 2, 3, 4, 0, 0, 0, 0, 2, 1, 0, 1, 5, 0, 1])
     runs4 = bytes([3, 0x11, 0, 0, 0, 3, 0x23, 0x40, 0, 0, 3, 0x05, 0, 1])
     top_down = bytes([0x05, 0, 0, 0, 0x23, 0x40, 0, 0, 0x11, 0x10, 0, 0])
-    files = [bmp(3, 3, 8, 1, palette, runs8), bmp(3, 3, 4, 2, palette, runs4), bmp(3, -3, 4, 0, palette, top_down)]
-    files.append(bmp(3, 3, 16, 3, struct.pack("<III", 0xF800, 0x7E0, 0x1F), struct.pack("<4H", 0xF800, 0x7E0, 0x1F, 0) * 3))
+    files = [
+        bmp(3, 3, 8, 1, palette, runs8),
+        bmp(3, 3, 4, 2, palette, runs4),
+        bmp(3, -3, 4, 0, palette, top_down),
+    ]
+    files.append(
+        bmp(
+            3,
+            3,
+            16,
+            3,
+            struct.pack("<III", 0xF800, 0x7E0, 0x1F),
+            struct.pack("<4H", 0xF800, 0x7E0, 0x1F, 0) * 3,
+        )
+    )
     put(belfry, {f"d/a/{i}.bmp": data for i, data in enumerate(files)})
     images, _ = dump(belfry, "d")
     assert images[:3, :, :, 0].tolist() == [[[0, 50, 0], [20, 30, 40], [10, 10, 10]]] * 3
@@ -196,7 +262,9 @@ def test_real_containers(belfry, real_data):
     tfds = check(belfry, real_data / "tfrecord-tfds")
     assert (tfds["train"], tfds["val"], tfds["classes"][9]["name"]) == (128, 128, "truck")
     with tarfile.open(real_data / "webdataset/sample.tgz") as archive:
-        labels = [int(archive.extractfile(member).read()) for member in archive if member.name.endswith(".cls")]
+        labels = [
+            int(archive.extractfile(member).read()) for member in archive if member.name.endswith(".cls")
+        ]
     assert dump(belfry, real_data / "webdataset")[1].tolist() == labels
     flat = real_data / "imagenet-val-flat"
     indices = [int(line.split()[2]) for line in (flat / "labels.txt").read_text().splitlines()]
@@ -214,6 +282,8 @@ def test_preview(belfry, tiny_data):
 
 @pytest.mark.parametrize("options", [{"cache": "1M"}, {"local_sockets": False}])
 def test_bench_feeder(belfry, tiny_data, options):
-    result = json.loads(belfry.run("bench", "feeder", data=tiny_data, seconds=0.05, json=True, **options).stdout)
+    result = json.loads(
+        belfry.run("bench", "feeder", data=tiny_data, seconds=0.05, json=True, **options).stdout
+    )
     assert result["images"] >= 32 and result["image_size"] == 8
     assert result["images_per_s"] == pytest.approx(result["images"] / result["seconds"], rel=0.02)

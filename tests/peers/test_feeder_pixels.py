@@ -17,7 +17,12 @@ from torchvision.transforms.v2 import functional
 from harness.data_tools import check, dump
 
 EVALUATION = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
-REFUSED = {"interlaced.gif": "GIF", "sample_1.gif": "GIF", "video-001.tiff": "TIFF", "monkey12.jpg": "12-bit JPEG"}
+REFUSED = {
+    "interlaced.gif": "GIF",
+    "sample_1.gif": "GIF",
+    "video-001.tiff": "TIFF",
+    "monkey12.jpg": "12-bit JPEG",
+}
 torch.set_num_threads(1)
 
 
@@ -30,7 +35,9 @@ def load(path):
 
 
 def texture(width, height, seed=0):
-    coarse = np.random.default_rng(seed).integers(0, 256, (height // 4 + 1, width // 4 + 1, 3), dtype=np.uint8)
+    coarse = np.random.default_rng(seed).integers(
+        0, 256, (height // 4 + 1, width // 4 + 1, 3), dtype=np.uint8
+    )
     return Image.fromarray(coarse).resize((width, height), Image.BICUBIC)
 
 
@@ -59,7 +66,9 @@ def test_unusual_files(belfry, real_data):
     folder = one_class(belfry)
     shutil.copytree(real_data / "odd-images", folder, dirs_exist_ok=True, copy_function=os.symlink)
     folder.chmod(0o700)
-    causes = {os.path.basename(row["file"]): row["cause"] for row in check(belfry, "data", status=1)["damaged"]}
+    causes = {
+        os.path.basename(row["file"]): row["cause"] for row in check(belfry, "data", status=1)["damaged"]
+    }
     assert causes == {name: f"{kind} is not supported" for name, kind in REFUSED.items()}
     images, _ = dump(belfry, "data")
     distances = {
@@ -151,7 +160,9 @@ def test_crop_statistics(belfry, width, height, area, aspect):
     *ours, mirrored = crop_boxes(belfry, width, height, count, augment="resized-crop", **ranges)
     torch.manual_seed(0)
     blank = torch.empty(1, height, width)
-    top, left, tall, wide = np.array([transforms.RandomResizedCrop.get_params(blank, area, aspect) for _ in range(count)]).T
+    top, left, tall, wide = np.array(
+        [transforms.RandomResizedCrop.get_params(blank, area, aspect) for _ in range(count)]
+    ).T
     for mine, theirs in zip(ours, (left, top, wide, tall), strict=True):
         assert_same_distribution(mine, theirs, 0.6)
     assert_same_distribution(ours[2] / ours[3], wide / tall, 0.01)
@@ -160,7 +171,9 @@ def test_crop_statistics(belfry, width, height, area, aspect):
 
 
 def test_scale_jitter(belfry):
-    left, top, wide, tall, _ = crop_boxes(belfry, 256, 192, 2000, augment="scale-jitter", scale_range="1.25,2")
+    left, top, wide, tall, _ = crop_boxes(
+        belfry, 256, 192, 2000, augment="scale-jitter", scale_range="1.25,2"
+    )
     assert_same_distribution(32 * 192 / tall, np.tile(np.arange(40, 65), 100), 0.4)
     assert np.abs(wide / tall - 1).max() < 0.03
     assert_same_distribution(left / (256 - wide), np.linspace(0, 1, 2000), 0.02)
@@ -172,7 +185,9 @@ def test_pad_and_crop(belfry):
     images, _ = dump(belfry, repeated(belfry, image, 600), augment="pad-crop", pad=2)
     padded = transforms.Pad(2)(image)
     crops = [np.asarray(padded.crop((x, y, x + 16, y + 16))) for x in range(5) for y in range(5)]
-    assert {ours.tobytes() for ours in images} == {crop[:, ::step].tobytes() for crop in crops for step in (1, -1)}
+    assert {ours.tobytes() for ours in images} == {
+        crop[:, ::step].tobytes() for crop in crops for step in (1, -1)
+    }
 
 
 def recoloured(belfry, count, **options):
@@ -188,14 +203,21 @@ def recoloured(belfry, count, **options):
         ({"color_jitter": "0,0.4,0,0"}, functional.adjust_contrast, 0.6, 1.4),
         ({"color_jitter": "0,0,0.4,0"}, functional.adjust_saturation, 0.6, 1.4),
         ({"color_jitter": "0,0,0,0.4"}, functional.adjust_hue, -0.4, 0.4),
-        ({"blur_probability": 1, "blur_sigma": "0.5,2"}, lambda x, sigma: functional.gaussian_blur(x, 23, sigma), 0.5, 2),
+        (
+            {"blur_probability": 1, "blur_sigma": "0.5,2"},
+            lambda x, sigma: functional.gaussian_blur(x, 23, sigma),
+            0.5,
+            2,
+        ),
     ],
 )
 def test_colour_changes(belfry, options, change, least, greatest):
     """Each result is torchvision's for some amount, and the amounts are even over their range."""
     original, images = recoloured(belfry, 100, **options)
     amounts = np.linspace(least, greatest, 401)
-    candidates = np.stack([255 * change(original, float(amount)).permute(1, 2, 0).numpy() for amount in amounts])
+    candidates = np.stack(
+        [255 * change(original, float(amount)).permute(1, 2, 0).numpy() for amount in amounts]
+    )
     distances = np.stack([np.abs(candidates - ours).mean(axis=(1, 2, 3)) for ours in images])
     assert distances.min(axis=1).max() < 0.5
     assert_same_distribution(amounts[distances.argmin(axis=1)], amounts, 0)
@@ -203,7 +225,9 @@ def test_colour_changes(belfry, options, change, least, greatest):
 
 def test_grey(belfry):
     original, images = recoloured(belfry, 1000, grey_probability=0.2)
-    colour, grey = (255 * x.permute(1, 2, 0).numpy() for x in (original, functional.rgb_to_grayscale(original, 3)))
+    colour, grey = (
+        255 * x.permute(1, 2, 0).numpy() for x in (original, functional.rgb_to_grayscale(original, 3))
+    )
     is_grey = np.abs(images - grey).max(axis=(1, 2, 3)) < 0.6
     assert abs(is_grey.mean() - 0.2) < 0.04
     assert np.abs(images[~is_grey] - colour).max() < 0.01
@@ -223,7 +247,9 @@ def test_all_containers_give_the_same_batches(belfry):
     for index in range(24):
         folder = belfry.folder / "folders" / names[index % len(names)]
         folder.mkdir(parents=True, exist_ok=True)
-        texture(40 + index, 50, index).save(folder / f"{'aZ_'[index % 3]}{index}.{('jpg', 'png', 'webp')[index % 3]}")
+        texture(40 + index, 50, index).save(
+            folder / f"{'aZ_'[index % 3]}{index}.{('jpg', 'png', 'webp')[index % 3]}"
+        )
     samples = datasets.ImageFolder(belfry.folder / "folders").samples
     (belfry.folder / "list.txt").write_text("".join(f"{path} {label}\n" for path, label in samples))
     for kind in ("tar", "imagenet", "tfds"):
@@ -235,7 +261,9 @@ def test_all_containers_give_the_same_batches(belfry):
         for index, (path, label) in enumerate(samples[8 * shard : 8 * shard + 8]):
             with open(path, "rb") as file:
                 encoded = file.read()
-            tar.write({"__key__": f"{'long' * 30 * shard}{index}", path.rsplit(".", 1)[1]: encoded, "cls": label})
+            tar.write(
+                {"__key__": f"{'long' * 30 * shard}{index}", path.rsplit(".", 1)[1]: encoded, "cls": label}
+            )
             imagenet.write({"image/encoded": (encoded, "byte"), "image/class/label": (label + 1, "int")})
             tfds.write({"image": (encoded, "byte"), "label": (label, "int")})
         for writer in (tar, imagenet, tfds):

@@ -10,8 +10,18 @@ from harness.formats import bmp, tar, tf_example, tf_record
 
 LIST, LABEL_FILE, CLASS_FILE, ANY_FILE, EXAMPLE, TAR, IDX, CIFAR = range(8)
 IMAGE = bmp(1, 1, 24, 0, b"", b"rgb\0")
-IMAGENET = {"image/encoded": IMAGE, "image/class/label": 2, "image/class/synset": b"n1", "image/filename": b"a"}
-MEMBERS = [("x" * 101 + ".bmp", IMAGE), ("x" * 101 + ".cls", b"3"), ("b.bmp", IMAGE), ("b.json", b'{"label":1}')]
+IMAGENET = {
+    "image/encoded": IMAGE,
+    "image/class/label": 2,
+    "image/class/synset": b"n1",
+    "image/filename": b"a",
+}
+MEMBERS = [
+    ("x" * 101 + ".bmp", IMAGE),
+    ("x" * 101 + ".cls", b"3"),
+    ("b.bmp", IMAGE),
+    ("b.json", b'{"label":1}'),
+]
 
 SEEDS = [
     (LIST, b"flat/a.jpg 0\nflat/b c.png 1\n"),

@@ -124,7 +124,8 @@ static void on_batch(void *request, struct buffer *batch, const struct error *er
 static void start(struct feeder *feeder, uint32_t towers)
 {
     struct error err;
-    *feeder = (struct feeder){.plan = {.job = settings.job, .towers = towers, .tower_images = BATCH / towers}};
+    *feeder =
+        (struct feeder){.plan = {.job = settings.job, .towers = towers, .tower_images = BATCH / towers}};
     feeder->dataset = dataset_open(&settings.job, &err);
     assert_non_null(feeder->dataset);
     assert_true(data_settings_resolve(&feeder->plan.job.data, dataset_facts(feeder->dataset), SIDE, &err));
@@ -157,7 +158,8 @@ static void read_stream(uint32_t towers, struct stream *stream)
     start(&feeder, towers);
     static struct answer answers[STEPS * BATCH];
     size_t images = BATCH / towers;
-    for (uint32_t i = STEPS * towers; i-- > 0;) ask(&feeder, (struct batch_key){SPLIT_TRAIN, i / towers + 1, i % towers}, &answers[i]);
+    for (uint32_t i = STEPS * towers; i-- > 0;)
+        ask(&feeder, (struct batch_key){SPLIT_TRAIN, i / towers + 1, i % towers}, &answers[i]);
     for (size_t i = 0; i < (size_t)STEPS * towers; i++) {
         struct buffer *batch = await(&answers[i]);
         assert_non_null(batch);
@@ -178,7 +180,8 @@ static void a_pass_drops_only_the_remainder(void **state)
         uint32_t seen = 0;
         for (int i = first; i < first + PER_PASS; i++) seen |= 1U << stream.labels[i];
         assert_int_equal(__builtin_popcount(seen), PER_PASS);
-        if (first > 0) assert_memory_not_equal(stream.labels + first, stream.labels, PER_PASS * sizeof(int32_t));
+        if (first > 0)
+            assert_memory_not_equal(stream.labels + first, stream.labels, PER_PASS * sizeof(int32_t));
     }
 }
 
@@ -190,7 +193,8 @@ static void unshuffled_passes_keep_the_order_but_not_the_crops(void **state)
     read_stream(4, &stream);
     enum { PER_PASS = STEPS_PER_PASS * BATCH };
     for (int i = 0; i < STEPS * BATCH; i++) assert_int_equal(stream.labels[i], i % PER_PASS);
-    for (int i = 0; i < PER_PASS; i++) assert_memory_not_equal(stream.pixels[i], stream.pixels[PER_PASS + i], IMAGE_BYTES);
+    for (int i = 0; i < PER_PASS; i++)
+        assert_memory_not_equal(stream.pixels[i], stream.pixels[PER_PASS + i], IMAGE_BYTES);
 }
 
 static void assert_same_bytes_everywhere(struct stream *expected)
@@ -214,8 +218,14 @@ static void assert_same_bytes_everywhere(struct stream *expected)
 static void bytes_depend_on_the_job_alone(void **state)
 {
     (void)state;
-    static const char *const changes[][2] = {{"seed", "0"}, {"seed", "1"}, {"shrink", "20"}, {"color-jitter", "0.4,0.4,0.4,0.1"},
-        {"blur-probability", "0.5"}, {"augment", "scale-jitter"}, {"augment", "pad-crop"}, {"augment", "none"}};
+    static const char *const changes[][2] = {{"seed", "0"},
+                                             {"seed", "1"},
+                                             {"shrink", "20"},
+                                             {"color-jitter", "0.4,0.4,0.4,0.1"},
+                                             {"blur-probability", "0.5"},
+                                             {"augment", "scale-jitter"},
+                                             {"augment", "pad-crop"},
+                                             {"augment", "none"}};
     static struct stream streams[2];
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         set(changes[i][0], changes[i][1]);
@@ -235,7 +245,8 @@ static void damaged_images_are_replaced_alike_everywhere(void **state)
     for (int i = 0; i < STEPS * BATCH; i++) {
         assert_int_not_equal(stream.labels[i], 3);
         if (sound.labels[i] < 3 || sound.labels[i] >= 9) assert_int_equal(stream.labels[i], sound.labels[i]);
-        if (stream.labels[i] == sound.labels[i]) assert_memory_equal(stream.pixels[i], sound.pixels[i], IMAGE_BYTES);
+        if (stream.labels[i] == sound.labels[i])
+            assert_memory_equal(stream.pixels[i], sound.pixels[i], IMAGE_BYTES);
     }
 }
 
@@ -249,7 +260,8 @@ static void evaluation_marks_padding_and_damage(void **state)
     start(&feeder, 1);
     struct answer cold, warm;
     ask(&feeder, (struct batch_key){SPLIT_VAL, 0, 3}, &cold);
-    const int32_t labels[BATCH] = {24, LABEL_DAMAGED, 26, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING};
+    const int32_t labels[BATCH] = {
+        24, LABEL_DAMAGED, 26, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING};
     assert_memory_equal(await(&cold)->data, labels, sizeof labels);
     ask(&feeder, (struct batch_key){SPLIT_VAL, 0, 3}, &warm);
     assert_memory_equal(await(&warm)->data, cold.batch->data, batch_bytes(BATCH, SIDE));
@@ -301,7 +313,8 @@ static void stopping_answers_every_request(void **state)
     start(&feeder, 1);
     unlink(file_of(0).text);
     struct answer answers[3];
-    for (size_t i = 0; i < COUNT_OF(answers); i++) ask(&feeder, (struct batch_key){SPLIT_TRAIN, 1, 0}, &answers[i]);
+    for (size_t i = 0; i < COUNT_OF(answers); i++)
+        ask(&feeder, (struct batch_key){SPLIT_TRAIN, 1, 0}, &answers[i]);
     stop(&feeder);
     for (size_t i = 0; i < COUNT_OF(answers); i++) assert_null(await(&answers[i]));
     assert_int_equal(buffer_live_bytes(), 0);

@@ -28,7 +28,8 @@ static void every_sample_comes_once(void **state)
 static void assert_even(const unsigned *counts, size_t cells, double expected, double limit)
 {
     double chi_square = 0;
-    for (size_t i = 0; i < cells; i++) chi_square += (counts[i] - expected) * (counts[i] - expected) / expected;
+    for (size_t i = 0; i < cells; i++)
+        chi_square += (counts[i] - expected) * (counts[i] - expected) / expected;
     assert_true(chi_square < limit);
 }
 

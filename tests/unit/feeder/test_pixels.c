@@ -21,14 +21,16 @@ static uint32_t draw(struct random *random, uint32_t least, uint32_t greatest)
 
 static struct axis random_axis(struct random *random, uint32_t side)
 {
-    struct axis axis = {.length = draw(random, 1, side), .scaled = draw(random, 1, 60), .count = draw(random, 1, 40)};
+    struct axis axis = {
+        .length = draw(random, 1, side), .scaled = draw(random, 1, 60), .count = draw(random, 1, 40)};
     axis.first = draw(random, 0, side - axis.length);
     axis.offset = (int64_t)draw(random, 0, 8) - 4;
     return axis;
 }
 
 /* With memory of its own, so that the sanitizers see any access past the slack. */
-static uint8_t *resized(struct pixels image, const struct view *view, enum interpolation filter, bool portable)
+static uint8_t *resized(struct pixels image, const struct view *view, enum interpolation filter,
+                        bool portable)
 {
     struct error err;
     struct resizer resizer = {.portable = portable};
@@ -48,7 +50,8 @@ static void vector_code_gives_the_portable_bytes(void **state)
         uint32_t width = draw(&random, 1, trial % 2 ? 150 : 6), height = draw(&random, 1, trial % 3 ? 90 : 4);
         size_t bytes = (size_t)width * height * IMAGE_CHANNELS + SLACK_BYTES;
         uint8_t *noise = test_malloc(bytes);
-        for (size_t i = 0; i < bytes; i++) noise[i] = random_bits(&random) & 1 ? 255 : 0; /* Bicubic overshoots. */
+        for (size_t i = 0; i < bytes; i++)
+            noise[i] = random_bits(&random) & 1 ? 255 : 0; /* Bicubic overshoots. */
         struct view view = {.mirrored = trial & 4};
         view.x = random_axis(&random, width);
         view.y = random_axis(&random, height);
@@ -67,7 +70,8 @@ static void shrinking_far_keeps_a_flat_colour(void **state)
     (void)state;
     static uint8_t row[40000 * IMAGE_CHANNELS + SLACK_BYTES];
     memset(row, 201, sizeof row);
-    struct view view = {.x = {.length = 40000, .scaled = 2, .count = 2}, .y = {.length = 1, .scaled = 1, .count = 1}};
+    struct view view = {.x = {.length = 40000, .scaled = 2, .count = 2},
+                        .y = {.length = 1, .scaled = 1, .count = 1}};
     uint8_t *result = resized(pixels_packed(row, 40000, 1), &view, INTERPOLATION_BICUBIC, false);
     assert_memory_equal(result, row, 2 * IMAGE_CHANNELS);
     test_free(result);
@@ -78,7 +82,9 @@ static void compare_parts(const struct image *image, int parts, const char *name
     struct error err;
     struct decoder of_whole = {0}, of_part = {0};
     struct pixels whole, pixels;
-    assert_int_equal(image_decode(&of_whole, image, (struct rect){0, 0, image->width, image->height}, &whole, &err), OUTCOME_OK);
+    assert_int_equal(
+        image_decode(&of_whole, image, (struct rect){0, 0, image->width, image->height}, &whole, &err),
+        OUTCOME_OK);
     struct random random = {.key = image->file.size};
     for (int i = 0; i < parts; i++) {
         struct rect part = {.x = draw(&random, 0, image->width - 1)};
@@ -88,9 +94,10 @@ static void compare_parts(const struct image *image, int parts, const char *name
         assert_int_equal(image_decode(&of_part, image, part, &pixels, &err), OUTCOME_OK);
         struct pixels expected = pixels_within(whole, part);
         for (size_t y = 0; y < part.height; y++)
-            if (memcmp(pixels.data + y * pixels.stride, expected.data + y * expected.stride, (size_t)part.width * IMAGE_CHANNELS) != 0)
-                fail_msg("%s at 1/%u: %u x %u from (%u, %u) differs in row %zu", name, image->divisor, part.width,
-                         part.height, part.x, part.y, y);
+            if (memcmp(pixels.data + y * pixels.stride, expected.data + y * expected.stride,
+                       (size_t)part.width * IMAGE_CHANNELS) != 0)
+                fail_msg("%s at 1/%u: %u x %u from (%u, %u) differs in row %zu", name, image->divisor,
+                         part.width, part.height, part.x, part.y, y);
     }
     decoder_free(&of_whole);
     decoder_free(&of_part);
