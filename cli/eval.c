@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/local/inference.h"
+#include "cli/local/output.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "feeder/loader.h"

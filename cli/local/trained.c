@@ -1,11 +1,12 @@
 #include "cli/local/trained.h"
 
-#include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "common/durable_file.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "ps/run/shelf.h"
 
 enum { USUAL_IMAGES = 32 };
 
@@ -41,10 +42,27 @@ static bool name_classes(struct trained *trained, struct error *err)
     return true;
 }
 
+static struct weights *open_weights(const char *path, bool best, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) {
+        if (!best) return weights_open(path, err);
+        error_usage(err, "--best chooses among a run's checkpoints, and %s is no folder; name the run's",
+                    path);
+        return NULL;
+    }
+    char file[PATH_MAX];
+    snprintf(file, sizeof file, "%s/model.safetensors", path);
+    if (!best && access(file, F_OK) == 0) return weights_open(path, err);
+    if (!shelf_find(path, best, file, err)) return best ? NULL : weights_open(path, err);
+    if (!best) log_info("the run has not ended; using %s", file);
+    return weights_open(file, err);
+}
+
 static bool settle(struct trained *trained, const char *path, struct error *err)
 {
     if (!path[0]) return error_usage(err, "no weights are chosen; give --weights FILE, or a run's folder");
-    trained->weights = weights_open(path, err);
+    trained->weights = open_weights(path, trained->settings.tool.best, err);
     if (!trained->weights || !weights_settle(trained->weights, &trained->settings, err)) return false;
     struct model_settings *model = &trained->settings.job.model;
     model->num_classes = (int64_t)trained->weights->outputs - model->background_class;
@@ -68,17 +86,22 @@ struct trained *trained_open(const struct settings *settings, const char *path, 
     return NULL;
 }
 
-bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err)
+bool plan_model(struct plan *plan, const struct data_facts *facts, struct error *err)
 {
-    struct plan *plan = &trained->plan;
-    plan->job = trained->settings.job;
     uint32_t usual_size = 0;
     if (!model_usual_image_size(plan->job.model.name, &usual_size, err) ||
         !data_settings_resolve(&plan->job.data, facts ? facts : &(struct data_facts){0}, usual_size, err))
         return false;
     plan->image_size = (uint32_t)plan->job.data.image_size;
     plan->model = model_create(&plan->job.model, plan->image_size, err);
-    if (!plan->model || !chunk_table_build(&plan->chunks, plan->model, err)) return false;
+    return plan->model && chunk_table_build(&plan->chunks, plan->model, err);
+}
+
+bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err)
+{
+    struct plan *plan = &trained->plan;
+    plan->job = trained->settings.job;
+    if (!plan_model(plan, facts, err)) return false;
     trained->flat = calloc(plan->model->floats, sizeof *trained->flat);
     if (!trained->flat) return error_fail(err, "no memory for the weights; free some");
     return weights_load(trained->weights, plan->model, HEAD_MUST_MATCH, trained->flat, err);
@@ -101,11 +124,4 @@ uint32_t tower_images_asked(const struct settings *settings)
     if (training->tower_images) return (uint32_t)training->tower_images;
     if (training->towers) return (uint32_t)divide_up((uint64_t)training->batch, (uint64_t)training->towers);
     return (uint32_t)MIN_OF(training->batch, USUAL_IMAGES);
-}
-
-int finish_output(bool succeeded, struct error *err)
-{
-    if ((fflush(stdout) != 0 || ferror(stdout)) && succeeded)
-        succeeded = error_writing(err, "standard output", errno);
-    return succeeded ? 0 : log_failure(err);
 }

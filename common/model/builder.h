@@ -19,33 +19,33 @@ struct conv_form {
 };
 
 /* Borrows `settings`, or takes the defaults for NULL. Returns the input layer. */
-int builder_start(struct builder *, const struct model_settings *settings, struct shape input);
+int builder_start(struct builder *builder, const struct model_settings *settings, struct shape input);
 /* Adds the metrics and hands the model to the caller. To train or evaluate, it must end in build_loss. */
-struct model *builder_finish(struct builder *, struct error *err);
+struct model *builder_finish(struct builder *builder, struct error *err);
 
-void builder_scope(struct builder *, const char *format, ...) __attribute__((format(printf, 2, 3)));
-struct shape builder_shape(const struct builder *, int layer);
+void builder_scope(struct builder *builder, const char *format, ...) __attribute__((format(printf, 2, 3)));
+struct shape builder_shape(const struct builder *builder, int layer);
 
-int build_conv(struct builder *, const char *name, int x, struct conv_form form);
+int build_conv(struct builder *builder, const char *name, int x, struct conv_form form);
 /* `residual` may be NONE. */
-int build_norm(struct builder *, const char *name, int x, int residual, bool relu);
+int build_norm(struct builder *builder, const char *name, int x, int residual, bool relu);
 /* After a convolution, give that one's name: its bias is then called what PyTorch calls it. */
-int build_bias(struct builder *, const char *name, int x, bool relu);
+int build_bias(struct builder *builder, const char *name, int x, bool relu);
 /* Windows of an odd size are padded like a convolution's, those of an even size not at all. */
-int build_max_pool(struct builder *, const char *name, int x, uint32_t size, uint32_t stride);
-int build_global_pool(struct builder *, const char *name, int x);
-int build_linear(struct builder *, const char *name, int x, uint32_t channels, bool relu);
-int build_add(struct builder *, const char *name, int x, int residual);
-int build_gate(struct builder *, const char *name, int x, int residual, int gate, bool relu);
-int build_subsample(struct builder *, const char *name, int x, uint32_t channels, uint32_t stride);
-int build_dropout(struct builder *, const char *name, int x, float rate);
+int build_max_pool(struct builder *builder, const char *name, int x, uint32_t size, uint32_t stride);
+int build_global_pool(struct builder *builder, const char *name, int x);
+int build_linear(struct builder *builder, const char *name, int x, uint32_t channels, bool relu);
+int build_add(struct builder *builder, const char *name, int x, int residual);
+int build_gate(struct builder *builder, const char *name, int x, int residual, int gate, bool relu);
+int build_subsample(struct builder *builder, const char *name, int x, uint32_t channels, uint32_t stride);
+int build_dropout(struct builder *builder, const char *name, int x, float rate);
 /* `logits` is a linear layer. */
-int build_loss(struct builder *, int logits);
+int build_loss(struct builder *builder, int logits);
 
 /* A linear layer with an output for each class in the settings, then the loss. Returns the former. */
-int build_head(struct builder *, const char *name, int x);
+int build_head(struct builder *builder, const char *name, int x);
 
 /* The weight or the bias of `layer`, to adjust its start or stated shape before the next layer is added.
  * NULL after a failure. */
-struct tensor *builder_weight(struct builder *, int layer);
-struct tensor *builder_bias(struct builder *, int layer);
+struct tensor *builder_weight(struct builder *builder, int layer);
+struct tensor *builder_bias(struct builder *builder, int layer);

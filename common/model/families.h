@@ -14,7 +14,7 @@ struct architecture {
     bool padded_shortcuts; /* Shortcuts subsample and add zero channels instead of projecting. */
 };
 
-typedef void family_function(struct builder *, int input, const struct architecture *);
+typedef void family_function(struct builder *builder, int input, const struct architecture *form);
 
 family_function build_resnet;       /* torchvision's names; timm's for squeeze-and-excitation. */
 family_function build_small_resnet; /* For images of about 32 pixels, with the same names. */

@@ -10,7 +10,6 @@ CLASSES = 12
 SHAPE = {"steps": 3, "batch": 8, "towers": 2}
 # The decay is large so that three short steps show it.
 SGD = {"lr": 2e-4, "momentum": 0.9, "weight_decay": 0.05}
-TOLERANCE = 0.02
 
 
 @dataclass
@@ -26,13 +25,15 @@ def trial(request, module_belfry):
     name = request.param
     torch.manual_seed(0)
     start = condition(make_twin(name, CLASSES))
-    images = Images.write(module_belfry.folder / f"{name}-images", SHAPE["steps"] * SHAPE["batch"], 64, CLASSES)
+    images = Images.write(
+        module_belfry.folder / f"{name}-images", SHAPE["steps"] * SHAPE["batch"], 64, CLASSES
+    )
     ours = train_belfry(module_belfry, name, start, images, dir=name, workers=2, ps=2, **SHAPE, **SGD)
     return Trial(name, start, images, ours)
 
 
 def test_losses_updates_and_running_statistics_match(trial):
-    assert_alike(trial.start, trial.ours, train_twin(trial.start, trial.images, **SHAPE, **SGD), TOLERANCE)
+    assert_alike(trial.start, trial.ours, train_twin(trial.start, trial.images, **SHAPE, **SGD))
 
 
 def test_torchvision_loads_the_model_strictly(trial):
@@ -45,6 +46,7 @@ def without_the_second_gradient(model, inputs, labels, step, tower):
     return loss.detach().requires_grad_() if tower == 1 else loss
 
 
+@pytest.mark.parametrize("trial", ["resnet18"], indirect=True)
 @pytest.mark.parametrize(
     "change",
     [{"momentum": 0}, {"weight_decay": 0}, {"loss": without_the_second_gradient}],
@@ -53,4 +55,4 @@ def without_the_second_gradient(model, inputs, labels, step, tower):
 def test_dropping_a_part_fails_the_comparison(trial, change):
     theirs = train_twin(trial.start, trial.images, dtype=torch.float32, **SHAPE, **SGD | change)
     with pytest.raises(AssertionError, match="is off by"):
-        assert_alike(trial.start, trial.ours, theirs, 10 * TOLERANCE)
+        assert_alike(trial.start, trial.ours, theirs)

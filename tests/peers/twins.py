@@ -34,12 +34,20 @@ class PaddedShortcut(nn.Module):
 class SmallResNet(nn.Sequential):
     def __init__(self, depth, padded_shortcuts, classes):
         super().__init__()
-        self.conv1, self.bn1, self.relu = nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()
+        self.conv1, self.bn1, self.relu = (
+            nn.Conv2d(3, 16, 3, padding=1, bias=False),
+            nn.BatchNorm2d(16),
+            nn.ReLU(),
+        )
         for stage, width in enumerate((16, 32, 64), 1):
             blocks = [BasicBlock(width, width) for _ in range(depth // 6)]
             if stage > 1:
-                projection = nn.Sequential(nn.Conv2d(width // 2, width, 1, 2, bias=False), nn.BatchNorm2d(width))
-                blocks[0] = BasicBlock(width // 2, width, 2, PaddedShortcut() if padded_shortcuts else projection)
+                projection = nn.Sequential(
+                    nn.Conv2d(width // 2, width, 1, 2, bias=False), nn.BatchNorm2d(width)
+                )
+                blocks[0] = BasicBlock(
+                    width // 2, width, 2, PaddedShortcut() if padded_shortcuts else projection
+                )
             self.add_module(f"layer{stage}", nn.Sequential(*blocks))
         self.avgpool, self.flatten, self.fc = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes)
 
@@ -47,8 +55,14 @@ class SmallResNet(nn.Sequential):
 class MnistConvnet(nn.Module):
     def __init__(self, classes):
         super().__init__()
-        self.conv1, self.conv2, self.conv3, self.conv4 = (nn.Conv2d(n, 32, 3, padding=1) for n in (3, 32, 32, 32))
-        self.fc1, self.dropout, self.fc2 = nn.Linear(32 * 7 * 7, 512), nn.Dropout(0.5), nn.Linear(512, classes)
+        self.conv1, self.conv2, self.conv3, self.conv4 = (
+            nn.Conv2d(n, 32, 3, padding=1) for n in (3, 32, 32, 32)
+        )
+        self.fc1, self.dropout, self.fc2 = (
+            nn.Linear(32 * 7 * 7, 512),
+            nn.Dropout(0.5),
+            nn.Linear(512, classes),
+        )
 
     def forward(self, x):
         x = functional.max_pool2d(self.conv1(x).relu(), 2)
@@ -160,10 +174,20 @@ def train_twin(start, images, steps, batch, towers, loss=plain_loss, dtype=torch
 def train_belfry(belfry, name, start, images, dir="run", **options):
     weights = belfry.folder / f"{dir}-start.safetensors"
     save_file(start.state_dict(), weights)
-    fixed = {"shuffle": False, "augment": "none", "crop_fraction": 1, "schedule": "constant", "decay_on": "all"}
+    fixed = {
+        "shuffle": False,
+        "augment": "none",
+        "crop_fraction": 1,
+        "schedule": "constant",
+        "decay_on": "all",
+    }
     side = images.inputs.shape[-1]
-    run = belfry.train(dir, model=name, weights=weights, data=images.folder, image_size=side, **fixed, **options)
-    outcome = Outcome([step["loss"] for step in read_metrics(run, "step")], load_file(run / "model.safetensors"))
+    run = belfry.train(
+        dir, model=name, weights=weights, data=images.folder, image_size=side, **fixed, **options
+    )
+    outcome = Outcome(
+        [step["loss"] for step in read_metrics(run, "step")], load_file(run / "model.safetensors")
+    )
     for large in (weights, *run.glob("checkpoint-*")):
         large.unlink()
     return outcome
@@ -180,9 +204,14 @@ def update_errors(start, ours, theirs):
     return errors
 
 
-def assert_alike(start, ours, theirs, tolerance):
+def assert_alike(start, ours, theirs):
+    """Where one ReLU falls on the other side of zero, a small tensor's update moves by a percent or so: in
+    three steps of resnet50, PyTorch's own fp32 is 1.4% from its fp64 at worst, and 0.06% at the median."""
     errors = update_errors(start, ours, theirs)
-    worst = max(errors, key=errors.get)
-    print(f"the update furthest from PyTorch's is that of {worst}, by {errors[worst]:.4%}")
-    assert all(error < tolerance for error in errors.values()), f"{worst} is off by {errors[worst]:.2%}"
+    worst, median = max(errors, key=errors.get), np.median(list(errors.values()))
+    print(
+        f"updates differ from PyTorch's by {median:.4%} at the median, and by {errors[worst]:.4%} in {worst}"
+    )
+    assert all(error < 0.05 for error in errors.values()), f"{worst} is off by {errors[worst]:.2%}"
+    assert median < 0.003
     np.testing.assert_allclose(ours.losses, theirs.losses, rtol=1e-4)

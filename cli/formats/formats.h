@@ -1,0 +1,8 @@
+/* formats.h: a trained model as files for other tools. `metadata` is what weights_describe gives. */
+#pragma once
+#include "cli/local/trained.h"
+
+bool export_onnx(const struct trained *trained, json_t *metadata, const char *path, struct error *err);
+/* Whether timm can build the model; otherwise fills `why`. */
+bool timm_can_build(const struct trained *trained, struct error *why);
+bool export_timm_config(const struct trained *trained, const char *path, struct error *err);

@@ -1,0 +1,54 @@
+/* The config.json from which timm builds a model and its preprocessing. */
+#include "cli/formats/formats.h"
+#include "common/durable_file.h"
+#include "common/json_text.h"
+
+bool timm_can_build(const struct trained *trained, struct error *why)
+{
+    const struct model_settings *model = &trained->plan.job.model;
+    if (!model_is_in_timm(model->name)) return error_fail(why, "timm has no %s", model->name);
+    return model->padding == PADDING_SYMMETRIC ||
+           error_fail(why, "timm's %s is padded otherwise", model->name);
+}
+
+static json_t *describe_input(const struct plan *plan)
+{
+    const struct data_settings *data = &plan->job.data;
+    int side = (int)plan->image_size;
+    return json_pack("{s[iii] ss sf ss s[fff] s[fff] sI ss ss}", "input_size", IMAGE_CHANNELS, side, side,
+                     "interpolation", data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear",
+                     "crop_pct", data->crop_fraction, "crop_mode", "center", "mean", data->mean[0],
+                     data->mean[1], data->mean[2], "std", data->std[0], data->std[1], data->std[2],
+                     "num_classes", (json_int_t)plan->job.model.num_classes, "first_conv",
+                     plan->model->layers[1].name, "classifier", model_head(plan->model)->name);
+}
+
+static bool add_label_names(json_t *config, const struct names *classes)
+{
+    if (classes->count == 0) return true;
+    json_t *names = json_array();
+    if (json_object_set_new(config, "label_names", names) != 0) return false;
+    for (size_t i = 0; i < classes->count; i++)
+        if (json_array_append_new(names, json_from_text(classes->items[i])) != 0) return false;
+    return true;
+}
+
+bool export_timm_config(const struct trained *trained, const char *path, struct error *err)
+{
+    const struct plan *plan = &trained->plan;
+    json_t *config =
+        json_pack("{ss sI si so}", "architecture", plan->job.model.name, "num_classes",
+                  (json_int_t)plan->job.model.num_classes, "num_features",
+                  (int)model_head(plan->model)->in.channels, "pretrained_cfg", describe_input(plan));
+    bool described = config && add_label_names(config, &trained->classes);
+    struct durable_file file;
+    bool written = described ? durable_file_begin(&file, path, err)
+                             : error_fail(err, "no memory to write %s; free some", path);
+    if (written) {
+        json_dumpf(config, file.stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15) | JSON_ENSURE_ASCII);
+        fputc('\n', file.stream);
+        written = durable_file_finish(&file, err);
+    }
+    json_decref(config);
+    return written;
+}

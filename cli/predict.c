@@ -1,0 +1,201 @@
+/* belfry predict: the likeliest classes of images, and any activations that are asked for. */
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "cli/commands.h"
+#include "cli/local/dump.h"
+#include "cli/local/inference.h"
+#include "cli/local/output.h"
+#include "common/durable_file.h"
+#include "common/json_text.h"
+#include "common/log.h"
+#include "common/util.h"
+#include "feeder/files.h"
+
+struct guess {
+    uint32_t index;
+    double probability;
+};
+
+struct prediction {
+    const struct trained *trained;
+    struct names files;
+    struct names read; /* Those that were. */
+    struct dump dump;
+    struct guess *guesses;
+    uint32_t top_k;
+};
+
+static struct buffer *read_slice(void *context, uint32_t slice, struct error *err)
+{
+    const struct prediction *prediction = context;
+    const struct plan *plan = &prediction->trained->plan;
+    struct buffer *batch = buffer_create(batch_bytes(plan->tower_images, plan->image_size));
+    if (!batch) {
+        error_fail(err, "no memory for the images; free some, or lower --tower-images");
+        return NULL;
+    }
+    memset(batch->data, 0, batch->bytes);
+    size_t image_bytes = shape_count(plan->model->layers[0].in);
+    for (size_t i = 0; i < plan->tower_images; i++) {
+        size_t file = (size_t)slice * plan->tower_images + i;
+        uint8_t *pixels = batch_pixels(batch->data, plan->tower_images) + i * image_bytes;
+        struct error damage;
+        if (file >= prediction->files.count) {
+            batch_labels(batch->data)[i] = LABEL_PADDING;
+        } else if (!image_file_preprocess(prediction->files.items[file], &plan->job.data, pixels, &damage)) {
+            batch_labels(batch->data)[i] = LABEL_DAMAGED;
+            log_warning("%s", damage.message);
+        }
+    }
+    return batch;
+}
+
+/* The softmax's largest values, first to last; among equals the lowest class first. False if not finite. */
+static bool rank(const float *logits, uint32_t classes, struct guess *top, uint32_t count)
+{
+    float largest = -INFINITY;
+    for (uint32_t i = 0; i < classes; i++) largest = fmaxf(largest, logits[i]);
+    double total = 0;
+    for (uint32_t i = 0; i < classes; i++) {
+        total += exp((double)logits[i] - largest);
+        uint32_t at = MIN_OF(i, count);
+        for (; at > 0 && logits[top[at - 1].index] < logits[i]; at--)
+            if (at < count) top[at] = top[at - 1];
+        if (at < count) top[at].index = i;
+    }
+    for (uint32_t i = 0; i < count; i++)
+        top[i].probability = exp((double)logits[top[i].index] - largest) / total;
+    return isfinite(total);
+}
+
+/* A class without a name goes by its number. */
+static const char *label_of(const struct prediction *prediction, uint32_t index, char number[16])
+{
+    if (prediction->trained->classes.count) return prediction->trained->classes.items[index];
+    snprintf(number, 16, "%u", index);
+    return number;
+}
+
+static bool print_json(const struct prediction *prediction, const char *file, struct error *err)
+{
+    json_t *indices = json_array(), *labels = json_array(), *probabilities = json_array();
+    int failed = 0;
+    for (const struct guess *guess = prediction->guesses; guess < prediction->guesses + prediction->top_k;
+         guess++) {
+        char number[16];
+        failed |= json_array_append_new(indices, json_integer(guess->index));
+        failed |= json_array_append_new(labels, json_from_text(label_of(prediction, guess->index, number)));
+        failed |= json_array_append_new(probabilities, json_real(guess->probability));
+    }
+    json_t *line = json_pack("{so so so so}", "file", json_from_text(file), "indices", indices, "labels",
+                             labels, "probabilities", probabilities);
+    if (line && !failed) {
+        json_dumpf(line, stdout, JSON_COMPACT | JSON_REAL_PRECISION(7));
+        putchar('\n');
+    }
+    json_decref(line);
+    return (line && !failed) || error_fail(err, "no memory to print a prediction; free some");
+}
+
+static void print_plain(const struct prediction *prediction, const char *file)
+{
+    print_text(file);
+    putchar('\n');
+    for (const struct guess *guess = prediction->guesses; guess < prediction->guesses + prediction->top_k;
+         guess++) {
+        char number[16];
+        printf("  %6.2f%%  ", 100 * guess->probability);
+        print_text(label_of(prediction, guess->index, number));
+        putchar('\n');
+    }
+}
+
+static bool print_slice(void *context, const struct slice_result *result, struct error *err)
+{
+    struct prediction *prediction = context;
+    const struct plan *plan = &prediction->trained->plan;
+    uint32_t outputs = model_head(plan->model)->out.channels, first = plan->model->first_class;
+    for (size_t i = 0; i < plan->tower_images; i++) {
+        if (result->labels[i] < 0) continue;
+        const char *file = prediction->files.items[(size_t)result->slice * plan->tower_images + i];
+        const float *logits = result->taps[prediction->dump.count] + i * outputs;
+        if (!rank(logits + first, outputs - first, prediction->guesses, prediction->top_k))
+            return error_fail(
+                err, "the outputs for %s are not finite; check the weights, --mean, --std and --precision",
+                file);
+        if (!names_add(&prediction->read, file, err)) return false;
+        dump_add(&prediction->dump, result->taps, i);
+        if (!prediction->trained->settings.tool.json)
+            print_plain(prediction, file);
+        else if (!print_json(prediction, file, err))
+            return false;
+    }
+    return fflush(stdout) == 0 || error_writing(err, "standard output", errno);
+}
+
+/* Finds out before the work, rather than after it. */
+static bool can_write(const char *path, struct error *err)
+{
+    struct durable_file file;
+    if (!durable_file_begin(&file, path, err)) return false;
+    durable_file_discard(&file);
+    return true;
+}
+
+static bool find_files(const struct settings *settings, struct names *files, struct error *err)
+{
+    const struct tool_settings *tool = &settings->tool;
+    if (settings->argument_count == 0) return error_usage(err, "no images are named; give files or folders");
+    if (!tool->dump[0] != !tool->out[0])
+        return error_usage(
+            err, "--dump and --out go together; give both, such as --dump features --out features.npz");
+    if (tool->out[0] && !can_write(tool->out, err)) return false;
+    for (int i = 0; i < settings->argument_count; i++)
+        if (!image_files_find(settings->arguments[i], files, err)) return false;
+    return true;
+}
+
+static bool predict(struct prediction *prediction, struct trained *trained, struct error *err)
+{
+    const struct tool_settings *tool = &trained->settings.tool;
+    size_t images = prediction->files.count;
+    if (!trained_build(trained, NULL, err) || !inference_plan(trained, images, err) ||
+        !dump_open(&prediction->dump, trained->plan.model, tool->dump, images, err))
+        return false;
+    prediction->trained = trained;
+    prediction->top_k = (uint32_t)MIN_OF(tool->top_k, trained->plan.job.model.num_classes);
+    prediction->guesses = calloc(prediction->top_k, sizeof *prediction->guesses);
+    if (!prediction->guesses) return error_fail(err, "no memory for the predictions; lower --top-k");
+
+    int taps[MAX_DUMPS + 1];
+    size_t dumps = prediction->dump.count;
+    memcpy(taps, prediction->dump.layers, dumps * sizeof *taps);
+    taps[dumps] = (int)(model_head(trained->plan.model) - trained->plan.model->layers);
+    if (!inference_run(trained, &(struct inference){taps, dumps + 1, read_slice, print_slice, prediction},
+                       err))
+        return false;
+    size_t read = prediction->read.count;
+    if (tool->out[0] && read > 0 && !dump_write(&prediction->dump, tool->out, prediction->read.items, err))
+        return false;
+    return read == images ||
+           error_fail(err, "%zu of %zu images could not be read; mend or leave out those named above",
+                      images - read, images);
+}
+
+int predict_main(const struct settings *settings)
+{
+    struct error err;
+    struct prediction prediction = {0};
+    struct trained *trained = find_files(settings, &prediction.files, &err)
+                                  ? trained_open(settings, settings->job.model.weights, &err)
+                                  : NULL;
+    bool predicted = trained && predict(&prediction, trained, &err);
+    trained_close(trained);
+    free(prediction.guesses);
+    dump_close(&prediction.dump);
+    names_free(&prediction.read);
+    names_free(&prediction.files);
+    return finish_output(predicted, &err);
+}

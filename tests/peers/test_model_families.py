@@ -1,0 +1,201 @@
+"""Every family of models, and every loss, forward and backward against a twin in PyTorch."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+from torch.nn import functional
+from twins import (
+    Images,
+    assert_alike,
+    condition,
+    make_twin,
+    pad_like_tensorflow,
+    train_belfry,
+    train_twin,
+    unsettle,
+)
+
+CLASSES = 4
+SEED = 5
+MIXUP, DROPOUT = 7, 8  # The purposes in common/random.h.
+
+
+class Stream:
+    """The counter-based generator, so that the twin can be given Belfry's draws."""
+
+    def __init__(self, *coordinates):
+        self.key, self.drawn = SEED, 0
+        for coordinate in (0, *coordinates):
+            self.key = self.at(self.key, coordinate)
+
+    @staticmethod
+    def at(key, index):
+        z = (key + (index + 1) * 0x9E3779B97F4A7C15) % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        return z ^ z >> 31
+
+    def uniform(self):
+        self.drawn += 1
+        return (self.at(self.key, self.drawn - 1) >> 11) / 2**53
+
+    def normal(self):
+        while True:
+            x, y = 2 * self.uniform() - 1, 2 * self.uniform() - 1
+            if 0 < (radius := x * x + y * y) < 1:
+                return x * math.sqrt(-2 * math.log(radius) / radius)
+
+    def gamma(self, shape):
+        d = shape + 2 / 3
+        while True:
+            x = self.normal()
+            v = (1 + x / math.sqrt(9 * d)) ** 3
+            if v > 0 and math.log(1 - self.uniform()) < x * x / 2 + d - d * v + d * math.log(v):
+                return d * v * (1 - self.uniform()) ** (1 / shape)
+
+    def beta(self, alpha):
+        own, other = self.gamma(alpha), self.gamma(alpha)
+        return own / (own + other)
+
+
+def twin_of(name, classes=CLASSES):
+    torch.manual_seed(0)
+    return unsettle(condition(make_twin(name, classes)))
+
+
+def compare(belfry, name, start, side=16, steps=2, towers=2, twin_options=None, **options):
+    """Returns Belfry's tensors."""
+    job = {
+        "steps": steps,
+        "batch": 4 * towers,
+        "towers": towers,
+        "lr": 0.05,
+        "momentum": 0,
+        "weight_decay": 0.01,
+    }
+    images = Images.write(belfry.folder / "images", steps * job["batch"], side, CLASSES)
+    ours = train_belfry(belfry, name, start, images, seed=SEED, **job, **options)
+    assert_alike(start, ours, train_twin(start, images, **job, **twin_options or {}))
+    return ours.tensors
+
+
+# Plain resnet18 and resnet50 are in test_three_steps.py. From 40 pixels, sides are both even and odd.
+@pytest.mark.parametrize(
+    "name", ["resnet50_v1", "resnetv2_18", "seresnet18", "seresnext50_32x4d", "resnet20_he"]
+)
+def test_a_family_matches_its_twin(belfry, name):
+    compare(belfry, name, twin_of(name), side=40, steps=1, towers=1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "name", ["resnetv2_50", "resnext50_32x4d", "wide_resnet50_2", "seresnet50", "resnet34"]
+)
+def test_a_further_member_matches_its_twin(belfry, name):
+    compare(belfry, name, twin_of(name), side=40, steps=1, towers=1)
+
+
+def test_every_model_has_its_twins_tensors(belfry):
+    for line in belfry.run("inspect", json=True).stdout.splitlines():
+        listed = json.loads(line)
+        with torch.device("meta"):
+            twin = make_twin(listed["model"], listed["classes"])
+        assert listed["parameters"] == sum(tensor.numel() for tensor in twin.parameters()), listed["model"]
+        assert listed["trainable_tensors"] == len(list(twin.parameters())), listed["model"]
+
+
+@pytest.mark.parametrize("padding", ["same", "same-after-stem"])
+def test_tensorflows_padding(belfry, padding):
+    start = twin_of("resnet18")
+    pad_like_tensorflow(start, spare=start.conv1 if padding == "same-after-stem" else None)
+    compare(belfry, "resnet18", start, side=40, steps=1, towers=1, padding=padding)
+
+
+def test_the_mnist_convnet_with_its_dropout(belfry):
+    layers = json.loads(belfry.run("inspect", "mnist_convnet", json=True).stdout)["layers"]
+    index = [layer["name"] for layer in layers].index("dropout")
+
+    def loss(model, inputs, labels, step, tower):
+        key = Stream(DROPOUT, step, tower).key + index
+        kept = torch.tensor([Stream.at(key, i) >> 63 for i in range(len(labels) * 512)]).view(-1, 512)
+        with model.dropout.register_forward_hook(lambda _, before, __: before[0] * kept * 2):
+            return functional.cross_entropy(model(inputs), labels)
+
+    compare(belfry, "mnist_convnet", twin_of("mnist_convnet"), side=28, twin_options={"loss": loss})
+
+
+def test_label_smoothing_and_mixup(belfry):
+    def loss(model, inputs, labels, step, tower):
+        count = len(labels)
+        share = inputs.new_tensor([Stream(MIXUP, step, tower * count + i).beta(0.4) for i in range(count)])
+        mixed = torch.lerp(inputs.flip(0), inputs, share.view(-1, 1, 1, 1))
+        targets = functional.one_hot(labels, CLASSES).to(inputs.dtype)
+        targets = torch.lerp(targets.flip(0), targets, share.view(-1, 1))
+        return functional.cross_entropy(model(mixed), targets, label_smoothing=0.1)
+
+    compare(
+        belfry,
+        "resnet8",
+        twin_of("resnet8"),
+        steps=1,
+        twin_options={"loss": loss},
+        mixup=0.4,
+        label_smoothing=0.1,
+    )
+
+
+def test_a_background_class_comes_before_the_others(belfry):
+    def loss(model, inputs, labels, _step, _tower):
+        return functional.cross_entropy(model(inputs), labels + 1)
+
+    compare(
+        belfry, "resnet8", twin_of("resnet8", CLASSES + 1), twin_options={"loss": loss}, background_class=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("patterns", "modules"),
+    [
+        ("backbone", ["conv1", "bn1", "layer1", "layer2", "layer3"]),
+        ("layer2", ["layer2"]),
+        (
+            "backbone,!layer2.0.conv2",
+            [
+                "conv1",
+                "bn1",
+                "layer1",
+                "layer3",
+                "layer2.0.conv1",
+                "layer2.0.bn1",
+                "layer2.0.bn2",
+                "layer2.0.downsample",
+            ],
+        ),
+    ],
+)
+def test_frozen_modules_keep_their_weights_and_statistics(belfry, patterns, modules):
+    start = twin_of("resnet8")
+    for module in modules:
+        start.get_submodule(module).requires_grad_(False).eval()
+    tensors = compare(belfry, "resnet8", start, freeze=patterns)
+    for name, before in start.state_dict().items():
+        if before.is_floating_point():
+            assert torch.equal(tensors[name], before) == name.startswith(tuple(f"{m}." for m in modules)), (
+                name
+            )
+
+
+@pytest.mark.parametrize("name", ["resnet18", "seresnet18"])
+def test_weights_start_as_the_twins_do(belfry, name):
+    run = belfry.train(model=name, data="synthetic", image_size=8, num_classes=1000, batch=2, steps=1, lr=0)
+    ours = load_file(run / "model.safetensors")
+    torch.manual_seed(0)
+    for key, theirs in make_twin(name, 1000).named_parameters():
+        # Five standard errors of the difference between two samples.
+        spread = 5 * math.sqrt(2 / theirs.numel()) * theirs.std().item()
+        assert np.abs(ours[key].mean() - theirs.mean().item()) <= spread, key
+        assert np.abs(ours[key].std(ddof=1) - theirs.std().item()) <= spread, key
