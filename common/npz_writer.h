@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 
-enum npy_type { NPY_UINT8, NPY_INT32, NPY_INT64, NPY_FLOAT32 };
+enum npy_type { NPY_UINT8, NPY_INT32, NPY_INT64, NPY_FLOAT32, NPY_TEXT };
 enum { NPY_MAX_RANK = 6 };
 
 struct npy_array {
@@ -13,7 +13,8 @@ struct npy_array {
     enum npy_type type;
     uint32_t rank;
     uint64_t shape[NPY_MAX_RANK];
-    const void *data; /* In C order. */
+    const void *data; /* In C order. For NPY_TEXT, pointers to strings; Python's os.fsencode gives their bytes
+                         back. */
 };
 
 /* Uncompressed, and equal bytes for equal arrays. A failure leaves any older file as it was. */

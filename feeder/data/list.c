@@ -52,7 +52,7 @@ static bool read_label(struct reader *reader, int32_t *label, struct error *err)
     if (!row_field(&reader->row, form->label_column)[0])
         return error_usage(err, "%s line %zu has no label; write one after the path, or remove the line",
                            reader->list, line);
-    char *text = reader->row.fields[form->label_column];
+    char *text = text_plain_spaces(reader->row.fields[form->label_column]);
     const char *index = cut_after_id(text, form->separator == BY_BLANKS);
     if (form->has_third_column) index = row_field(&reader->row, form->label_column + 1);
     int64_t number;
@@ -88,8 +88,10 @@ static bool read_row(struct reader *reader, const char *line, struct error *err)
         return error_usage(err, "%s line %zu has no path; write one, or remove the line", reader->list,
                            reader->text.line_number);
     if (cause)
-        return error_usage(err, "%s line %zu: cannot read %s (%s); correct or remove the line", reader->list,
-                           reader->text.line_number, path.text, strerror(cause));
+        return error_usage(
+            err, "%s line %zu: cannot read %s (%s); correct or remove the line%s", reader->list,
+            reader->text.line_number, path.text, strerror(cause),
+            text_is_ascii(field) ? "" : ", and mind that macOS encodes accents in a way of its own (NFD)");
     int32_t label;
     return read_label(reader, &label, err) &&
            samples_add(reader->set, name.text, 0, (uint64_t)status.st_size, label, err);
@@ -179,10 +181,12 @@ static bool read_bare_labels(struct reader *reader, const char *folder, struct e
     size_t count = 0;
     for (char *line; (line = text_next_line(&reader->text)); count++) {
         if (!row_split(&reader->row, line, BY_BLANKS, err)) return false;
-        if (has_image_extension(row_field(&reader->row, 0))) return no_pairs(reader->list, folder, err);
+        line = text_trim(line);
+        if (has_image_extension(row_field(&reader->row, 0)) || (line[0] != '"' && strpbrk(line, "\t,;")))
+            return no_pairs(reader->list, folder, err);
         if (count >= set->count) continue;
         int32_t *label = &set->samples[count].label;
-        if (!samples_add_text_label(set, text_unquote(text_trim(line)), reader->list,
+        if (!samples_add_text_label(set, text_plain_spaces(text_unquote(line)), reader->list,
                                     reader->text.line_number, label, err))
             return false;
         set->labels[*label].samples++;

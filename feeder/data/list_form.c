@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/utf8.h"
 #include "common/util.h"
 #include "feeder/data/read.h"
 #include "feeder/data/text.h"
@@ -30,14 +31,23 @@ static bool find_bases(const char *list, const char *folder, struct names *bases
     return names_add(bases, ".", err);
 }
 
+static bool exists(const struct list_form *form, const struct path *name)
+{
+    return path_is_file(path_join(form->base.text, name->text).text);
+}
+
 struct path list_form_file_name(const struct list_form *form, const char *field)
 {
     struct path name;
     snprintf(name.text, sizeof name.text, "%s%s", field, has_image_extension(field) ? "" : form->extension);
-    /* Lists from Windows have backslashes. */
-    if (strchr(name.text, '\\') && !path_is_file(path_join(form->base.text, name.text).text))
-        for (char *at = name.text; (at = strchr(at, '\\'));) *at = '/';
-    return name;
+    if ((text_is_ascii(field) && !strchr(field, '\\')) || exists(form, &name)) return name;
+    /* Lists from Windows have backslashes, and often Latin-1. */
+    for (char *at = name.text; (at = strchr(at, '\\'));) *at = '/';
+    struct path recoded = {""};
+    char *to = recoded.text;
+    for (size_t i = 0; name.text[i] && i < sizeof name.text / 2 - 1; i++)
+        to = utf8_write(to, (uint8_t)name.text[i]);
+    return !exists(form, &name) && exists(form, &recoded) ? recoded : name;
 }
 
 bool list_form_names_file(const struct list_form *form, const char *field)

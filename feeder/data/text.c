@@ -2,9 +2,11 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/utf8.h"
 #include "common/util.h"
 #include "feeder/scratch.h"
 
@@ -25,15 +27,6 @@ static bool read_all(struct text *text, FILE *file, size_t limit, struct error *
     return !ferror(file) || error_fail(err, "%s", strerror(errno));
 }
 
-static char *put_utf8(char *to, uint32_t code)
-{
-    static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *to++ = (char)(leads[more] | code >> (6 * more));
-    while (more-- > 0) *to++ = (char)(0x80 | ((code >> (6 * more)) & 0x3f));
-    return to;
-}
-
 static bool convert_utf16(struct text *text, uint32_t (*unit_at)(const uint8_t *), struct error *err)
 {
     const uint8_t *from = (const uint8_t *)text->data;
@@ -46,7 +39,7 @@ static bool convert_utf16(struct text *text, uint32_t (*unit_at)(const uint8_t *
             at += 2;
             code = 0x10000 + ((code & 0x3ff) << 10 | (unit_at(from + at) & 0x3ff));
         }
-        to = put_utf8(to, code);
+        to = utf8_write(to, code);
     }
     free(text->data);
     *text = (struct text){.data = utf8, .end = to};
@@ -116,6 +109,18 @@ char *text_trim(char *text)
     return text;
 }
 
+char *text_plain_spaces(char *text)
+{
+    char *to = text;
+    for (const char *from = text; *from; from++) {
+        bool no_break = from[0] == '\xc2' && from[1] == '\xa0';
+        *to++ = no_break ? ' ' : *from;
+        from += no_break;
+    }
+    *to = '\0';
+    return text;
+}
+
 char *text_unquote(char *text)
 {
     size_t length = strlen(text);
@@ -134,6 +139,17 @@ bool text_to_integer(const char *text, int64_t *value)
     if (!isdigit((unsigned char)text[text[0] == '-' || text[0] == '+'])) return false;
     char *rest;
     *value = strtoll(text, &rest, 10);
-    if (*rest == '.' || *rest == ',') rest += 1 + strspn(rest + 1, "0");
-    return *rest == '\0';
+    if (*rest == ',') return rest[1 + strspn(rest + 1, "0")] == '\0';
+    /* Without a point or a sign, "1e5" may as well be a name. */
+    if (*rest != '.' && strncasecmp(rest, "e+", 2) != 0) return *rest == '\0';
+    double real = strtod(text, &rest);
+    if (*rest || fabs(real) > 1e15 || real != floor(real)) return false;
+    *value = (int64_t)real;
+    return true;
+}
+
+bool text_is_ascii(const char *text)
+{
+    while (*text && (unsigned char)*text < 0x80) text++;
+    return *text == '\0';
 }

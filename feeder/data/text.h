@@ -17,9 +17,12 @@ void text_free(struct text *text);
 /* The next line that is not blank, which the caller may change; NULL at the end. */
 char *text_next_line(struct text *text);
 
-/* Both work in place. */
+/* These work in place. */
 char *text_trim(char *text);
+char *text_plain_spaces(char *text); /* In place of no-break ones. */
 char *text_unquote(char *text);
 
-/* Accepts "12" and "-3", and also "12.0", as pandas writes a column that once had a gap. */
+/* Accepts "12" and "-3", and also "12.0" and "1.2e+01", as pandas and NumPy may write them. */
 bool text_to_integer(const char *text, int64_t *value);
+
+bool text_is_ascii(const char *text);
