@@ -191,14 +191,20 @@ static struct snapshot *resume(struct run_folder *folder, const struct checkpoin
     return snapshot;
 }
 
-/* A model whose checkpoints were cleared away is still somebody's result, unless this job makes it again. */
-static bool check_no_other_model(struct run_folder *folder, struct error *err)
+/* A model whose checkpoints were cleared away is still somebody's result. If it is this job's, it stands in.
+ */
+static bool open_lone_model(struct run_folder *folder, struct checkpoint **model, struct error *err)
 {
-    return folder->loaded || access(folder->model_path, F_OK) != 0 || run_folder_finished(folder) ||
-           error_usage(err,
-                       "%s holds another job's model and no checkpoint to go on from; discard it with "
-                       "--overwrite, or choose another --dir",
-                       folder->path);
+    bool damaged = false;
+    if (access(folder->model_path, F_OK) != 0) return true;
+    if (!run_folder_finished(folder))
+        return folder->loaded ||
+               error_usage(err,
+                           "%s holds another job's model and no checkpoint to go on from; discard it with "
+                           "--overwrite, or choose another --dir",
+                           folder->path);
+    *model = checkpoint_open(folder->model_path, &damaged, err);
+    return *model != NULL;
 }
 
 static bool lies_in(const char *file, const char *folder)
@@ -232,7 +238,8 @@ static struct snapshot *find_state(struct run_folder *folder, const struct plan 
     }
     struct checkpoint *checkpoint = NULL;
     if (!shelf_open_newest(folder->path, &checkpoint, err)) return NULL;
-    if (!checkpoint) return check_no_other_model(folder, err) ? initial_snapshot(plan, err) : NULL;
+    if (!checkpoint && !open_lone_model(folder, &checkpoint, err)) return NULL;
+    if (!checkpoint) return initial_snapshot(plan, err);
     struct snapshot *snapshot = resume(folder, checkpoint, plan, err);
     checkpoint_close(checkpoint);
     return snapshot;

@@ -163,7 +163,8 @@ static bool lists_word(const char *words, const char *word)
     return false;
 }
 
-/* An option that has no effect is no part of the job. That is no news where a stronger source overruled it. */
+/* An option that has no effect is no part of the job. That is no news where a stronger source overruled it.
+ */
 static void drop_if_idle(struct settings *settings, const struct option *option)
 {
     const char *wanted = strchr(option->only_with, '=');

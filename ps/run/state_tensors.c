@@ -122,7 +122,7 @@ struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const s
     int with_state = 0;
     for (uint32_t slot = 0; slot < optimizer_slots(plan); slot++)
         with_state += restore_part(checkpoint, plan, 1 + slot, snapshot);
-    if (with_state == 0) {
+    if (with_state == 0 && !schedule_finished(plan, &snapshot->progress)) {
         log_warning("the checkpoint has no state for this optimizer, which starts from zero");
         snapshot->progress.updates = 0;
     }

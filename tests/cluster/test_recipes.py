@@ -3,6 +3,7 @@
 import math
 
 import pytest
+
 from harness import read_metrics, read_safetensors
 from harness.driver import IMAGENET_IMAGES, rates
 from harness.processes import ROOT
@@ -106,7 +107,10 @@ def backbone(module_belfry, tiny_data):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_few_steps_on_photographs(belfry, photos, backbone, recipe):
-    start = {"weights": backbone if recipe in NEED_WEIGHTS else None, "model": "resnet8" if recipe in SHRUNK else None}
+    start = {
+        "weights": backbone if recipe in NEED_WEIGHTS else None,
+        "model": "resnet8" if recipe in SHRUNK else None,
+    }
     run = belfry.train(recipe=recipe, data=photos, **start, batch=8, image_size=32, steps=2, keep_best=False)
     assert [math.isfinite(record["loss"]) for record in read_metrics(run, "step")] == [True, True]
     assert read_metrics(run, "eval")[-1]["samples"] == 6

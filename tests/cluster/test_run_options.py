@@ -1,6 +1,7 @@
 """The options that shape a run without changing its weights, through the real binary."""
 
 import pytest
+
 from harness import assert_same_tensors, checkpoints, read_metrics, read_safetensors
 
 

@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from harness.driver import drive, rates
 from safetensors.torch import load_file, save_file
 from timm.optim import Lars
 from torch.optim import SGD, Adam, AdamW, lr_scheduler
+
+from harness.driver import drive, rates
 
 STEPS = 5
 TOWERS = 4

@@ -11,9 +11,10 @@ import pytest
 import timm
 import torch
 import torchvision
+from safetensors.torch import save_file
+
 from harness import read_safetensors
 from harness.driver import drive
-from safetensors.torch import save_file
 
 CLASSES = 4
 

@@ -19,7 +19,8 @@ stem = {"dtype": "F16", "shape": [16, 3, 3, 3], "data_offsets": [0, 864]}
 head = {"dtype": "BF16", "shape": [2, 4], "data_offsets": [864, 880]}
 write_safetensors("foreign", {"module.conv1.weight": stem, "module.fc.weight": head}, 880)
 
-counters = """checkpoint-format belfry step total-steps updates skipped-in-a-row loss-scale steps-at-loss-scale
+counters = """checkpoint-format belfry step total-steps updates skipped-in-a-row loss-scale
+    steps-at-loss-scale
     evaluated-step best-step best-accuracy val-samples data-fingerprint data-image-size target-reached"""
 job = {"model": "resnet8", "data": "x", "steps": "2", "batch": "4"}
 metadata = dict.fromkeys(counters.split(), "1") | {"train-samples": "9", "model": "resnet8", "mean": "0,0,1"}

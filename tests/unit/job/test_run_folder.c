@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "common/util.h"
 #include "ps/optimizer.h"
@@ -267,6 +268,8 @@ static void a_finished_run_can_be_made_longer(void **state)
     unlink("run/checkpoint-1.safetensors");
     unlink("run/checkpoint-2.safetensors");
     assert_refused("--steps 7", "another job's model");
+    assert_int_equal(start(&one, "--steps 2 --schedule step --lr-drops 1"), 2);
+    assert_logged("s1 s2 ");
 }
 
 static void a_higher_target_reopens_a_run(void **state)
@@ -345,6 +348,27 @@ static void the_default_folder_is_named_after_the_job(void **state)
     assert_string_equal(run_folder_path(one.folder), "runs/resnet8-photos");
 }
 
+/* The file was written once and stays as it is. Its weights are 1, 2, 3, 4, 1, ... and its momentum minus
+ * that. */
+static void format_1_stays_readable(void **state)
+{
+    (void)state;
+    static char content[1 << 20];
+    gzFile fixture = gzopen(BELFRY_SOURCE_DIR "/tests/unit/job/checkpoint-format-1.safetensors.gz", "rb");
+    int bytes = gzread(fixture, content, sizeof content);
+    gzclose(fixture);
+    assert_true(bytes > 0 && mkdir("run", 0777) == 0);
+    write_file("run/checkpoint-7.safetensors", content, (size_t)bytes);
+
+    assert_int_equal(start(&one, "--steps 9"), 7);
+    const struct progress *progress = &one.state->progress;
+    assert_true(progress->updates == 6 && progress->best_step == 5 && progress->best_accuracy == 0.35);
+    const struct chunk *chunk = &one.plan->chunks.chunks[0];
+    const float *values = one.state->chunks[0]->data;
+    for (size_t i = 0; i < one.plan->model->tensors[0].count; i++)
+        assert_true(values[i] == (float)(i % 4 + 1) && values[chunk->count + i] == -values[i]);
+}
+
 static int stop_all(void **state)
 {
     stop(&one);
@@ -368,6 +392,7 @@ int main(void)
         FOLDER_TEST(a_killed_chief_is_replaced_without_waiting),
         FOLDER_TEST(a_frozen_chief_is_replaced_and_then_writes_nothing),
         FOLDER_TEST(the_default_folder_is_named_after_the_job),
+        FOLDER_TEST(format_1_stays_readable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
