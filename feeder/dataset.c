@@ -156,7 +156,8 @@ static bool open_for_training(struct dataset *dataset, const struct job *job, st
     const struct data_settings *data = &job->data;
     if (is_synthetic(data->path)) return make_synthetic(dataset, job, classes, err);
     struct sample_set *train = &dataset->sets[SPLIT_TRAIN];
-    struct class_rules rules = {data->first_label, (uint32_t)job->model.num_classes, data->classes};
+    struct class_rules rules = {data->first_label, (uint32_t)job->model.num_classes, data->classes[0],
+                                data->classes};
     if (!index_splits(dataset, data, err) ||
         !classes_assign(classes, train, &dataset->sets[SPLIT_VAL], &rules, err))
         return false;
@@ -187,7 +188,8 @@ static bool open_for_eval(struct dataset *dataset, const struct job *job, struct
         return true;
     }
     struct sample_set *val = &dataset->sets[SPLIT_VAL];
-    struct class_rules rules = {data->first_label, outputs, data->classes[0] ? data->classes : "the weights"};
+    struct class_rules rules = {data->first_label, outputs, data->classes[0],
+                                data->classes[0] ? data->classes : "the weights"};
     if (!index_validation(val, data->path, data->labels, err) ||
         !classes_assign(classes, &dataset->sets[SPLIT_TRAIN], val, &rules, err))
         return false;

@@ -106,12 +106,17 @@ static bool list_by_number(struct names *classes, const struct sample_set *set, 
     return ok;
 }
 
-static bool list_by_name(struct names *classes, const struct sample_set *set, struct error *err)
+static bool list_by_name(struct names *classes, const struct sample_set *set, bool even_empty,
+                         struct error *err)
 {
     struct string_map seen = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < set->label_count; i++) {
         const char *name = set->labels[i].name;
+        if (set->labels[i].samples == 0 && !even_empty) {
+            log_warning("%s has no images, so it is not a class", set->labels[i].origin);
+            continue;
+        }
         ok = string_map_find(&seen, name) ||
              (string_map_add(&seen, name, 0, err) && names_add(classes, name, err));
     }
@@ -123,7 +128,7 @@ static bool list_by_name(struct names *classes, const struct sample_set *set, st
 static bool list_from_training(struct names *classes, const struct sample_set *train,
                                const struct sample_set *val, uint32_t outputs, struct error *err)
 {
-    if (!is_numbered(train)) return list_by_name(classes, train, err);
+    if (!is_numbered(train)) return list_by_name(classes, train, false, err);
     size_t count = MAX_OF(numbers_used(train), train->class_names.count);
     /* A class that only validation has is a mistake, unless --num-classes allows for it. */
     if (outputs > 0) count = MIN_OF(MAX_OF(count, numbers_used(val)), outputs);
@@ -135,7 +140,7 @@ static bool list_from_validation(struct names *classes, const struct sample_set 
                                  struct error *err)
 {
     if (is_numbered(val)) return list_by_number(classes, val, outputs, err);
-    if (!list_by_name(classes, val, err)) return false;
+    if (!list_by_name(classes, val, true, err)) return false;
     return classes->count == outputs ||
            error_usage(err,
                        "the data has %zu classes and the weights have %u, without names; give --classes FILE "
@@ -203,6 +208,18 @@ static int64_t match(const struct matcher *matcher, const struct label *label, b
     return strcmp(there, decimal(label->number).text) == 0 ? label->number : -1;
 }
 
+static void drop_unknown_names(struct sample_set *set, const struct matcher *matcher)
+{
+    for (size_t i = 0; i < set->label_count; i++)
+        if (set->labels[i].number == NO_NUMBER ||
+            (set->labels[i].name && match(matcher, &set->labels[i], false) >= 0))
+            return;
+    for (size_t i = 0; i < set->label_count; i++) {
+        free(set->labels[i].name);
+        set->labels[i].name = NULL;
+    }
+}
+
 static bool relabel(struct sample_set *set, const struct matcher *matcher, int64_t first, const char *origin,
                     struct error *err)
 {
@@ -252,8 +269,13 @@ bool classes_assign(struct names *classes, struct sample_set *train, struct samp
                            rules->origin, MAX_CLASSES);
     struct matcher matcher;
     const char *origin = given ? rules->origin : NULL;
-    bool ok = matcher_init(&matcher, classes, err) && relabel(train, &matcher, train_first, origin, err) &&
-              relabel(val, &matcher, val_first, origin, err);
+    bool ok = matcher_init(&matcher, classes, err);
+    if (ok && rules->may_rename) {
+        drop_unknown_names(train, &matcher);
+        drop_unknown_names(val, &matcher);
+    }
+    ok = ok && relabel(train, &matcher, train_first, origin, err) &&
+         relabel(val, &matcher, val_first, origin, err);
     string_map_free(&matcher.places);
     return ok;
 }

@@ -6,7 +6,8 @@
 struct class_rules {
     enum first_label first_label;
     uint32_t outputs;   /* How many classes the network has, if that is settled; else 0. */
-    const char *origin; /* Of the names, if they are given: "--classes" or "the weights". */
+    bool may_rename;    /* Given names that share none with the data go by the labels' numbers. */
+    const char *origin; /* Of the names, if they are given: a file, or "the weights". */
 };
 
 /* Turns every sample's label into its class. Either set may be empty. If `classes` is, it is filled from the

@@ -65,24 +65,13 @@ struct path location_label_file(const struct location *location)
     return (struct path){""};
 }
 
-static bool index_flat_folder(struct sample_set *set, const struct location *location, const char *labels,
-                              struct error *err)
-{
-    const char *folder = location->paths.items[0];
-    struct path list = labels[0] ? path_join("", labels) : location_label_file(location);
-    if (list.text[0]) return list_index(set, list.text, folder, err);
-    return error_usage(err,
-                       "%s holds images but no labels; move them into one folder for each class, or put a "
-                       "labels.txt among them with lines like \"1.jpg cat\"",
-                       folder);
-}
-
 /* Formats that only number their classes often come with the names, one a line. */
 static bool read_class_names(struct sample_set *set, const char *data_file, struct error *err)
 {
     static const char *const files[] = {"batches.meta.txt", "fine_label_names.txt", "label.labels.txt",
                                         "classes.txt",      "class_names.txt",      "labels.txt"};
     struct path folder = path_parent(data_file);
+    if (set->label_count == 0 || set->labels[0].name) return true;
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         struct path path = path_join(folder.text, files[i]);
         if (path_is_file(path.text) && strcmp(path_name(data_file), files[i]) != 0 &&
@@ -90,6 +79,18 @@ static bool read_class_names(struct sample_set *set, const char *data_file, stru
             return names_read(path.text, &set->class_names, err);
     }
     return true;
+}
+
+static bool index_flat_folder(struct sample_set *set, const struct location *location, const char *labels,
+                              struct error *err)
+{
+    const char *folder = location->paths.items[0];
+    struct path list = labels[0] ? path_join("", labels) : location_label_file(location);
+    if (list.text[0]) return list_index(set, list.text, folder, err) && read_class_names(set, list.text, err);
+    return error_usage(err,
+                       "%s holds images but no labels; move them into one folder for each class, or put a "
+                       "labels.txt among them with lines like \"1.jpg cat\"",
+                       folder);
 }
 
 static bool index_files(struct sample_set *set, const struct location *location, struct error *err)

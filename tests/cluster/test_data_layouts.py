@@ -3,13 +3,15 @@
 import gzip
 import json
 import os
+import shutil
 import struct
 import tarfile
+import zlib
 
 import numpy as np
 import pytest
 
-from harness import make_class_folders, make_idx, write_png
+from harness import make_class_folders, make_idx, read_metrics, write_png
 from harness.data_tools import check, class_counts, dump, grey_png, put, shades
 from harness.formats import bmp, tar, tf_record
 
@@ -53,6 +55,37 @@ def test_classes_file_places_a_subset(belfry):
     put(belfry, {"d/n03/1.png": 1, "d/n01/2.png": 2, "d/great white/3.png": 3})
     put(belfry, {"names": "\ufeffn01 tench, Tinca\r\nn02 goldfish\r\n\r\ngreat white \r\nn03 hen\r\n"})
     assert shades(belfry, "d", classes="names") == [(3, 2), (2, 0), (1, 3)]
+
+
+def test_a_folder_without_images_is_no_class(belfry):
+    put(belfry, {"d/cat/1.png": 1, "d/runs/a/metrics.jsonl": "{}", "d/zebra/2.png": 2})
+    assert class_counts(belfry, "d") == [("cat", 1, 0), ("zebra", 1, 0)]
+
+
+def test_classes_file_reorders_or_renames(belfry):
+    put(belfry, {"d/shard": records(0, 1, key="label"), "d/labels.txt": "cat\ndog\n"})
+    put(belfry, {"reordered": "dog\ncat\n", "renamed": "Katze\nHund\n", "mixed": "Katze\ndog\n"})
+    assert shades(belfry, "d", classes="reordered") == [(10, 1), (11, 0)]
+    assert shades(belfry, "d", classes="renamed") == [(10, 0), (11, 1)]
+    assert 'class "cat" is not among' in belfry.refused("data", "check", data="d", classes="mixed")
+
+
+def test_weights_match_classes_by_name(belfry, tiny_data):
+    run = belfry.train(model="resnet8", data=tiny_data, batch=16, towers=1, epochs=6, exif_orientation=True)
+    assert read_metrics(run, "eval")[-1]["correct1"] == 28
+    for name in ("class-1", "class-3"):
+        shutil.copytree(tiny_data / "val" / name, belfry.folder / "some" / name)
+    weights = run / "model.safetensors"
+    result = json.loads(belfry.run("eval", weights=weights, data="some", json=True).stdout)
+    assert (result["samples"], result["correct1"]) == (14, 14)
+
+    # Stored upside down, with an eXIf chunk that says so.
+    chunk = b"eXIf" + b"II*\0" + struct.pack("<IHHHII", 8, 1, 0x112, 3, 1, 3)
+    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    for path, image in zip(sorted(belfry.folder.glob("some/*/*")), dump(belfry, "some")[0], strict=True):
+        write_png(path, image[::-1, ::-1])
+        path.write_bytes(path.read_bytes()[:33] + chunk + path.read_bytes()[33:])
+    assert json.loads(belfry.run("eval", weights=weights, data="some", json=True).stdout) == result
 
 
 def test_numbers_name_numbered_folders(belfry):
