@@ -71,13 +71,16 @@ def test_classes_file_reorders_or_renames(belfry):
 
 
 def test_weights_match_classes_by_name(belfry, tiny_data):
-    run = belfry.train(model="resnet8", data=tiny_data, batch=16, towers=1, epochs=6, exif_orientation=True)
-    assert read_metrics(run, "eval")[-1]["correct1"] == 28
-    for name in ("class-1", "class-3"):
-        shutil.copytree(tiny_data / "val" / name, belfry.folder / "some" / name)
-    weights = run / "model.safetensors"
-    result = json.loads(belfry.run("eval", weights=weights, data="some", json=True).stdout)
-    assert (result["samples"], result["correct1"]) == (14, 14)
+    run = belfry.train(model="resnet8", data=tiny_data, batch=16, towers=1, epochs=3, exif_orientation=True)
+    for number, part in enumerate(["others", "some"] * 2):
+        shutil.copytree(tiny_data / f"val/class-{number}", belfry.folder / part / f"class-{number}")
+    weights, whole = run / "model.safetensors", read_metrics(run, "eval")[-1]
+    result, others = (
+        json.loads(belfry.run("eval", weights=weights, data=part, json=True).stdout)
+        for part in ("some", "others")
+    )
+    assert result["correct1"] + others["correct1"] == whole["correct1"]
+    assert (result["loss"] + others["loss"]) / 2 == pytest.approx(whole["loss"], rel=1e-4)
 
     # Stored upside down, with an eXIf chunk that says so.
     chunk = b"eXIf" + b"II*\0" + struct.pack("<IHHHII", 8, 1, 0x112, 3, 1, 3)
