@@ -92,6 +92,8 @@ struct backend {
     void (*close)(struct device *);
     /* Processor and library versions: equal wherever bits are. */
     const char *(*describe)(struct device *);
+    /* From now on, keep only this many of the device's threads busy. Cheap. Only with host_memory. */
+    void (*use_threads)(struct device *, uint32_t threads);
 
     uint64_t (*available_bytes)(struct device *);
     void *(*allocate)(struct device *, size_t bytes, struct error *); /* Zeroed. */
