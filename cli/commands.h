@@ -10,4 +10,7 @@ int inspect_main(const struct settings *settings);
 int recipes_main(const struct settings *settings);
 int data_main(const struct settings *settings);
 int bench_main(const struct settings *settings);
+int status_main(const struct settings *settings);
+int set_main(const struct settings *settings);
+int stop_main(const struct settings *settings);
 int keygen_main(const struct settings *settings);

@@ -10,7 +10,7 @@
 #include "common/log.h"
 #include "common/util.h"
 
-enum { MAX_EXTRA_FLAGS = 4 };
+enum { MAX_EXTRA_FLAGS = 5 };
 
 struct role {
     const char *subcommand;
@@ -76,6 +76,7 @@ static bool prepare_member(struct launch *launch, const struct settings *setting
     snprintf(launch->name, sizeof launch->name, "%s-%d", role->subcommand, (int)number);
     struct flag flags[MAX_EXTRA_FLAGS] = {{"name", launch->name}, {"join", port->join}};
     size_t count = 2;
+    if (settings->watch.http[0]) flags[count++] = (struct flag){"http", ""}; /* That port is the chief's. */
     if (role->listens) flags[count++] = (struct flag){"listen", port->beside};
     char threads[32];
     if (role->shares_cores && settings->device.threads == 0) {

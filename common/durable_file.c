@@ -76,3 +76,14 @@ bool make_folders(const char *path)
     }
     return true;
 }
+
+bool append_whole(int file, off_t *end, const void *data, size_t bytes)
+{
+    ssize_t written = pwrite(file, data, bytes, *end);
+    if (written == (ssize_t)bytes) {
+        *end += written;
+        return true;
+    }
+    if (written >= 0 && ftruncate(file, *end) == 0) errno = ENOSPC;
+    return false;
+}

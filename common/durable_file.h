@@ -2,6 +2,7 @@
 #pragma once
 #include <limits.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include "common/error.h"
 
@@ -18,6 +19,9 @@ bool durable_file_sync(struct durable_file *file, struct error *err);
 /* Syncs and renames. A failure discards the file and leaves any older one. */
 bool durable_file_finish(struct durable_file *file, struct error *err);
 void durable_file_discard(struct durable_file *file);
+
+/* Writes at `*end` and moves it on, or leaves the file as it was and sets errno. */
+bool append_whole(int file, off_t *end, const void *data, size_t bytes);
 
 /* Fills `err` with "cannot write PATH: REASON; REMEDY" for this errno, and returns false. */
 bool error_writing(struct error *err, const char *path, int number);

@@ -71,7 +71,7 @@ int feeder_main(const struct settings *settings)
                                .open_data = open_data,
                                .start = start,
                                .on_chief = on_chief};
-    process.member = member_create(&settings->cluster, &role, &err);
+    process.member = member_create(settings, &role, &err);
     if (!process.member) return log_failure(&err);
     return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
 }

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "common/net/tasks.h"
+#include "common/net/trace.h"
+#include "common/util.h"
 #include "common/vector.h"
 
 struct request {
@@ -12,6 +14,7 @@ struct request {
     struct batch_key key;
     struct buffer *batch;
     struct error error;
+    double asked_at;
     struct request *next;
 };
 
@@ -63,6 +66,8 @@ static void on_made(struct task *task)
     struct request *request = (struct request *)task;
     struct feeder_server *server = request->server;
     struct client *client = find_client(server, request->link);
+    trace_mark(request->key.step, "batches", "images for tower", request->key.unit, request->asked_at,
+               monotonic_seconds());
     if (!request->batch) server->config.fail(server->config.context, &request->error);
     if (!request->batch || !client) {
         free_request(request);
@@ -96,7 +101,11 @@ static bool on_request(struct feeder_server *server, struct client *client, cons
     struct error err;
     struct request *request = malloc(sizeof *request);
     if (request)
-        *request = (struct request){.task.done = on_made, .server = server, .link = client->link, .key = key};
+        *request = (struct request){.task.done = on_made,
+                                    .server = server,
+                                    .link = client->link,
+                                    .key = key,
+                                    .asked_at = monotonic_seconds()};
     else
         error_fail(&err, "this feeder has run out of memory; free some, or lower --cache");
     client->unanswered++;

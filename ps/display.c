@@ -77,13 +77,13 @@ static uint64_t epoch_of(const struct plan *plan, uint64_t step)
     return divide_up(step, plan->epoch_steps);
 }
 
-static void format_duration(char text[SHORT_TEXT], double seconds)
+void format_duration(char text[DURATION_BYTES], double seconds)
 {
     uint64_t whole = (uint64_t)fmin(fmax(ceil(seconds), 0), 1e12);
     if (whole < 3600)
-        snprintf(text, SHORT_TEXT, "%" PRIu64 ":%02" PRIu64, whole / 60, whole % 60);
+        snprintf(text, DURATION_BYTES, "%" PRIu64 ":%02" PRIu64, whole / 60, whole % 60);
     else
-        snprintf(text, SHORT_TEXT, "%" PRIu64 "h%02" PRIu64 "m", whole / 3600, whole / 60 % 60);
+        snprintf(text, DURATION_BYTES, "%" PRIu64 "h%02" PRIu64 "m", whole / 3600, whole / 60 % 60);
 }
 
 static void format_figures(const struct display *display, char text[MAX_LINE])

@@ -14,3 +14,8 @@ void display_job(struct display *display, const char *run_path);
 /* Steps go back after a rollback. */
 void display_step(struct display *display, const struct step_record *record);
 void display_eval(struct display *display, uint64_t step, const struct eval_counts *counts);
+
+enum { DURATION_BYTES = 32 };
+
+/* "4:05" or "2h03m". */
+void format_duration(char text[DURATION_BYTES], double seconds);

@@ -4,6 +4,11 @@
 
 struct run_folder;
 
+/* Where a step's seconds went, as its devices saw it. */
+struct time_split {
+    double data_wait, compute, exchange, update;
+};
+
 struct step_record {
     uint64_t step;
     double time; /* Unix seconds. */
@@ -11,7 +16,11 @@ struct step_record {
     double loss, accuracy; /* Over the step's batch. */
     double learning_rate, loss_scale;
     double seconds; /* From opening to closing. */
+    struct time_split time_split;
     uint32_t workers;
+    double decay_term; /* The loss that weight decay stands for; NAN where it was not measured. */
+    bool disturbed;    /* A process came or went meanwhile. */
+    bool changed;      /* `belfry set` takes effect with it. */
 };
 
 /* Makes and claims settings->run.dir, or the default for the job. Refuses one that a live chief holds.

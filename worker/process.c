@@ -5,6 +5,7 @@
 
 #include "common/log.h"
 #include "common/net/member.h"
+#include "common/net/trace.h"
 #include "common/util.h"
 #include "worker/protocol/protocol.h"
 
@@ -15,6 +16,7 @@ struct worker_process {
     struct devices *devices;
     struct protocol *protocol;
     char description[256];
+    uint64_t ticket, step; /* Of the latest task, for the trace. */
 };
 
 /* A device's event on its way to the loop. */
@@ -22,13 +24,20 @@ struct letter {
     struct task task;
     struct worker_process *process;
     struct device_event event;
+    double time;
     struct error error[]; /* One, with a failure. */
 };
 
 static void open_letter(struct task *task)
 {
     struct letter *letter = (struct letter *)task;
-    protocol_on_device(letter->process->protocol, &letter->event, monotonic_seconds());
+    const struct device_event *event = &letter->event;
+    uint64_t step = event->ticket == letter->process->ticket ? letter->process->step : 0;
+    if (event->kind == DEVICE_DONE)
+        trace_mark(step, "devices", "tower", event->unit, letter->time - event->seconds, letter->time);
+    if (event->kind == DEVICE_SUM)
+        trace_mark(step, "gradients out", "chunk", event->chunk, letter->time, letter->time);
+    protocol_on_device(letter->process->protocol, event, monotonic_seconds());
     free(letter);
 }
 
@@ -44,6 +53,7 @@ static void on_device(void *context, const struct device_event *event)
     letter->task = (struct task){.done = open_letter};
     letter->process = process;
     letter->event = *event;
+    letter->time = monotonic_seconds();
     if (failed) {
         letter->error[0] = *event->error;
         letter->event.error = letter->error;
@@ -53,7 +63,10 @@ static void on_device(void *context, const struct device_event *event)
 
 static void run(void *context, const struct device_task *task)
 {
-    devices_run(((struct worker_process *)context)->devices, task);
+    struct worker_process *process = context;
+    process->ticket = task->ticket;
+    process->step = task->key.step;
+    devices_run(process->devices, task);
 }
 
 static void cancel(void *context)
@@ -83,7 +96,12 @@ static void on_chief(void *context, const struct link_event *event)
 
 static void on_peer(void *context, const struct link_event *event)
 {
-    protocol_on_peer(((struct worker_process *)context)->protocol, event, monotonic_seconds());
+    double now = monotonic_seconds();
+    if (event_is(event, WIRE__ENVELOPE__BODY_WEIGHTS)) {
+        const Wire__Piece *piece = event->message->weights;
+        trace_mark(version_from_wire(piece->version).step, "weights in", "chunk", piece->chunk, now, now);
+    }
+    protocol_on_peer(((struct worker_process *)context)->protocol, event, now);
 }
 
 static void on_tick(void *context)
@@ -127,7 +145,7 @@ int worker_main(const struct settings *settings)
                                .start = start,
                                .on_chief = on_chief,
                                .on_tick = on_tick};
-    if (process.mailbox) process.member = member_create(&settings->cluster, &role, &err);
+    if (process.mailbox) process.member = member_create(settings, &role, &err);
     if (!process.member) return log_failure(&err);
     return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
 }

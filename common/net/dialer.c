@@ -62,8 +62,8 @@ static void try_later(struct dialer *dialer)
 
     /* Members say for themselves that they wait for the chief, unless its very name is unknown. */
     bool unresolved = dialer->lookup_error.code != ERROR_NONE;
-    if (dialer->complained || dialer->hung_up || (!dialer->address.identity && !unresolved) ||
-        now - dialer->failing_since < COMPLAIN_AFTER_SECONDS)
+    if (dialer->complained || dialer->hung_up || dialer->service == WIRE__SERVICE__SERVICE_COMMANDS ||
+        (!dialer->address.identity && !unresolved) || now - dialer->failing_since < COMPLAIN_AFTER_SECONDS)
         return;
     dialer->complained = true;
     char shown[MAX_HOST_BYTES + 16];

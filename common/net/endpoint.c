@@ -106,7 +106,7 @@ static int connect_to(const struct endpoint *endpoint, int type)
 {
     int fd = socket(endpoint->socket.ss_family, type | SOCK_CLOEXEC, 0);
     if (fd < 0) return -1;
-    struct timeval limit = {.tv_sec = 1};
+    struct timeval limit = {.tv_sec = 2};
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
     if (connect(fd, (const struct sockaddr *)&endpoint->socket, endpoint->length) == 0) return fd;
@@ -126,17 +126,24 @@ bool endpoint_route_source(const struct endpoint *endpoint, char host[MAX_HOST_B
     return found;
 }
 
+bool endpoint_ask(const struct endpoint *endpoint, const void *request, size_t request_bytes, void *reply,
+                  size_t reply_bytes)
+{
+    int fd = connect_to(endpoint, SOCK_STREAM);
+    if (fd < 0) return false;
+    bool answered = send(fd, request, request_bytes, MSG_NOSIGNAL) == (ssize_t)request_bytes &&
+                    recv(fd, reply, reply_bytes, MSG_WAITALL) == (ssize_t)reply_bytes;
+    close(fd);
+    return answered;
+}
+
 enum greeting endpoint_greeting(const struct endpoint *endpoint)
 {
     /* ZMTP 3: given a signature and a major version, the peer names its mechanism from byte 12. */
     static const uint8_t opening[] = {0xff, 0, 0, 0, 0, 0, 0, 0, 1, 0x7f, 3};
     uint8_t reply[32];
-    int fd = connect_to(endpoint, SOCK_STREAM);
-    if (fd < 0) return GREETING_NONE;
-    bool greeted = send(fd, opening, sizeof opening, MSG_NOSIGNAL) == sizeof opening &&
-                   recv(fd, reply, sizeof reply, MSG_WAITALL) == sizeof reply && reply[0] == opening[0];
-    close(fd);
-    if (!greeted) return GREETING_NONE;
+    if (!endpoint_ask(endpoint, opening, sizeof opening, reply, sizeof reply) || reply[0] != opening[0])
+        return GREETING_NONE;
     return memcmp(reply + 12, "CURVE", 5) == 0 ? GREETING_CURVE : GREETING_PLAIN;
 }
 

@@ -28,6 +28,11 @@ bool endpoint_is_wildcard(const struct endpoint *endpoint);
 /* This host's numeric address on the way to `endpoint`. Sends nothing. */
 bool endpoint_route_source(const struct endpoint *endpoint, char host[MAX_HOST_BYTES]);
 
+/* Sends the request over a connection of its own, and reads that much of a reply. Waits for a few seconds at
+ * most. */
+bool endpoint_ask(const struct endpoint *endpoint, const void *request, size_t request_bytes, void *reply,
+                  size_t reply_bytes);
+
 enum greeting { GREETING_NONE, GREETING_PLAIN, GREETING_CURVE };
 
 /* What a ZeroMQ listener there says of its security, which a failed handshake does not tell. */

@@ -9,7 +9,7 @@
 
 enum {
     MAX_LANES = 17,
-    SERVICE_COUNT = WIRE__SERVICE__SERVICE_FEEDER + 1,
+    SERVICE_COUNT = WIRE__SERVICE__SERVICE_COMMANDS + 1,
     MAX_FRAME_TO_LISTENER = 64 << 20,
     MAX_FRAME_TO_DIALER = 1 << 30,
 };
@@ -47,6 +47,7 @@ struct net {
     struct key key;
     uint32_t bulk_lanes;
     struct outbox outbox;
+    struct traffic traffic;
 
     uv_timer_t tick;
     uv_idle_t reaper;

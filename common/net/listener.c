@@ -95,8 +95,7 @@ static void greet(struct listener *listener, const struct route *route, const Wi
     } else if (hello->lanes > MAX_LANES || hello->lane >= hello->lanes ||
                (unsigned)hello->service >= SERVICE_COUNT) {
         ignore(listener, route, "sent a malformed greeting");
-    } else if (hello->service == WIRE__SERVICE__SERVICE_COORDINATOR &&
-               !net->services[hello->service].on_event) {
+    } else if (!hello->callee && !net->services[WIRE__SERVICE__SERVICE_COORDINATOR].on_event) {
         send_close(listener, route, "it is no chief; give --join the address of `belfry ps JOB`");
     } else if (!net->services[hello->service].on_event || (hello->callee && hello->callee != net->identity)) {
         send_close(listener, route, "");

@@ -6,6 +6,8 @@
 
 #include "common/log.h"
 #include "common/net/endpoint.h"
+#include "common/net/http.h"
+#include "common/net/trace.h"
 #include "common/util.h"
 
 #define SAY_WAITING_AFTER_SECONDS 1.5
@@ -54,6 +56,7 @@ static void leave(struct member *member, int status, const char *failure)
 {
     if (member->leaving) return;
     member->leaving = true;
+    trace_flush(net_outbox(member->net), member->link, member->name);
     member->exit_status = status;
     member->leave_by = monotonic_seconds() + FAREWELL_SECONDS;
     Wire__Leave farewell = WIRE__LEAVE__INIT;
@@ -155,6 +158,7 @@ static bool take_job(struct member *member, const Wire__Job *job, struct error *
         member->plan = plan_create(&whole, &facts, err);
         if (!member->plan) return false;
     }
+    trace_choose_steps(job->first_traced_step, job->last_traced_step);
     member->asked_for_facts = true;
     member->plan_confirmed |= settled;
     return true;
@@ -230,6 +234,8 @@ static void on_tick(uv_timer_t *timer)
 {
     struct member *member = timer->data;
     double now = monotonic_seconds();
+    if (!member->leaving) trace_flush(net_outbox(member->net), member->link, member->name);
+    if (!member->settings) return;
     if (member->leave_by > 0 && now >= member->leave_by) net_exit(member->net, member->exit_status);
     if (member->leaving) return;
     if (member->started && member->role.on_tick) member->role.on_tick(member->role.context);
@@ -275,7 +281,7 @@ void watch_stop_signals(uv_signal_t handles[2], uv_signal_cb handler, void *cont
     }
 }
 
-void process_name(const struct cluster_settings *settings, const char *role, char name[MAX_NAME_BYTES])
+static void process_name(const struct cluster_settings *settings, const char *role, char name[MAX_NAME_BYTES])
 {
     char host[64] = "";
     gethostname(host, sizeof host - 1);
@@ -309,6 +315,11 @@ static bool listen_for_workers(struct member *member, struct error *err)
     return true;
 }
 
+static bool is_at_work(void *member)
+{
+    return ((struct member *)member)->role_linked;
+}
+
 static struct member *allocate(const struct member_role *role, struct error *err)
 {
     struct task_pool *pool = task_pool_create(uv_default_loop(), 1, err);
@@ -325,13 +336,17 @@ static bool dial_chief(struct member *member, struct error *err)
 {
     address_format(&member->chief, member->chief_text, sizeof member->chief_text);
     member->alone_since = monotonic_seconds();
+    uv_timer_init(uv_default_loop(), &member->tick);
+    member->tick.data = member;
+    uv_timer_start(&member->tick, on_tick, 0, (uint64_t)(NET_TICK_SECONDS * 1000));
     return net_dial(member->net, WIRE__SERVICE__SERVICE_COORDINATOR, &member->chief,
                     member->role.role == WIRE__ROLE__ROLE_SHARD, (struct link_handler){on_link, member}, err);
 }
 
-struct member *member_create(const struct cluster_settings *settings, const struct member_role *role,
+struct member *member_create(const struct settings *all_settings, const struct member_role *role,
                              struct error *err)
 {
+    const struct cluster_settings *settings = &all_settings->cluster;
     static const char *const role_names[] = {"worker", "server", "feeder"};
     struct address chief = {.host = "127.0.0.1", .port = DEFAULT_CHIEF_PORT};
     if (!*settings->join) {
@@ -350,11 +365,9 @@ struct member *member_create(const struct cluster_settings *settings, const stru
     process_name(settings, role_names[role->role], member->name);
     watch_stop_signals(member->signals, on_signal, member);
     if ((role->role != WIRE__ROLE__ROLE_WORKER && !listen_for_workers(member, err)) ||
+        !http_serve(net, all_settings->watch.http, (struct http_pages){member, is_at_work, NULL}, err) ||
         !dial_chief(member, err))
         net_exit(net, log_failure(err));
-    uv_timer_init(uv_default_loop(), &member->tick);
-    member->tick.data = member;
-    uv_timer_start(&member->tick, on_tick, 0, (uint64_t)(NET_TICK_SECONDS * 1000));
     return member;
 }
 
@@ -366,7 +379,7 @@ struct member *member_create_inside(struct net *net, const struct address *own,
     member->net = net;
     member->chief = *own;
     member->own = (struct address){.identity = own->identity, .local_socket = own->local_socket};
-    strcpy(member->name, "the chief's shard");
+    strcpy(member->name, "chief");
     if (!dial_chief(member, err)) net_exit(net, log_failure(err));
     return member;
 }

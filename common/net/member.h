@@ -22,7 +22,7 @@ struct member_role {
 
 /* Makes the process a member of the chief at --join: listens unless it is a worker, handles signals, and
  * exits when the job ends. Borrows the settings, and lives as long as the process. */
-struct member *member_create(const struct cluster_settings *settings, const struct member_role *role,
+struct member *member_create(const struct settings *settings, const struct member_role *role,
                              struct error *err);
 
 /* The shard inside the chief, which listens at `own`. */
@@ -34,9 +34,6 @@ const struct address *member_chief(const struct member *member);
 
 /* Prints the error, tells the chief, and exits soon after it returns. */
 void member_fail(struct member *member, const struct error *err);
-
-/* --name, or else ROLE@HOST/PID. */
-void process_name(const struct cluster_settings *settings, const char *role, char name[MAX_NAME_BYTES]);
 
 /* Calls `handler` on the loop for SIGINT and SIGTERM, with `context` as the handle's data. */
 void watch_stop_signals(uv_signal_t handles[2], uv_signal_cb handler, void *context);

@@ -60,7 +60,9 @@ void link_send(struct link *link, const Wire__Envelope *message, struct buffer *
 {
     struct lane *lane = &link->lanes[0];
     if (payload && link->lane_count > 1) lane += 1 + link->next_lane++ % (link->lane_count - 1);
-    if (payload) link->sent_bytes += payload->bytes;
+    size_t bytes = payload ? payload->bytes : 0;
+    link->sent_bytes += bytes;
+    link->net->traffic.sent_bytes += bytes;
     if (!socket_send(lane->socket, link->dialer ? NULL : &lane->route, message, payload))
         link_close(link, "its connection closed");
 }
@@ -153,7 +155,9 @@ void link_receive(struct link *link, const struct received *received)
         take_credit(link, message->ping->received_bytes);
         return;
     }
-    if (received->payload) link->received_bytes += received->payload->bytes;
+    size_t bytes = received->payload ? received->payload->bytes : 0;
+    link->received_bytes += bytes;
+    link->net->traffic.received_bytes += bytes;
     if (link->received_bytes - link->reported_bytes >= CREDIT_BYTES / 4) link_ping(link);
     raise_event(link,
                 (struct link_event){.kind = LINK_MESSAGE, .message = message, .payload = received->payload});
@@ -298,6 +302,11 @@ struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings,
 uint64_t net_identity(const struct net *net)
 {
     return net->identity;
+}
+
+struct traffic net_traffic(const struct net *net)
+{
+    return net->traffic;
 }
 
 bool net_may_leave_host(const struct net *net)

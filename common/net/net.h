@@ -22,6 +22,12 @@ uint64_t net_identity(const struct net *net);
 /* 64 random bits, not 0. */
 uint64_t net_random(void);
 
+/* Of payloads, since the start. */
+struct traffic {
+    uint64_t sent_bytes, received_bytes;
+};
+struct traffic net_traffic(const struct net *net);
+
 /* Whether the user has said how other hosts are admitted: by --key or --insecure. */
 bool net_may_leave_host(const struct net *net);
 

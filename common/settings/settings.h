@@ -10,6 +10,7 @@
 #include "common/settings/run.h"
 #include "common/settings/tool.h"
 #include "common/settings/training.h"
+#include "common/settings/watch.h"
 
 /* Everything that decides the result. */
 struct job {
@@ -25,6 +26,7 @@ struct settings {
     struct job job;
     struct run_settings run;
     struct cluster_settings cluster;
+    struct watch_settings watch;
     struct device_settings device;
     struct feeder_settings feeder;
     struct tool_settings tool;

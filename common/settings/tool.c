@@ -4,7 +4,7 @@
 /* clang-format off */
 static const struct option options[] = {
     {.name = "json", .type = OPTION_BOOL, .offset = SETTING(tool.json),
-     .commands = COMMAND_EVAL | COMMAND_PREDICT | COMMAND_INSPECT | COMMAND_DATA | COMMAND_BENCH,
+     .commands = COMMAND_EVAL | COMMAND_PREDICT | COMMAND_INSPECT | COMMAND_DATA | COMMAND_BENCH | COMMAND_STATUS,
      .help = "print results as JSON, one object a line"},
     {.name = "out", .type = OPTION_TEXT, .offset = SETTING(tool.out),
      .commands = COMMAND_PREDICT | COMMAND_EXPORT | COMMAND_DATA | COMMAND_KEYGEN,

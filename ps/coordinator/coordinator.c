@@ -1,5 +1,4 @@
 /* coordinator.c: what comes next: a rollback, a step, an evaluation, a checkpoint or the end. */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"
@@ -7,8 +6,6 @@
 #include "ps/coordinator/state.h"
 #include "ps/schedule.h"
 
-#define SAY_WAITING_AFTER_SECONDS 2.0
-#define SAY_STARTING_AFTER_SECONDS 15.0
 /* Time enough for members to redial a chief that has just come back. */
 #define REDIAL_SECONDS 1.0
 
@@ -67,7 +64,11 @@ static void advance_stopping(struct coordinator *c)
         (!drained && c->now - c->moved_at <= c->config.settings->cluster.silence_seconds))
         return;
     if (!drained) log_warning("a server is missing, so the steps since the last checkpoint will be repeated");
-    exit_with(c, OUTCOME_STOPPED);
+    c->stopped = true;
+    if (c->dismisses_members)
+        end_job(c, NULL);
+    else
+        exit_with(c, OUTCOME_STOPPED);
 }
 
 static void fail_as_diverged(struct coordinator *c)
@@ -92,7 +93,7 @@ static void advance_between_rounds(struct coordinator *c)
         if (busy || c->now < c->checkpoints.retry_at) return;
         checkpoints_begin(c, true);
         places_send_orders(c);
-    } else {
+    } else if (!c->held) {
         /* A checkpoint that was asked for by step is worth waiting for; one by the clock can come later. */
         bool unsaved = !checkpoints_current(c);
         bool by_step = unsaved && schedule_checkpoint_due(c->plan, c->run, &c->progress);
@@ -131,37 +132,9 @@ static void advance(struct coordinator *c)
         advance_without_state(c);
     }
     if (c->ending && !c->exited &&
-        (c->stopping || (c->now >= c->exit_not_before && (members_all_gone(c) || c->now >= c->exit_by))))
-        exit_with(c, c->failure.code ? OUTCOME_FAILED : OUTCOME_DONE);
-}
-
-/* Returns how long the wait may last unmentioned; `what` stays empty if nothing is missing. */
-static double describe_wait(const struct coordinator *c, char *what, size_t capacity)
-{
-    bool no_feeder = members_count(c, WIRE__ROLE__ROLE_FEEDER, true) == 0;
-    size_t shards = members_count(c, WIRE__ROLE__ROLE_SHARD, false);
-    if (c->checkpoints.last && c->checkpoints.saving) return 0;
-    if (members_count(c, WIRE__ROLE__ROLE_FEEDER, false) == 0) {
-        snprintf(what, capacity, "a feeder: start `belfry feeder --join HOST:PORT`");
-    } else if (shards < c->place_count) {
-        snprintf(what, capacity, "%zu more of %u servers: start `belfry ps --join HOST:PORT`",
-                 c->place_count - shards, c->place_count);
-    } else if (members_count(c, WIRE__ROLE__ROLE_WORKER, false) == 0) {
-        snprintf(what, capacity, "a worker: start `belfry worker --join HOST:PORT`");
-    } else if (no_feeder || members_count(c, WIRE__ROLE__ROLE_WORKER, true) == 0) {
-        snprintf(what, capacity, no_feeder ? "a feeder to open the data" : "a worker to warm up");
-        return SAY_STARTING_AFTER_SECONDS;
-    }
-    return SAY_WAITING_AFTER_SECONDS;
-}
-
-static void say_what_is_missing(struct coordinator *c)
-{
-    char what[sizeof c->said_waiting] = "";
-    double patience = describe_wait(c, what, sizeof what);
-    if (*what && c->now - c->moved_at < patience) return;
-    if (*what && strcmp(what, c->said_waiting) != 0) log_info("waiting for %s", what);
-    copy_text(c->said_waiting, sizeof c->said_waiting, what);
+        ((c->stopping && !c->dismisses_members) ||
+         (c->now >= c->exit_not_before && (members_all_gone(c) || c->now >= c->exit_by))))
+        exit_with(c, c->failure.code ? OUTCOME_FAILED : c->stopped ? OUTCOME_STOPPED : OUTCOME_DONE);
 }
 
 void coordinator_on_link(struct coordinator *c, const struct link_event *event, double now)
@@ -231,9 +204,22 @@ void coordinator_on_saved(struct coordinator *c, const struct error *failure, do
     advance(c);
 }
 
-void coordinator_stop(struct coordinator *c, double now)
+void coordinator_hold(struct coordinator *c)
+{
+    c->held = true;
+}
+
+void coordinator_release(struct coordinator *c, double now)
+{
+    c->now = now;
+    c->held = false;
+    advance(c);
+}
+
+void coordinator_stop(struct coordinator *c, enum stop_kind kind, double now)
 {
     c->now = c->moved_at = now;
+    c->dismisses_members = kind == STOP_WITH_MEMBERS;
     c->stopping = true;
     advance(c);
 }

@@ -4,6 +4,8 @@
 #include "common/net/link.h"
 #include "ps/run_folder.h"
 
+enum { WAIT_TEXT_BYTES = 128 };
+
 struct coordinator;
 
 enum outcome { OUTCOME_DONE, OUTCOME_STOPPED, OUTCOME_FAILED };
@@ -14,12 +16,13 @@ struct coordinator_io {
     void *context;
     /* Called once. The plan must outlive the coordinator. */
     const struct plan *(*make_plan)(void *context, const struct data_facts *facts, struct error *err);
+    double (*learning_rate)(void *context, uint64_t step);
     /* Disk work happens in the order asked. Answer with coordinator_on_loaded or coordinator_fail... */
     void (*load)(void *context);
     /* ...and with coordinator_on_saved. Hands over the snapshot. The last also becomes the model file. */
     void (*save)(void *context, struct snapshot *snapshot, bool last);
     void (*log_step)(void *context, const struct step_record *record); /* Without its time of day. */
-    void (*log_eval)(void *context, uint64_t step, const struct eval_counts *counts);
+    void (*log_eval)(void *context, uint64_t step, const struct eval_counts *counts, double seconds);
     /* Nothing is left to do or to say. A failure has been logged. */
     void (*exit)(void *context, enum outcome outcome, int failure_status);
 };
@@ -44,7 +47,32 @@ void coordinator_on_loaded(struct coordinator *coordinator, struct snapshot *sna
 /* `failure` is NULL if it is on disk. */
 void coordinator_on_saved(struct coordinator *coordinator, const struct error *failure, double now);
 
-/* Checkpoints the last committed step, and exits. The members stay, for the next chief. */
-void coordinator_stop(struct coordinator *coordinator, double now);
+/* Between the two, no step opens. */
+void coordinator_hold(struct coordinator *coordinator);
+void coordinator_release(struct coordinator *coordinator, double now);
+
+enum stop_kind { STOP_ALONE /* The members stay, for the next chief. */, STOP_WITH_MEMBERS };
+
+/* Checkpoints the last committed step, and exits. */
+void coordinator_stop(struct coordinator *coordinator, enum stop_kind kind, double now);
 /* Logs the error and ends the job, for the members too. */
 void coordinator_fail(struct coordinator *coordinator, const struct error *err, double now);
+
+struct coordinator_view {
+    const char *state;
+    char waiting_for[WAIT_TEXT_BYTES];
+    uint64_t step, next_step; /* The last that has closed, and the first that has not opened. */
+    uint64_t rollbacks;
+};
+
+struct member_view {
+    const char *name;
+    Wire__Role role;
+    bool ready;
+    uint32_t devices, chunks;
+    struct span towers;
+};
+
+struct coordinator_view coordinator_view(const struct coordinator *coordinator);
+/* False past the last member. */
+bool coordinator_view_member(const struct coordinator *coordinator, size_t index, struct member_view *view);

@@ -195,6 +195,7 @@ static void relieve_laggards(struct coordinator *c)
 /* Laggards take only what nobody has, so no worker gets a unit twice. */
 static void hand_over(struct coordinator *c, struct span units, enum holding holding)
 {
+    c->round.disturbed |= holding == HELD_BY_NOBODY;
     struct bids bids = collect_bids(c);
     if (bids.count && (bids.standing != STANDING_LAGGING || holding == HELD_BY_NOBODY)) {
         if (holding == HELD_BY_LAGGARDS) relieve_laggards(c);
@@ -267,7 +268,13 @@ void leases_withdraw(struct coordinator *c)
 bool leases_on_status(struct coordinator *c, struct peer *peer, const Wire__WorkerStatus *status)
 {
     struct worker *worker = &peer->worker;
-    if (!(status->seconds_per_tower >= 0 && status->seconds_per_tower < 1e9)) return false;
+    if (!is_duration(status->seconds_per_tower) || !is_duration(status->compute_seconds) ||
+        !is_duration(status->data_wait_seconds))
+        return false;
+    if (status->spans_delivered && !round_is_eval(version_from_wire(status->round))) {
+        worker->lease.compute_seconds = status->compute_seconds;
+        worker->lease.data_wait_seconds = status->data_wait_seconds;
+    }
     worker->seconds_per_tower = status->seconds_per_tower;
     worker->timed_at = c->now;
     if (!c->round.name.generation || !version_equal(version_from_wire(status->round), c->round.name))
@@ -277,6 +284,26 @@ bool leases_on_status(struct coordinator *c, struct peer *peer, const Wire__Work
     if (worker->lease.delivered && c->round.first_delivery_seconds == 0)
         c->round.first_delivery_seconds = c->now - worker->lease.moved_at;
     return true;
+}
+
+/* The mean over the workers that had towers. What none of them accounts for is exchange. */
+struct time_split leases_time_split(const struct coordinator *c, double seconds)
+{
+    struct time_split sum = {0};
+    size_t workers = 0;
+    for (size_t i = 0; i < c->peers.count; i++) {
+        const struct lease *lease = &c->peers.items[i]->worker.lease;
+        if (!lease->spans.count) continue;
+        sum.compute += lease->compute_seconds;
+        sum.data_wait += lease->data_wait_seconds;
+        workers++;
+    }
+    struct time_split split = {.compute = fmin(sum.compute / (double)MAX_OF(workers, 1), seconds)};
+    split.data_wait = fmin(sum.data_wait / (double)MAX_OF(workers, 1), seconds - split.compute);
+    double rest = seconds - split.compute - split.data_wait;
+    split.update = fmin(c->round.update_seconds, rest);
+    split.exchange = rest - split.update;
+    return split;
 }
 
 const char *leases_holder(const struct coordinator *c, struct span towers)

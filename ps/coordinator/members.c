@@ -34,6 +34,8 @@ static void send_job(struct coordinator *c, const struct peer *peer)
     Wire__Job job = WIRE__JOB__INIT;
     Wire__Facts facts;
     job.requested = c->requested_job;
+    job.first_traced_step = (uint64_t)c->config.settings->watch.trace_steps[0];
+    job.last_traced_step = (uint64_t)c->config.settings->watch.trace_steps[1];
     if (c->plan) {
         facts = facts_to_wire(&c->plan->facts);
         job.settled = c->settled_job;
@@ -87,6 +89,7 @@ static void remove_peer(struct coordinator *c, size_t index)
     VECTOR_REMOVE(&c->peers, index);
     places_vacate(c, peer);
     if (peer->ready && !c->ending) {
+        c->round.disturbed = true;
         c->recut_due |= peer->role == WIRE__ROLE__ROLE_WORKER;
         if (peer->role == WIRE__ROLE__ROLE_WORKER) leases_cover(c);
         if (peer->role == WIRE__ROLE__ROLE_FEEDER) members_send_roster(c);

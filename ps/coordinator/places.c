@@ -1,4 +1,5 @@
 /* places.c: which process is which shard; restoring the shards, and ordering them about. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -104,6 +105,7 @@ void places_vacate(struct coordinator *c, const struct peer *peer)
     place->peer = NULL;
     place->restoring = false;
     place->restore_cursor = 0;
+    c->round.disturbed = true;
     if (peer->leaving) roll_back(c);
 }
 
@@ -146,6 +148,9 @@ static bool note_done(struct coordinator *c, struct place *place, const Wire__Sh
         if (status->n_metrics != METRIC_COUNT) return false;
         memcpy(round->metrics, status->metrics, sizeof round->metrics);
     }
+    if (!is_duration(status->update_seconds)) return false;
+    if (!version_equal(place->done, round->name)) round->decay_term += status->decay_term;
+    round->update_seconds = fmax(round->update_seconds, status->update_seconds);
     place->done = round->name;
     round->finite &= status->finite != 0;
     struct span culprit = span_from_wire(status->culprit);

@@ -1,4 +1,5 @@
 /* rounds.c: opening and closing steps and evaluations. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -6,6 +7,7 @@
 #include "common/util.h"
 #include "ps/coordinator/state.h"
 #include "ps/schedule.h"
+#include "ps/shard/update.h"
 
 static void open_round(struct coordinator *c, struct round round)
 {
@@ -27,7 +29,7 @@ void rounds_open_step(struct coordinator *c, uint32_t attempt)
     if (attempt == 1) c->step_opened_at = c->now;
     open_round(c, (struct round){.name = {c->input.generation, step, attempt},
                                  .units = c->plan->towers,
-                                 .learning_rate = schedule_learning_rate(c->plan, step),
+                                 .learning_rate = c->config.io.learning_rate(c->config.io.context, step),
                                  .finite = true});
 }
 
@@ -82,10 +84,11 @@ static void close_eval(struct coordinator *c)
         total.damaged += counts->damaged;
         total.loss_sum += counts->loss_sum;
     }
+    double seconds = c->now - c->round.opened_at;
     leases_close(c);
     clear_round(c);
     schedule_close_eval(c->run, &c->progress, &total);
-    c->config.io.log_eval(c->config.io.context, c->progress.step, &total);
+    c->config.io.log_eval(c->config.io.context, c->progress.step, &total, seconds);
 }
 
 static void warn_not_finite(const struct coordinator *c, bool retry)
@@ -106,6 +109,7 @@ static void close_step(struct coordinator *c)
     bool retry =
         !round.finite && round.name.attempt == 1 && c->plan->job.training.precision != PRECISION_FP16;
     if (!round.finite) warn_not_finite(c, retry);
+    struct time_split time_split = leases_time_split(c, c->now - c->step_opened_at);
     leases_close(c);
     clear_round(c);
     if (retry) {
@@ -121,6 +125,9 @@ static void close_step(struct coordinator *c)
         .learning_rate = round.learning_rate,
         .loss_scale = c->progress.loss_scale,
         .seconds = c->now - c->step_opened_at,
+        .time_split = time_split,
+        .disturbed = round.disturbed,
+        .decay_term = update_measures_decay(round.name.step) ? round.decay_term : NAN,
         .workers = (uint32_t)members_count(c, WIRE__ROLE__ROLE_WORKER, true),
     };
     if (round.finite) c->input = round.name;

@@ -6,9 +6,10 @@
 /* What one worker has to do in the open round. */
 struct lease {
     VECTOR(struct span) spans;
-    size_t delivered; /* Of the spans, by its own word. */
-    double moved_at;  /* When it was last given work, or last finished a slice. */
-    bool relieved;    /* It lagged, and others were given its towers too. */
+    size_t delivered;                          /* Of the spans, by its own word. */
+    double moved_at;                           /* When it was last given work, or last finished a slice. */
+    double compute_seconds, data_wait_seconds; /* By its last word. */
+    bool relieved;                             /* It lagged, and others were given its towers too. */
 };
 
 struct worker {
@@ -55,6 +56,8 @@ struct round {
     bool finite;
     struct span culprit;
     float metrics[METRIC_COUNT];
+    double update_seconds, decay_term;
+    bool disturbed; /* Towers changed hands, or had nobody. */
     struct slice {
         bool done;
         struct eval_counts counts;
@@ -102,8 +105,9 @@ struct coordinator {
     struct checkpoints checkpoints;
 
     double moved_at; /* When anything last got further. */
-    char said_waiting[128];
-    bool stopping, ending, exited;
+    char said_waiting[WAIT_TEXT_BYTES];
+    bool held;
+    bool stopping, dismisses_members, stopped, ending, exited;
     struct error failure;
     double exit_not_before, exit_by;
 };
@@ -113,10 +117,18 @@ static inline bool is_ready_worker(const struct peer *peer)
     return peer->ready && peer->role == WIRE__ROLE__ROLE_WORKER;
 }
 
+static inline bool is_duration(double seconds)
+{
+    return seconds >= 0 && seconds < 1e9;
+}
+
 /* coordinator.c */
 void end_job(struct coordinator *c, const struct error *failure);
 void fail_for_memory(struct coordinator *c);
 void roll_back(struct coordinator *c);
+
+/* view.c */
+void say_what_is_missing(struct coordinator *c);
 
 /* members.c */
 void members_on_link(struct coordinator *c, const struct link_event *event);
@@ -159,4 +171,5 @@ void leases_cover(struct coordinator *c);
 void leases_close(struct coordinator *c);
 void leases_withdraw(struct coordinator *c);
 bool leases_on_status(struct coordinator *c, struct peer *peer, const Wire__WorkerStatus *status);
+struct time_split leases_time_split(const struct coordinator *c, double seconds);
 const char *leases_holder(const struct coordinator *c, struct span towers);

@@ -1,39 +1,45 @@
-/* copies.h: the chief's dealings with the shards that keep copies of its checkpoints. */
+/* copies.h: the chief's dealings with the shards that keep copies of its checkpoints and live changes. */
 #pragma once
 #include "common/vector.h"
+#include "ps/chief/disk.h"
 #include "ps/copies/transfer.h"
-#include "ps/disk.h"
 
 struct known_keeper {
     link_id link;
     struct shelved newest;
-    double awaited_until; /* 0 unless it owes an answer. */
+    char *changes;
+    uint64_t offered, answered; /* The numbers of the chief's offers. */
+    double heard_at;
 };
 
-/* A recovery and a spreading never overlap: the first comes before any checkpoint is saved. */
+/* A look at the run folder, on the disk thread, and who waits for what follows from it. */
+struct errand {
+    struct task task;
+    struct copies *copies;
+    void (*then)(void *context);
+    struct shelved file;
+    char *changes;
+    uint64_t awaited; /* The offer that all keepers must answer; 0 if none. */
+};
+
 struct copies {
-    struct task chore; /* On the disk thread; it has `own` to itself meanwhile. */
-    struct shelved own;
     struct disk *disk;
+    void *context;
     struct transfer transfer;
     VECTOR(struct known_keeper) keepers;
-    void (*recovered)(void *context);
-    void (*spread)(void *context);
-    void *context;
-    bool spreading;
+    uint64_t offers;
+    struct errand recovery, checkpoint, change; /* Of each, one at a time. */
 };
 
 /* Borrows the disk and the folder's path. */
 void copies_init(struct copies *copies, struct disk *disk, const char *folder, const struct outbox *out,
                  void *context);
 
-/* If a shard has a newer checkpoint than the run folder, fetches it. Then calls `recovered`, perhaps at once.
- */
-void copies_recover(struct copies *copies, void (*recovered)(void *context));
-
-/* Calls `spread`, perhaps at once, when every keeper has its copy of this checkpoint or has failed to get it.
- */
-void copies_spread(struct copies *copies, uint64_t step, void (*spread)(void *context));
+/* Each calls `then` at its end, perhaps at once. The first fetches what a shard has beyond the run folder.
+ * The others end when every keeper has its copy or has failed to get it. */
+void copies_recover(struct copies *copies, void (*then)(void *context));
+void copies_spread(struct copies *copies, uint64_t step, void (*then)(void *context));
+void copies_spread_changes(struct copies *copies, void (*then)(void *context));
 
 /* Returns whether the event concerns nobody else. */
 bool copies_on_link(struct copies *copies, const struct link_event *event);

@@ -1,10 +1,13 @@
 #include "ps/copies/keeper.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/log.h"
 #include "ps/run/shelf.h"
+#include "ps/run/side_files.h"
 
 static void consider_next_offer(struct keeper *keeper);
 
@@ -12,7 +15,10 @@ static void consider_next_offer(struct keeper *keeper);
 static void answer(struct keeper *keeper)
 {
     keeper->busy = false;
-    transfer_offer(&keeper->transfer, keeper->chief, keeper->newest);
+    free(keeper->changes);
+    keeper->changes = keeper->offer.changes;
+    transfer_offer(&keeper->transfer, keeper->offer.link, keeper->newest, keeper->changes,
+                   keeper->offer.number);
     consider_next_offer(keeper);
 }
 
@@ -27,7 +33,7 @@ static void tidy(struct task *chore)
 {
     const struct keeper *keeper = (struct keeper *)chore;
     const char *folder = keeper->run->dir;
-    for (struct shelved later = keeper->newest; later.step > keeper->offered.step;
+    for (struct shelved later = keeper->newest; later.step > keeper->offer.file.step;
          later = shelved_newest(folder)) {
         char path[PATH_MAX];
         char aside[PATH_MAX + 16];
@@ -42,7 +48,7 @@ static void tidy(struct task *chore)
 static void after_tidying(struct task *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
-    keeper->newest = keeper->offered;
+    keeper->newest = keeper->offer.file;
     answer(keeper);
 }
 
@@ -57,30 +63,36 @@ static void on_fetched(void *context, const struct error *failure)
     answer(keeper);
 }
 
-/* It is there already where the folder is the chief's own, on a shared disk. */
+/* The checkpoint is there already where the folder is the chief's own, on a shared disk. */
 static void look_for_offered(struct task *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
-    struct shelved own = shelved_at(keeper->run->dir, keeper->offered.step);
-    keeper->has_offered_file = own.bytes == keeper->offered.bytes && own.digest == keeper->offered.digest;
+    struct error err;
+    const char *changes = keeper->offer.changes;
+    if (changes && strcmp(changes, keeper->changes ? keeper->changes : "") != 0 &&
+        !side_file_write(keeper->run->dir, CHANGES_FILE, changes, true, &err))
+        log_warning("%s", err.message);
+    struct shelved own = shelved_at(keeper->run->dir, keeper->offer.file.step);
+    keeper->has_offered_file =
+        own.bytes == keeper->offer.file.bytes && own.digest == keeper->offer.file.digest;
 }
 
 static void after_looking(struct task *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
-    if (keeper->has_offered_file) keeper->newest = keeper->offered;
-    if (keeper->has_offered_file || !keeper->chief)
+    if (keeper->has_offered_file && keeper->offer.file.bytes) keeper->newest = keeper->offer.file;
+    if (keeper->has_offered_file || keeper->chief != keeper->offer.link)
         answer(keeper);
     else
-        transfer_fetch(&keeper->transfer, keeper->chief, keeper->offered);
+        transfer_fetch(&keeper->transfer, keeper->chief, keeper->offer.file);
 }
 
 static void consider_next_offer(struct keeper *keeper)
 {
-    if (keeper->busy || !keeper->next_offered.bytes) return;
+    if (keeper->busy || !keeper->next.link) return;
     keeper->busy = true;
-    keeper->offered = keeper->next_offered;
-    keeper->next_offered = (struct shelved){0};
+    keeper->offer = keeper->next;
+    keeper->next = (struct offer){0};
     begin_chore(keeper, look_for_offered, after_looking);
 }
 
@@ -88,12 +100,16 @@ bool keeper_on_chief(struct keeper *keeper, const struct link_event *event)
 {
     if (event->kind == LINK_UP) {
         keeper->chief = event->link;
-        transfer_offer(&keeper->transfer, keeper->chief, keeper->newest);
+        transfer_offer(&keeper->transfer, keeper->chief, keeper->newest, keeper->changes, 0);
     } else if (event->kind == LINK_DOWN) {
         keeper->chief = 0;
-        keeper->next_offered = (struct shelved){0};
+        free(keeper->next.changes);
+        keeper->next = (struct offer){0};
     } else if (event_is(event, WIRE__ENVELOPE__BODY_FILE_OFFER)) {
-        keeper->next_offered = shelved_from_wire(event->message->file_offer);
+        const Wire__FileBlock *offer = event->message->file_offer;
+        struct shelved file = offer->file_bytes ? shelved_from_wire(offer) : keeper->next.file;
+        free(keeper->next.changes);
+        keeper->next = (struct offer){event->link, offer->number, file, strdup(offer->changes)};
         consider_next_offer(keeper);
         return true;
     }
@@ -105,7 +121,7 @@ bool keeper_open(struct keeper *keeper, const struct run_settings *run, struct e
     if (!make_folders(run->dir) || access(run->dir, W_OK) != 0) return error_writing(err, run->dir, errno);
     keeper->run = run;
     keeper->newest = shelved_newest(run->dir);
-    return true;
+    return side_file_read(run->dir, CHANGES_FILE, &keeper->changes, err);
 }
 
 bool keeper_start(struct keeper *keeper, const struct outbox *out, struct error *err)

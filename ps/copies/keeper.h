@@ -8,7 +8,15 @@ struct keeper {
     const struct run_settings *run;
     struct transfer transfer;
     link_id chief;
-    struct shelved newest, offered, next_offered;
+    struct shelved newest;
+    char *changes; /* What its folder holds. */
+    /* The offer that it works on, and those that have come since, merged. */
+    struct offer {
+        link_id link;
+        uint64_t number;
+        struct shelved file;
+        char *changes;
+    } offer, next;
     bool busy, has_offered_file;
 };
 

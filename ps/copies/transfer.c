@@ -74,9 +74,12 @@ static Wire__FileBlock describe(struct shelved file, uint64_t offset)
     return block;
 }
 
-void transfer_offer(const struct transfer *transfer, link_id link, struct shelved file)
+void transfer_offer(const struct transfer *transfer, link_id link, struct shelved file, char *changes,
+                    uint64_t number)
 {
     Wire__FileBlock offer = describe(file, 0);
+    if (changes) offer.changes = changes;
+    offer.number = number;
     outbox_send(transfer->out, link, ENVELOPE(FILE_OFFER, file_offer, &offer), NULL);
 }
 

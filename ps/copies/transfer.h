@@ -32,7 +32,8 @@ struct transfer {
 struct shelved shelved_at(const char *folder, uint64_t step);
 struct shelved shelved_newest(const char *folder);
 
-void transfer_offer(const struct transfer *transfer, link_id link, struct shelved file);
+void transfer_offer(const struct transfer *transfer, link_id link, struct shelved file, char *changes,
+                    uint64_t number);
 struct shelved shelved_from_wire(const Wire__FileBlock *offer);
 
 /* One at a time. */

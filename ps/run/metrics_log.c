@@ -38,19 +38,18 @@ static void add_real(struct line *line, const char *key, double value, int digit
 static bool append(struct metrics_log *log, struct line *line, struct error *err)
 {
     line->length += sprintf(line->text + line->length, "}\n");
-    ssize_t written = pwrite(log->file, line->text, (size_t)line->length, log->bytes);
-    if (written == line->length) {
-        log->bytes += written;
-        return true;
-    }
-    int number = written < 0 ? errno : ENOSPC;
-    if (written > 0 && ftruncate(log->file, log->bytes) != 0) number = errno;
-    return error_writing(err, log->path, number);
+    return append_whole(log->file, &log->bytes, line->text, (size_t)line->length) ||
+           error_writing(err, log->path, errno);
 }
 
 bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const struct step_record *record,
                       struct error *err)
 {
+    if (record->changed) {
+        struct line change = begin_line("set", record->step, record->time);
+        add_real(&change, "lr", record->learning_rate, 15);
+        if (!append(log, &change, err)) return false;
+    }
     struct line line = begin_line(record->skipped ? "skip" : "step", record->step, record->time);
     if (!record->skipped) add_real(&line, "loss", record->loss, 9);
     add_real(&line, "lr", record->learning_rate, 15);
@@ -60,6 +59,11 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
     add_real(&line, "seconds", record->seconds, 6);
     add_real(&line, "images_per_s", (double)plan->job.training.batch / record->seconds, 6);
     add_count(&line, "workers", record->workers);
+    add_real(&line, "data_wait_s", record->time_split.data_wait, 4);
+    add_real(&line, "compute_s", record->time_split.compute, 4);
+    add_real(&line, "exchange_s", record->time_split.exchange, 4);
+    add_real(&line, "update_s", record->time_split.update, 4);
+    if (isfinite(record->decay_term)) add_real(&line, "weight_decay_term", record->decay_term, 7);
     return append(log, &line, err);
 }
 

@@ -10,14 +10,6 @@
 
 static const char point[] = "POINT_IN_TIME", start[] = "INTERVAL_START", end[] = "INTERVAL_END";
 
-double unix_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-/* Takes over `value` and `metadata`; either may be NULL. */
 static void emit(struct mlperf_log *log, double time, const char *type, const char *key, json_t *value,
                  json_t *metadata)
 {

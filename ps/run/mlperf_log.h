@@ -21,5 +21,3 @@ void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t s
 void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
                      const struct eval_counts *counts);
 void mlperf_log_end(struct mlperf_log *log, const struct progress *progress);
-
-double unix_seconds(void);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/host.h"
+#include "common/net/trace.h"
 #include "common/util.h"
 #include "ps/copies/keeper.h"
 #include "ps/shard/shard.h"
@@ -26,16 +27,23 @@ struct update_task {
     struct task task;
     struct shard *shard;
     struct update *update;
+    double queued_at, began_at, ended_at;
 };
 
 static void run_update(struct task *task)
 {
-    update_run(((struct update_task *)task)->update);
+    struct update_task *work = (struct update_task *)task;
+    work->began_at = monotonic_seconds();
+    update_run(work->update);
+    work->ended_at = monotonic_seconds();
 }
 
 static void after_update(struct task *task)
 {
     struct update_task *work = (struct update_task *)task;
+    work->update->seconds = work->ended_at - work->queued_at;
+    trace_mark(work->update->round.step, "updates", "update chunk", work->update->chunks.first,
+               work->began_at, work->ended_at);
     shard_on_updated(work->shard, work->update);
     free(work);
 }
@@ -49,7 +57,8 @@ static void start_update(void *context, struct update *update)
         shard_on_updated(service->shard, update);
         return;
     }
-    *work = (struct update_task){{.run = run_update, .done = after_update}, service->shard, update};
+    *work = (struct update_task){
+        {.run = run_update, .done = after_update}, service->shard, update, .queued_at = monotonic_seconds()};
     task_submit(service->pool, &work->task);
 }
 
@@ -107,7 +116,7 @@ struct member *shard_service_join(const struct settings *settings, struct error 
     struct member_role role = shard_role(settings);
     the_service.keeps_copies = *settings->run.dir != '\0';
     if (the_service.keeps_copies) role.prepare = open_copies;
-    the_service.member = member_create(&settings->cluster, &role, err);
+    the_service.member = member_create(settings, &role, err);
     return the_service.member;
 }
 

@@ -40,6 +40,7 @@ struct shard {
     bool finite;
     struct span culprit;
     float metrics[METRIC_COUNT];
+    double decay_term, last_update_seconds;
 
     uint64_t pin;
     uint32_t pin_cursor;
@@ -81,6 +82,8 @@ static void send_status(struct shard *shard)
         status.culprit = &culprit;
         status.n_metrics = shard->slots[shard->chunk_count - 1].owned ? METRIC_COUNT : 0;
         status.metrics = shard->metrics;
+        status.decay_term = shard->decay_term;
+        status.update_seconds = shard->last_update_seconds;
     }
     outbox_send(shard->io.out, shard->chief, ENVELOPE(SHARD_STATUS, shard_status, &status), NULL);
 }
@@ -160,6 +163,7 @@ static void open_step(struct shard *shard, const Wire__Order *order)
     shard->hyper = (struct step_hyper){order->learning_rate, order->loss_scale, order->updates};
     shard->finite = true;
     shard->culprit = (struct span){0};
+    shard->decay_term = shard->last_update_seconds = 0;
     shard->unfinished = 0;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
         struct slot *slot = &shard->slots[chunk];
@@ -383,6 +387,8 @@ static void take_results(struct shard *shard, struct update *update)
         shard->slots[update->chunks.first + i].result = chunk_value_share(update->items[i].after);
     if (span_end(update->chunks) == shard->chunk_count)
         memcpy(shard->metrics, update->metrics, sizeof shard->metrics);
+    shard->decay_term += update->decay_term;
+    shard->last_update_seconds = update->seconds;
     shard->finite &= update->finite;
     if (!shard->culprit.count) shard->culprit = update->culprit;
     shard->unfinished -= update->chunks.count;

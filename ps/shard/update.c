@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/util.h"
+
 size_t chunk_state_bytes(const struct plan *plan, uint32_t chunk)
 {
     return plan->chunks.chunks[chunk].count * (1 + optimizer_slots(plan)) * sizeof(float);
@@ -75,6 +77,31 @@ static bool sum_gradient(struct update_chunk *item)
     return item->gradient != NULL;
 }
 
+static double sum_of_squares(const float *values, size_t count)
+{
+    enum { LANES = 8 };
+    double sums[LANES] = {0};
+    for (size_t i = 0; i < count; i += LANES)
+        for (size_t lane = 0; lane < LANES; lane++) sums[lane] += (double)values[i + lane] * values[i + lane];
+    for (size_t lane = 1; lane < LANES; lane++) sums[0] += sums[lane];
+    return sums[0];
+}
+
+static double decay_term(const struct plan *plan, const struct chunk_update *step)
+{
+    const struct chunk *chunk = &plan->chunks.chunks[step->chunk];
+    double squares = 0;
+    for (int i = chunk->first_tensor; i < chunk->first_tensor + chunk->tensor_count; i++) {
+        const struct tensor *tensor = &plan->model->tensors[i];
+        size_t from = MAX_OF(tensor->offset, chunk->offset);
+        size_t to =
+            MIN_OF(tensor->offset + round_up(tensor->count, TENSOR_ALIGNMENT), chunk->offset + chunk->count);
+        if (plan->decays[i] && !tensor->frozen)
+            squares += sum_of_squares(step->before + (from - chunk->offset), to - from);
+    }
+    return plan->job.training.optimizer.weight_decay / 2 * squares;
+}
+
 static bool compute(struct update *update, struct chunk_update *steps)
 {
     for (uint32_t i = 0; i < update->chunks.count; i++) {
@@ -90,6 +117,8 @@ static bool compute(struct update *update, struct chunk_update *steps)
         struct buffer *state = item->after.state;
         if (!chunk_value_make(&item->after, update->plan, steps[i].chunk, state)) return false;
         buffer_unref(state);
+        if (update_measures_decay(update->round.step))
+            update->decay_term += decay_term(update->plan, &steps[i]);
         if (!update->finite && !update->culprit.count) update->culprit = parts_find_non_finite(&item->parts);
     }
     return true;

@@ -20,6 +20,12 @@ void chunk_value_drop(struct chunk_value *value);
 /* The consecutive chunks that are updated together with `chunk`, and so live on one shard. */
 struct span update_group(const struct plan *plan, uint32_t chunk);
 
+/* It costs a pass over the weights, and changes slowly. */
+static inline bool update_measures_decay(uint64_t step)
+{
+    return step % 10 == 1;
+}
+
 /* Owns all that it points to, except the plan. */
 struct update {
     const struct plan *plan;
@@ -29,6 +35,8 @@ struct update {
 
     bool out_of_memory, finite;
     struct span culprit;
+    double decay_term; /* Half the decay times the sum of the decayed weights' squares, before the step. */
+    double seconds;    /* Set by whoever runs it: from start_update until it is back. */
     float metrics[METRIC_COUNT]; /* If the last chunk is among them. */
 
     struct update_chunk {

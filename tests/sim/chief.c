@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "common/util.h"
+#include "ps/schedule.h"
 #include "tests/sim/world.h"
 
 enum { KEPT_CHECKPOINTS = 3 };
@@ -32,6 +33,11 @@ static const struct plan *make_plan(void *context, const struct data_facts *fact
 {
     (void)facts, (void)err;
     return ((struct process *)context)->world->plan;
+}
+
+static double learning_rate(void *context, uint64_t step)
+{
+    return schedule_learning_rate(((struct process *)context)->world->plan, step);
 }
 
 static void finish_load(struct world *world, struct event *event)
@@ -126,8 +132,9 @@ static void write_eval(struct world *world, struct event *event)
     world->logged_eval_step = event->number;
 }
 
-static void log_eval(void *context, uint64_t step, const struct eval_counts *counts)
+static void log_eval(void *context, uint64_t step, const struct eval_counts *counts, double seconds)
 {
+    (void)seconds;
     struct world *world = ((struct process *)context)->world;
     const struct eval_counts *expected = &world->oracle.evals[step];
     if (counts->samples != expected->samples || counts->correct1 != expected->correct1 ||
@@ -160,7 +167,7 @@ void chief_start(struct process *process)
         process->settings,
         process->identity,
         world->model_saved,
-        {&process->out, process, make_plan, load, save, log_step, log_eval, on_exit_due}};
+        {&process->out, process, make_plan, learning_rate, load, save, log_step, log_eval, on_exit_due}};
     process->coordinator = need(coordinator_create(&config, world->now));
     schedule(world, 1, (struct event){.process = process, .fire = check_claim});
 }

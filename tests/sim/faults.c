@@ -69,7 +69,7 @@ static void stop_chief(struct process *process)
 {
     struct process *chief = process->world->claimant;
     if (chief && chief->alive && chief->frozen_until <= chief->world->now)
-        coordinator_stop(chief->coordinator, chief->world->now);
+        coordinator_stop(chief->coordinator, STOP_ALONE, chief->world->now);
 }
 
 static void give_notice(struct process *process)

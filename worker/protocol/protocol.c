@@ -33,6 +33,8 @@ struct protocol {
     struct span node;   /* That of the last tower that they were given. */
     uint32_t running;
     size_t said_delivered;
+    double compute_seconds, data_wait_seconds, accounted_until;
+    uint32_t busy_share, starved_share, shares; /* Of its devices, since then. */
 };
 
 static void fail_for_memory(struct protocol *p)
@@ -116,13 +118,32 @@ static void report(struct protocol *p)
     Wire__WorkerStatus status = WIRE__WORKER_STATUS__INIT;
     status.round = &round;
     status.spans_delivered = (uint32_t)delivered;
+    status.compute_seconds = p->compute_seconds;
+    status.data_wait_seconds = p->data_wait_seconds;
     status.seconds_per_tower = usual_tower_seconds(p);
     outbox_send(p->config.io.out, p->chief, ENVELOPE(WORKER_STATUS, worker_status, &status), NULL);
+}
+
+/* A device that has its weights and a tower to do, yet is idle, waits for data. */
+static void account_for_time(struct protocol *p, double now)
+{
+    if (p->shares) {
+        p->compute_seconds += (now - p->accounted_until) * p->busy_share / p->shares;
+        p->data_wait_seconds += (now - p->accounted_until) * p->starved_share / p->shares;
+    }
+    uint32_t units = 0;
+    for (size_t i = 0; i < p->spans.count; i++) units += p->spans.items[i].count;
+    p->accounted_until = now;
+    p->shares = MIN_OF(units, p->config.devices);
+    p->busy_share = MIN_OF(p->running, p->shares);
+    p->starved_share =
+        p->next.span < p->spans.count && exchange_input(&p->exchange) ? p->shares - p->busy_share : 0;
 }
 
 static void advance(struct protocol *p, double now)
 {
     start_towers(p);
+    account_for_time(p, now);
     fetch_batches(p, now);
     report(p);
 }
@@ -132,7 +153,8 @@ static void drop_lease(struct protocol *p)
     p->config.io.cancel(p->config.io.context);
     p->ticket++;
     p->round = (struct version){0};
-    p->spans.count = p->said_delivered = p->running = 0;
+    p->spans.count = p->said_delivered = p->running = p->shares = 0;
+    p->compute_seconds = p->data_wait_seconds = 0;
     p->next = (struct cursor){0};
     p->ahead = (struct span){0};
 }

@@ -1,9 +1,18 @@
 /* disk.h: the one thread that works on the run folder, in the order asked. */
 #pragma once
 #include "common/net/tasks.h"
-#include "ps/run_folder.h"
+#include "ps/report/tensorboard.h"
 
-enum disk_action { DISK_LOAD, DISK_SAVE, DISK_LOG_STEP, DISK_LOG_EVAL, DISK_CHECK_CLAIM, DISK_CLOSE };
+enum disk_action {
+    DISK_LOAD,
+    DISK_SAVE,
+    DISK_LOG_STEP,
+    DISK_LOG_EVAL,
+    DISK_WRITE_CHANGES,
+    DISK_WRITE_STATUS, /* Without a text, it only checks the claim. */
+    DISK_WRITE_TRACE,
+    DISK_CLOSE,
+};
 
 struct disk_work {
     struct task task;
@@ -13,18 +22,24 @@ struct disk_work {
     const struct plan *plan;
     struct snapshot *snapshot; /* SAVE takes it; LOAD gives it. */
     bool last;                 /* SAVE: the model file too. */
-    struct step_record record; /* LOG_STEP; LOG_EVAL reads step and time. */
+    struct step_record record; /* LOG_STEP; LOG_EVAL reads step and time, and SAVE the step. */
     struct eval_counts counts;
+    char *text; /* Freed with the work: what to write, or after LOAD the run's changes. */
 
     bool succeeded, claim_lost;
     struct error error;
 };
 
 struct disk {
+    const struct settings *settings;
     struct run_folder *folder;
     struct task_pool *thread;
     void (*done)(void *context, struct disk_work *work); /* On the loop. */
     void *context;
+
+    /* The thread's own. */
+    struct tensorboard board;
+    bool loaded;
 };
 
 /* Copies the work. False when memory is short. */

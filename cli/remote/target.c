@@ -1,0 +1,162 @@
+#include "cli/remote/target.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "common/log.h"
+#include "common/net/endpoint.h"
+#include "common/util.h"
+#include "ps/run/side_files.h"
+
+#define STALE_SECONDS 15.0
+#define CONNECT_SECONDS 5.0
+
+static const char *text_of(const json_t *status, const char *key)
+{
+    const char *text = json_string_value(json_object_get(status, key));
+    return text ? text : "";
+}
+
+bool status_is_live(const json_t *status)
+{
+    const char *const ended[] = {"done", "stopped", "failed", "gone"};
+    for (size_t i = 0; i < COUNT_OF(ended); i++)
+        if (strcmp(text_of(status, "state"), ended[i]) == 0) return false;
+    return true;
+}
+
+json_t *target_read_status(const char *run, struct error *err)
+{
+    char *text = NULL;
+    if (!side_file_read(run, STATUS_FILE, &text, err)) return NULL;
+    json_t *status = text ? json_loads(text, 0, NULL) : NULL;
+    free(text);
+    if (!*text_of(status, "state")) {
+        json_decref(status);
+        error_fail(err, "no job has begun to train in %s; name a run's folder, or its chief's HOST:PORT",
+                   run);
+        return NULL;
+    }
+    if (status_is_live(status) &&
+        unix_seconds() - json_number_value(json_object_get(status, "time")) > STALE_SECONDS)
+        json_object_set_new(status, "state", json_string("gone"));
+    return status;
+}
+
+static bool find_live_run(struct target *target, struct error *err)
+{
+    glob_t runs;
+    bool unique = true;
+    if (glob("runs/*", 0, NULL, &runs) != 0) return true;
+    for (size_t i = 0; unique && i < runs.gl_pathc; i++) {
+        json_t *status = target_read_status(runs.gl_pathv[i], err);
+        if (status && status_is_live(status)) {
+            unique =
+                !*target->run || error_usage(err, "both %s and %s are running; name the one that you mean",
+                                             target->run, runs.gl_pathv[i]);
+            copy_text(target->run, sizeof target->run, runs.gl_pathv[i]);
+        }
+        json_decref(status);
+    }
+    globfree(&runs);
+    return unique;
+}
+
+bool target_find(struct target *target, const char *word, const struct settings *settings, struct error *err)
+{
+    *target = (struct target){.chief = {.host = "127.0.0.1", .port = DEFAULT_CHIEF_PORT}};
+    if (!word && !*settings->cluster.join) return find_live_run(target, err);
+    struct stat status;
+    if (word && stat(word, &status) == 0 && S_ISDIR(status.st_mode)) {
+        copy_text(target->run, sizeof target->run, word);
+        return true;
+    }
+    return address_parse(&target->chief, word ? word : settings->cluster.join, "join", err) ||
+           (word &&
+            error_usage(err, "'%s' is neither a run's folder nor HOST:PORT; name one of those", word));
+}
+
+struct caller {
+    const struct settings *settings;
+    const struct call *call;
+    struct net *net;
+    link_id link;
+    uv_timer_t timer;
+    bool answered;
+    char shown[MAX_HOST_BYTES + 16];
+};
+
+static void ask(uv_timer_t *timer)
+{
+    struct caller *caller = timer->data;
+    struct error err;
+    error_fail(
+        &err,
+        "no chief answers at %s; name the run's folder or its chief's HOST:PORT, and check that it runs",
+        caller->shown);
+    if (!caller->link) net_exit(caller->net, log_failure(&err));
+    Wire__Command command = caller->call->command;
+    outbox_send(net_outbox(caller->net), caller->link, ENVELOPE(COMMAND, command, &command), NULL);
+}
+
+static void on_answer(struct caller *caller, const Wire__Answer *answer)
+{
+    struct error err;
+    error_format(&err, answer->status == ERROR_USAGE ? ERROR_USAGE : ERROR_FAILED, "%s", answer->text);
+    int status = answer->status ? log_failure(&err) : caller->call->on_answer(caller->settings, answer->text);
+    if (status >= 0) net_exit(caller->net, status);
+    caller->answered = true;
+    uv_timer_start(&caller->timer, ask, 1000, 0);
+}
+
+static void on_link(void *context, const struct link_event *event)
+{
+    struct caller *caller = context;
+    struct error err;
+    if (event->kind == LINK_UP) {
+        caller->link = event->link;
+        uv_timer_start(&caller->timer, ask, 0, 0);
+    } else if (event_is(event, WIRE__ENVELOPE__BODY_ANSWER)) {
+        on_answer(caller, event->message->answer);
+    } else if (event->kind == LINK_DOWN && caller->answered) {
+        log_info("the chief at %s has gone", caller->shown);
+        net_exit(caller->net, 0);
+    } else if (event->kind == LINK_DOWN || event->kind == LINK_REFUSED) {
+        error_fail(&err, "the chief at %s went before it answered; see its log, or `belfry status RUN`",
+                   caller->shown);
+        if (event->kind == LINK_REFUSED) error_fail(&err, "%s", event->reason);
+        net_exit(caller->net, log_failure(&err));
+    }
+}
+
+/* By identity too, so that a later job on the same port is not taken for this one. */
+static bool locate_chief(struct target *target, struct error *err)
+{
+    json_t *status = target_read_status(target->run, err);
+    if (!status) return false;
+    target->chief.identity = strtoull(text_of(status, "identity"), NULL, 16);
+    target->chief.local_socket = true;
+    bool found = status_is_live(status)
+                     ? address_parse(&target->chief, text_of(status, "chief"), "join", err)
+                     : error_fail(err, "the job in %s is not running (%s); its command starts it again",
+                                  target->run, text_of(status, "state"));
+    json_decref(status);
+    return found;
+}
+
+int target_call(struct target *target, const struct settings *settings, const struct call *call)
+{
+    struct error err;
+    struct caller caller = {.settings = settings, .call = call};
+    if (*target->run && !locate_chief(target, &err)) return log_failure(&err);
+    address_format(&target->chief, caller.shown, sizeof caller.shown);
+    caller.net = net_create(uv_default_loop(), &settings->cluster, &err);
+    if (!caller.net || !net_dial(caller.net, WIRE__SERVICE__SERVICE_COMMANDS, &target->chief, false,
+                                 (struct link_handler){on_link, &caller}, &err))
+        return log_failure(&err);
+    uv_timer_init(uv_default_loop(), &caller.timer);
+    caller.timer.data = &caller;
+    uv_timer_start(&caller.timer, ask, (uint64_t)(CONNECT_SECONDS * 1000), 0);
+    return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}

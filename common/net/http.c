@@ -1,0 +1,178 @@
+#include "common/net/http.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/net/endpoint.h"
+#include "common/util.h"
+
+enum { MAX_CALLERS = 32, MAX_REQUEST_BYTES = 8192 };
+
+struct caller {
+    uv_tcp_t socket;
+    uv_write_t write;
+    struct server *server;
+    size_t slot, received;
+    char request[MAX_REQUEST_BYTES];
+    char *response;
+};
+
+struct server {
+    uv_tcp_t socket;
+    struct net *net;
+    struct http_pages pages;
+    /* A ring: a new caller displaces the oldest, so idle connections cannot shut a probe out. */
+    struct caller *callers[MAX_CALLERS];
+    size_t accepted;
+};
+
+void http_metric(FILE *out, const char *name, const char *help, double value)
+{
+    const char *suffix = strrchr(name, '_');
+    fprintf(out, "# HELP belfry_%s %s\n# TYPE belfry_%s %s\n", name, help, name,
+            suffix && strcmp(suffix, "_total") == 0 ? "counter" : "gauge");
+    if (isfinite(value))
+        fprintf(out, "belfry_%s %.15g\n", name, value);
+    else
+        fprintf(out, "belfry_%s NaN\n", name);
+}
+
+static void free_caller(uv_handle_t *handle)
+{
+    struct caller *caller = handle->data;
+    free(caller->response);
+    free(caller);
+}
+
+static void hang_up(struct caller *caller)
+{
+    if (!caller || uv_is_closing((uv_handle_t *)&caller->socket)) return;
+    caller->server->callers[caller->slot] = NULL;
+    uv_close((uv_handle_t *)&caller->socket, free_caller);
+}
+
+static void after_write(uv_write_t *write, int status)
+{
+    (void)status;
+    hang_up(write->handle->data);
+}
+
+static bool asks_for(const char *request, const char *path)
+{
+    size_t length = strlen(path);
+    return strncmp(request, "GET ", 4) == 0 && strncmp(request + 4, path, length) == 0 &&
+           (request[4 + length] == ' ' || request[4 + length] == '?');
+}
+
+static void write_response(const struct server *server, const char *request, FILE *out)
+{
+    static const char head[] =
+        "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\nConnection: close\r\n\r\n";
+    const struct http_pages *pages = &server->pages;
+    bool ready = pages->is_ready(pages->context);
+    if (asks_for(request, "/metrics")) {
+        struct traffic traffic = net_traffic(server->net);
+        fprintf(out, "HTTP/1.1 200 OK\r\n%s", head);
+        http_metric(out, "ready", "Whether this process is at work on a job.", ready);
+        http_metric(out, "sent_bytes_total", "Tensors and images sent.", (double)traffic.sent_bytes);
+        http_metric(out, "received_bytes_total", "Tensors and images received.",
+                    (double)traffic.received_bytes);
+        http_metric(out, "buffer_bytes", "Memory in tensors and images that are held or on their way.",
+                    (double)buffer_live_bytes());
+        if (pages->write_metrics) pages->write_metrics(pages->context, out);
+    } else if (asks_for(request, "/healthz") || (asks_for(request, "/readyz") && ready)) {
+        fprintf(out, "HTTP/1.1 200 OK\r\n%sok\n", head);
+    } else if (asks_for(request, "/readyz")) {
+        fprintf(out, "HTTP/1.1 503 Service Unavailable\r\n%snot at work yet\n", head);
+    } else {
+        fprintf(out, "HTTP/1.1 404 Not Found\r\n%sGET /metrics, /healthz or /readyz\n", head);
+    }
+}
+
+static bool respond(struct caller *caller)
+{
+    size_t bytes = 0;
+    FILE *out = open_memstream(&caller->response, &bytes);
+    if (!out) return false;
+    write_response(caller->server, caller->request, out);
+    if (fclose(out) != 0) return false;
+    uv_buf_t response = uv_buf_init(caller->response, (unsigned)bytes);
+    uv_read_stop((uv_stream_t *)&caller->socket);
+    return uv_write(&caller->write, (uv_stream_t *)&caller->socket, &response, 1, after_write) == 0;
+}
+
+static void offer_room(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
+{
+    (void)suggested;
+    struct caller *caller = handle->data;
+    *room =
+        uv_buf_init(caller->request + caller->received, (unsigned)(MAX_REQUEST_BYTES - 1 - caller->received));
+}
+
+static void on_read(uv_stream_t *socket, ssize_t bytes, const uv_buf_t *room)
+{
+    (void)room;
+    struct caller *caller = socket->data;
+    if (bytes > 0) caller->received += (size_t)bytes;
+    bool whole = strstr(caller->request, "\r\n\r\n") || strstr(caller->request, "\n\n");
+    if (bytes < 0 || (whole && !respond(caller))) hang_up(caller);
+}
+
+static void on_call(uv_stream_t *socket, int status)
+{
+    struct server *server = socket->data;
+    struct caller *caller = status == 0 ? calloc(1, sizeof *caller) : NULL;
+    if (!caller) return;
+    caller->server = server;
+    caller->slot = server->accepted++ % MAX_CALLERS;
+    hang_up(server->callers[caller->slot]);
+    server->callers[caller->slot] = caller;
+    uv_tcp_init(socket->loop, &caller->socket);
+    caller->socket.data = caller;
+    if (uv_accept(socket, (uv_stream_t *)&caller->socket) != 0 ||
+        uv_read_start((uv_stream_t *)&caller->socket, offer_room, on_read) != 0)
+        hang_up(caller);
+}
+
+static bool locate(struct endpoint *endpoint, const char *where, const char *option, struct error *err)
+{
+    struct address address = {.host = "127.0.0.1"};
+    if (!address_parse(&address, where, option, err)) return false;
+    if (!address.port)
+        return error_usage(err, "--%s %s names no port; write HOST:PORT, such as 127.0.0.1:9464", option,
+                           where);
+    return endpoint_resolve(endpoint, &address, 0, err) ||
+           error_fail(err, "%s; correct --%s", err->message, option);
+}
+
+bool http_serve(struct net *net, const char *where, struct http_pages pages, struct error *err)
+{
+    static struct server server;
+    struct endpoint endpoint;
+    if (!*where) return true;
+    if (!locate(&endpoint, where, "http", err)) return false;
+    if (!endpoint_is_loopback(&endpoint) && !net_may_leave_host(net))
+        return error_usage(
+            err, "--http %s listens beyond loopback; add --key FILE or --insecure, or give 127.0.0.1", where);
+    server = (struct server){.net = net, .pages = pages};
+    uv_tcp_init(uv_default_loop(), &server.socket);
+    server.socket.data = &server;
+    int status = uv_tcp_bind(&server.socket, (struct sockaddr *)&endpoint.socket, 0);
+    if (status == 0) status = uv_listen((uv_stream_t *)&server.socket, MAX_CALLERS, on_call);
+    return status == 0 ||
+           error_fail(err, "cannot serve on %s: %s; give --http another address", where, uv_strerror(status));
+}
+
+bool http_probe(const char *where, struct error *err)
+{
+    static const char request[] = "GET /healthz HTTP/1.0\r\n\r\n";
+    static const char healthy[] = "HTTP/1.1 200";
+    struct endpoint endpoint;
+    if (!locate(&endpoint, where, "probe", err)) return false;
+    char reply[sizeof healthy - 1];
+    return (endpoint_ask(&endpoint, request, sizeof request - 1, reply, sizeof reply) &&
+            memcmp(reply, healthy, sizeof reply) == 0) ||
+           error_fail(
+               err, "nothing healthy answers at %s; check that the process runs, with --http on that address",
+               where);
+}

@@ -1,0 +1,265 @@
+/* chief.c: wires the coordinator to sockets, the disk and signals. */
+#include "ps/chief.h"
+
+#include "common/log.h"
+#include "common/net/endpoint.h"
+#include "common/net/http.h"
+#include "common/net/trace.h"
+#include "common/util.h"
+#include "ps/chief/state.h"
+#include "ps/schedule.h"
+#include "ps/shard/service.h"
+
+enum { LAST_ANSWER_MS = 200 };
+
+static _Noreturn void abandon(struct chief *chief, const struct error *err)
+{
+    display_destroy(chief->display);
+    net_exit(chief->net, log_failure(err));
+}
+
+void chief_submit(struct chief *chief, struct disk_work work)
+{
+    work.plan = chief->plan;
+    if (chief->closing || disk_submit(&chief->disk, &work)) return;
+    struct error err;
+    error_fail(&err, "the chief has run out of memory; free some and run the same command again");
+    abandon(chief, &err);
+}
+
+static const struct plan *make_plan(void *context, const struct data_facts *facts, struct error *err)
+{
+    struct chief *chief = context;
+    chief->plan = plan_create(&chief->settings->job, facts, err);
+    if (!chief->plan) return NULL;
+    chief->display = display_create(chief->plan, &chief->settings->run);
+    if (!chief->display) error_fail(err, "no memory to start; free some memory");
+    return chief->display ? chief->plan : NULL;
+}
+
+static double learning_rate(void *context, uint64_t step)
+{
+    const struct chief *chief = context;
+    struct change change = changes_at(&chief->changes, step);
+    return change.scale * (change.rate >= 0 ? change.rate : schedule_learning_rate(chief->plan, step));
+}
+
+static void load_from_folder(void *chief)
+{
+    chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
+}
+
+static void load(void *context)
+{
+    struct chief *chief = context;
+    if (chief->loaded || chief->settings->run.overwrite)
+        load_from_folder(chief);
+    else
+        copies_recover(&chief->copies, load_from_folder);
+}
+
+static void save(void *context, struct snapshot *snapshot, bool last)
+{
+    struct chief *chief = context;
+    chief->saving_since = monotonic_seconds();
+    chief_submit(chief, (struct disk_work){.action = DISK_SAVE,
+                                           .snapshot = snapshot,
+                                           .last = last,
+                                           .record.step = snapshot->progress.step});
+}
+
+static void say_outcome(const struct chief *chief, enum outcome outcome)
+{
+    if (outcome == OUTCOME_DONE && !chief->saved_model)
+        log_info("this job has already finished, and its model is %s/model.safetensors; --overwrite starts "
+                 "it again",
+                 chief->run_path);
+    else if (outcome == OUTCOME_DONE)
+        log_info("done: the model is %s/model.safetensors", chief->run_path);
+    else if (outcome == OUTCOME_STOPPED && chief->loaded)
+        log_info("stopped; the same command goes on from step %llu", (unsigned long long)chief->saved_step);
+}
+
+static void on_exit_due(void *context, enum outcome outcome, int failure_status)
+{
+    struct chief *chief = context;
+    chief->ended_as = (const char *[]){"done", "stopped", "failed"}[outcome];
+    chief->exit_status =
+        outcome == OUTCOME_STOPPED && chief->stop_signal ? 128 + chief->stop_signal : failure_status;
+    reports_on_exit(chief);
+    say_outcome(chief, outcome);
+    commands_on_exit(chief, outcome);
+    chief_submit(chief, (struct disk_work){.action = DISK_CLOSE});
+    chief->closing = true;
+}
+
+static void introduce(struct chief *chief, const struct progress *progress)
+{
+    display_job(chief->display, chief->run_path);
+    if (progress->step && !schedule_finished(chief->plan, progress))
+        log_info("resuming after step %llu", (unsigned long long)progress->step);
+    if (chief->changes.list.count)
+        log_info("the rate follows what `belfry set` has left in %s/" CHANGES_FILE, chief->run_path);
+    chief->loaded = true;
+}
+
+static void on_loaded(struct chief *chief, struct disk_work *work, double now)
+{
+    if (!work->succeeded || (!chief->loaded && !changes_parse(&chief->changes, work->text, &work->error))) {
+        if (work->succeeded) snapshot_destroy(work->snapshot);
+        coordinator_fail(chief->coordinator, &work->error, now);
+        return;
+    }
+    chief->saved_step = work->snapshot->progress.step;
+    if (!chief->loaded) introduce(chief, &work->snapshot->progress);
+    coordinator_on_loaded(chief->coordinator, work->snapshot, net_random(), now);
+}
+
+static void on_spread(void *context)
+{
+    struct chief *chief = context;
+    double now = monotonic_seconds();
+    trace_mark(chief->saved_step, "checkpoints", "checkpoint", (int64_t)chief->saved_step,
+               chief->saving_since, now);
+    coordinator_on_saved(chief->coordinator, NULL, now);
+}
+
+static void on_saved(struct chief *chief, const struct disk_work *work, double now)
+{
+    if (!work->succeeded) {
+        coordinator_on_saved(chief->coordinator, &work->error, now);
+        return;
+    }
+    chief->saved_step = work->record.step;
+    chief->saved_time = unix_seconds();
+    chief->saved_model |= work->last;
+    copies_spread(&chief->copies, chief->saved_step, on_spread);
+}
+
+static void exit_now(uv_timer_t *timer)
+{
+    struct chief *chief = timer->data;
+    net_exit(chief->net, chief->exit_status);
+}
+
+static void on_disk_done(void *context, struct disk_work *work)
+{
+    struct chief *chief = context;
+    double now = monotonic_seconds();
+    if (work->action == DISK_CLOSE)
+        uv_timer_start(&chief->tick, exit_now, chief->stopper ? LAST_ANSWER_MS : 0, 0);
+    if (chief->closing) return;
+    if (work->claim_lost) {
+        /* The members are not told: they belong to the successor now. */
+        error_usage(&work->error,
+                    "this chief has lost its claim on %s: another has taken over, or the folder was moved; "
+                    "run the job again only if no other chief runs it",
+                    chief->run_path);
+        abandon(chief, &work->error);
+    }
+    switch (work->action) {
+    case DISK_LOAD: on_loaded(chief, work, now); break;
+    case DISK_SAVE: on_saved(chief, work, now); break;
+    case DISK_WRITE_CHANGES: commands_on_changes_written(chief, work); break;
+    default: reports_on_written(chief, work, now);
+    }
+}
+
+static void on_link(void *context, const struct link_event *event)
+{
+    struct chief *chief = context;
+    if (!chief->closing && !copies_on_link(&chief->copies, event) && !reports_on_link(chief, event))
+        coordinator_on_link(chief->coordinator, event, monotonic_seconds());
+}
+
+static void on_tick(uv_timer_t *timer)
+{
+    struct chief *chief = timer->data;
+    if (chief->closing) return;
+    reports_on_tick(chief, monotonic_seconds());
+    copies_on_tick(&chief->copies);
+    coordinator_on_tick(chief->coordinator, monotonic_seconds());
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct chief *chief = handle->data;
+    /* A second Ctrl-C means now. A second SIGTERM is only a scheduler that signals a group and its leader. */
+    if (chief->stop_signal == SIGINT && number == SIGINT) {
+        display_destroy(chief->display);
+        net_exit(chief->net, 128 + number);
+    }
+    if (chief->stop_signal || chief->closing) return;
+    chief->stop_signal = number;
+    coordinator_stop(chief->coordinator, STOP_ALONE, monotonic_seconds());
+}
+
+static bool is_ready(void *context)
+{
+    return !((struct chief *)context)->closing;
+}
+
+static bool open_ports(struct chief *chief, struct error *err)
+{
+    chief->address.port = DEFAULT_CHIEF_PORT;
+    strcpy(chief->address.host, net_may_leave_host(chief->net) ? "0.0.0.0" : "127.0.0.1");
+    return address_parse(&chief->address, chief->settings->cluster.listen, "listen", err) &&
+           net_listen(chief->net, &chief->address, err) &&
+           http_serve(chief->net, chief->settings->watch.http,
+                      (struct http_pages){chief, is_ready, status_as_metrics}, err);
+}
+
+static bool open_folder(struct chief *chief, struct error *err)
+{
+    chief->disk = (struct disk){.settings = chief->settings,
+                                .folder = run_folder_open(chief->settings, err),
+                                .done = on_disk_done,
+                                .context = chief,
+                                .board.file = -1};
+    if (!chief->disk.folder) return false;
+    copy_text(chief->run_path, sizeof chief->run_path, run_folder_path(chief->disk.folder));
+    chief->disk.thread = task_pool_create(uv_default_loop(), 1, err);
+    copies_init(&chief->copies, &chief->disk, chief->run_path, net_outbox(chief->net), chief);
+    return chief->disk.thread != NULL;
+}
+
+static bool start(struct chief *chief, struct error *err)
+{
+    const double *traced = chief->settings->watch.trace_steps;
+    if (traced[0] > traced[1])
+        return error_usage(err, "--trace-steps ends before it begins; give the first step, then the last");
+    if (!open_ports(chief, err) || !open_folder(chief, err)) return false;
+    struct coordinator_config config = {
+        .settings = chief->settings,
+        .identity = chief->address.identity,
+        .finished = run_folder_finished(chief->disk.folder),
+        .io = {net_outbox(chief->net), chief, make_plan, learning_rate, load, save, reports_on_step,
+               reports_on_eval, on_exit_due},
+    };
+    chief->status_due_at = monotonic_seconds();
+    chief->coordinator = coordinator_create(&config, monotonic_seconds());
+    chief->timeline = timeline_create();
+    if (!chief->coordinator || !chief->timeline)
+        return error_fail(err, "no memory to start; free some memory");
+
+    char shown[MAX_HOST_BYTES + 16];
+    address_format(&chief->address, shown, sizeof shown);
+    log_info("listening on %s", shown);
+    net_serve(chief->net, WIRE__SERVICE__SERVICE_COORDINATOR, (struct link_handler){on_link, chief});
+    net_serve(chief->net, WIRE__SERVICE__SERVICE_COMMANDS, (struct link_handler){commands_on_link, chief});
+    uv_timer_init(uv_default_loop(), &chief->tick);
+    chief->tick.data = chief;
+    uv_timer_start(&chief->tick, on_tick, 0, (uint64_t)(NET_TICK_SECONDS * 1000));
+    return shard_service_start_inside(chief->settings, chief->net, &chief->address, err);
+}
+
+int chief_main(const struct settings *settings)
+{
+    struct error err;
+    struct chief chief = {.settings = settings,
+                          .net = net_create(uv_default_loop(), &settings->cluster, &err)};
+    if (!chief.net) return log_failure(&err);
+    watch_stop_signals(chief.signals, on_signal, &chief);
+    if (!start(&chief, &err)) abandon(&chief, &err);
+    return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}

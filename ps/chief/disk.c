@@ -1,0 +1,81 @@
+#include "ps/chief/disk.h"
+
+#include <stdlib.h>
+
+#include "ps/run/side_files.h"
+
+static bool load(struct disk *disk, struct disk_work *work)
+{
+    const char *path = run_folder_path(disk->folder);
+    work->snapshot = run_folder_load(disk->folder, work->plan, &work->error);
+    if (!work->snapshot) return false;
+    bool overwrites = disk->settings->run.overwrite && !disk->loaded;
+    disk->loaded = true;
+    tensorboard_rewind(&disk->board, path, &work->snapshot->progress);
+    if (overwrites ? side_file_write(path, CHANGES_FILE, "", true, &work->error) &&
+                         side_file_write(path, TRACE_FILE, "", true, &work->error)
+                   : side_file_read(path, CHANGES_FILE, &work->text, &work->error))
+        return true;
+    snapshot_destroy(work->snapshot);
+    return false;
+}
+
+static bool write_text(struct disk *disk, struct disk_work *work, const char *name, bool durable)
+{
+    return !run_folder_lost(disk->folder) &&
+           (!work->text ||
+            side_file_write(run_folder_path(disk->folder), name, work->text, durable, &work->error));
+}
+
+static bool perform(struct disk *disk, struct disk_work *work)
+{
+    struct run_folder *folder = disk->folder;
+    const struct step_record *record = &work->record;
+    struct error *err = &work->error;
+    bool boardless = !disk->settings->watch.tensorboard;
+    switch (work->action) {
+    case DISK_LOAD: return load(disk, work);
+    case DISK_SAVE:
+        return run_folder_save(folder, work->plan, work->snapshot, err) &&
+               (!work->last || run_folder_save_model(folder, work->plan, work->snapshot, err));
+    case DISK_LOG_STEP:
+        return run_folder_log_step(folder, work->plan, record, err) &&
+               (boardless || tensorboard_log_step(&disk->board, work->plan, record, err));
+    case DISK_LOG_EVAL:
+        return run_folder_log_eval(folder, work->plan, record->step, record->time, &work->counts, err) &&
+               (boardless ||
+                tensorboard_log_eval(&disk->board, record->step, record->time, &work->counts, err));
+    case DISK_WRITE_CHANGES: return write_text(disk, work, CHANGES_FILE, true);
+    case DISK_WRITE_STATUS: return write_text(disk, work, STATUS_FILE, false);
+    case DISK_WRITE_TRACE: return write_text(disk, work, TRACE_FILE, false);
+    case DISK_CLOSE: run_folder_close(folder); break;
+    }
+    return true;
+}
+
+static void run(struct task *task)
+{
+    struct disk_work *work = (struct disk_work *)task;
+    work->succeeded = perform(work->disk, work);
+    work->claim_lost = !work->succeeded && run_folder_lost(work->disk->folder);
+    if (work->action == DISK_SAVE) snapshot_destroy(work->snapshot);
+}
+
+static void done(struct task *task)
+{
+    struct disk_work *work = (struct disk_work *)task;
+    work->disk->done(work->disk->context, work);
+    free(work->text);
+    free(work);
+}
+
+bool disk_submit(struct disk *disk, const struct disk_work *work)
+{
+    struct disk_work *copy = malloc(sizeof *copy);
+    if (!copy) return false;
+    *copy = *work;
+    copy->task = (struct task){.run = run, .done = done};
+    copy->disk = disk;
+    task_submit(disk->thread, &copy->task);
+    return true;
+}

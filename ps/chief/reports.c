@@ -1,0 +1,93 @@
+/* reports.c: tells the terminal and the run folder what has happened. */
+#include "common/log.h"
+#include "common/net/trace.h"
+#include "common/util.h"
+#include "ps/chief/state.h"
+
+#define STATUS_EVERY_SECONDS 1.0
+#define TRACE_QUIET_SECONDS 1.0
+
+void reports_on_step(void *context, const struct step_record *closed)
+{
+    struct chief *chief = context;
+    struct step_record *record = &chief->last_step;
+    *record = *closed;
+    record->time = unix_seconds();
+    record->changed = changes_at(&chief->changes, record->step).step == record->step;
+    chief_submit(chief, (struct disk_work){.action = DISK_LOG_STEP, .record = *record});
+    display_step(chief->display, record);
+
+    if (!record->disturbed || chief->step_seconds == 0)
+        chief->step_seconds += (record->seconds - chief->step_seconds) * (chief->step_seconds > 0 ? 0.1 : 1);
+    double now = monotonic_seconds();
+    trace_mark(record->step, "steps", "step", (int64_t)record->step, now - record->seconds, now);
+    char text[256];
+    if (advisor_note(&chief->advisor, record, text, sizeof text)) log_info("%s", text);
+}
+
+void reports_on_eval(void *context, uint64_t step, const struct eval_counts *counts, double seconds)
+{
+    struct chief *chief = context;
+    chief->last_eval = *counts;
+    chief->last_eval_step = step;
+    chief_submit(chief, (struct disk_work){.action = DISK_LOG_EVAL,
+                                           .record = {.step = step, .time = unix_seconds()},
+                                           .counts = *counts});
+    display_eval(chief->display, step, counts);
+    double now = monotonic_seconds();
+    trace_mark(step, "steps", "evaluation", -1, now - seconds, now);
+}
+
+bool reports_on_link(struct chief *chief, const struct link_event *event)
+{
+    if (!event_is(event, WIRE__ENVELOPE__BODY_TRACE)) return false;
+    if (chief->settings->watch.trace_steps[0] == 0) return true;
+    double now = monotonic_seconds();
+    timeline_add(chief->timeline, event->message->trace, now);
+    chief->trace_due_at = now + TRACE_QUIET_SECONDS;
+    return true;
+}
+
+static void write_trace(struct chief *chief)
+{
+    chief->trace_due_at = 0;
+    chief_submit(chief,
+                 (struct disk_work){.action = DISK_WRITE_TRACE, .text = timeline_render(chief->timeline)});
+    log_info("the timeline is %s/" TRACE_FILE "; open it in Perfetto", chief->run_path);
+}
+
+/* Nothing is written before the folder is known to be this job's. */
+static void write_status(struct chief *chief)
+{
+    chief->status_due_at = 0;
+    chief_submit(chief, (struct disk_work){.action = DISK_WRITE_STATUS,
+                                           .text = chief->loaded ? status_as_json(chief) : NULL});
+}
+
+void reports_on_tick(struct chief *chief, double now)
+{
+    if (chief->status_due_at > 0 && now >= chief->status_due_at) write_status(chief);
+    if (chief->trace_due_at > 0 && now >= chief->trace_due_at &&
+        (double)chief->last_step.step >= chief->settings->watch.trace_steps[1])
+        write_trace(chief);
+}
+
+void reports_on_written(struct chief *chief, const struct disk_work *work, double now)
+{
+    if (work->action == DISK_WRITE_STATUS) {
+        chief->status_due_at = now + (work->text ? STATUS_EVERY_SECONDS : NET_TICK_SECONDS);
+        return;
+    }
+    if (!work->succeeded && !chief->log_failing) log_warning("%s. Training goes on", work->error.message);
+    chief->log_failing = !work->succeeded;
+}
+
+void reports_on_exit(struct chief *chief)
+{
+    display_destroy(chief->display);
+    chief->display = NULL;
+    if (chief->trace_due_at > 0) write_trace(chief);
+    /* A second run of a finished job has nothing to add. */
+    if (chief->last_step.step || chief->saved_model || strcmp(chief->ended_as, "done") != 0)
+        write_status(chief);
+}

@@ -1,0 +1,64 @@
+/* state.h: the chief as a process, shared by the files of this folder. */
+#pragma once
+#include <stdio.h>
+
+#include "common/net/net.h"
+#include "ps/chief/changes.h"
+#include "ps/coordinator/coordinator.h"
+#include "ps/copies/copies.h"
+#include "ps/display.h"
+#include "ps/report/advice.h"
+#include "ps/report/timeline.h"
+
+struct chief {
+    const struct settings *settings;
+    struct net *net;
+    struct address address;
+    struct coordinator *coordinator;
+    struct plan *plan;
+    struct disk disk;
+    struct copies copies;
+    char run_path[OPTION_TEXT_BYTES];
+    uv_timer_t tick;
+    uv_signal_t signals[2];
+
+    bool loaded, saved_model, closing;
+    const char *ended_as; /* For the status; NULL while it runs. */
+    int stop_signal, exit_status;
+
+    struct changes changes;
+    link_id setter, stopper; /* Callers that await an answer. */
+    bool setting;
+
+    /* What has been reported, and is still to be. */
+    struct display *display;
+    struct advisor advisor;
+    struct timeline *timeline;
+    double trace_due_at, status_due_at; /* 0: not before further notice. */
+    bool log_failing;
+    struct step_record last_step;
+    double step_seconds; /* A running mean. */
+    struct eval_counts last_eval;
+    uint64_t last_eval_step, saved_step;
+    double saved_time, saving_since;
+};
+
+/* chief.c */
+void chief_submit(struct chief *chief, struct disk_work work);
+
+/* commands.c */
+void commands_on_link(void *chief, const struct link_event *event);
+void commands_on_changes_written(struct chief *chief, const struct disk_work *work);
+void commands_on_exit(struct chief *chief, enum outcome outcome);
+
+/* reports.c */
+void reports_on_step(void *chief, const struct step_record *record);
+void reports_on_eval(void *chief, uint64_t step, const struct eval_counts *counts, double seconds);
+bool reports_on_link(struct chief *chief, const struct link_event *event);
+void reports_on_tick(struct chief *chief, double now);
+void reports_on_written(struct chief *chief, const struct disk_work *work, double now);
+void reports_on_exit(struct chief *chief);
+
+/* status.c */
+char *status_as_json(const struct chief *chief); /* The caller frees it. NULL when memory is short. */
+void status_as_metrics(void *chief, FILE *out);

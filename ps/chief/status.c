@@ -1,0 +1,151 @@
+/* status.c: the job at this moment, for `belfry status` and for Prometheus. */
+#include <math.h>
+#include <unistd.h>
+
+#include "common/json_text.h"
+#include "common/net/endpoint.h"
+#include "common/net/http.h"
+#include "common/util.h"
+#include "ps/chief/state.h"
+
+static const char *const role_names[] = {"worker", "server", "feeder"};
+
+static json_t *real_or_null(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+static double images_per_second(const struct chief *chief)
+{
+    return chief->step_seconds > 0 ? (double)chief->plan->job.training.batch / chief->step_seconds : NAN;
+}
+
+static double seconds_left(const struct chief *chief, uint64_t step)
+{
+    return chief->step_seconds > 0 ? (double)(chief->plan->total_steps - step) * chief->step_seconds : NAN;
+}
+
+static double last_loss(const struct chief *chief)
+{
+    return chief->last_step.step && !chief->last_step.skipped ? chief->last_step.loss : NAN;
+}
+
+static json_t *describe_members(const struct chief *chief)
+{
+    json_t *members = json_array();
+    struct member_view view;
+    for (size_t i = 0; coordinator_view_member(chief->coordinator, i, &view); i++) {
+        json_t *member = json_pack("{so ss sb}", "name", json_from_text(view.name), "role",
+                                   role_names[view.role], "ready", view.ready);
+        if (view.role == WIRE__ROLE__ROLE_SHARD)
+            json_object_set_new(member, "chunks", json_integer(view.chunks));
+        if (view.role == WIRE__ROLE__ROLE_WORKER) {
+            json_t *towers = json_array();
+            for (uint32_t tower = view.towers.first; tower < span_end(view.towers); tower++)
+                json_array_append_new(towers, json_integer(tower));
+            json_object_set_new(member, "devices", json_integer(view.devices));
+            json_object_set_new(member, "towers", towers);
+        }
+        json_array_append_new(members, member);
+    }
+    return members;
+}
+
+/* An address at which others can reach it, where it listens on all. */
+static json_t *describe_address(const struct chief *chief)
+{
+    struct address address = chief->address;
+    char text[MAX_HOST_BYTES + 16];
+    if (strcmp(address.host, "0.0.0.0") == 0 || strcmp(address.host, "::") == 0)
+        gethostname(address.host, sizeof address.host - 1);
+    address_format(&address, text, sizeof text);
+    return json_from_text(text);
+}
+
+static json_t *describe_eval(const struct chief *chief)
+{
+    const struct eval_counts *counts = &chief->last_eval;
+    double samples = (double)counts->samples;
+    if (!chief->last_eval_step) return json_null();
+    return json_pack("{sI so so so}", "step", (json_int_t)chief->last_eval_step, "top1",
+                     real_or_null((double)counts->correct1 / samples), "top5",
+                     real_or_null((double)counts->correct5 / samples), "loss",
+                     real_or_null(counts->loss_sum / samples));
+}
+
+static void describe_progress(const struct chief *chief, uint64_t step, json_t *status)
+{
+    const struct plan *plan = chief->plan;
+    const struct step_record *last = &chief->last_step;
+    const struct time_split *split = &last->time_split;
+    json_object_update_new(
+        status,
+        json_pack("{sI sf sI so so so so so so}", "total_steps", (json_int_t)plan->total_steps, "epoch",
+                  (double)step / (double)plan->epoch_steps, "towers", (json_int_t)plan->towers, "loss",
+                  real_or_null(last_loss(chief)), "lr", real_or_null(last->step ? last->learning_rate : NAN),
+                  "images_per_s", real_or_null(images_per_second(chief)), "seconds_left",
+                  real_or_null(seconds_left(chief, step)), "eval", describe_eval(chief), "step_seconds",
+                  last->step ? json_pack("{sf sf sf sf}", "data_wait", split->data_wait, "compute",
+                                         split->compute, "exchange", split->exchange, "update", split->update)
+                             : json_null()));
+}
+
+char *status_as_json(const struct chief *chief)
+{
+    struct coordinator_view view = coordinator_view(chief->coordinator);
+    json_t *checkpoint = chief->saved_step
+                             ? json_pack("{sI so}", "step", (json_int_t)chief->saved_step, "time",
+                                         real_or_null(chief->saved_time > 0 ? chief->saved_time : NAN))
+                             : json_null();
+    uint64_t step = view.step ? view.step : chief->saved_step;
+    char identity[24];
+    snprintf(identity, sizeof identity, "%llx", (unsigned long long)chief->address.identity);
+    json_t *status = json_pack(
+        "{ss so sf so so ss so sI so so}", "state", chief->ended_as ? chief->ended_as : view.state,
+        "waiting_for", *view.waiting_for && !chief->ended_as ? json_string(view.waiting_for) : json_null(),
+        "time", unix_seconds(), "run", json_from_text(chief->run_path), "chief", describe_address(chief),
+        "identity", identity, "model", json_from_text(chief->settings->job.model.name), "step",
+        (json_int_t)step, "checkpoint", checkpoint, "members", describe_members(chief));
+    if (status && chief->plan) describe_progress(chief, step, status);
+    char *text = status ? json_dumps(status, JSON_COMPACT | JSON_REAL_PRECISION(15)) : NULL;
+    json_decref(status);
+    return text;
+}
+
+void status_as_metrics(void *context, FILE *out)
+{
+    const struct chief *chief = context;
+    size_t members[COUNT_OF(role_names)] = {0};
+    struct member_view member;
+    for (size_t i = 0; coordinator_view_member(chief->coordinator, i, &member); i++)
+        members[member.role] += member.ready;
+    fputs("# HELP belfry_members Processes at work on the job.\n# TYPE belfry_members gauge\n", out);
+    for (size_t role = 0; role < COUNT_OF(role_names); role++)
+        fprintf(out, "belfry_members{role=\"%s\"} %zu\n", role_names[role], members[role]);
+    struct coordinator_view view = coordinator_view(chief->coordinator);
+    http_metric(out, "step", "The last step that has closed.", (double)view.step);
+    http_metric(out, "rollbacks_total", "Returns to a checkpoint because a server was new.",
+                (double)view.rollbacks);
+    http_metric(out, "checkpoint_step", "The step of the newest checkpoint.", (double)chief->saved_step);
+    const struct step_record *last = &chief->last_step;
+    if (!last->step) return;
+    http_metric(out, "planned_steps", "The job's length.", (double)chief->plan->total_steps);
+    http_metric(out, "loss", "The last step's loss, without weight decay.", last_loss(chief));
+    http_metric(out, "learning_rate", "The last step's learning rate.", last->learning_rate);
+    http_metric(out, "images_per_second", "The speed of training, as a running mean.",
+                images_per_second(chief));
+    http_metric(out, "remaining_seconds", "The time left at that speed.", seconds_left(chief, view.step));
+    http_metric(out, "step_data_wait_seconds", "Of the last step, waiting for images.",
+                last->time_split.data_wait);
+    http_metric(out, "step_compute_seconds", "Of the last step, computing.", last->time_split.compute);
+    http_metric(out, "step_exchange_seconds", "Of the last step, waiting for tensors and other workers.",
+                last->time_split.exchange);
+    http_metric(out, "step_update_seconds", "Of the last step, waiting for the servers' update.",
+                last->time_split.update);
+    if (!chief->last_eval_step) return;
+    double samples = (double)chief->last_eval.samples;
+    http_metric(out, "eval_top1_ratio", "The last evaluation's top-1 accuracy.",
+                (double)chief->last_eval.correct1 / samples);
+    http_metric(out, "eval_top5_ratio", "The last evaluation's top-5 accuracy.",
+                (double)chief->last_eval.correct5 / samples);
+}

@@ -1,0 +1,169 @@
+#include "ps/report/tensorboard.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <unistd.h>
+
+#include "common/crc32c.h"
+#include "common/durable_file.h"
+#include "common/util.h"
+#include "proto/event.pb-c.h"
+
+#define FILE_PREFIX "events.out.tfevents."
+#define FILE_SUFFIX ".belfry"
+#define EVAL_PREFIX "eval/"
+
+enum { MAX_SCALARS = 16, MAX_EVENT_BYTES = 1024, SESSION_START = 1 };
+
+/* A record is the length, its checksum, the event, and the event's checksum. */
+enum { HEAD_BYTES = sizeof(uint64_t) + sizeof(uint32_t), TAIL_BYTES = sizeof(uint32_t) };
+
+struct scalar {
+    const char *tag;
+    double value; /* Left out unless finite. */
+};
+
+static bool append(struct tensorboard *board, const Board__Event *event, struct error *err)
+{
+    uint8_t record[HEAD_BYTES + MAX_EVENT_BYTES + TAIL_BYTES];
+    uint64_t length = board__event__pack(event, record + HEAD_BYTES);
+    uint32_t checksums[] = {crc32c_masked(&length, sizeof length),
+                            crc32c_masked(record + HEAD_BYTES, length)};
+    memcpy(record, &length, sizeof length);
+    memcpy(record + sizeof length, &checksums[0], TAIL_BYTES);
+    memcpy(record + HEAD_BYTES + length, &checksums[1], TAIL_BYTES);
+    return append_whole(board->file, &board->bytes, record, HEAD_BYTES + length + TAIL_BYTES) ||
+           error_writing(err, board->path, errno);
+}
+
+static Board__Event event_at(uint64_t step, double time)
+{
+    Board__Event event = BOARD__EVENT__INIT;
+    event.has_step = event.has_wall_time = true;
+    event.step = (int64_t)step;
+    event.wall_time = time;
+    return event;
+}
+
+/* A TensorBoard that is running has read what was cut off, and forgets it at the new start. */
+static bool begin_file(struct tensorboard *board, uint64_t next_step, double time, struct error *err)
+{
+    if (board->file < 0) board->file = open(board->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (board->file < 0) return error_writing(err, board->path, errno);
+    Board__Event version = event_at(0, time);
+    version.file_version = "brain.Event:2";
+    Board__SessionLog session = BOARD__SESSION_LOG__INIT;
+    session.has_status = true;
+    session.status = SESSION_START;
+    Board__Event start = event_at(next_step, time);
+    start.session_log = &session;
+    return append(board, &version, err) && append(board, &start, err);
+}
+
+static bool log_scalars(struct tensorboard *board, Board__Event event, const struct scalar *scalars,
+                        size_t count, struct error *err)
+{
+    Board__Value values[MAX_SCALARS];
+    Board__Value *list[MAX_SCALARS];
+    Board__Summary summary = BOARD__SUMMARY__INIT;
+    summary.value = list;
+    for (size_t i = 0; i < count; i++) {
+        values[i] = (Board__Value)BOARD__VALUE__INIT;
+        values[i].tag = (char *)scalars[i].tag;
+        values[i].has_simple_value = true;
+        values[i].simple_value = (float)scalars[i].value;
+        if (isfinite(scalars[i].value)) list[summary.n_value++] = &values[i];
+    }
+    event.summary = &summary;
+    return append(board, &event, err);
+}
+
+bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,
+                          const struct step_record *record, struct error *err)
+{
+    double loss = record->skipped ? NAN : record->loss;
+    const struct scalar scalars[] = {
+        {"train/loss", loss},
+        {"train/weight_decay_term", record->decay_term},
+        {"train/total_loss", loss + record->decay_term},
+        {"train/accuracy", record->skipped ? NAN : record->accuracy},
+        {"train/learning_rate", record->learning_rate},
+        {"train/loss_scale", plan->job.training.precision == PRECISION_FP16 ? record->loss_scale : NAN},
+        {"cluster/images_per_second", (double)plan->job.training.batch / record->seconds},
+        {"cluster/workers", record->workers},
+        {"seconds/data_wait", record->time_split.data_wait},
+        {"seconds/compute", record->time_split.compute},
+        {"seconds/exchange", record->time_split.exchange},
+        {"seconds/update", record->time_split.update},
+    };
+    _Static_assert(COUNT_OF(scalars) <= MAX_SCALARS, "too many scalars");
+    return (board->bytes > 0 || begin_file(board, record->step, record->time, err)) &&
+           log_scalars(board, event_at(record->step, record->time), scalars, COUNT_OF(scalars), err);
+}
+
+bool tensorboard_log_eval(struct tensorboard *board, uint64_t step, double time,
+                          const struct eval_counts *counts, struct error *err)
+{
+    double samples = (double)counts->samples;
+    const struct scalar scalars[] = {{EVAL_PREFIX "loss", counts->loss_sum / samples},
+                                     {EVAL_PREFIX "top1", (double)counts->correct1 / samples},
+                                     {EVAL_PREFIX "top5", (double)counts->correct5 / samples}};
+    return (board->bytes > 0 || begin_file(board, step + 1, time, err)) &&
+           log_scalars(board, event_at(step, time), scalars, COUNT_OF(scalars), err);
+}
+
+static Board__Event *read_event(FILE *file)
+{
+    uint8_t bytes[MAX_EVENT_BYTES + TAIL_BYTES];
+    uint64_t length = 0;
+    if (fread(bytes, HEAD_BYTES, 1, file) != 1) return NULL;
+    memcpy(&length, bytes, sizeof length);
+    if (length > MAX_EVENT_BYTES || fread(bytes, length + TAIL_BYTES, 1, file) != 1) return NULL;
+    return board__event__unpack(NULL, length, bytes);
+}
+
+/* Up to the last scalars that stay. */
+static off_t bytes_to_keep(FILE *file, const struct progress *progress)
+{
+    off_t kept = 0;
+    bool stays = true;
+    for (Board__Event *event; stays && (event = read_event(file)); board__event__free_unpacked(event, NULL)) {
+        if (!event->summary || event->summary->n_value == 0) continue;
+        const char *tag = event->summary->value[0]->tag;
+        bool is_eval = tag && strncmp(tag, EVAL_PREFIX, strlen(EVAL_PREFIX)) == 0;
+        stays = (uint64_t)event->step <= (is_eval ? progress->evaluated_step : progress->step);
+        if (stays) kept = ftello(file);
+    }
+    return kept;
+}
+
+static void cut_back(const char *path, const struct progress *progress)
+{
+    FILE *file = fopen(path, "r+be");
+    if (!file) return;
+    off_t kept = bytes_to_keep(file, progress);
+    if (kept == 0 || ftruncate(fileno(file), kept) != 0) unlink(path);
+    fclose(file);
+}
+
+static bool is_own_file(const char *name)
+{
+    return strncmp(name, FILE_PREFIX, strlen(FILE_PREFIX)) == 0 &&
+           strcmp(strrchr(name, '.'), FILE_SUFFIX) == 0;
+}
+
+void tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress)
+{
+    if (board->file >= 0) close(board->file);
+    *board = (struct tensorboard){.file = -1};
+    DIR *entries = opendir(folder);
+    for (const struct dirent *entry; entries && (entry = readdir(entries));)
+        if (is_own_file(entry->d_name) &&
+            snprintf(board->path, PATH_MAX, "%s/%s", folder, entry->d_name) < PATH_MAX)
+            cut_back(board->path, progress);
+    if (entries) closedir(entries);
+    /* Readers take the files in the order of their names. */
+    snprintf(board->path, PATH_MAX, "%s/" FILE_PREFIX "%.6f" FILE_SUFFIX, folder, unix_seconds());
+}

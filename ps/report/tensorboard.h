@@ -1,0 +1,21 @@
+/* tensorboard.h: event files that hold each step of the run's one surviving history once. Calls block. */
+#pragma once
+#include <limits.h>
+#include <sys/types.h>
+
+#include "ps/run_folder.h"
+
+struct tensorboard {
+    char path[PATH_MAX];
+    int file; /* -1 while closed. */
+    off_t bytes;
+};
+
+/* Cuts the folder's event files back to `progress`. */
+void tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress);
+
+/* The first of these after a rewind begins a new file. A failure leaves no partial record. */
+bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,
+                          const struct step_record *record, struct error *err);
+bool tensorboard_log_eval(struct tensorboard *board, uint64_t step, double time,
+                          const struct eval_counts *counts, struct error *err);

@@ -1,0 +1,41 @@
+#include "ps/run/side_files.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/durable_file.h"
+
+bool side_file_read(const char *folder, const char *name, char **text, struct error *err)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    *text = NULL;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return errno == ENOENT ||
+               error_fail(err, "cannot read %s: %s; check its permissions", path, strerror(errno));
+    struct stat status;
+    if (fstat(fileno(file), &status) == 0 && status.st_size <= MAX_SIDE_FILE_BYTES)
+        *text = malloc((size_t)status.st_size + 1);
+    if (*text) (*text)[fread(*text, 1, (size_t)status.st_size, file)] = '\0';
+    fclose(file);
+    return *text || error_fail(err, "%s is too large to be Belfry's; move it away", path);
+}
+
+bool side_file_write(const char *folder, const char *name, const char *text, bool durable, struct error *err)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    if (!*text) return unlink(path) == 0 || errno == ENOENT || error_writing(err, path, errno);
+    struct durable_file file;
+    if (!durable_file_begin(&file, path, err)) return false;
+    fputs(text, file.stream);
+    if (durable) return durable_file_finish(&file, err);
+    bool written = fflush(file.stream) == 0 && !ferror(file.stream) && rename(file.temporary, path) == 0;
+    if (!written) error_writing(err, path, errno);
+    durable_file_discard(&file);
+    return written;
+}

@@ -1,0 +1,17 @@
+/* side_files.h: a run folder's small text files, each replaced as a whole. Calls block. */
+#pragma once
+#include <stdint.h>
+
+#include "common/error.h"
+
+#define CHANGES_FILE "changes.jsonl"
+#define STATUS_FILE "status.json"
+#define TRACE_FILE "trace.json"
+
+enum { MAX_SIDE_FILE_BYTES = 16 << 20 };
+
+/* The caller frees `*text`, which is NULL if there is no such file. */
+bool side_file_read(const char *folder, const char *name, char **text, struct error *err);
+
+/* An empty text removes the file. Only a `durable` one is synced. */
+bool side_file_write(const char *folder, const char *name, const char *text, bool durable, struct error *err);
