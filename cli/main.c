@@ -15,20 +15,6 @@
 #include "ps/shard_process.h"
 #include "worker/process.h"
 
-#pragma weak train_main
-#pragma weak eval_main
-#pragma weak predict_main
-#pragma weak export_main
-#pragma weak inspect_main
-#pragma weak recipes_main
-#pragma weak data_main
-#pragma weak bench_main
-#pragma weak keygen_main
-#pragma weak chief_main
-#pragma weak shard_main
-#pragma weak worker_main
-#pragma weak feeder_main
-
 struct subcommand {
     const char *name;
     int (*run)(const struct settings *settings);

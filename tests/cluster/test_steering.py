@@ -7,6 +7,7 @@ import urllib.error
 import urllib.request
 
 import pytest
+
 from harness import assert_same_tensors, read_metrics
 from harness.cluster import Cluster, endless_job
 from harness.processes import free_port, wait_until
@@ -35,7 +36,8 @@ def test_status_names_the_members_and_stop_ends_them_all(belfry, tiny_data):
     cluster = Cluster(belfry, endless_job(tiny_data), shards=2, workers=2).start()
     cluster.train_until(3)
     wait_until(
-        lambda: sum(member["ready"] for member in status_of(belfry, cluster.address)["members"]) == 5, "all members"
+        lambda: sum(member["ready"] for member in status_of(belfry, cluster.address)["members"]) == 5,
+        "all members",
     )
     cluster.train_on()
     status = status_of(belfry, cluster.address)
@@ -62,7 +64,7 @@ def test_status_names_the_members_and_stop_ends_them_all(belfry, tiny_data):
 
 def test_a_set_rate_holds_at_the_same_step_after_rollback_and_the_loss_of_the_chiefs_disk(belfry, tiny_data):
     job = endless_job(tiny_data, schedule="constant")
-    cluster = Cluster(belfry, job, shards=2)
+    cluster = Cluster(belfry, job, shards=2, chief={"keep_best": False})
     cluster.configure("ps-2", dir=belfry.folder / "copies")
     cluster.start().train_until(3)
     assert "cannot be set" in belfry.refused("set", cluster.address, "batch=4", status=2)
@@ -72,7 +74,9 @@ def test_a_set_rate_holds_at_the_same_step_after_rollback_and_the_loss_of_the_ch
     def assert_changed_at_first():
         cluster.train_until(first + 2)
         assert rates(cluster.run).items() >= {first - 1: 0.02, first: 0.005, first + 1: 0.005}.items()
-        assert [(record["step"], record["lr"]) for record in read_metrics(cluster.run, "set")] == [(first, 0.005)]
+        assert [(record["step"], record["lr"]) for record in read_metrics(cluster.run, "set")] == [
+            (first, 0.005)
+        ]
 
     assert_changed_at_first()
     cluster.restart("ps-2")
@@ -86,7 +90,9 @@ def test_a_set_rate_holds_at_the_same_step_after_rollback_and_the_loss_of_the_ch
     cluster.stop_chief()
     step, path = checkpoints(cluster.run).popitem()
     points = f"0:0.02,{first - 1}:0.005"
-    oracle = belfry.train(dir="oracle", **endless_job(tiny_data, steps=step, lr_points=points, lr_unit="steps"))
+    oracle = belfry.train(
+        dir="oracle", **endless_job(tiny_data, steps=step, lr_points=points, lr_unit="steps")
+    )
     assert_same_tensors(path, checkpoints(oracle)[step])
 
 

@@ -1,15 +1,18 @@
 """What TensorBoard's own reader and Prometheus's own checker make of a job."""
 
 import subprocess
+import sys
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
 from harness import read_metrics, read_safetensors
 from harness.cluster import Cluster, endless_job
 from harness.processes import free_port
 from harness.runs import checkpoints
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 
 def assert_board_equals_metrics(board, run):
@@ -26,7 +29,9 @@ def assert_board_equals_metrics(board, run):
     ]:
         logged = [(record["step"], record[key]) for record in read_metrics(run, event) if key in record]
         assert logged
-        np.testing.assert_allclose([(point.step, point.value) for point in board.Scalars(tag)], logged, rtol=1e-5)
+        np.testing.assert_allclose(
+            [(point.step, point.value) for point in board.Scalars(tag)], logged, rtol=1e-5
+        )
 
 
 def test_tensorboard_reads_one_history_through_a_rollback(belfry, tiny_data):
@@ -47,17 +52,30 @@ def test_tensorboard_reads_one_history_through_a_rollback(belfry, tiny_data):
     assert_board_equals_metrics(EventAccumulator(str(cluster.run), purge_orphaned_data=False), cluster.run)
 
     tensors = read_safetensors(checkpoints(cluster.run)[10])[0]
-    kernels = [value for name, value in tensors.items() if value.ndim > 1 and name.endswith(".weight") and "optimizer" not in name]
+    kernels = [
+        value
+        for name, value in tensors.items()
+        if value.ndim > 1 and name.endswith(".weight") and "optimizer" not in name
+    ]
     squares = sum(np.square(kernel, dtype=np.float64).sum() for kernel in kernels)
-    assert read_metrics(cluster.run, "step")[10]["weight_decay_term"] == pytest.approx(0.01 / 2 * squares, rel=1e-6)
+    assert read_metrics(cluster.run, "step")[10]["weight_decay_term"] == pytest.approx(
+        0.01 / 2 * squares, rel=1e-6
+    )
 
 
 def test_promtool_accepts_the_metrics(belfry, tiny_data):
     address = f"127.0.0.1:{free_port()}"
     cluster = Cluster(belfry, endless_job(tiny_data), chief={"http": address, "eval_steps": 2}).start()
     cluster.train_until(4)
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as response:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://{address}/metrics"
+    ) as response:
         page = response.read()
     assert b"belfry_eval_top1_ratio" in page
-    checked = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, check=False)
+    checked = subprocess.run(
+        [Path(sys.executable).with_name("promtool"), "check", "metrics"],
+        input=page,
+        capture_output=True,
+        check=False,
+    )
     assert checked.returncode == 0, checked.stderr
