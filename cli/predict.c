@@ -164,6 +164,7 @@ static bool predict(struct prediction *prediction, struct trained *trained, stru
     if (!trained_build(trained, NULL, err) || !inference_plan(trained, images, err) ||
         !dump_open(&prediction->dump, trained->plan.model, tool->dump, images, err))
         return false;
+    if (trained->classes.count == 0) log_info("the weights do not name their classes; --classes FILE does");
     prediction->trained = trained;
     prediction->top_k = (uint32_t)MIN_OF(tool->top_k, trained->plan.job.model.num_classes);
     prediction->guesses = calloc(prediction->top_k, sizeof *prediction->guesses);

@@ -101,6 +101,6 @@ bool dump_write(const struct dump *dump, const char *path, char *const *files, s
 {
     struct npy_array arrays[MAX_DUMPS + 1];
     for (size_t i = 0; i < dump->count; i++) arrays[i] = describe_array(dump, i);
-    (void)files;
-    return npz_write(path, arrays, dump->count, err);
+    arrays[dump->count] = (struct npy_array){"files", NPY_TEXT, 1, {dump->rows}, files};
+    return npz_write(path, arrays, dump->count + 1, err);
 }

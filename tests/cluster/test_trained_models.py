@@ -55,7 +55,7 @@ def test_predict_agrees_with_eval_and_with_its_dump(belfry, run, tiny_data):
     )
 
     dump, tensors = np.load(belfry.folder / "out.npz"), read_safetensors(run / "model.safetensors")[0]
-    assert dump["layer3"].shape == (28, 64, 2, 2)
+    assert dump["files"].tolist() == files and dump["layer3"].shape == (28, 64, 2, 2)
     np.testing.assert_allclose(dump["layer3"].mean((2, 3)), dump["features"], atol=1e-5)
     np.testing.assert_allclose(
         dump["features"] @ tensors["fc.weight"].T + tensors["fc.bias"], dump["logits"], atol=1e-4

@@ -59,6 +59,7 @@ def check_pretrained(belfry, name, images, least_agreeing):
         belfry, folder / "model.safetensors", *images, dump="input,features,logits", out=dump, timeout=600
     )
     arrays = np.load(dump)
+    assert arrays["files"].tolist() == [line["file"] for line in predictions]
 
     model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
     with torch.no_grad():
