@@ -60,6 +60,11 @@ static const char *describe(struct device *device)
     return device->description;
 }
 
+static void use_threads(struct device *device, uint32_t count)
+{
+    team_use(device->team, (int)count);
+}
+
 static uint64_t available_bytes(struct device *device)
 {
     (void)device;
@@ -179,6 +184,7 @@ const struct backend cpu_backend = {
     .open = open_device,
     .close = close_device,
     .describe = describe,
+    .use_threads = use_threads,
     .available_bytes = available_bytes,
     .allocate = allocate,
     .deallocate = deallocate,

@@ -12,12 +12,12 @@ static const double POLL_SECONDS = 500e-6;
 
 struct team {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
+    pthread_cond_t changed, recalled; /* The latter wakes members that were not working. */
     piece_function *function;
     const void *job;
     size_t pieces, next_piece;
     bool stopping;
-    int members, helper_count;
+    int members, working, helper_count;
     /* Written under the lock, polled without it. Both only grow. */
     atomic_size_t jobs_started, jobs_finished;
     size_t pieces_done;
@@ -58,6 +58,10 @@ static void *help(void *argument)
     pthread_mutex_lock(&team->lock);
     int member = team->members++;
     while (!team->stopping) {
+        if (member >= team->working) {
+            pthread_cond_wait(&team->recalled, &team->lock);
+            continue;
+        }
         size_t seen = atomic_load(&team->jobs_started);
         work(team, member);
         await_change(team, &team->jobs_started, seen);
@@ -75,7 +79,9 @@ struct team *team_create(int size, struct error *err)
     }
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->changed, NULL);
+    pthread_cond_init(&team->recalled, NULL);
     team->members = 1;
+    team->working = size;
     for (; team->helper_count < size - 1; team->helper_count++) {
         int status = pthread_create(&team->helpers[team->helper_count], NULL, help, team);
         if (status != 0) {
@@ -93,17 +99,33 @@ void team_destroy(struct team *team)
     if (!team) return;
     pthread_mutex_lock(&team->lock);
     team->stopping = true;
+    pthread_cond_broadcast(&team->recalled);
     announce(team, &team->jobs_started);
     pthread_mutex_unlock(&team->lock);
     for (int i = 0; i < team->helper_count; i++) pthread_join(team->helpers[i], NULL);
     pthread_cond_destroy(&team->changed);
+    pthread_cond_destroy(&team->recalled);
     pthread_mutex_destroy(&team->lock);
     free(team);
 }
 
+void team_use(struct team *team, int count)
+{
+    if (count == team->working) return;
+    pthread_mutex_lock(&team->lock);
+    if (count > team->working) pthread_cond_broadcast(&team->recalled);
+    team->working = count;
+    pthread_mutex_unlock(&team->lock);
+}
+
+int team_working(const struct team *team)
+{
+    return team->working;
+}
+
 void team_run(struct team *team, size_t pieces, piece_function *function, const void *job)
 {
-    if (team->helper_count == 0 || pieces <= 1) {
+    if (team->working == 1 || pieces <= 1) {
         for (size_t piece = 0; piece < pieces; piece++) function(job, piece, 0);
         return;
     }

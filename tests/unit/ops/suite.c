@@ -235,7 +235,9 @@ static uint64_t run_trial(const struct test *test, int threads, bool compares)
     prepare(&t);
     send_operands(&t);
     load(&t);
+    if (suite->backend->use_threads) suite->backend->use_threads(t.rig.device, MIN_OF(threads, 2));
     forward(&t);
+    if (suite->backend->use_threads) suite->backend->use_threads(t.rig.device, threads);
     if (t.config.trains) backward(&t);
     check_gradient(&t);
     t.operation->release(t.op);

@@ -87,7 +87,7 @@ static void run_sweep(struct sweep *sweep)
     sweep->blocks = divide_up(sweep->target_shape.channels, sweep->block_channels);
     /* No sum spans two points, so this cut may follow the number of threads. Each range cuts its panels anew.
      */
-    size_t wanted = divide_up(PIECES_PER_HELPER * ((size_t)device->members - 1), sweep->blocks);
+    size_t wanted = divide_up(PIECES_PER_HELPER * ((size_t)team_working(device->team) - 1), sweep->blocks);
     size_t ranges = MAX_OF(MIN_OF(wanted, points / LEAST_RANGE_POINTS), 1);
     sweep->range_points = round_up(divide_up(points, ranges), TILE_ROWS);
     team_run(device->team, sweep->blocks * divide_up(points, sweep->range_points), sweep_piece, sweep);
