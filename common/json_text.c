@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/utf8.h"
+
 enum { ESCAPE_BYTES = 3 };
 
 /* Whether U+EF80 to U+EFFF starts here. */
@@ -11,29 +13,14 @@ static bool is_escape(const unsigned char *c)
     return c[0] == 0xee && (c[1] & 0xfe) == 0xbe && (c[2] & 0xc0) == 0x80;
 }
 
-/* Of the well-formed UTF-8 character that starts here; else 0. */
-static size_t character_bytes(const unsigned char *c)
-{
-    static const unsigned least[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (c[0] < 0x80) return 1;
-    if (c[0] < 0xc0 || c[0] >= 0xf8) return 0;
-    size_t bytes = 2U + (c[0] >= 0xe0) + (c[0] >= 0xf0);
-    unsigned code = c[0] & (0x7fU >> bytes);
-    for (size_t i = 1; i < bytes; i++) {
-        if ((c[i] & 0xc0) != 0x80) return 0;
-        code = code << 6 | (c[i] & 0x3fU);
-    }
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code < least[bytes] || code > 0x10ffff || surrogate ? 0 : bytes;
-}
-
 json_t *json_from_text(const char *text)
 {
     unsigned char *valid = malloc(strlen(text) * ESCAPE_BYTES + 1);
     if (!valid) return NULL;
     size_t length = 0;
     for (const unsigned char *c = (const unsigned char *)text; *c;) {
-        size_t bytes = is_escape(c) ? 0 : character_bytes(c);
+        uint32_t code = 0;
+        size_t bytes = is_escape(c) ? 0 : utf8_read((const char *)c, &code);
         for (size_t i = 0; i < bytes; i++) valid[length++] = *c++;
         if (bytes > 0) continue;
         valid[length++] = 0xee;

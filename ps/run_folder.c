@@ -273,7 +273,9 @@ static bool write_state(struct run_folder *folder, const char *path, const struc
 {
     struct durable_file file;
     if (!check_claim(folder, err) || !durable_file_begin(&file, path, err)) return false;
-    if (folder->metrics.file >= 0) fdatasync(folder->metrics.file); /* No checkpoint gets ahead of the log. */
+    /* So that the checkpoint does not get ahead of the log. It matters more, though, if only one fits. */
+    if (folder->metrics.file >= 0 && metrics_log_flush(&folder->metrics, err))
+        fdatasync(folder->metrics.file);
     if (checkpoint_write(file.stream, plan, snapshot, content, err) && durable_file_sync(&file, err) &&
         check_claim(folder, err))
         return durable_file_finish(&file, err);

@@ -10,6 +10,8 @@
 #include "common/durable_file.h"
 #include "common/util.h"
 
+enum { MAX_BACKLOG_BYTES = 16 << 20 };
+
 struct line {
     char text[1024];
     int length;
@@ -35,11 +37,25 @@ static void add_real(struct line *line, const char *key, double value, int digit
                                     : sprintf(end, ",\"%s\":null", key);
 }
 
+bool metrics_log_flush(struct metrics_log *log, struct error *err)
+{
+    if (log->backlog_bytes > 0 && !append_whole(log->file, &log->bytes, log->backlog, log->backlog_bytes))
+        return error_writing(err, log->path, errno);
+    log->backlog_bytes = 0;
+    return true;
+}
+
 static bool append(struct metrics_log *log, struct line *line, struct error *err)
 {
     line->length += sprintf(line->text + line->length, "}\n");
-    return append_whole(log->file, &log->bytes, line->text, (size_t)line->length) ||
-           error_writing(err, log->path, errno);
+    size_t bytes = log->backlog_bytes + (size_t)line->length;
+    char *backlog = bytes <= MAX_BACKLOG_BYTES ? realloc(log->backlog, bytes) : NULL;
+    if (backlog) {
+        memcpy(backlog + log->backlog_bytes, line->text, (size_t)line->length);
+        log->backlog = backlog;
+        log->backlog_bytes = bytes;
+    }
+    return metrics_log_flush(log, err) && (backlog || error_writing(err, log->path, ENOSPC));
 }
 
 bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const struct step_record *record,
@@ -129,4 +145,7 @@ void metrics_log_close(struct metrics_log *log)
 {
     if (log->file >= 0) close(log->file);
     log->file = -1;
+    free(log->backlog);
+    log->backlog = NULL;
+    log->backlog_bytes = 0;
 }

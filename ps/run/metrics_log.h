@@ -9,12 +9,16 @@ struct metrics_log {
     char path[PATH_MAX];
     int file; /* -1 while closed. */
     off_t bytes;
+    char *backlog; /* Lines that a full disk has not taken yet. */
+    size_t backlog_bytes;
 };
 
 /* Opens the log, and drops what came after `progress`. With `detach`, the log moves to a new file of the same
  * name, so that a chief that wakes up with the old one open writes into the void. */
 bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress, bool detach,
                         struct error *err);
+/* Each new line tries this too. */
+bool metrics_log_flush(struct metrics_log *log, struct error *err);
 void metrics_log_close(struct metrics_log *log);
 
 bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const struct step_record *record,

@@ -218,7 +218,7 @@ static void a_full_disk_loses_nothing(void **state)
     assert_checkpoints("1 ");
     train(&one, 1);
     assert_checkpoints("3 ");
-    assert_logged("s1 s3 ");
+    assert_logged("s1 s2 s3 ");
 }
 
 static void a_changed_job_is_refused_with_old_against_new(void **state)
