@@ -73,12 +73,15 @@ static void advance_stopping(struct coordinator *c)
 
 static void fail_as_diverged(struct coordinator *c)
 {
+    bool fixed_scale = c->plan->job.training.precision == PRECISION_FP16 && !c->plan->dynamic_loss_scale;
     struct error err;
     error_fail(
         &err,
         "%llu steps in a row, up to step %llu, gave values that are not finite; the checkpoints are kept. "
-        "Lower --lr or add --warmup-epochs",
-        (unsigned long long)c->progress.skipped_in_a_row, (unsigned long long)c->progress.step);
+        "%s",
+        (unsigned long long)c->progress.skipped_in_a_row, (unsigned long long)c->progress.step,
+        fixed_scale ? "Lower --loss-scale or make it dynamic, or lower --lr"
+                    : "Lower --lr or add --warmup-epochs");
     end_job(c, &err);
 }
 

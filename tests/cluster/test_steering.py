@@ -90,9 +90,8 @@ def test_a_set_rate_holds_at_the_same_step_after_rollback_and_the_loss_of_the_ch
     cluster.stop_chief()
     step, path = checkpoints(cluster.run).popitem()
     points = f"0:0.02,{first - 1}:0.005"
-    oracle = belfry.train(
-        dir="oracle", **endless_job(tiny_data, steps=step, lr_points=points, lr_unit="steps")
-    )
+    del job["lr"], job["schedule"]
+    oracle = belfry.train(dir="oracle", **job | {"steps": step, "lr_points": points, "lr_unit": "steps"})
     assert_same_tensors(path, checkpoints(oracle)[step])
 
 
