@@ -13,7 +13,7 @@
 #include "common/util.h"
 #include "worker/cuda/module.h"
 
-enum { CUDA_MAJOR = 13, OLDEST_CUDNN = 91200, DRIVER_NO_DEVICE = 100 };
+enum { CUDA_MAJOR = 13, OLDEST_CUDNN = 91200, DRIVER_IS_STUB = 34, DRIVER_NO_DEVICE = 100 };
 
 static struct {
     struct backend backend;
@@ -32,26 +32,33 @@ static any_function find_function(void *library, const char *name)
     return function;
 }
 
-/* An empty folder leaves the search to the dynamic linker. */
-static void *open_in(const char *folder, const char *file)
+/* An empty folder leaves the search to the dynamic linker. A library that is opened `apart` does not take its
+ * name from others. */
+static void *open_library(const char *folder, const char *file, bool apart)
 {
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%s%s%s", folder, *folder ? "/" : "", file) >= (int)sizeof path)
         return NULL;
-    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    return apart ? dlmopen(LM_ID_NEWLM, path, RTLD_NOW) : dlopen(path, RTLD_NOW);
+}
+
+static void *open_in(const char *folder, const char *file)
+{
+    return open_library(folder, file, false);
 }
 
 static bool check_driver(struct error *err)
 {
     loaded.gpu_present = access("/dev/nvidiactl", F_OK) == 0;
     void *driver = open_in("", "libcuda.so.1");
-    if (!driver)
+    int (*start)(unsigned) = driver ? (int (*)(unsigned))find_function(driver, "cuInit") : NULL;
+    int (*get_version)(int *) = driver ? (int (*)(int *))find_function(driver, "cuDriverGetVersion") : NULL;
+    /* The toolkit has a library of that name too, which is only for linking. */
+    const int status = start && get_version ? start(0) : DRIVER_IS_STUB;
+    if (status == DRIVER_IS_STUB)
         return error_fail(err,
                           "there is no NVIDIA driver (libcuda.so.1); install version 580 or later, give a "
                           "container the GPUs with --gpus, or use --device cpu");
-    int (*start)(unsigned) = (int (*)(unsigned))find_function(driver, "cuInit");
-    int (*get_version)(int *) = (int (*)(int *))find_function(driver, "cuDriverGetVersion");
-    const int status = start && get_version ? start(0) : -1;
     if (status == DRIVER_NO_DEVICE) {
         loaded.gpu_present = false;
         return error_fail(
@@ -135,7 +142,7 @@ static bool cudnn_suits(void *graph, const char *folder, struct error *err)
 /* All parts come from one folder: found by name alone, they could be of different versions. */
 static bool load_cudnn_parts(const char *folder, struct error *err)
 {
-    static const char *const parts[] = {"libcudnn_engines_precompiled.so.9",
+    static const char *const parts[] = {"libcudnn_graph.so.9", "libcudnn_engines_precompiled.so.9",
                                         "libcudnn_engines_runtime_compiled.so.9", "libcudnn_heuristic.so.9",
                                         "libcudnn.so.9"};
     for (size_t i = 0; i < COUNT_OF(parts); i++)
@@ -144,18 +151,22 @@ static bool load_cudnn_parts(const char *folder, struct error *err)
     return true;
 }
 
+/* The builds for CUDA 12 and 13 have the same file names and cannot be unloaded, so each is looked at apart.
+ * Where the C library cannot do that, the first one found has to serve. */
 static bool load_cudnn(const glob_t *folders, struct error *err)
 {
     error_format(err, ERROR_FAILED, "cuDNN 9 was not found; " CUDNN_REMEDY);
     for (size_t i = 0; i <= folders->gl_pathc; i++) {
-        void *graph = open_in(folder_at(folders, i), "libcudnn_graph.so.9");
+        void *graph = open_library(folder_at(folders, i), "libcudnn_graph.so.9", true);
+        const bool apart = graph != NULL;
+        if (!apart) graph = open_in(folder_at(folders, i), "libcudnn_graph.so.9");
         if (!graph) continue;
         char folder[PATH_MAX] = "";
         dlinfo(graph, RTLD_DI_ORIGIN, folder);
-        if (cudnn_suits(graph, folder, err)) return load_cudnn_parts(folder, err);
+        const bool suits = cudnn_suits(graph, folder, err);
         dlclose(graph);
-        /* One that cannot be unloaded would stand in for any other of its name. */
-        if (dlopen("libcudnn_graph.so.9", RTLD_NOW | RTLD_NOLOAD)) return false;
+        if (suits) return load_cudnn_parts(folder, err);
+        if (!apart) break;
     }
     return false;
 }
@@ -172,8 +183,7 @@ static bool load_libraries(struct error *err)
     return found;
 }
 
-/* Beside the program, where it is installed, or on LD_LIBRARY_PATH. */
-static bool find_module(char path[PATH_MAX], struct error *err)
+bool cuda_backend_find(char path[PATH_MAX], struct error *err)
 {
     char program[PATH_MAX] = "";
     if (readlink("/proc/self/exe", program, sizeof program - 1) > 0) *strrchr(program, '/') = '\0';
@@ -205,7 +215,7 @@ static struct device *open_with_notice(const struct device_config *config, struc
 static bool load_module(struct error *err)
 {
     char path[PATH_MAX];
-    if (!check_driver(err) || !find_module(path, err) || !load_libraries(err)) return false;
+    if (!check_driver(err) || !cuda_backend_find(path, err) || !load_libraries(err)) return false;
     void *library = open_in("", path);
     if (!library)
         return error_fail(err, "the CUDA backend does not load (%s); build it again on this host", dlerror());

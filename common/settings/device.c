@@ -5,7 +5,7 @@ enum { COMPUTING = COMMAND_TRAIN | COMMAND_WORKER | COMMAND_EVAL | COMMAND_PREDI
 
 /* clang-format off */
 static const struct option options[] = {
-    {.name = "device", .type = OPTION_TEXT, .offset = SETTING(device.device), .commands = COMPUTING,
+    {.name = "device", .type = OPTION_TEXT, .offset = SETTING(device.device), .commands = COMPUTING | COMMAND_INSPECT,
      .initial = "auto", .value_name = "DEVICE",
      .help = "auto (all GPUs if there are any, else the CPU), cpu, cuda (all GPUs) or a list such as cuda:0,1"},
     {.name = "threads", .type = OPTION_INTEGER, .offset = SETTING(device.threads),

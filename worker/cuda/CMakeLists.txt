@@ -76,4 +76,4 @@ function(belfry_cuda_module target folder)
 endfunction()
 
 belfry_cuda_module(belfry_cuda ${PROJECT_BINARY_DIR})
-install(TARGETS belfry_cuda LIBRARY DESTINATION lib/belfry)
+install(TARGETS belfry_cuda LIBRARY DESTINATION lib/belfry COMPONENT cuda)

@@ -30,6 +30,7 @@ __attribute__((visibility("default"))) const struct cuda_module belfry_cuda_modu
             .fence_destroy = fence_destroy,
             .fence_record = fence_record,
             .fence_await = fence_await,
+            .fence_passed = fence_passed,
             .fence_wait = fence_wait,
             .record_begin = recording_begin,
             .record_end = recording_end,

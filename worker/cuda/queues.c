@@ -111,6 +111,14 @@ void fence_await(struct device *device, enum queue queue, struct fence *fence)
     cuda_check(device, status, "ordering its queues");
 }
 
+bool fence_passed(struct fence *fence)
+{
+    device_select(fence->device);
+    if (cudaEventQuery(fence->event) != cudaErrorNotReady) return true; /* fence_wait reports any failure. */
+    cudaGetLastError();
+    return false;
+}
+
 bool fence_wait(struct fence *fence, struct error *err)
 {
     device_select(fence->device);

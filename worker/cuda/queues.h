@@ -13,6 +13,7 @@ struct fence *fence_create(struct device *device, struct error *err);
 void fence_destroy(struct fence *fence);
 void fence_record(struct device *device, enum queue queue, struct fence *fence);
 void fence_await(struct device *device, enum queue queue, struct fence *fence);
+bool fence_passed(struct fence *fence);
 bool fence_wait(struct fence *fence, struct error *err);
 
 /* Run the work once before recording it: the libraries may allocate at first use, which a capture forbids. */
