@@ -2,11 +2,14 @@ if(NOT TARGET belfry_cuda)
   return()
 endif()
 
-# These two run on whatever GPU LD_LIBRARY_PATH gives them: a real one in the bundle, else the stand-in.
+# These run on whatever GPU LD_LIBRARY_PATH gives them: a real one in the bundle, else the stand-in.
 add_executable(gpu_ops gpu_ops.c)
 target_link_libraries(gpu_ops PRIVATE belfry_worker belfry_op_suite)
 add_executable(gpu_queues gpu_queues.c)
 target_link_libraries(gpu_queues PRIVATE belfry_worker PkgConfig::cmocka)
+
+add_executable(gpu_tower gpu_tower.c)
+target_link_libraries(gpu_tower PRIVATE belfry_worker)
 
 if(NOT BELFRY_SANITIZE)
   add_executable(gpu_plans gpu_plans.c)

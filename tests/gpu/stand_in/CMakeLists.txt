@@ -4,12 +4,12 @@ set_directory_properties(PROPERTIES LINK_OPTIONS "")
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "-O3;$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 set(CMAKE_SKIP_BUILD_RPATH ON)
 
-# Symbols are versioned by their library's name, as NVIDIA's are.
+# As with NVIDIA's, symbols are versioned by their library's name, and a library stays once it is loaded.
 function(stand_in_library target file folder)
   add_library(${target} SHARED ${ARGN})
   set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file} LIBRARY_OUTPUT_DIRECTORY ${folder}
     LINKER_LANGUAGE C)
-  target_link_options(${target} PRIVATE -Wl,--default-symver,-Bsymbolic,--as-needed)
+  target_link_options(${target} PRIVATE -Wl,--default-symver,-Bsymbolic,--as-needed,-z,nodelete)
   target_link_libraries(${target} PRIVATE belfry_cuda_headers m)
   add_dependencies(stand_in ${target})
 endfunction()
@@ -40,6 +40,9 @@ foreach(file libcuda.so.1 libcublasLt.so.13 libcudnn_graph.so.9 libcudnn_heurist
 endforeach()
 
 if(NOT BELFRY_SANITIZE)
+  stand_in_library(stand_in_old_cudnn libcudnn_graph.so.9 ${fault_folder}/old_cudnn versions.c)
+  target_compile_definitions(stand_in_old_cudnn PRIVATE USUAL_CUDNN=90100)
+
   plant_fault(missing_barrier kernels/columns.cuh "__syncthreads(); /* Every thread's sums are there. */" "")
   stand_in_cudart(stand_in_missing_barrier ${fault_folder}/missing_barrier ${fault_folder}/missing_barrier)
 endif()

@@ -1,6 +1,7 @@
 /* cudnn.c: cuDNN's backend descriptors, as far as one convolution needs them. The heuristics put every kind
  * of unsuitable engine ahead of the right one, and those engines really do what their notes warn of. */
 #include <cudnn_graph.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/util.h"
@@ -69,6 +70,7 @@ static const struct attribute_rule {
     HAS(VARIANT_PACK, VARIANT_PACK_DATA_POINTERS, VOID_PTR),
     HAS(VARIANT_PACK, VARIANT_PACK_UNIQUE_IDS, INT64),
     HAS(VARIANT_PACK, VARIANT_PACK_WORKSPACE, VOID_PTR),
+    HAS(DEVICEPROP, DEVICEPROP_DEVICE_ID, INT32),
 };
 
 /* Each descriptor's attributes, in the order of `rules`. */
@@ -260,7 +262,7 @@ static int64_t list_notes(unsigned bits, int64_t most, int *notes)
     return count;
 }
 
-cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor,
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t attributeName,
                                        cudnnBackendAttributeType_t attributeType,
                                        int64_t requestedElementCount, int64_t *elementCount,
@@ -284,6 +286,9 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const descriptor
     } else if (ASKS(ENGINE, BEHAVIOR_NOTE, BEHAVIOR_NOTE)) {
         const unsigned bits = (unsigned)d->engine->compiles << CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
         *elementCount = list_notes(bits, requestedElementCount, arrayOfElements);
+    } else if (ASKS(DEVICEPROP, JSON_REPRESENTATION, CHAR)) {
+        *elementCount =
+            snprintf(arrayOfElements, (size_t)requestedElementCount, "{\"deviceName\": \"Stand-in GPU\"}");
     } else {
         REQUIRE(ASKS(EXECUTION_PLAN, WORKSPACE_SIZE, INT64), "cuDNN: attribute %d cannot be read",
                 attributeName);
@@ -378,4 +383,9 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId)
 const char *cudnnGetErrorString(cudnnStatus_t status)
 {
     return status == CUDNN_STATUS_SUCCESS ? "CUDNN_STATUS_SUCCESS" : "CUDNN_STATUS_NOT_SUPPORTED";
+}
+
+void cudnnGetLastErrorString(char *message, size_t max_size)
+{
+    copy_text(message, max_size, "");
 }

@@ -14,7 +14,8 @@ extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 }
 
 #undef __launch_bounds__
-#define __launch_bounds__(threads, blocks)
+/* With nothing left to call, local values need no watching either. */
+#define __launch_bounds__(threads, blocks) __attribute__((flatten))
 #define __syncthreads stand_in_barrier
 #define __shfl_xor_sync stand_in_shuffle_xor
 

@@ -15,7 +15,8 @@
 enum { GRANULE_BYTES = 1 << 16, CELL_BYTES = 16, CELL_READERS = 3, PROMISED_ALIGNMENT = 256, POISON = 0xff };
 
 struct allocation {
-    size_t start, end; /* In the region. */
+    struct allocation *older; /* A leak checker does not look in `granules`. */
+    size_t start, end;        /* In the region. */
     int gpu;
     bool freed;
 };
@@ -33,7 +34,7 @@ struct pinned {
 
 static char *region;
 static struct cell *cells;
-static struct allocation **granules;
+static struct allocation **granules, *newest;
 static size_t region_used, gpu_used[MAX_GPUS];
 static struct pinned *pinned;
 
@@ -71,8 +72,10 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     /* No better aligned than NVIDIA promises, and with a gap on either side. */
     const size_t start = region_used + PROMISED_ALIGNMENT, next = round_up(start + size + 1, GRANULE_BYTES);
     REQUIRE(next <= REGION_BYTES, "the stand-in has run out of addresses");
-    struct allocation *allocation = reserve(sizeof *allocation);
-    *allocation = (struct allocation){.start = start, .end = start + size, .gpu = current_gpu()};
+    struct allocation *allocation = new_bytes(sizeof *allocation);
+    *allocation =
+        (struct allocation){.older = newest, .start = start, .end = start + size, .gpu = current_gpu()};
+    newest = allocation;
     for (; region_used < next; region_used += GRANULE_BYTES)
         granules[region_used / GRANULE_BYTES] = allocation;
     gpu_used[allocation->gpu] += size;
@@ -128,11 +131,13 @@ static inline void touch_cell(size_t index, bool writes)
         for (int i = 0; i < CELL_READERS; i++)
             REQUIRE(is_ordered(cell->readers[i]),
                     "race: it overwrites what another stream reads, with no event between");
+        running.bytes += cell->writer == stamp ? 0 : CELL_BYTES;
         *cell = (struct cell){.writer = stamp};
         return;
     }
     int place = 0;
     while (place + 1 < CELL_READERS && !is_ordered(cell->readers[place])) place++;
+    running.bytes += cell->readers[place] == stamp ? 0 : CELL_BYTES;
     cell->readers[place] = stamp;
 }
 
@@ -149,7 +154,6 @@ void touch_on(int gpu, const void *address, size_t bytes, bool writes)
     REQUIRE(allocation->gpu == gpu, "the memory is GPU %d's, not GPU %d's", allocation->gpu, gpu);
     for (size_t index = start / CELL_BYTES; index <= (start + bytes - 1) / CELL_BYTES; index++)
         touch_cell(index, writes);
-    running.bytes += bytes;
 }
 
 void touch(const void *address, size_t bytes, bool writes)

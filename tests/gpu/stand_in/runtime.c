@@ -1,20 +1,26 @@
 /* runtime.c: the lock, errors, the report, and the calls that describe and select GPUs. */
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/util.h"
 #include "tests/gpu/stand_in/stand_in.h"
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static _Thread_local int selected = -1;
 static _Thread_local cudaError_t last_error;
 
-static struct {
-    const char *name;
+enum { MAX_COUNTERS = 256 };
+
+struct counter {
+    char name[56];
     uint64_t amount;
-} tallies[256];
+};
 
 void misuse(const char *format, ...)
 {
@@ -46,23 +52,31 @@ void stand_in_unlock(const int *token)
     pthread_mutex_unlock(&lock);
 }
 
-void tally(const char *name, uint64_t amount)
+/* A mapped file is complete however the process ends. */
+static struct counter *open_report(const char *folder)
 {
-    size_t i = 0;
-    while (tallies[i].name && tallies[i].name != name && strcmp(tallies[i].name, name) != 0) i++;
-    REQUIRE(i + 1 < sizeof tallies / sizeof *tallies, "too many counters");
-    tallies[i].name = name;
-    tallies[i].amount += amount;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%d", folder, getpid());
+    const size_t bytes = MAX_COUNTERS * sizeof(struct counter);
+    const int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    REQUIRE(file >= 0 && ftruncate(file, (off_t)bytes) == 0, "cannot write %s", path);
+    void *counters = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    REQUIRE(counters != MAP_FAILED, "cannot map %s", path);
+    close(file);
+    return counters;
 }
 
-__attribute__((destructor)) static void write_report(void)
+void tally(const char *name, uint64_t amount)
 {
-    const char *path = getenv("STAND_IN_REPORT");
-    FILE *file = path && tallies[0].name ? fopen(path, "a") : NULL;
-    if (!file) return;
-    for (size_t i = 0; tallies[i].name; i++)
-        fprintf(file, "%s\t%llu\n", tallies[i].name, (unsigned long long)tallies[i].amount);
-    fclose(file);
+    static struct counter *counters;
+    const char *folder = getenv("STAND_IN_REPORT");
+    if (!folder) return;
+    if (!counters) counters = open_report(folder);
+    struct counter *counter = counters;
+    while (counter->name[0] && strcmp(counter->name, name) != 0) counter++;
+    REQUIRE(counter + 1 < counters + MAX_COUNTERS, "too many counters");
+    copy_text(counter->name, sizeof counter->name, name);
+    counter->amount += amount;
 }
 
 int current_gpu(void)

@@ -37,7 +37,7 @@ cudaError_t remember_error(cudaError_t status);
 /* What the libraries check, since they take a stale error for their own. */
 void require_no_stale_error(const char *call);
 
-/* Adds to a counter in the file that STAND_IN_REPORT names. `name` must stay valid. */
+/* Adds to a counter in this process's file, in the folder that STAND_IN_REPORT names. */
 void tally(const char *name, uint64_t amount);
 
 /* Streams. */
@@ -47,7 +47,8 @@ struct running {
     const char *name;
     int gpu;
     uint32_t stream, clock[MAX_STREAMS];
-    uint64_t bytes; /* Of device memory that it has touched. */
+    uint64_t
+        bytes; /* Of device memory read, plus written. A repeat, or a graph's later node, adds nothing. */
 };
 extern struct running running;
 

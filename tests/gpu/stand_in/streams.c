@@ -32,7 +32,7 @@ struct CUstream_st {
 /* Queued work may outlive the handles of events and graphs, so both count their users. */
 struct CUevent_st {
     int users, gpu;
-    bool timed;
+    bool timed, polled;
     struct clock clock;
     double milliseconds;
 };
@@ -212,6 +212,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
     require_plain_stream(stream, "cudaEventRecord");
     REQUIRE(event->gpu == stream->gpu, "an event of GPU %d is recorded on GPU %d", event->gpu, stream->gpu);
     event->users++;
+    event->polled = false;
     submit(stream, "an event", note_time, &event, sizeof(cudaEvent_t));
     event->clock = stream->clock;
     return cudaSuccess;
@@ -232,6 +233,15 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
     forbid_in_capture("cudaEventSynchronize");
     current_gpu();
     return wait_for(&event->clock, event->gpu);
+}
+
+/* Work is never found done at the first look, and always at the second. */
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    LOCKED;
+    if (event->users == 1 || event->polled) return cudaEventSynchronize(event);
+    event->polled = true;
+    return remember_error(cudaErrorNotReady);
 }
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)

@@ -4,6 +4,10 @@
 
 #include "tests/gpu/stand_in/stand_in.h"
 
+#ifndef USUAL_CUDNN
+#define USUAL_CUDNN CUDNN_VERSION
+#endif
+
 CUresult cuInit(unsigned int Flags)
 {
     if (Flags != 0) return CUDA_ERROR_INVALID_VALUE;
@@ -18,7 +22,7 @@ CUresult cuDriverGetVersion(int *driverVersion)
 
 size_t cudnnGetVersion(void)
 {
-    return (size_t)setting("STAND_IN_CUDNN", CUDNN_VERSION);
+    return (size_t)setting("STAND_IN_CUDNN", USUAL_CUDNN);
 }
 
 size_t cudnnGetCudartVersion(void)

@@ -1,0 +1,170 @@
+"""The real cluster on stand-in GPUs."""
+
+import json
+
+import numpy as np
+import pytest
+from stand_in_runs import needs_stand_in, new_report, on_stand_in, read_report
+
+from harness import assert_same_tensors, checkpoints, read_metrics, read_safetensors
+
+pytestmark = needs_stand_in
+JOB = {"model": "resnet8", "batch": 24, "towers": 6, "steps": 3, "lr": 0.02, "augment": "none"}
+
+
+def train(belfry, dir, stand_in=None, **options):
+    """On both GPUs, unless told otherwise. Returns the run's folder and the stand-in's counters."""
+    report = new_report(belfry.folder / f"{dir}-report")
+    env = on_stand_in(report=report, **stand_in or {})
+    process = belfry.run("train", dir=dir, verbose=True, env=env, **{"device": "cuda"} | options)
+    assert "stand-in:" not in process.stderr
+    return belfry.folder / dir, read_report(report)
+
+
+def losses(run):
+    return [record["loss"] for record in read_metrics(run, "step")]
+
+
+def update_error(run, expected_run, start_run):
+    """How far the run's change to the tensors is from the expected change, as a share of that."""
+    actual, expected, start = (read_safetensors(path)[0] for path in (run, expected_run, start_run))
+    trained = [name for name in expected if name.endswith(("weight", "bias"))]
+    difference = np.concatenate([(actual[name] - expected[name]).ravel() for name in trained])
+    update = np.concatenate([(expected[name] - start[name]).ravel() for name in trained])
+    return np.linalg.norm(difference) / np.linalg.norm(update)
+
+
+@pytest.fixture(scope="module")
+def job(tiny_data):
+    return JOB | {"data": tiny_data}
+
+
+@pytest.fixture(scope="module")
+def on_cpu(module_belfry, job):
+    """The CPU's run, and one that stays at its initial weights."""
+    return module_belfry.train("cpu", **job), module_belfry.train("start", **job | {"lr": 1e-30})
+
+
+# Rounding flips ReLUs next to zero, so the updates part by about the root of the precision.
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 1e-3), ("tf32", 0.07), ("bf16", 0.17), ("fp16", 0.07)]
+)
+def test_two_gpus_train_like_the_cpu_and_exactly_like_one(belfry, job, on_cpu, precision, tolerance):
+    two, counters = train(belfry, "two", **job, precision=precision, ps=2)
+    one, _ = train(belfry, "one", **job, precision=precision, device="cuda:1")
+    assert_same_tensors(two, one)
+    assert counters["bytes between GPUs"] > 0
+    assert update_error(two, *on_cpu) < tolerance
+    assert losses(two) == pytest.approx(losses(on_cpu[0]), rel=tolerance / 40)
+    evaluation, expected = read_metrics(two, "eval")[-1], read_metrics(on_cpu[0], "eval")[-1]
+    assert evaluation["samples"] == expected["samples"] == 28
+    assert evaluation["loss"] == pytest.approx(expected["loss"], rel=tolerance / 40)
+
+
+def test_workers_and_gpus_may_be_grouped_in_any_way(belfry, job):
+    job = job | {"precision": "bf16", "mixup": 0.4, "label_smoothing": 0.1}
+    # The first worker to be ready does not wait, and may finish a short job alone.
+    for steps in (3, 12, 48):
+        two_workers, _ = train(belfry, f"two-workers-{steps}", **job | {"steps": steps}, workers=2, ps=3)
+        if shared := any(record["workers"] == 2 for record in read_metrics(two_workers, "step")):
+            break
+    assert shared
+    three_gpus, _ = train(belfry, "three-gpus", {"gpus": 3}, **job | {"steps": steps})
+    assert_same_tensors(three_gpus, two_workers)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "mnist_convnet", "image_size": 12},
+        {"model": "resnet20_he", "freeze": "conv1,bn1,layer1", "padding": "same", "background_class": True},
+    ],
+    ids=lambda options: options["model"],
+)
+def test_other_kinds_of_layer_train_like_the_cpu(belfry, job, options):
+    job = job | options | {"towers": 2, "batch": 8, "steps": 2, "lr": 0.002, "val": "none"}
+    run, _ = train(belfry, "gpu", **job)
+    cpu, start = belfry.train("cpu", **job), belfry.train("start", **job | {"lr": 1e-30})
+    assert update_error(run, cpu, start) < 1e-3
+
+
+def test_a_step_only_replays_graphs_and_moves_the_model_once_each_way(belfry, job):
+    job = job | {"precision": "bf16", "towers": 2, "batch": 4, "val": "none", "device": "cuda:0"}
+    run, short = train(belfry, "short", **job | {"steps": 2})
+    _, long = train(belfry, "long", **job | {"steps": 12})
+    step = {name: amount / 10 for name, amount in (long - short).items()}
+    model_bytes = sum(tensor.nbytes for tensor in read_safetensors(run)[0].values())
+    assert step["graph launches"] > 10
+    assert (
+        not {"graphs made", "stream synchronisations", "plain engine", "engine with tensor cores"}
+        & step.keys()
+    )
+    assert "pageable copies" not in long
+    assert step.get("allocations", 0) < 0.5
+    assert step["bytes downloaded"] == pytest.approx(model_bytes, rel=0.02)
+    assert step["bytes uploaded"] == pytest.approx(model_bytes / 2, rel=0.1)
+
+
+def test_an_fp16_overflow_skips_the_step_on_all_shards_and_lowers_a_dynamic_scale(belfry, job):
+    # With so large a head only the gradients below it overflow: its own shard sees nothing wrong.
+    job = job | {"towers": 2, "batch": 4, "val": "none", "head_init_std": 3, "ps": 3, "lr": 0.001, "steps": 7}
+    run, _ = train(
+        belfry, "run", **job, precision="fp16", loss_scale="dynamic", checkpoint_steps=1, keep_last=0
+    )
+    records = [record for record in read_metrics(run) if record["event"] in ("skip", "step")]
+    skips = next(number for number, record in enumerate(records) if record["event"] == "step")
+    assert skips >= 2
+    assert [record["loss_scale"] for record in records[: skips + 1]] == [65536 >> n for n in range(skips + 1)]
+
+    start = read_safetensors(belfry.train("start", **job | {"lr": 1e-30, "bn_momentum": 1e-30}))[0]
+    skipped, moved = (read_safetensors(checkpoints(run)[step])[0] for step in (skips, skips + 1))
+    for name in (name for name, tensor in start.items() if tensor.dtype == np.float32):
+        np.testing.assert_allclose(skipped[name], start[name], rtol=0, atol=1e-20, err_msg=name)
+        assert not np.array_equal(moved[name], skipped[name]), name
+
+
+def test_a_static_scale_stays_and_ends_a_job_that_always_overflows(belfry, job):
+    job = job | {"towers": 2, "batch": 4, "steps": 7, "max_skipped_steps": 2, "dir": "run", "device": "cuda"}
+    assert "not finite" in belfry.refused(
+        "train", **job, precision="fp16", loss_scale=1 << 24, env=on_stand_in()
+    )
+    assert {record["loss_scale"] for record in read_metrics(belfry.folder / "run", "skip")} == {1 << 24}
+
+
+def test_autotune_takes_the_fastest_engine_and_gives_up_the_bits(belfry, job):
+    _, counters = train(belfry, "run", **job | {"steps": 1}, precision="bf16", autotune=True)
+    assert "bits will differ" in belfry.processes[-1].stderr
+    # Every candidate is timed equally often; only the winner runs in the warm-up and the graphs too.
+    assert (
+        counters["engine that is compiled"]
+        > counters["engine with tensor cores"]
+        == counters["engine with atomics"]
+        > 0
+    )
+
+
+def test_a_failing_gpu_ends_its_worker_with_one_line(belfry, job):
+    run = belfry.start(
+        "train", **job, device="cuda:0", dir="run", verbose=True, env=on_stand_in(failing_graph=3)
+    )
+    run.wait_for_log("GPU 0 failed while computing: unspecified launch failure; check the GPU")
+
+
+def on_gpu_and_cpu(belfry, run, *arguments):
+    """A local command's lines of JSON on each."""
+    options = {"weights": run / "model.safetensors", "json": True, "env": on_stand_in()}
+    texts = [belfry.run(*arguments, **options, device=device).stdout for device in ("cuda", "cpu")]
+    return [[json.loads(line) for line in text.splitlines()] for text in texts]
+
+
+def test_eval_agrees_with_the_cpu(belfry, tiny_data, on_cpu):
+    (gpu,), (cpu,) = on_gpu_and_cpu(belfry, on_cpu[0], "eval", f"--data={tiny_data / 'val'}")
+    assert (gpu["samples"], gpu["correct1"]) == (28, cpu["correct1"])
+    assert gpu["loss"] == pytest.approx(cpu["loss"], rel=1e-4)
+
+
+def test_predict_agrees_with_the_cpu(belfry, tiny_data, on_cpu):
+    gpu, cpu = on_gpu_and_cpu(belfry, on_cpu[0], "predict", tiny_data / "val")
+    assert len(gpu) == 28
+    for actual, expected in zip(gpu, cpu, strict=True):
+        assert actual["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
