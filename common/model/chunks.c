@@ -5,7 +5,17 @@
 #include "common/half.h"
 #include "common/util.h"
 
-enum { MOST_CHUNK_FLOATS = (1 << 20) / sizeof(float), FEWEST_CHUNKS = 32 };
+enum { LARGE_CHUNK_FLOATS = (1 << 20) / sizeof(float), SMALL_CHUNK_FLOATS = (48 << 10) / sizeof(float) };
+enum { USUAL_CHUNKS = 32, FEWEST_CHUNKS = 6 };
+
+/* Below a small chunk's size, a message costs more than its bytes; but even a tiny model spreads over shards.
+ */
+static size_t target_floats(const struct model *model)
+{
+    size_t least = MIN_OF(SMALL_CHUNK_FLOATS, divide_up(model->floats, FEWEST_CHUNKS));
+    size_t usual = MIN_OF(LARGE_CHUNK_FLOATS, divide_up(model->floats, USUAL_CHUNKS));
+    return round_up(MAX_OF(least, usual), TENSOR_ALIGNMENT);
+}
 
 static size_t padded_count(const struct tensor *tensor)
 {
@@ -28,8 +38,7 @@ static void cut_tensor(struct chunk_table *table, const struct model *model, int
 
 bool chunk_table_build(struct chunk_table *table, const struct model *model, struct error *err)
 {
-    size_t target =
-        MIN_OF(MOST_CHUNK_FLOATS, round_up(divide_up(model->floats, FEWEST_CHUNKS), TENSOR_ALIGNMENT));
+    size_t target = target_floats(model);
     /* Room to spare lets the norm after a full-sized kernel ride with it instead of travelling alone. */
     size_t limit = target + target / 4;
     size_t most = (size_t)model->tensor_count + model->floats / target;

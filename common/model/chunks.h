@@ -16,7 +16,7 @@ struct chunk_table {
     uint32_t count;
 };
 
-/* About min(1 MiB, model / 32) each. The borders depend on the tensors' sizes alone.
+/* About model / 32 each, but from 48 KiB to 1 MiB. The borders depend on the tensors' sizes alone.
  * The last chunk holds the metrics and is never frozen. */
 bool chunk_table_build(struct chunk_table *table, const struct model *model, struct error *err);
 void chunk_table_free(struct chunk_table *table);

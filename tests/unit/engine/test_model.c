@@ -94,12 +94,13 @@ static void check_chunks(const struct model *model)
     for (const struct chunk *chunk = table.chunks; chunk < table.chunks + table.count; chunk++) {
         assert_int_equal(chunk->offset, end);
         assert_int_equal(chunk->count % TENSOR_ALIGNMENT, 0);
-        assert_in_range(chunk->count, 1, MIN_OF(1 << 18, model->floats / 32 + 32) * 5 / 4);
+        assert_in_range(chunk->count, 1, MIN_OF(1 << 18, model->floats / 6 + 32) * 5 / 4);
         assert_int_equal(chunk->continues, model->tensors[chunk->first_tensor].offset < chunk->offset);
         assert_int_equal(chunk_wire_bytes(model, chunk, PRECISION_TF32), chunk->count * sizeof(float));
         end += chunk->count;
     }
     assert_int_equal(end, model->floats);
+    assert_true(table.count >= 6);
     chunk_table_free(&table);
 }
 
