@@ -150,7 +150,8 @@ static bool make_couriers(struct pipeline *pipeline, const struct device_setting
 {
     /* Enough to keep every device fed, and every core decoding where the devices are GPUs. */
     uint32_t cores = (uint32_t)(settings->threads ? settings->threads : host_cpu_count());
-    uint32_t count = MIN_OF(MAX_OF(devices_count(pipeline->devices) + 2, cores), pipeline->plan->eval_slices);
+    uint32_t count =
+        MIN_OF(MAX_OF(devices_towers_at_once(pipeline->devices) + 2, cores), pipeline->plan->eval_slices);
     pipeline->couriers = calloc(count, sizeof *pipeline->couriers);
     if (!pipeline->couriers) return false;
     pipeline->courier_count = count;

@@ -1,187 +1,15 @@
+/* Chooses, opens and closes the devices. */
 #include "worker/engine/devices.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"
 #include "common/util.h"
 #include "worker/engine/choice.h"
-#include "worker/engine/runner.h"
-#include "worker/engine/task_check.h"
+#include "worker/engine/lanes.h"
 
-enum { MAX_BATCH_HINTS = 64 };
-
-struct queued_task {
-    struct device_task task;
-    uint64_t round;
-    struct queued_task *next;
-};
-
-/* A device and its thread. */
-struct lane {
-    struct devices *devices;
-    int index;
-    struct runner *runner;
-    pthread_t thread;
-    pthread_cond_t wake;
-    enum { LANE_STARTING, LANE_READY, LANE_FAILED, LANE_CLOSING } state;
-    struct error error;
-    struct queued_task *task;
-    struct buffer *next_batch;     /* The batch that it has preloaded. */
-    struct buffer **hinted_chunks; /* Weights that it has yet to preload. */
-    uint32_t hinted_count;
-};
-
-struct devices {
-    struct crew crew;
-    uint32_t count, started; /* Of lanes. */
-    struct lane *lanes;
-
-    pthread_mutex_t lock; /* Guards what follows, and each lane's fields from `state` on. */
-    pthread_cond_t lane_changed;
-    struct queued_task *waiting, **waiting_end;
-    struct queued_task *unused;                  /* Recycled, so that steps allocate none. */
-    struct buffer *batch_hints[MAX_BATCH_HINTS]; /* Oldest first. */
-    uint32_t batch_hint_count;
-};
-
-static void report_failure(const struct devices *devices, uint64_t ticket, const struct error *err)
-{
-    const struct devices_config *config = &devices->crew.config;
-    config->callback(config->context,
-                     &(struct device_event){.kind = DEVICE_FAILED, .ticket = ticket, .error = err});
-}
-
-static void recycle(struct devices *devices, struct queued_task *queued)
-{
-    weight_set_unref(queued->task.weights);
-    buffer_unref(queued->task.batch);
-    queued->next = devices->unused;
-    devices->unused = queued;
-}
-
-static struct queued_task *pop_waiting(struct devices *devices)
-{
-    struct queued_task *queued = devices->waiting;
-    devices->waiting = queued->next;
-    if (!devices->waiting) devices->waiting_end = &devices->waiting;
-    return queued;
-}
-
-/* The lane that has preloaded the batch, else one that has nothing preloaded to lose. Among equals the first,
- * so that a worker with few towers leaves the other devices' memory untouched. */
-static struct lane *best_idle_lane(struct devices *devices, const struct buffer *batch)
-{
-    struct lane *best = NULL;
-    for (struct lane *lane = devices->lanes; lane < devices->lanes + devices->count; lane++) {
-        if (lane->task || lane->state != LANE_READY || !runner_can_start(lane->runner)) continue;
-        if (lane->next_batch == batch) return lane;
-        if (!best || (best->next_batch && !lane->next_batch)) best = lane;
-    }
-    return best;
-}
-
-static void dispatch(struct devices *devices)
-{
-    while (devices->waiting) {
-        struct lane *lane = best_idle_lane(devices, devices->waiting->task.batch);
-        if (!lane) return;
-        lane->task = pop_waiting(devices);
-        pthread_cond_signal(&lane->wake);
-    }
-}
-
-/* Hands over the hint's reference. */
-static struct buffer *take_batch_hint(struct devices *devices, uint32_t index)
-{
-    struct buffer *batch = devices->batch_hints[index];
-    devices->batch_hint_count--;
-    for (uint32_t i = index; i < devices->batch_hint_count; i++)
-        devices->batch_hints[i] = devices->batch_hints[i + 1];
-    return batch;
-}
-
-static bool is_preloaded(const struct devices *devices, const struct buffer *batch)
-{
-    for (uint32_t i = 0; i < devices->count; i++)
-        if (devices->lanes[i].next_batch == batch) return true;
-    return false;
-}
-
-static struct buffer *claim_batch(struct devices *devices)
-{
-    for (const struct queued_task *queued = devices->waiting; queued; queued = queued->next)
-        if (!is_preloaded(devices, queued->task.batch)) return buffer_ref(queued->task.batch);
-    return devices->batch_hint_count ? take_batch_hint(devices, 0) : NULL;
-}
-
-/* Starts one copy that will be needed, and unlocks meanwhile. False if there is none. */
-static bool preload_one(struct lane *lane)
-{
-    struct devices *devices = lane->devices;
-    if (devices->crew.backend->host_memory) return false;
-    if (lane->hinted_count > 0) {
-        uint32_t chunk = 0;
-        while (!lane->hinted_chunks[chunk]) chunk++;
-        struct buffer *values = lane->hinted_chunks[chunk];
-        lane->hinted_chunks[chunk] = NULL;
-        lane->hinted_count--;
-        pthread_mutex_unlock(&devices->lock);
-        runner_preload_weights(lane->runner, chunk, values);
-        buffer_unref(values);
-    } else {
-        if (lane->next_batch) return false;
-        lane->next_batch = claim_batch(devices);
-        if (!lane->next_batch) return false;
-        pthread_mutex_unlock(&devices->lock);
-        runner_preload_batch(lane->runner, lane->next_batch);
-    }
-    pthread_mutex_lock(&devices->lock);
-    return true;
-}
-
-static bool preload_meanwhile(void *context)
-{
-    struct lane *lane = context;
-    pthread_mutex_lock(&lane->devices->lock);
-    bool preloaded = preload_one(lane);
-    pthread_mutex_unlock(&lane->devices->lock);
-    return preloaded;
-}
-
-/* Unlocks meanwhile. */
-static void run_task(struct lane *lane)
-{
-    struct devices *devices = lane->devices;
-    const struct crew *crew = &devices->crew;
-    struct queued_task *queued = lane->task;
-    buffer_replace(&lane->next_batch, NULL);
-    pthread_mutex_unlock(&devices->lock);
-
-    double start = monotonic_seconds();
-    struct device_event done = {
-        .kind = DEVICE_DONE, .ticket = queued->task.ticket, .unit = queued->task.key.unit};
-    struct error err;
-    bool ran = queued->round != sums_round(crew->sums) ||
-               runner_run(lane->runner, &queued->task, queued->round, preload_meanwhile, lane, &done, &err);
-    done.seconds = monotonic_seconds() - start;
-    bool whole = queued->round == sums_round(crew->sums);
-
-    /* Idle before it says so: the task that the news brings should find this lane, whose memory is warm. */
-    pthread_mutex_lock(&devices->lock);
-    recycle(devices, queued);
-    lane->task = NULL;
-    if (!ran) lane->state = LANE_FAILED;
-    dispatch(devices);
-    pthread_cond_broadcast(&devices->lane_changed);
-    pthread_mutex_unlock(&devices->lock);
-    if (!ran)
-        report_failure(devices, done.ticket, &err);
-    else if (whole)
-        crew->config.callback(crew->config.context, &done);
-    pthread_mutex_lock(&devices->lock);
-}
+enum { USEFUL_THREADS_IN_A_TOWER = 16 };
 
 static double mebibytes(uint64_t bytes)
 {
@@ -230,21 +58,24 @@ static void *lane_main(void *context)
 {
     struct lane *lane = context;
     struct devices *devices = lane->devices;
-    lane->runner = runner_open(&devices->crew, lane->index, &lane->error);
+    lane->runner = runner_open(&devices->crew, lane->index, lane->most_threads, &lane->error);
     bool ready = lane->runner && check_memory(lane, &lane->error) && runner_equip(lane->runner, &lane->error);
 
     pthread_mutex_lock(&devices->lock);
     lane->state = ready ? LANE_READY : LANE_FAILED;
     pthread_cond_broadcast(&devices->lane_changed);
-    while (lane->state != LANE_CLOSING) {
-        if (lane->task)
-            run_task(lane);
-        else if (lane->state != LANE_READY || !preload_one(lane))
-            pthread_cond_wait(&lane->wake, &devices->lock);
-    }
+    lane_serve(lane);
     pthread_mutex_unlock(&devices->lock);
     runner_close(lane->runner);
     return NULL;
+}
+
+/* Lanes are taken in order, so lane i mostly runs beside i others. It may have about twice that share. */
+static uint32_t most_threads(const struct devices *devices, uint32_t lane)
+{
+    uint64_t generous =
+        MIN_OF(divide_up(2 * (uint64_t)devices->threads, lane + 2), USEFUL_THREADS_IN_A_TOWER);
+    return (uint32_t)MAX_OF(generous, divide_up(devices->threads, devices->count));
 }
 
 /* Starts the lanes up to `count`, side by side, and waits for them. */
@@ -257,6 +88,7 @@ static bool start_lanes(struct devices *devices, const struct device_choice *cho
         *lane = (struct lane){.devices = devices, .wake = PTHREAD_COND_INITIALIZER};
         lane->index =
             choice->backend->host_memory ? (int)devices->started : choice->indices[devices->started];
+        lane->most_threads = most_threads(devices, devices->started);
         lane->hinted_chunks = calloc(devices->crew.config.plan->chunks.count, sizeof(struct buffer *));
         if (lane->hinted_chunks && pthread_create(&lane->thread, NULL, lane_main, lane) == 0) {
             devices->started++;
@@ -290,7 +122,7 @@ static void announce(const struct devices *devices, const struct device_choice *
     const struct crew *crew = &devices->crew;
     const struct plan *plan = crew->config.plan;
     bool cpu = crew->backend->host_memory;
-    uint32_t used = devices->count * crew->device.threads;
+    uint32_t used = cpu ? devices->threads : devices->count;
     log_info("computing on %u %s%s: %s", used, cpu ? "CPU thread" : "GPU", used == 1 ? "" : "s",
              devices_describe(devices));
     if (cpu || crew->config.only_evaluates) return;
@@ -314,7 +146,8 @@ struct devices *devices_open(const struct devices_config *config, struct error *
                                 .waiting_end = &devices->waiting};
     bool shared = choice.backend->host_memory;
     struct crew *crew = &devices->crew;
-    *crew = crew_begin(config, choice.backend, shared ? choice.count / devices->count : 1);
+    *crew = (struct crew){.config = *config, .backend = choice.backend};
+    devices->threads = shared ? choice.count : 1;
     crew->stretches = stretches_plan(plan->model, &plan->chunks, &crew->stretch_count);
     crew->sums = sums_create(crew->backend, plan->towers, crew->stretches, crew->stretch_count);
     devices->lanes = calloc(devices->count, sizeof *devices->lanes);
@@ -351,8 +184,8 @@ bool devices_measure(const struct devices_config *config, struct memory_needs *n
 {
     struct device_choice choice;
     if (!choose(config, &choice, err)) return false;
-    struct crew crew = crew_begin(config, choice.backend, 1);
-    struct runner *runner = runner_open(&crew, choice.indices[0], err);
+    struct crew crew = {.config = *config, .backend = choice.backend};
+    struct runner *runner = runner_open(&crew, choice.indices[0], 1, err);
     if (!runner) return false;
     *needs = runner_needs(runner);
     runner_close(runner);
@@ -382,7 +215,7 @@ void devices_destroy(struct devices *devices)
     pthread_mutex_lock(&devices->lock);
     for (uint32_t i = 0; i < devices->started; i++)
         while (devices->lanes[i].task) pthread_cond_wait(&devices->lane_changed, &devices->lock);
-    while (devices->batch_hint_count > 0) buffer_unref(take_batch_hint(devices, 0));
+    while (devices->batch_hint_count > 0) buffer_unref(devices->batch_hints[--devices->batch_hint_count]);
     pthread_mutex_unlock(&devices->lock);
     while (devices->started > 0) close_lane(&devices->lanes[--devices->started]);
 
@@ -401,73 +234,15 @@ void devices_destroy(struct devices *devices)
 
 uint32_t devices_count(const struct devices *devices)
 {
+    return devices->crew.backend->host_memory ? 1 : devices->count;
+}
+
+uint32_t devices_towers_at_once(const struct devices *devices)
+{
     return devices->count;
 }
 
 const char *devices_describe(const struct devices *devices)
 {
     return runner_describe(devices->lanes[0].runner);
-}
-
-static void wake_all(struct devices *devices)
-{
-    for (uint32_t i = 0; i < devices->count; i++) pthread_cond_signal(&devices->lanes[i].wake);
-}
-
-void devices_run(struct devices *devices, const struct device_task *task)
-{
-    struct error err;
-    if (!task_check(devices->crew.config.plan, task, &err)) {
-        report_failure(devices, task->ticket, &err);
-        return;
-    }
-    pthread_mutex_lock(&devices->lock);
-    struct queued_task *queued = devices->unused ? devices->unused : calloc(1, sizeof *queued);
-    if (queued) {
-        devices->unused = queued->next;
-        *queued = (struct queued_task){.task = *task, .round = sums_round(devices->crew.sums)};
-        weight_set_ref(task->weights);
-        buffer_ref(task->batch);
-        *devices->waiting_end = queued;
-        devices->waiting_end = &queued->next;
-        for (uint32_t i = devices->batch_hint_count; i-- > 0;)
-            if (devices->batch_hints[i] == task->batch) buffer_unref(take_batch_hint(devices, i));
-        dispatch(devices);
-    }
-    pthread_mutex_unlock(&devices->lock);
-    if (queued) return;
-    error_fail(&err, "no memory to queue a tower; free some, or use fewer workers");
-    report_failure(devices, task->ticket, &err);
-}
-
-void devices_cancel(struct devices *devices)
-{
-    pthread_mutex_lock(&devices->lock);
-    while (devices->waiting) recycle(devices, pop_waiting(devices));
-    sums_next_round(devices->crew.sums);
-    pthread_mutex_unlock(&devices->lock);
-}
-
-void devices_preload_weights(struct devices *devices, uint64_t set_id, uint32_t chunk, struct buffer *values)
-{
-    (void)set_id; /* A device knows weights by their buffers, which also spares it the frozen ones. */
-    if (devices->crew.backend->host_memory || !chunk_is_whole(devices->crew.config.plan, chunk, values))
-        return;
-    pthread_mutex_lock(&devices->lock);
-    for (struct lane *lane = devices->lanes; lane < devices->lanes + devices->count; lane++) {
-        lane->hinted_count += !lane->hinted_chunks[chunk];
-        buffer_replace(&lane->hinted_chunks[chunk], values);
-    }
-    wake_all(devices);
-    pthread_mutex_unlock(&devices->lock);
-}
-
-void devices_preload_batch(struct devices *devices, struct buffer *batch)
-{
-    if (devices->crew.backend->host_memory || !batch_is_whole(devices->crew.config.plan, batch)) return;
-    pthread_mutex_lock(&devices->lock);
-    if (devices->batch_hint_count == MAX_BATCH_HINTS) buffer_unref(take_batch_hint(devices, 0));
-    devices->batch_hints[devices->batch_hint_count++] = buffer_ref(batch);
-    wake_all(devices);
-    pthread_mutex_unlock(&devices->lock);
 }

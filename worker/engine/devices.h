@@ -31,7 +31,7 @@ struct device_event {
     uint32_t chunk;     /* SUM */
     struct buffer *sum; /* SUM: the callback's to release, on any thread, even after devices_destroy. */
     uint32_t unit;      /* DONE */
-    double seconds;     /* DONE: how long the device worked on it. */
+    double seconds;     /* DONE: how long it would take with the device to itself. */
     struct eval_counts counts; /* DONE, in evaluation */
     float *const *taps;        /* DONE, in evaluation: each tap's output as NHWC, borrowed during the call. */
     const struct error *error; /* FAILED: borrowed during the call. */
@@ -74,8 +74,9 @@ bool devices_measure(const struct devices_config *config, struct memory_needs *n
 /* Accepts NULL. No event comes after it returns. */
 void devices_destroy(struct devices *devices);
 
-/* How many towers run at once. */
+/* How many towers take no longer than one: the GPUs. CPU threads share all work, and so count as one. */
 uint32_t devices_count(const struct devices *devices);
+uint32_t devices_towers_at_once(const struct devices *devices);
 /* Processor and library versions: equal wherever bits are. */
 const char *devices_describe(const struct devices *devices);
 

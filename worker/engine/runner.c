@@ -18,6 +18,7 @@ struct runner {
     struct holdings holdings;
     struct pass pass;
     bool owns_shared;
+    atomic_uint allowed_threads;
 
     void *draws;  /* On the host. */
     float **taps; /* Likewise. */
@@ -36,18 +37,19 @@ struct runner {
     uint64_t loaded_set;
 };
 
-struct crew crew_begin(const struct devices_config *config, const struct backend *backend, uint32_t threads)
+static struct device *open_device(const struct crew *crew, int index, uint32_t threads, struct error *err)
 {
-    const struct plan *plan = config->plan;
-    struct device_config device = {.images = plan->tower_images,
+    const struct plan *plan = crew->config.plan;
+    struct device_config device = {.index = index,
+                                   .images = plan->tower_images,
                                    .threads = threads,
                                    .precision = plan->job.training.precision,
-                                   .settings = config->settings};
+                                   .settings = crew->config.settings};
     for (int channel = 0; channel < IMAGE_CHANNELS; channel++) {
         device.mean[channel] = (float)plan->job.data.mean[channel];
         device.std[channel] = (float)plan->job.data.std[channel];
     }
-    return (struct crew){.config = *config, .backend = backend, .device = device};
+    return crew->backend->open(&device, err);
 }
 
 static bool trains(const struct runner *runner)
@@ -61,7 +63,7 @@ static uint32_t sum_slabs(const struct runner *runner)
     return trains(runner) ? sums_levels(runner->plan->towers) + 1 : 0;
 }
 
-struct runner *runner_open(struct crew *crew, int index, struct error *err)
+struct runner *runner_open(struct crew *crew, int index, uint32_t threads, struct error *err)
 {
     struct runner *runner = malloc(sizeof *runner);
     if (!runner) {
@@ -69,9 +71,7 @@ struct runner *runner_open(struct crew *crew, int index, struct error *err)
         return NULL;
     }
     *runner = (struct runner){.crew = crew, .backend = crew->backend, .plan = crew->config.plan};
-    struct device_config device = crew->device;
-    device.index = index;
-    runner->device = crew->backend->open(&device, err);
+    runner->device = open_device(crew, index, threads, err);
     runner->holdings = (struct holdings){.backend = crew->backend, .device = runner->device};
     struct executor_config config = {runner->plan->model, trains(runner), crew->config.taps,
                                      crew->config.tap_count};
@@ -127,10 +127,17 @@ static bool cancelled(const struct runner *runner)
     return runner->climber.round != sums_round(runner->crew->sums);
 }
 
-/* Only work that is done on the spot can be cut short. */
-static bool goes_on(const struct runner *runner)
+void runner_allow_threads(struct runner *runner, uint32_t threads)
 {
-    return !runner->backend->host_memory || !cancelled(runner);
+    atomic_store(&runner->allowed_threads, threads);
+}
+
+/* Only work that is done on the spot can be cut short between layers, or change its threads there. */
+static bool goes_on(struct runner *runner)
+{
+    if (!runner->backend->host_memory) return true;
+    runner->backend->use_threads(runner->device, atomic_load(&runner->allowed_threads));
+    return !cancelled(runner);
 }
 
 static void queue_layers(struct runner *runner, uint32_t part)
@@ -281,6 +288,7 @@ static bool begin_in_host_memory(struct runner *runner, struct running *running,
     runner->pass.gradient = running->outgoing->values;
     runner->pass.tower =
         draws_locate(plan, runner->draws, batch_pixels(running->task->batch->data, plan->tower_images));
+    runner->backend->use_threads(runner->device, atomic_load(&runner->allowed_threads));
     shared_weights_acquire(runner->crew->weights, running->task->weights, runner->device, runner->executor,
                            &runner->pass);
     return true;

@@ -10,7 +10,6 @@ struct runner;
 struct crew {
     struct devices_config config;
     const struct backend *backend;
-    struct device_config device; /* All but the index. */
     struct stretch *stretches;
     uint32_t stretch_count;
     struct sums *sums;
@@ -19,11 +18,9 @@ struct crew {
     struct slab_pool *slabs;
 };
 
-/* Sets the first three fields. Each device may use `threads`. */
-struct crew crew_begin(const struct devices_config *config, const struct backend *backend, uint32_t threads);
-
-/* Opens the device and plans its memory, but takes none. Borrows the crew. */
-struct runner *runner_open(struct crew *crew, int index, struct error *err);
+/* Opens the device and plans its memory, but takes none. Borrows the crew.
+ * `threads` is the most that it will be allowed. */
+struct runner *runner_open(struct crew *crew, int index, uint32_t threads, struct error *err);
 void runner_close(struct runner *runner); /* Accepts NULL. No other runner may have a task. */
 
 struct memory_needs runner_needs(const struct runner *runner);
@@ -33,6 +30,9 @@ bool runner_equip(struct runner *runner, struct error *err);
 
 /* Whether it has room for another tower's sum. If no runner has a task, all do. Safe from any thread. */
 bool runner_can_start(const struct runner *runner);
+
+/* With host_memory: the threads that it may use from its next layer on. Safe from any thread. */
+void runner_allow_threads(struct runner *runner, uint32_t threads);
 
 /* Reports the task's sums, and fills `done`. It stops early once the sums are past `round`.
  * While the device works by itself, it calls `meanwhile(context)` to preload one thing, if there is one. */

@@ -194,7 +194,7 @@ static void any_number_of_devices_gives_the_trees_bits(void **state)
         float *expected = expected_root(bench);
         for (int run = 0; run < 8; run++) {
             assert_true(bench_open(bench, 1 << run / 2, run % 2));
-            assert_int_equal(devices_count(bench->devices), MIN_OF(1 << run / 2, TOWERS));
+            assert_int_equal(devices_towers_at_once(bench->devices), MIN_OF(1 << run / 2, TOWERS));
             check_root(bench, expected);
             check_root(bench, expected);
         }
@@ -257,6 +257,26 @@ static void a_label_beyond_the_classes_is_refused(void **state)
     bench_destroy(bench);
 }
 
+static atomic_uint most_threads_used;
+
+static void note_threads(struct device *device, uint32_t threads)
+{
+    if (threads > most_threads_used) most_threads_used = threads;
+    cpu_backend.use_threads(device, threads);
+}
+
+static void a_lone_tower_gets_every_thread(void **state)
+{
+    (void)state;
+    struct bench *bench = bench_create("", PRECISION_FP32);
+    bench->backend.use_threads = note_threads;
+    assert_true(bench_open(bench, 4, true));
+    assert_int_equal(devices_count(bench->devices), 1);
+    train_node(bench, (struct span){6, 1}, 0);
+    assert_int_equal(most_threads_used, 4);
+    bench_destroy(bench);
+}
+
 static uint64_t scarce_bytes;
 
 static uint64_t scarce(struct device *device)
@@ -273,7 +293,7 @@ static void short_memory_means_fewer_threads_and_then_a_refusal(void **state)
     uint32_t count = TOWERS;
     for (scarce_bytes = 1 << 26; bench_open(bench, TOWERS, true);
          scarce_bytes -= scarce_bytes / (count < TOWERS ? 16 : 2))
-        count = devices_count(bench->devices);
+        count = devices_towers_at_once(bench->devices);
     assert_int_equal(count, 1);
     assert_non_null(strstr(bench->failure.message, "a tower of 3 images needs"));
     scarce_bytes = 1 << 16;
@@ -303,6 +323,7 @@ int main(void)
         cmocka_unit_test(cancelled_towers_and_stray_hints_leave_no_trace),
         cmocka_unit_test(evaluation_leaves_out_padding_and_counts_damage),
         cmocka_unit_test(a_label_beyond_the_classes_is_refused),
+        cmocka_unit_test(a_lone_tower_gets_every_thread),
         cmocka_unit_test(short_memory_means_fewer_threads_and_then_a_refusal),
         cmocka_unit_test(a_mistyped_device_is_wrong_usage),
     };
