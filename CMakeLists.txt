@@ -17,6 +17,8 @@ foreach(part proto common ps worker feeder cli)
   endif()
 endforeach()
 
+include(cmake/install.cmake)
+
 if(BELFRY_TESTS)
   enable_testing()
   add_subdirectory(tests)

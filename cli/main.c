@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "cli/commands.h"
+#include "cli/version.h"
 #include "common/log.h"
 #include "common/plan.h"
 #include "common/suggest.h"
@@ -152,7 +153,7 @@ int main(int argc, char **argv)
         return ERROR_USAGE;
     }
     if (strcmp(argv[1], "--version") == 0) {
-        puts("belfry " BELFRY_VERSION);
+        print_version();
         return finish_output();
     }
     bool help = is_help_flag(argv[1]) || strcmp(argv[1], "help") == 0;
