@@ -299,7 +299,7 @@ static bool listen_for_workers(struct member *member, struct error *err)
         endpoint_resolve(&endpoint, &member->chief, 0, &unresolved) && endpoint_is_loopback(&endpoint);
     bool stays_here = chief_is_here && !net_may_leave_host(member->net);
     bool ipv6 = strchr(member->chief.host, ':') != NULL;
-    strcpy(own->host, ipv6 ? (stays_here ? "::1" : "::") : (stays_here ? "127.0.0.1" : "0.0.0.0"));
+    copy_text(own->host, sizeof own->host, ipv6 ? (stays_here ? "::1" : "::") : (stays_here ? "127.0.0.1" : "0.0.0.0"));
     if (!address_parse(own, settings->listen, "listen", err) || !net_listen(member->net, own, err))
         return false;
 

@@ -43,17 +43,19 @@ struct chief {
     double saved_time, saving_since;
 };
 
+/* A `context` below is the chief. */
+
 /* chief.c */
 void chief_submit(struct chief *chief, struct disk_work work);
 
 /* commands.c */
-void commands_on_link(void *chief, const struct link_event *event);
+void commands_on_link(void *context, const struct link_event *event);
 void commands_on_changes_written(struct chief *chief, const struct disk_work *work);
 void commands_on_exit(struct chief *chief, enum outcome outcome);
 
 /* reports.c */
-void reports_on_step(void *chief, const struct step_record *record);
-void reports_on_eval(void *chief, uint64_t step, const struct eval_counts *counts, double seconds);
+void reports_on_step(void *context, const struct step_record *closed);
+void reports_on_eval(void *context, uint64_t step, const struct eval_counts *counts, double seconds);
 bool reports_on_link(struct chief *chief, const struct link_event *event);
 void reports_on_tick(struct chief *chief, double now);
 void reports_on_written(struct chief *chief, const struct disk_work *work, double now);
@@ -61,4 +63,4 @@ void reports_on_exit(struct chief *chief);
 
 /* status.c */
 char *status_as_json(const struct chief *chief); /* The caller frees it. NULL when memory is short. */
-void status_as_metrics(void *chief, FILE *out);
+void status_as_metrics(void *context, FILE *out);

@@ -44,9 +44,7 @@ static void post(struct process *process, double seconds, struct device_event ev
                             .data = news});
 }
 
-void worker_drop_towers(void *context)
-{
-    struct process *process = context;
+void worker_drop_towers(struct process *process) {
     for (size_t i = 0; i < process->towers.count; i++) buffer_unref(process->towers.items[i].task.batch);
     process->towers.count = 0;
 }

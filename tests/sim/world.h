@@ -155,7 +155,7 @@ void chief_start(struct process *process);
 
 /* devices.c */
 void worker_start(struct process *process);
-void worker_drop_towers(void *process);
+void worker_drop_towers(struct process *process);
 
 /* job.c */
 void job_draw(struct world *world);

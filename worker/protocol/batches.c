@@ -1,6 +1,5 @@
 #include "worker/protocol/batches.h"
 
-#include "common/random.h"
 #include "common/util.h"
 
 #define ASK_ANOTHER_AFTER_SECONDS 10.0
@@ -58,6 +57,21 @@ static bool is_listed(const Wire__Roster *roster, uint64_t identity)
     return false;
 }
 
+/* Each worker starts at another place in the list. */
+static bool add_feeders(struct batches *batches, const Wire__Roster *roster, bool near)
+{
+    const struct outbox *out = batches->out;
+    size_t start = batches->identity % MAX_MEMBERS;
+    for (size_t i = 0; i < roster->n_feeders && batches->feeder_count < MAX_FEEDERS; i++) {
+        struct address address;
+        if (!address_from_wire(&address, roster->feeders[(start + i) % roster->n_feeders])) return false;
+        if (find_feeder(batches, address.identity) || (near && !out->is_near(out->context, &address))) continue;
+        batches->feeders[batches->feeder_count++] = (struct feeder){.identity = address.identity, .near = near};
+        out->dial(out->context, WIRE__SERVICE__SERVICE_FEEDER, &address);
+    }
+    return true;
+}
+
 bool batches_on_roster(struct batches *batches, const Wire__Roster *roster)
 {
     const struct outbox *out = batches->out;
@@ -68,21 +82,7 @@ bool batches_on_roster(struct batches *batches, const Wire__Roster *roster)
         out->hang_up(out->context, feeder->identity);
         *feeder = batches->feeders[--batches->feeder_count];
     }
-    /* Those on this host first; of the others, each worker takes a different run. */
-    for (size_t turn = 0; turn < 2 * roster->n_feeders && batches->feeder_count < MAX_FEEDERS; turn++) {
-        struct address address;
-        if (!address_from_wire(
-                &address,
-                roster->feeders[(random_at(batches->identity, 0) % MAX_MEMBERS + turn) % roster->n_feeders]))
-            return false;
-        if (find_feeder(batches, address.identity) ||
-            (turn < roster->n_feeders && !out->is_near(out->context, &address)))
-            continue;
-        batches->feeders[batches->feeder_count++] =
-            (struct feeder){.identity = address.identity, .near = turn < roster->n_feeders};
-        out->dial(out->context, WIRE__SERVICE__SERVICE_FEEDER, &address);
-    }
-    return true;
+    return add_feeders(batches, roster, true) && add_feeders(batches, roster, false);
 }
 
 static bool is_sound_batch(const struct plan *plan, const struct link_event *event)
