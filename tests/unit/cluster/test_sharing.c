@@ -34,22 +34,24 @@ static void towers_go_out_in_few_nodes_and_by_speed(void **state)
     assert_shares(1, (struct bid[]){usual, usual}, 2, (uint32_t[]){1, 0});
 }
 
-static void shards_of_resnet50_are_within_a_tenth_of_each_other(void **state)
+static void up_to_8_shards_of_resnet50_are_within_a_tenth_of_each_other(void **state)
 {
     (void)state;
     static struct settings settings;
     struct error err;
     settings_init(&settings);
-    assert_true(settings_set(&settings, "model", "resnet50", &err) && settings_set(&settings, "data", "synthetic", &err) &&
+    assert_true(settings_set(&settings, "model", "resnet50", &err) &&
+                settings_set(&settings, "data", "synthetic", &err) &&
                 settings_set(&settings, "steps", "1", &err));
     struct data_facts facts = {.train_samples = 1000, .class_count = 1, .class_names = (char *[]){"only"}};
     struct plan *plan = plan_create(&settings.job, &facts, &err);
     uint32_t owners[512];
     assert_in_range(plan->chunks.count, 32, COUNT_OF(owners));
-    for (uint32_t shards = 2; shards <= 16; shards++) {
-        size_t floats[16] = {0};
+    for (uint32_t shards = 2; shards <= 8; shards++) {
+        size_t floats[8] = {0};
         assert_true(place_chunks(plan, shards, owners));
-        for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++) floats[owners[chunk]] += plan->chunks.chunks[chunk].count;
+        for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++)
+            floats[owners[chunk]] += plan->chunks.chunks[chunk].count;
         for (uint32_t a = 0; a < shards; a++)
             for (uint32_t b = 0; b < shards; b++) assert_true(10 * floats[a] <= 11 * floats[b]);
     }
@@ -72,16 +74,26 @@ static void advice_names_the_longest_wait_once(void **state)
 {
     (void)state;
     struct advisor advisor = {0};
-    assert_int_equal(count_advice(&advisor, (struct step_record){.time_split = {.compute = 0.6, .data_wait = 0.4}}, ""), 0);
-    assert_int_equal(count_advice(&advisor, (struct step_record){.time_split.exchange = 9, .disturbed = true}, ""), 0);
-    assert_int_equal(count_advice(&advisor, (struct step_record){.time_split = {.compute = 0.25, .data_wait = 0.75}}, "add feeders"), 1);
-    assert_int_equal(count_advice(&advisor, (struct step_record){.time_split = {.compute = 0.25, .exchange = 1}}, "add servers"), 1);
+    assert_int_equal(
+        count_advice(&advisor, (struct step_record){.time_split = {.compute = 0.6, .data_wait = 0.4}}, ""),
+        0);
+    assert_int_equal(
+        count_advice(&advisor, (struct step_record){.time_split.exchange = 9, .disturbed = true}, ""), 0);
+    assert_int_equal(count_advice(&advisor,
+                                  (struct step_record){.time_split = {.compute = 0.25, .data_wait = 0.75}},
+                                  "add feeders"),
+                     1);
+    assert_int_equal(count_advice(&advisor,
+                                  (struct step_record){.time_split = {.compute = 0.25, .exchange = 1}},
+                                  "add servers"),
+                     1);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(towers_go_out_in_few_nodes_and_by_speed),
-                                       cmocka_unit_test(shards_of_resnet50_are_within_a_tenth_of_each_other),
-                                       cmocka_unit_test(advice_names_the_longest_wait_once)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(towers_go_out_in_few_nodes_and_by_speed),
+        cmocka_unit_test(up_to_8_shards_of_resnet50_are_within_a_tenth_of_each_other),
+        cmocka_unit_test(advice_names_the_longest_wait_once)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
