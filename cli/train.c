@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/supervisor/port.h"
 #include "cli/supervisor/supervisor.h"
+#include "cli/train.h"
 #include "common/host.h"
 #include "common/log.h"
 #include "common/util.h"
@@ -87,14 +88,15 @@ static bool prepare_member(struct launch *launch, const struct settings *setting
     return launch->argv != NULL;
 }
 
-static bool prepare_all(struct launch *launch, const struct settings *settings, const struct port *port)
+static bool prepare_all(struct launch *launch, const struct settings *settings, const struct port *port,
+                        struct role worker)
 {
     const struct cluster_settings *cluster = &settings->cluster;
     /* A further shard gets what all members take: neither the job nor --dir, which would make it a mirror. */
     const struct role roles[] = {
         {"ps", COMMAND_PS | COMMAND_WORKER | COMMAND_FEEDER, 2, cluster->shards, .listens = true},
         {"feeder", COMMAND_FEEDER, 1, cluster->feeders, .listens = true, .shares_cores = true},
-        {"worker", COMMAND_WORKER, 1, cluster->workers, .shares_cores = true},
+        worker,
     };
     if (!prepare_chief(launch++, settings, port)) return false;
     for (const struct role *role = roles; role < roles + COUNT_OF(roles); role++)
@@ -103,13 +105,14 @@ static bool prepare_all(struct launch *launch, const struct settings *settings, 
     return true;
 }
 
-static int run_cluster(const struct settings *settings, const struct port *port)
+static int run_cluster(const struct settings *settings, const struct port *port, struct role worker)
 {
     const struct cluster_settings *cluster = &settings->cluster;
     size_t count = (size_t)(cluster->shards + cluster->feeders + cluster->workers);
     struct launch *launches = calloc(count, sizeof *launches);
     int status = ERROR_FAILED;
-    if (launches && prepare_all(launches, settings, port)) {
+    if (launches && prepare_all(launches, settings, port, worker)) {
+        launches[0].quiet = worker.takers & COMMAND_BENCH; /* Its run folder is scratch. */
         settings_clear_variables();
         status = supervise(launches, count, settings->tool.verbose);
     } else {
@@ -123,12 +126,18 @@ static int run_cluster(const struct settings *settings, const struct port *port)
     return status;
 }
 
-int train_main(const struct settings *settings)
+int train_with(const struct settings *settings, const char *worker_subcommand, enum command takers)
 {
     struct error err = {0};
     struct port port;
     if (!port_reserve(&port, settings->cluster.listen, &err)) return log_failure(&err);
-    int status = run_cluster(settings, &port);
+    struct role worker = {worker_subcommand, takers, 1, settings->cluster.workers, .shares_cores = true};
+    int status = run_cluster(settings, &port, worker);
     close(port.socket);
     return status;
+}
+
+int train_main(const struct settings *settings)
+{
+    return train_with(settings, "worker", COMMAND_WORKER);
 }

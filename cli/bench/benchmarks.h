@@ -3,3 +3,4 @@
 #include "common/settings/settings.h"
 
 int bench_feeder(const struct settings *settings);
+int bench_exchange(const struct settings *given);

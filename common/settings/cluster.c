@@ -5,14 +5,14 @@ enum { MEMBERS = COMMAND_PS | COMMAND_WORKER | COMMAND_FEEDER, SERVERS = COMMAND
 
 /* clang-format off */
 static const struct option options[] = {
-    {.name = "workers", .type = OPTION_INTEGER, .offset = SETTING(cluster.workers), .commands = COMMAND_TRAIN,
+    {.name = "workers", .type = OPTION_INTEGER, .offset = SETTING(cluster.workers), .commands = COMMAND_TRAIN | COMMAND_BENCH,
      .initial = "1", .max = 1024, .value_name = "N", .help = "worker processes to start"},
-    {.name = "ps", .type = OPTION_INTEGER, .offset = SETTING(cluster.shards), .commands = COMMANDS_WITH_JOB,
+    {.name = "ps", .type = OPTION_INTEGER, .offset = SETTING(cluster.shards), .commands = COMMANDS_WITH_JOB | COMMAND_BENCH,
      .initial = "1", .min = 1, .max = MAX_SHARDS, .value_name = "N",
      .help = "parameter servers that share the model, the chief included"},
     {.name = "feeders", .type = OPTION_INTEGER, .offset = SETTING(cluster.feeders), .commands = COMMAND_TRAIN,
      .initial = "1", .max = 1024, .value_name = "N", .help = "feeder processes to start"},
-    {.name = "join", .type = OPTION_TEXT, .offset = SETTING(cluster.join), .commands = MEMBERS | COMMANDS_TO_CHIEF,
+    {.name = "join", .type = OPTION_TEXT, .offset = SETTING(cluster.join), .commands = MEMBERS | COMMANDS_TO_CHIEF | COMMAND_BENCH,
      .value_name = "HOST:PORT", .help = "the chief's address"},
     {.name = "listen", .type = OPTION_TEXT, .offset = SETTING(cluster.listen), .commands = SERVERS,
      .initial_help = "loopback, or all interfaces with --key or --insecure; port 7464 for `belfry ps JOB`, else a free one",
@@ -20,7 +20,7 @@ static const struct option options[] = {
     {.name = "advertise", .type = OPTION_TEXT, .offset = SETTING(cluster.advertise),
      .commands = COMMAND_PS | COMMAND_FEEDER, .initial_help = "this host's address on the way to the chief",
      .value_name = "HOST:PORT", .help = "where workers reach this process, if not where it listens"},
-    {.name = "name", .type = OPTION_TEXT, .offset = SETTING(cluster.name), .commands = MEMBERS,
+    {.name = "name", .type = OPTION_TEXT, .offset = SETTING(cluster.name), .commands = MEMBERS | COMMAND_BENCH,
      .initial_help = "role, host and process number", .value_name = "TEXT", .help = "what logs call this process"},
     {.name = "key", .type = OPTION_TEXT, .offset = SETTING(cluster.key_file),
      .commands = COMMANDS_IN_CLUSTER | COMMAND_BENCH | COMMANDS_TO_CHIEF, .value_name = "FILE",

@@ -44,7 +44,8 @@ static void post(struct process *process, double seconds, struct device_event ev
                             .data = news});
 }
 
-void worker_drop_towers(struct process *process) {
+void worker_drop_towers(struct process *process)
+{
     for (size_t i = 0; i < process->towers.count; i++) buffer_unref(process->towers.items[i].task.batch);
     process->towers.count = 0;
 }
@@ -104,16 +105,6 @@ static void run(void *context, const struct device_task *task)
     post(process, seconds, done);
 }
 
-static void preload_weights(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values)
-{
-    (void)context, (void)set_id, (void)chunk, (void)values;
-}
-
-static void preload_batch(void *context, struct buffer *batch)
-{
-    (void)context, (void)batch;
-}
-
 static void fail(void *context, const struct error *err)
 {
     violate(((struct process *)context)->world, "a worker failed: %s", err->message);
@@ -125,10 +116,10 @@ void worker_start(struct process *process)
     process->devices = world->scenario.workers || draw(world, 4) ? 1 : 2 + draw(world, 3);
     process->faulty = !world->scenario.calm && world->plan->job.training.precision != PRECISION_FP16 &&
                       draw(world, 10) == 0;
-    process->protocol = need(protocol_create(&(struct protocol_config){
-        world->plan,
-        process->identity,
-        process->devices,
-        "",
-        {&process->out, process, run, cancel, preload_weights, preload_batch, fail}}));
+    process->protocol = need(
+        protocol_create(&(struct protocol_config){world->plan,
+                                                  process->identity,
+                                                  process->devices,
+                                                  "",
+                                                  {&process->out, process, run, cancel, NULL, NULL, fail}}));
 }

@@ -81,7 +81,7 @@ static void put(struct exchange *exchange, struct weight_set *set, uint32_t chun
 {
     if (!set || set->chunks[chunk]) return;
     weight_set_put(set, chunk, values);
-    exchange->on_weights(exchange->context, set->id, chunk, values);
+    if (exchange->on_weights) exchange->on_weights(exchange->context, set->id, chunk, values);
 }
 
 static bool hold(struct exchange *exchange, struct held_weights *held, struct version version)

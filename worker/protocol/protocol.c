@@ -150,7 +150,7 @@ static void advance(struct protocol *p, double now)
 
 static void drop_lease(struct protocol *p)
 {
-    p->config.io.cancel(p->config.io.context);
+    if (p->config.io.cancel) p->config.io.cancel(p->config.io.context);
     p->ticket++;
     p->round = (struct version){0};
     p->spans.count = p->said_delivered = p->running = p->shares = 0;
@@ -272,7 +272,7 @@ void protocol_on_peer(struct protocol *p, const struct link_event *event, double
     }
     if (!exchange_on_link(&p->exchange, event)) {
         struct buffer *batch = batches_on_link(&p->batches, event);
-        if (batch) p->config.io.preload_batch(p->config.io.context, batch);
+        if (batch && p->config.io.preload_batch) p->config.io.preload_batch(p->config.io.context, batch);
     }
     advance(p, now);
 }

@@ -6,7 +6,7 @@
 
 struct protocol;
 
-/* The first four mean what their namesakes in devices.h do. */
+/* The first four mean what their namesakes in devices.h do; all of them but `run` may be NULL. */
 struct protocol_io {
     const struct outbox *out;
     void *context;

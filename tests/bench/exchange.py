@@ -1,0 +1,50 @@
+"""Exchange and update of resnet50's 102 MB without the compute, beside Gloo's all-reduce and fused SGD."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from compare import TUNED_ALLOCATOR, compare
+
+from harness import Belfry, Process, free_port
+
+
+def belfry_step(workers, keyed=False, **options):
+    with tempfile.TemporaryDirectory() as folder, Belfry(folder) as belfry:
+        if keyed:
+            belfry.run("keygen", "key")
+            options["key"] = "key"
+        result = belfry.run(
+            "bench", "exchange", "--json", model="resnet50", workers=workers, timeout=600, **options
+        )
+        return {"ms a step": json.loads(result.stdout)["step_ms"]}
+
+
+def gloo_step(workers):
+    command = [
+        sys.executable,
+        Path(__file__).with_name("exchange_gloo_job.py"),
+        str(workers),
+        str(free_port()),
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        process = Process(command, Path(folder, "gloo"), env=os.environ | TUNED_ALLOCATOR)
+        return {"ms a step": float(process.wait(timeout=600).stdout)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, nargs="+", default=[2, 4])
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    for count in arguments.workers:
+        contenders = {
+            "Belfry": partial(belfry_step, count),
+            "Gloo and fused SGD": partial(gloo_step, count),
+            "Belfry, TCP and --key": partial(belfry_step, count, keyed=True, local_sockets=False),
+        }
+        compare(f"{count} workers", contenders, arguments.rounds)

@@ -1,0 +1,18 @@
+"""`belfry bench exchange`."""
+
+import json
+
+from harness.cluster import Cluster, endless_job
+
+
+def test_it_reports_steps_in_which_every_worker_took_part(belfry):
+    result = json.loads(
+        belfry.run("bench", "exchange", "--json", model="resnet18", num_classes=2, workers=2, ps=2).stdout
+    )
+    assert (result["workers"], result["ps"]) == (2, 2)
+    assert 0 < result["min_ms"] <= result["step_ms"] <= result["max_ms"]
+
+
+def test_its_idle_worker_refuses_a_real_job(belfry, tiny_data):
+    cluster = Cluster(belfry, endless_job(tiny_data), workers=0).start()
+    assert "would spoil" in belfry.refused("bench", join=cluster.address, status=2)
