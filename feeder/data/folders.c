@@ -8,7 +8,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/util.h"
 #include "feeder/image/decode.h"
+#include "feeder/parallel.h"
+
+enum { MEASURING_THREADS = 16, RUN_FILES = 256 };
 
 enum entry_kind { ENTRY_IGNORED, ENTRY_FOLDER, ENTRY_IMAGE, ENTRY_OTHER };
 
@@ -87,18 +91,39 @@ bool folder_has_images(const char *folder, int depth)
 static bool add_images(struct sample_set *set, const char *folder, const struct names *images, int32_t label,
                        struct error *err)
 {
-    if (images->count == 0) return true;
-    int handle = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (handle < 0) return cannot_list(folder, err);
-    bool ok = samples_add_source(set, SOURCE_FOLDER, folder, err) != NULL;
-    for (size_t i = 0; ok && i < images->count; i++) {
-        struct stat status = {0};
-        if (fstatat(handle, images->items[i], &status, 0) != 0 && errno != ENOENT && errno != ELOOP)
-            ok = cannot_list(path_join(folder, images->items[i]).text, err);
-        ok = ok && samples_add(set, images->items[i], 0, (uint64_t)status.st_size, label, err);
-    }
-    close(handle);
+    bool ok = images->count == 0 || samples_add_source(set, SOURCE_FOLDER, folder, err);
+    for (size_t i = 0; ok && i < images->count; i++)
+        ok = samples_add(set, images->items[i], 0, 0, label, err);
     return ok;
+}
+
+static bool measure_run(void *context, int thread, size_t run, struct error *err)
+{
+    (void)thread;
+    struct sample_set *set = context;
+    struct sample *first = set->samples + run * RUN_FILES,
+                  *end = set->samples + MIN_OF((run + 1) * RUN_FILES, set->count);
+    int folder = -1;
+    bool ok = true;
+    for (struct sample *sample = first; ok && sample < end; sample++) {
+        if (sample == first || sample->source != sample[-1].source) {
+            if (folder >= 0) close(folder);
+            folder = open(set->sources[sample->source].path, O_PATH | O_CLOEXEC);
+        }
+        struct stat status = {0};
+        ok = folder >= 0 && (fstatat(folder, set->text + sample->name, &status, 0) == 0 || errno == ENOENT ||
+                             errno == ELOOP);
+        if (!ok) cannot_list(sample_path(set, sample).text, err);
+        sample->size = (uint32_t)MIN_OF(status.st_size, MAX_SAMPLE_BYTES + 1);
+    }
+    if (folder >= 0) close(folder);
+    return ok;
+}
+
+/* On many threads whatever the host, since on a network disk each size is a round trip. */
+static bool measure_files(struct sample_set *set, struct error *err)
+{
+    return parallel_for(MEASURING_THREADS, divide_up(set->count, RUN_FILES), measure_run, set, err);
 }
 
 /* The folders above the one being searched, to tell when a link leads back to one of them. */
@@ -151,7 +176,7 @@ static bool index_below(struct sample_set *set, const char *folder, int32_t labe
 
 bool folder_index(struct sample_set *set, const char *folder, int32_t label, struct error *err)
 {
-    return index_below(set, folder, label, NULL, err);
+    return index_below(set, folder, label, NULL, err) && measure_files(set, err);
 }
 
 bool class_folders_index(struct sample_set *set, const char *root, struct error *err)
@@ -167,5 +192,5 @@ bool class_folders_index(struct sample_set *set, const char *root, struct error 
              index_below(set, folder.text, label, &self, err);
     }
     listing_free(&listing);
-    return ok;
+    return ok && measure_files(set, err);
 }

@@ -14,6 +14,8 @@ void listing_free(struct listing *listing);
 /* Looks `depth` levels down, and no further than the first image. */
 bool folder_has_images(const char *folder, int depth);
 
+/* These two fill an empty set. */
+
 /* Every image in and below the folder, in torchvision's order. */
 bool folder_index(struct sample_set *set, const char *folder, int32_t label, struct error *err);
 

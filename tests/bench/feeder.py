@@ -70,8 +70,10 @@ def open_data(folder, data):
 
 
 def index(arguments):
-    with tempfile.TemporaryDirectory() as folder:
-        make_tree(Path(folder, "tree"), arguments.files)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.keep or Path(scratch)
+        if not (folder / "tree").exists():
+            make_tree(folder / "tree", arguments.files)
         paths = {"list": "list-1.txt", "a tenth of the list": "list-10.txt", "class folders": "tree"}
         contenders = {name: partial(open_data, folder, path) for name, path in paths.items()}
         compare(f"indexing {arguments.files} files", contenders, arguments.rounds)
@@ -83,6 +85,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3, help="of each speed measurement")
     parser.add_argument("--files", type=int, default=1_300_000, help="to generate and index")
+    parser.add_argument("--keep", type=lambda path: Path(path).resolve(), help="a folder to keep them in")
     chosen = parser.parse_args()
     for part in (speed, index):
         if chosen.part in (None, part.__name__):

@@ -170,6 +170,18 @@ def test_crop_statistics(belfry, width, height, area, aspect):
     assert abs(mirrored.mean() - 0.5) < 0.025
 
 
+def test_other_crop_samplings(belfry):
+    """With crops so small that every try fits, each quantity follows the law that it is drawn from."""
+    options = {"augment": "resized-crop", "crop_area": "0.1,0.4", "crop_aspect": "1,2"}
+    even = np.linspace(0, 1, 1500)
+    _, _, wide, tall, _ = crop_boxes(belfry, 200, 200, 1500, crop_sampling="tensorpack", **options)
+    assert_same_distribution(wide * tall / 200**2, 0.1 + 0.3 * even, 0.005)
+    assert_same_distribution(wide / tall, np.concatenate([1 + even, 1 / (1 + even)]), 0.02)
+    _, _, wide, tall, _ = crop_boxes(belfry, 200, 200, 1500, crop_sampling="tensorflow", **options)
+    assert_same_distribution(np.sqrt(wide * tall / 0.1) / 200, 1 + even, 0.01)
+    assert_same_distribution(wide / tall, 1 + even, 0.02)
+
+
 def test_scale_jitter(belfry):
     left, top, wide, tall, _ = crop_boxes(
         belfry, 256, 192, 2000, augment="scale-jitter", scale_range="1.25,2"
