@@ -151,6 +151,7 @@ static void run_task(struct lane *lane)
 
     struct device_event done = {
         .kind = DEVICE_DONE, .ticket = queued->task.ticket, .unit = queued->task.key.unit};
+    done.started = monotonic_seconds();
     struct error err;
     bool ran = queued->round != sums_round(crew->sums) ||
                runner_run(lane->runner, &queued->task, queued->round, preload_meanwhile, lane, &done, &err);
