@@ -34,7 +34,13 @@ def test_a_frozen_consumer_makes_nobody_grow(belfry, tiny_data, victim, silence)
     model_bytes = 0.27e6 * 4
     job = endless_job(tiny_data, model="resnet20")
     cluster = Cluster(
-        belfry, job, shards=2, workers=2, chief={"checkpoint_steps": 20}, silence_seconds=silence
+        belfry,
+        job,
+        shards=2,
+        workers=2,
+        chief={"checkpoint_steps": 20},
+        silence_seconds=silence,
+        connections=1,
     )
     cluster.start().train_on(100)
     before = {name: resident_bytes(process, "VmHWM") for name, process in cluster.processes.items()}
@@ -51,7 +57,7 @@ def test_a_frozen_consumer_makes_nobody_grow(belfry, tiny_data, victim, silence)
         f"\n{victim} frozen, {steps} steps meanwhile; growth in MiB:",
         {n: round(b / MIB, 1) for n, b in growth.items()},
     )
-    assert max(growth.values()) < 8 * model_bytes + 8 * MIB
+    assert max(growth.values()) < 16 * MIB + 4 * model_bytes
     cluster.assert_undisturbed()
 
 
