@@ -1,0 +1,21 @@
+# ResNet-50 on ImageNet with two 8-GPU workers: an overlay to copy. The claim `imagenet` is yours to provide.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources: [../base]
+
+patches:
+  - path: workers.yaml
+
+# Where you pushed belfry:cpu and belfry:cuda.
+images:
+  - {name: belfry, newName: registry.example.com/belfry}
+
+configMapGenerator:
+  - name: belfry-options
+    behavior: merge
+    literals:
+      - BELFRY_RECIPE=goyal
+      - BELFRY_PRECISION=bf16
+      - BELFRY_DATA=/data
+      - BELFRY_DEVICE=cuda

@@ -1,0 +1,63 @@
+#!/bin/bash
+# A server, a feeder and a worker on every node; the first node's server is the chief. Arguments go to the chief:
+#   sbatch --nodes 4 --gpus-per-node 8 --time 4:00:00 train.sbatch --recipe goyal --data /scratch/imagenet
+# Submit it from a folder that all nodes share, with belfry on the PATH. A requeued job resumes.
+#SBATCH --job-name=belfry
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=B:USR1@120
+set -u
+
+# keep COMMAND [OPTION...]: runs a role, and again after a crash. 0, 1 and 2 are meant, and 143 was asked for.
+keep() {
+    local status stopping=false again=()
+    trap 'stopping=true' TERM
+    for _ in {1..6}; do
+        belfry "$@" "${again[@]}"
+        status=$?
+        if $stopping || [[ $status =~ ^(0|1|2|143)$ ]]; then break; fi
+        echo "belfry $1 on $SLURMD_NODENAME crashed with status $status" >&2
+        [[ $1 == ps ]] && again=(--overwrite=false)
+        sleep 1
+    done
+    ((status == 0)) || $stopping || kill -USR2 $$
+}
+
+# One node's roles. A role that fails for good ends the node's task, and srun then ends the others.
+run_node() {
+    trap 'exit 1' USR2
+    trap : TERM
+    if ((SLURM_NODEID == 0)); then
+        local port=${BELFRY_JOIN##*:}
+        BELFRY_JOIN='' keep ps --ps="$SLURM_JOB_NUM_NODES" --listen="0.0.0.0:$port" "$@" &
+    else
+        keep ps &
+    fi
+    keep feeder &
+    keep worker &
+    # TERM cuts a wait short, while the servers still write a checkpoint.
+    until wait; do :; done
+}
+
+# Jobs that share a node get different ports.
+chief=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+export BELFRY_JOIN=$chief:$((20000 + SLURM_JOB_ID % 10000))
+export BELFRY_KEY=$PWD/.belfry-$SLURM_JOB_ID.key
+rm -f "$BELFRY_KEY"
+if ! said=$(belfry keygen "$BELFRY_KEY" 2>&1); then
+    echo "$said" >&2
+    exit 1
+fi
+trap 'rm -f "$BELFRY_KEY"' EXIT
+((${SLURM_RESTART_COUNT:-0} == 0)) || set -- "$@" --overwrite=false
+
+# Slurm sends USR1 shortly before the time limit, and TERM to every process when it requeues or cancels.
+trap 'echo "The time limit is near; requeueing" >&2; scontrol requeue "$SLURM_JOB_ID"' USR1
+trap : TERM
+srun --export=ALL --cpu-bind=none --kill-on-bad-exit --wait=120 \
+    bash -c "$(declare -f keep run_node)"$'\nrun_node "$@"' belfry "$@" &
+step=$!
+while kill -0 "$step" 2>/dev/null; do wait "$step"; done
+wait "$step"

@@ -1,0 +1,59 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile -t belfry:cpu .
+#   docker build -f docker/Dockerfile -t belfry:cuda --target cuda .
+ARG BASE=debian:bookworm-slim
+
+FROM ${BASE} AS system
+RUN printf '%s\n' 'APT::Install-Recommends "false";' 'APT::Get::Assume-Yes "true";' >/etc/apt/apt.conf.d/belfry
+ARG DEBIAN_FRONTEND=noninteractive
+RUN apt-get update && apt-get install tini dataset-fashion-mnist && apt-get clean && rm -r /var/lib/apt/lists/*
+
+FROM system AS build
+ARG DEBIAN_FRONTEND=noninteractive
+WORKDIR /source
+COPY deploy/install-packages deploy/
+RUN deploy/install-packages build && apt-get install ccache dpkg-dev file
+COPY . .
+RUN --mount=type=cache,target=/ccache export CCACHE_DIR=/ccache \
+    && cmake -S . -B /build -DBELFRY_CUDA=OFF -DCMAKE_C_COMPILER_LAUNCHER=ccache \
+    && cmake --build /build --parallel "$(nproc)" \
+    && cpack --config /build/CPackConfig.cmake -B /packages
+
+FROM system AS runtime
+ARG DEBIAN_FRONTEND=noninteractive
+COPY --from=build /packages/*.deb /tmp/
+RUN apt-get update && apt-get install /tmp/*.deb && apt-get clean && rm -r /var/lib/apt/lists/* /tmp/*.deb
+# Volumes inherit these folders' modes, which let --user name anyone.
+RUN useradd --uid 10001 --no-create-home --home-dir /tmp belfry && install -d -m 777 /runs /cluster
+COPY docker/compose-role /usr/local/bin/
+ENV HOME=/tmp
+USER 10001:10001
+EXPOSE 7464
+ENTRYPOINT ["tini", "--", "belfry"]
+CMD ["--help"]
+
+# NVIDIA's wheels hold just the libraries that Belfry loads, and fit any base.
+FROM system AS nvidia
+ARG DEBIAN_FRONTEND=noninteractive
+RUN apt-get update && apt-get install python3-pip
+RUN pip install --no-cache-dir --no-deps --target /wheels nvidia-cudnn-cu13==9.19.0.56 nvidia-cublas==13.1.0.3 \
+    nvidia-cuda-runtime==13.0.96 nvidia-cuda-nvrtc==13.0.88
+RUN pip install --no-cache-dir --no-deps --target /compiler nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88 \
+    nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85 nvidia-cuda-runtime==13.0.96
+
+FROM build AS build-cuda
+RUN --mount=type=bind,from=nvidia,source=/wheels/nvidia,target=/libraries \
+    --mount=type=bind,from=nvidia,source=/compiler/nvidia/cu13,target=/usr/local/cuda \
+    --mount=type=cache,target=/ccache export CCACHE_DIR=/ccache \
+    && cmake -S . -B /build -DBELFRY_CUDA=ON "-DCUDNN_ROOT=/libraries/cudnn;/libraries/cu13" \
+    && cmake --build /build --target belfry_cuda --parallel "$(nproc)"
+
+FROM runtime AS cuda
+COPY --from=nvidia /wheels /opt/wheels
+COPY --from=build-cuda /build/libbelfry-cuda.so /usr/lib/belfry/
+# The NVIDIA Container Toolkit adds the driver; Kubernetes on some clouds mounts it in /usr/local/nvidia.
+ENV LD_LIBRARY_PATH=/opt/wheels/nvidia/cu13/lib:/opt/wheels/nvidia/cudnn/lib:/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+# Last, so that it is the default.
+FROM runtime AS cpu

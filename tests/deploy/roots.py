@@ -1,0 +1,105 @@
+"""A bare Debian root, and images on top of it, without an engine or a registry. Both are kept for reuse."""
+
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import wait_until
+from harness.processes import ROOT
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "belfry/deploy")
+BASE_IMAGE = "localhost/bare-debian"
+
+
+def require(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"{', '.join(missing)} not found; tests/deploy/run installs the tools")
+
+
+def output_of(*command, status=0, timeout=3600, **options):
+    """Standard output and error together. Asserts the status, unless that is None."""
+    words = [str(word) for word in command]
+    result = subprocess.run(
+        words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=timeout, **options
+    )
+    assert status in (None, result.returncode), f"{words} gave {result.returncode}:\n{result.stdout[-6000:]}"
+    return result.stdout
+
+
+def poll(condition, what, *processes):
+    """wait_until, for conditions that start a program."""
+    return wait_until(lambda: condition() or time.sleep(0.3), what, *processes)
+
+
+def bare_root():
+    """Copy it before changing it."""
+    require("debootstrap")
+    root = CACHE / "bare"
+    if not root.exists():
+        query = ["--format", "$(REPO_URI)", "Origin: Debian", "Codename: bookworm"]
+        mirrors = output_of("apt-get", "indextargets", *query).split()
+        partial = CACHE / "bare.partial"
+        shutil.rmtree(partial, ignore_errors=True)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        output_of("debootstrap", "--variant=minbase", "bookworm", partial, *mirrors[:1])
+        output_of("chroot", partial, "apt-get", "clean")
+        partial.rename(root)
+    return root
+
+
+def container_environment():
+    """Keeps podman and buildah away from the host's own images, networks and settings."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    (CACHE / "storage.conf").write_text(f"""
+        [storage]
+        driver = "overlay"
+        graphroot = "{CACHE}/images"
+        runroot = "/run/belfry-test-containers"
+    """)
+    # crun refuses hybrid control groups, and the default limits can exceed the host's.
+    (CACHE / "containers.conf").write_text("""
+        [containers]
+        default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+        [engine]
+        runtime = "runc"
+        cgroup_manager = "cgroupfs"
+        events_logger = "file"
+        [network]
+        network_backend = "netavark"
+        network_config_dir = "/run/belfry-test-networks"
+    """)
+    return os.environ | {
+        "CONTAINERS_STORAGE_CONF": str(CACHE / "storage.conf"),
+        "CONTAINERS_CONF": str(CACHE / "containers.conf"),
+    }
+
+
+def buildah(*words):
+    require("buildah")
+    return output_of("buildah", *words, cwd=ROOT, env=container_environment())
+
+
+def build_image(target):
+    """Returns the image's name, belfry:TARGET."""
+    if BASE_IMAGE not in buildah("images"):
+        container = buildah("from", "scratch").split()[-1]
+        buildah("add", container, bare_root(), "/")
+        # pip is to trust whom this host trusts, since an index's mirror may have a private certificate.
+        buildah("add", container, "/etc/ssl/certs/ca-certificates.crt", "/etc/host.crt")
+        buildah("config", "--env=PIP_CERT=/etc/host.crt", container)
+        buildah("commit", "--rm", container, BASE_IMAGE)
+    options = ["--isolation=chroot", "--layers", "--pull-never", f"--build-arg=BASE={BASE_IMAGE}"]
+    options += ["--file=docker/Dockerfile", "--ignorefile=docker/Dockerfile.dockerignore"]
+    buildah("build", *options, f"--target={target}", f"--tag=belfry:{target}", ".")
+    return f"belfry:{target}"
+
+
+def in_image(image, *command):
+    """Runs a command as the image's user, with no network."""
+    require("podman")
+    options = ["--rm", "--network=none", f"--entrypoint={command[0]}"]
+    return output_of("podman", "run", *options, image, *command[1:], env=container_environment())

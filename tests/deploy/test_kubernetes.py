@@ -1,0 +1,97 @@
+"""The manifests, before a real API server and Job controller. There is no node, so no pod runs."""
+
+import json
+import shutil
+
+import pytest
+from roots import output_of, poll, require
+
+from harness.network import Network
+from harness.processes import ROOT
+
+SERVER = "https://localhost:6443"
+
+
+@pytest.fixture(scope="module")
+def kubectl(module_belfry):
+    require("etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "openssl")
+    folder = module_belfry.folder
+    network = Network(module_belfry)
+    host = network.add_host("control")
+    output_of("openssl", "genrsa", "-out", folder / "accounts.key", "2048")
+    (folder / "tokens.csv").write_text("test,test,1,system:masters\n")
+    cluster = {"server": SERVER, "certificate-authority": str(folder / "certs/apiserver.crt")}
+    config = {
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": "test"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    (folder / "config").write_text(json.dumps(config))
+
+    def start(command):
+        return network.keep([*host.prefix, *command.split()], command.split()[0])
+
+    def kubectl(*words, **options):
+        own = [f"--kubeconfig={folder}/config", f"--cache-dir={folder}/cache"]
+        return output_of(*host.prefix, "kubectl", *own, *words, **options)
+
+    etcd = start("etcd --unsafe-no-fsync")
+    server = start(
+        f"kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address={host.address} "
+        f"--cert-dir=certs --token-auth-file=tokens.csv --service-account-issuer={SERVER} "
+        "--service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key "
+        "--service-cluster-ip-range=10.96.0.0/24 --watch-cache=false"
+    )
+    poll(lambda: kubectl("get", "--raw=/readyz", status=None) == "ok", "API server", etcd, server)
+    start("kube-controller-manager --kubeconfig=config --leader-elect=false --controllers=job,serviceaccount")
+    return kubectl
+
+
+@pytest.fixture
+def manifests(belfry):
+    folder = belfry.folder / "manifests"
+    shutil.copytree(ROOT / "deploy/kubernetes", folder, ignore=shutil.ignore_patterns("*.key"))
+    belfry.run("keygen", folder / "base/cluster.key")
+    return folder
+
+
+@pytest.mark.parametrize("variant", ["base", "gpu"])
+def test_pods_are_admitted_and_workers_scale(kubectl, manifests, variant):
+    kubectl("create", "namespace", variant)
+    kubectl("label", "namespace", variant, "pod-security.kubernetes.io/enforce=restricted")
+    kubectl("-n", variant, "apply", "--validate=strict", "--warnings-as-errors", "-k", manifests / variant)
+
+    def pods(count):
+        items = json.loads(kubectl("-n", variant, "get", "pods", "-o", "json"))["items"]
+        return len(items) == count and [item["spec"] for item in items]
+
+    specs = poll(lambda: pods(4), "two servers and two workers")
+    assert {spec.get("hostname") for spec in specs} == {"belfry-chief", "belfry-servers-0", None}
+    assert not any(spec["enableServiceLinks"] for spec in specs)
+    kubectl("-n", variant, "patch", "job", "belfry-workers", "-p", '{"spec": {"parallelism": 3}}')
+    workers = [spec for spec in poll(lambda: pods(5), "a third worker") if "initContainers" in spec]
+    assert [spec["initContainers"][0]["name"] for spec in workers] == ["feeder"] * 3
+    limits = workers[0]["containers"][0]["resources"]["limits"]
+    assert limits == ({"nvidia.com/gpu": "8"} if variant == "gpu" else {"cpu": "2"})
+
+
+def test_the_pods_commands_train(kubectl, belfry, manifests):
+    """Each pod's arguments and variables, on a host of its own."""
+    items = json.loads(kubectl("apply", "-k", manifests / "base", "--dry-run=client", "-o", "json"))["items"]
+    shared = next(item["data"] for item in items if item["kind"] == "ConfigMap")
+    shared |= {"BELFRY_KEY": manifests / "base/cluster.key", "BELFRY_STEPS": 5, "BELFRY_EVAL_SAMPLES": 100}
+    network = Network(belfry)
+    processes = []
+    for number, job in enumerate(item for item in items if item["kind"] == "Job"):
+        pod, host = job["spec"]["template"]["spec"], network.add_host(f"pod{number}")
+        if "hostname" in pod:
+            network.point_name(pod["hostname"], host)
+        for container in pod.get("initContainers", []) + pod["containers"]:
+            env = shared | {each["name"]: each.get("value", "") for each in container.get("env", [])}
+            words = [word.replace("=/runs", "=runs") for word in container["args"]]
+            processes.append(belfry.start(*words, env=env, prefix=host.prefix))
+    assert len(processes) == 4
+    for process in processes:
+        process.wait(0)
+    assert (belfry.folder / "runs/job/model.safetensors").exists()

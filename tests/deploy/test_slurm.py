@@ -1,0 +1,127 @@
+"""The batch script under a real Slurm of two nodes."""
+
+import os
+import re
+
+import pytest
+from roots import output_of, poll, require
+
+from harness import assert_undisturbed, checkpoints, endless_job, flags, last_step, wait_for_step
+from harness.network import Network
+from harness.processes import ROOT
+
+
+class Slurm:
+    def __init__(self, belfry):
+        require("slurmctld", "slurmd", "sbatch", "munged")
+        self.folder = folder = belfry.folder
+        network = Network(belfry)
+        self.nodes = alpha, beta = network.add_host("alpha"), network.add_host("beta")
+        network.point_name("alpha", alpha)
+        self.env = belfry.environment() | {"SLURM_CONF": f"{folder}/slurm.conf"}
+        self.env["PATH"] = f"{belfry.build}:{os.environ['PATH']}"
+        (folder / "slurm.conf").write_text(f"""
+            ClusterName=test
+            SlurmctldHost=alpha({alpha.address})
+            StateSaveLocation={folder}/state
+            SlurmdSpoolDir={folder}/spool-%n
+            AuthInfo=cred_expire=5
+            ProctrackType=proctrack/linuxproc
+            MailProg=/bin/true
+            NodeName=alpha NodeAddr={alpha.address}
+            NodeName=beta NodeAddr={beta.address}
+            PartitionName=all Nodes=ALL Default=YES
+        """)
+        output_of("mungekey", f"--keyfile={folder}/munge.key")
+
+        def start(host, command):
+            network.keep([*host.prefix, *command.split()], f"{command.split()[0]}-{host.name}", env=self.env)
+
+        for host in self.nodes:
+            host.run("mount", "-t", "tmpfs", "none", "/run")
+            host.run("mkdir", "/run/munge")
+            start(host, f"munged -F --force --key-file={folder}/munge.key --seed-file=/run/munge/seed")
+            poll(lambda host=host: b"socket" in host.run("ls", "/run/munge"), "munged")
+        start(alpha, "slurmctld -D")
+        for host in self.nodes:
+            start(host, "slurmd -D")
+        poll(lambda: self.run("sinfo", "-h", "-o", "%D %t", status=None) == "2 idle\n", "two nodes")
+
+    def run(self, *command, **options):
+        return output_of(*self.nodes[0].prefix, *command, env=self.env, **options)
+
+    def submit(self, **options):
+        script = ROOT / "deploy/slurm/train.sbatch"
+        return self.run("sbatch", "--parsable", "--nodes=2", script, *flags(**options)).strip()
+
+    def wait_for_state(self, job, state):
+        def reached():
+            shown = self.run("scontrol", "show", "job", job)
+            return f"JobState={state} " in shown and shown
+
+        return poll(reached, f"state {state} of job {job}")
+
+    def log(self, job):
+        return (self.folder / f"slurm-{job}.out").read_text()
+
+
+@pytest.fixture(scope="module")
+def module_slurm(module_belfry):
+    return Slurm(module_belfry)
+
+
+@pytest.fixture
+def slurm(module_slurm):
+    yield module_slurm
+    module_slurm.run("scancel", "--partition=all")
+    poll(lambda: not module_slurm.run("squeue", "-h"), "an empty queue")
+
+
+def test_it_trains_to_the_end(slurm, tiny_data, tmp_path):
+    job = slurm.submit(**endless_job(tiny_data, steps=200), dir=tmp_path / "a run")
+    assert "ExitCode=0:0" in slurm.wait_for_state(job, "COMPLETED")
+    assert (tmp_path / "a run/model.safetensors").exists()
+    assert not list(slurm.folder.glob(".belfry-*.key"))
+
+
+@pytest.mark.parametrize("cause", ["scontrol requeue {}", "scancel --batch --signal=USR1 {}"])
+def test_a_requeued_job_loses_no_step(slurm, belfry, tiny_data, cause):
+    """USR1 is what Slurm sends before the time limit."""
+    run, options = belfry.folder / "run", endless_job(tiny_data)
+    job = slurm.submit(**options, dir=run, overwrite=True, keep_best=False)
+    wait_for_step(run, 20)
+    slurm.run(*cause.format(job).split())
+    slurm.wait_for_state(job, "PENDING")
+    stopped_at = last_step(run)
+    assert list(checkpoints(run)) == [stopped_at], slurm.log(job)
+    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now+7")
+    wait_for_step(run, stopped_at + 20)
+    slurm.run("scancel", job)
+    slurm.wait_for_state(job, "CANCELLED")
+    assert re.findall(r"resuming after step (\d+)", slurm.log(job)) == [str(stopped_at)]
+    assert_undisturbed(belfry, run, options)
+
+
+def test_a_slow_checkpoint_gets_its_time(slurm, tmp_path, monkeypatch):
+    """srun kills its tasks when it is told to end, and Slurm tells it together with them."""
+    slow = tmp_path / "belfry"
+    slow.write_text(f"""#!/bin/bash
+        [[ $1 == keygen ]] && exit
+        trap 'sleep 5; touch {tmp_path}/stopped-$$; exit 143' TERM
+        touch {tmp_path}/started-$$
+        while :; do sleep 0.2; done
+    """)
+    slow.chmod(0o755)
+    monkeypatch.setitem(slurm.env, "PATH", f"{tmp_path}:{slurm.env['PATH']}")
+    job = slurm.submit()
+    poll(lambda: len(list(tmp_path.glob("started-*"))) == 6, "three roles on each node")
+    slurm.run("scontrol", "requeue", job)
+    slurm.wait_for_state(job, "PENDING")
+    assert len(list(tmp_path.glob("stopped-*"))) == 6, slurm.log(job)
+
+
+@pytest.mark.parametrize(("option", "mistake"), [("model", "resnet51"), ("data", "/nowhere")])
+def test_a_refused_job_frees_its_nodes(slurm, tiny_data, tmp_path, option, mistake):
+    job = slurm.submit(**endless_job(tiny_data) | {option: mistake}, dir=tmp_path / "run")
+    slurm.wait_for_state(job, "FAILED")
+    assert re.search(f"error: .*{mistake}", slurm.log(job))
