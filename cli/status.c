@@ -109,7 +109,7 @@ static void print_for_people(const json_t *status)
 /* Takes the status. Returns the exit status, or -1 to go on watching. */
 static int show(const struct settings *settings, json_t *status)
 {
-    bool goes_on = settings->watch.watch && status_is_live(status);
+    bool goes_on = settings->watch.watch && !status_has_ended(status);
     if (settings->tool.json) {
         json_dumpf(status, stdout, JSON_COMPACT | JSON_REAL_PRECISION(15));
         putchar('\n');

@@ -34,7 +34,7 @@ static void open_letter(struct task *task)
     const struct device_event *event = &letter->event;
     uint64_t step = event->ticket == letter->process->ticket ? letter->process->step : 0;
     if (event->kind == DEVICE_DONE)
-        trace_mark(step, "devices", "tower", event->unit, letter->time - event->seconds, letter->time);
+        trace_mark(step, "devices", "tower", event->unit, event->started, letter->time);
     if (event->kind == DEVICE_SUM)
         trace_mark(step, "gradients out", "chunk", event->chunk, letter->time, letter->time);
     protocol_on_device(letter->process->protocol, event, monotonic_seconds());

@@ -18,12 +18,17 @@ static const char *text_of(const json_t *status, const char *key)
     return text ? text : "";
 }
 
+bool status_has_ended(const json_t *status)
+{
+    const char *const ended[] = {"done", "stopped", "failed"};
+    for (size_t i = 0; i < COUNT_OF(ended); i++)
+        if (strcmp(text_of(status, "state"), ended[i]) == 0) return true;
+    return false;
+}
+
 bool status_is_live(const json_t *status)
 {
-    const char *const ended[] = {"done", "stopped", "failed", "gone"};
-    for (size_t i = 0; i < COUNT_OF(ended); i++)
-        if (strcmp(text_of(status, "state"), ended[i]) == 0) return false;
-    return true;
+    return !status_has_ended(status) && strcmp(text_of(status, "state"), "gone") != 0;
 }
 
 json_t *target_read_status(const char *run, struct error *err)
@@ -137,7 +142,8 @@ static bool locate_chief(struct target *target, struct error *err)
     if (!status) return false;
     target->chief.identity = strtoull(text_of(status, "identity"), NULL, 16);
     target->chief.local_socket = true;
-    bool found = status_is_live(status)
+    /* A chief whose disk is full or slow only seems gone. */
+    bool found = !status_has_ended(status)
                      ? address_parse(&target->chief, text_of(status, "chief"), "join", err)
                      : error_fail(err, "the job in %s is not running (%s); its command starts it again",
                                   target->run, text_of(status, "state"));

@@ -12,6 +12,7 @@
 
 #include "cli/supervisor/relay.h"
 #include "common/util.h"
+#include "ps/chief.h"
 
 enum { SIGNALLED = 128, MAX_RESTARTS_IN_A_ROW = 5 };
 
@@ -34,7 +35,7 @@ struct member {
     double restart_time;                              /* INFINITY unless one is due. */
     int crashes;                                      /* In a row. */
     char last_words[sizeof(struct error){0}.message]; /* Its error, or else its last foreign line. */
-    bool said_error;
+    bool said_error, has_overwritten;
 };
 
 struct supervisor {
@@ -101,6 +102,7 @@ static void hear_line(void *context, const char *text)
         copy_text(member->last_words, sizeof member->last_words, line.text);
         member->said_error = line.level == LOG_ERROR;
     }
+    member->has_overwritten |= strcmp(line.text, CHIEF_HAS_OVERWRITTEN) == 0;
     supervisor->heard_error |= line.level == LOG_ERROR;
     if (line.level == LOG_ERROR) return;
     bool winding_up = supervisor->heard_error || supervisor->phase >= PHASE_DONE;
@@ -113,7 +115,7 @@ static void hear_line(void *context, const char *text)
 static void start_member(struct member *member)
 {
     const struct launch *launch = member->launch;
-    char **argv = member->crashes > 0 && launch->restart_argv ? launch->restart_argv : launch->argv;
+    char **argv = member->has_overwritten && launch->restart_argv ? launch->restart_argv : launch->argv;
     member->start_time = monotonic_seconds();
     member->restart_time = INFINITY;
     member->last_words[0] = '\0';

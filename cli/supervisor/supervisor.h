@@ -5,7 +5,7 @@
 struct launch {
     char name[CHILD_NAME_BYTES];
     char **argv;
-    char **restart_argv; /* NULL: as at first. */
+    char **restart_argv; /* Once --overwrite has been applied. NULL: as at first. */
     bool quiet;          /* Show only its warnings and errors. */
 };
 

@@ -54,6 +54,11 @@ void dialer_refused(struct dialer *dialer, const char *refusal)
     dialer->handler.on_event(dialer->handler.context, &event);
 }
 
+const struct endpoint *dialer_endpoint(const struct dialer *dialer)
+{
+    return &dialer->endpoint;
+}
+
 static void try_later(struct dialer *dialer)
 {
     double now = monotonic_seconds();

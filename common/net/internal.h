@@ -79,6 +79,7 @@ bool net_finds_local_socket(const struct net *net, const struct address *address
 void listener_release(struct listener *listener, struct link *link);
 
 void dialer_release(struct dialer *dialer, struct link *link);
+const struct endpoint *dialer_endpoint(const struct dialer *dialer); /* While its link is up. */
 void dialer_refused(struct dialer *dialer, const char *refusal);
 void dialers_tick(struct net *net, double now);
 void dialers_hang_up(struct net *net, uint64_t callee);

@@ -43,6 +43,7 @@ struct member {
 
     bool leaving;
     int exit_status;
+    uint64_t delivered_bytes;
     double leave_by; /* 0 until the chief has been given notice. */
 };
 
@@ -183,11 +184,8 @@ static void on_message(struct member *member, const struct link_event *event)
 
 static void send_join(struct member *member)
 {
-    /* The name was resolved a moment ago, so this does not wait. Empty means the chief's own host. */
-    struct endpoint chief;
-    struct error ignored;
-    if (member->advertises_route && endpoint_resolve(&chief, &member->chief, 0, &ignored) &&
-        (endpoint_is_loopback(&chief) || !endpoint_route_source(&chief, member->own.host)))
+    /* Empty means the chief's own host. */
+    if (member->advertises_route && !net_route_host(member->net, member->link, member->own.host))
         *member->own.host = '\0';
     Wire__Address address = address_to_wire(&member->own);
     Wire__Join join = WIRE__JOIN__INIT;
@@ -230,12 +228,20 @@ static void on_link(void *context, const struct link_event *event)
     }
 }
 
+static void wait_while_state_flows(struct member *member, double now)
+{
+    uint64_t delivered = net_traffic(member->net).delivered_bytes;
+    if (delivered != member->delivered_bytes) member->leave_by = now + member->settings->silence_seconds;
+    member->delivered_bytes = delivered;
+}
+
 static void on_tick(uv_timer_t *timer)
 {
     struct member *member = timer->data;
     double now = monotonic_seconds();
     if (!member->leaving) trace_flush(net_outbox(member->net), member->link, member->name);
     if (!member->settings) return;
+    if (member->leave_by > 0 && !member->leaving) wait_while_state_flows(member, now);
     if (member->leave_by > 0 && now >= member->leave_by) net_exit(member->net, member->exit_status);
     if (member->leaving) return;
     if (member->started && member->role.on_tick) member->role.on_tick(member->role.context);
@@ -259,6 +265,8 @@ static void on_tick(uv_timer_t *timer)
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct member *member = handle->data;
+    /* Schedulers may send SIGTERM twice; a second Ctrl-C means now. */
+    if (member->exit_status && number == SIGTERM) return;
     if (member->role.role != WIRE__ROLE__ROLE_SHARD || !member->role_linked || member->exit_status) {
         leave(member, 128 + number, "");
         return;
@@ -299,7 +307,8 @@ static bool listen_for_workers(struct member *member, struct error *err)
         endpoint_resolve(&endpoint, &member->chief, 0, &unresolved) && endpoint_is_loopback(&endpoint);
     bool stays_here = chief_is_here && !net_may_leave_host(member->net);
     bool ipv6 = strchr(member->chief.host, ':') != NULL;
-    copy_text(own->host, sizeof own->host, ipv6 ? (stays_here ? "::1" : "::") : (stays_here ? "127.0.0.1" : "0.0.0.0"));
+    copy_text(own->host, sizeof own->host,
+              ipv6 ? (stays_here ? "::1" : "::") : (stays_here ? "127.0.0.1" : "0.0.0.0"));
     if (!address_parse(own, settings->listen, "listen", err) || !net_listen(member->net, own, err))
         return false;
 

@@ -111,7 +111,7 @@ static void close_with_refusal(struct link *link, const char *refusal, const cha
     Wire__Close farewell = WIRE__CLOSE__INIT;
     farewell.refusal = (char *)refusal;
     link_close(link, reason);
-    if (!link->dialer) link_send(link, ENVELOPE(CLOSE, close, &farewell), NULL);
+    if (!link->dialer && link->lanes[0].socket) link_send(link, ENVELOPE(CLOSE, close, &farewell), NULL);
 }
 
 static void reject(struct link *link, const char *fault)
@@ -130,6 +130,7 @@ static void take_credit(struct link *link, uint64_t received_bytes)
         return;
     }
     bool had_room = link_has_room(link);
+    link->net->traffic.delivered_bytes += received_bytes - link->acknowledged_bytes;
     link->acknowledged_bytes = received_bytes;
     if (!had_room && link_has_room(link)) raise_event(link, (struct link_event){.kind = LINK_ROOM});
 }
@@ -146,6 +147,11 @@ void link_receive(struct link *link, const struct received *received)
     if (message->body_case == WIRE__ENVELOPE__BODY_CLOSE) {
         link_close(link, "it closed the link");
         if (link->dialer && *message->close->refusal) dialer_refused(link->dialer, message->close->refusal);
+        return;
+    }
+    /* A call to a free local port can be answered by itself, if the kernel picks that port to call from. */
+    if (message->body_case == WIRE__ENVELOPE__BODY_HELLO) {
+        link_close(link, "it reached itself");
         return;
     }
     /* Any lane's message may be the first sign that the listener has taken the link. */
@@ -302,6 +308,13 @@ struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings,
 uint64_t net_identity(const struct net *net)
 {
     return net->identity;
+}
+
+bool net_route_host(struct net *net, link_id id, char host[MAX_HOST_BYTES])
+{
+    const struct link *link = find_open(net, id);
+    const struct endpoint *far = link && link->dialer ? dialer_endpoint(link->dialer) : NULL;
+    return far && far->length && !endpoint_is_loopback(far) && endpoint_route_source(far, host);
 }
 
 struct traffic net_traffic(const struct net *net)

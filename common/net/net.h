@@ -25,6 +25,7 @@ uint64_t net_random(void);
 /* Of payloads, since the start. */
 struct traffic {
     uint64_t sent_bytes, received_bytes;
+    uint64_t delivered_bytes; /* Of those sent, by the peers' word. */
 };
 struct traffic net_traffic(const struct net *net);
 
@@ -40,6 +41,9 @@ void net_serve(struct net *net, Wire__Service service, struct link_handler handl
  * Without `bulk`, the link has just one connection. */
 bool net_dial(struct net *net, Wire__Service service, const struct address *address, bool bulk,
               struct link_handler handler, struct error *err);
+
+/* This host's address on the way to a dialled peer. False if that is loopback. */
+bool net_route_host(struct net *net, link_id id, char host[MAX_HOST_BYTES]);
 
 /* What the outbox dials goes to `handler`. `chief` completes addresses that leave out host or port. */
 const struct outbox *net_outbox(struct net *net);

@@ -44,18 +44,30 @@ static double learning_rate(void *context, uint64_t step)
     return change.scale * (change.rate >= 0 ? change.rate : schedule_learning_rate(chief->plan, step));
 }
 
-static void load_from_folder(void *chief)
+static bool has_begun(const struct chief *chief)
 {
-    chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
+    return coordinator_view(chief->coordinator).generations > 0;
+}
+
+/* Starting without a copy that is known to exist would throw its steps away. */
+static void load_after_recovery(void *context)
+{
+    struct chief *chief = context;
+    if (chief->copies.failure.code)
+        coordinator_fail(chief->coordinator, &chief->copies.failure, monotonic_seconds());
+    else if (chief->copies.interrupted)
+        coordinator_on_loaded(chief->coordinator, NULL, 0, monotonic_seconds());
+    else
+        chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
 }
 
 static void load(void *context)
 {
     struct chief *chief = context;
-    if (chief->loaded || chief->settings->run.overwrite)
-        load_from_folder(chief);
+    if (has_begun(chief) || chief->settings->run.overwrite)
+        chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
     else
-        copies_recover(&chief->copies, load_from_folder);
+        copies_recover(&chief->copies, load_after_recovery);
 }
 
 static void save(void *context, struct snapshot *snapshot, bool last)
@@ -100,13 +112,22 @@ static void introduce(struct chief *chief, const struct progress *progress)
         log_info("resuming after step %llu", (unsigned long long)progress->step);
     if (chief->changes.list.count)
         log_info("the rate follows what `belfry set` has left in %s/" CHANGES_FILE, chief->run_path);
+    if (chief->settings->run.overwrite) {
+        log_info(CHIEF_HAS_OVERWRITTEN);
+        copies_discard(&chief->copies);
+    }
     chief->loaded = true;
 }
 
 static void on_loaded(struct chief *chief, struct disk_work *work, double now)
 {
-    if (!work->succeeded || (!chief->loaded && !changes_parse(&chief->changes, work->text, &work->error))) {
+    if (!work->succeeded ||
+        (!has_begun(chief) && !changes_parse(&chief->changes, work->text, &work->error))) {
         if (work->succeeded) snapshot_destroy(work->snapshot);
+        if (chief->copies.recovered && !has_begun(chief))
+            error_format(&work->error, work->error.code,
+                         "%s. That step came from a server's own --dir, which holds this other job too",
+                         work->error.message);
         coordinator_fail(chief->coordinator, &work->error, now);
         return;
     }
@@ -202,7 +223,8 @@ static bool is_ready(void *context)
 static bool open_ports(struct chief *chief, struct error *err)
 {
     chief->address.port = DEFAULT_CHIEF_PORT;
-    copy_text(chief->address.host, sizeof chief->address.host, net_may_leave_host(chief->net) ? "0.0.0.0" : "127.0.0.1");
+    copy_text(chief->address.host, sizeof chief->address.host,
+              net_may_leave_host(chief->net) ? "0.0.0.0" : "127.0.0.1");
     return address_parse(&chief->address, chief->settings->cluster.listen, "listen", err) &&
            net_listen(chief->net, &chief->address, err) &&
            http_serve(chief->net, chief->settings->watch.http,

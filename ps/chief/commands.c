@@ -23,7 +23,7 @@ static void finish_setting(struct chief *chief, enum error_code code, const char
 /* No step opens until the change is on disk, so none can run with a rate that a replay would not have. */
 static bool begin_setting(struct chief *chief, const Wire__Command *command, struct error *err)
 {
-    if (!chief->loaded || chief->setting || chief->closing)
+    if (!coordinator_view(chief->coordinator).generations || chief->setting || chief->closing)
         return error_fail(err, "the job is %s; try again in a moment",
                           chief->setting ? "taking another change" : "not training");
     uint64_t step = coordinator_view(chief->coordinator).next_step;

@@ -125,7 +125,7 @@ void status_as_metrics(void *context, FILE *out)
     struct coordinator_view view = coordinator_view(chief->coordinator);
     http_metric(out, "step", "The last step that has closed.", (double)view.step);
     http_metric(out, "rollbacks_total", "Returns to a checkpoint because a server was new.",
-                (double)view.rollbacks);
+                (double)(MAX_OF(view.generations, 1) - 1));
     http_metric(out, "checkpoint_step", "The step of the newest checkpoint.", (double)chief->saved_step);
     const struct step_record *last = &chief->last_step;
     if (!last->step) return;

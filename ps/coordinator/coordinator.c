@@ -161,6 +161,7 @@ void coordinator_on_loaded(struct coordinator *c, struct snapshot *snapshot, uin
 {
     c->now = c->moved_at = now;
     c->loading = false;
+    if (!snapshot) return;
     if (c->config.finished && schedule_finished(c->plan, &snapshot->progress)) end_job(c, NULL);
     c->config.finished = false;
     if (c->ending || places_filled(c) < c->place_count) {
@@ -192,6 +193,8 @@ void coordinator_on_saved(struct coordinator *c, const struct error *failure, do
     if (!failure) {
         if (checkpoints->failing) log_info("checkpoints are being written again");
         if (checkpoints->last) end_job(c, NULL);
+    } else if (c->stopping && c->dismisses_members) {
+        end_job(c, failure);
     } else if (c->stopping) {
         c->failure = *failure;
         log_failure(failure);

@@ -41,7 +41,7 @@ void coordinator_destroy(struct coordinator *coordinator);
 void coordinator_on_link(struct coordinator *coordinator, const struct link_event *event, double now);
 void coordinator_on_tick(struct coordinator *coordinator, double now); /* Several times a second. */
 
-/* Takes the snapshot. `generation` is fresh random bits, not 0. */
+/* Takes the snapshot; after NULL it asks again. `generation` is fresh random bits, not 0. */
 void coordinator_on_loaded(struct coordinator *coordinator, struct snapshot *snapshot, uint64_t generation,
                            double now);
 /* `failure` is NULL if it is on disk. */
@@ -62,7 +62,7 @@ struct coordinator_view {
     const char *state;
     char waiting_for[WAIT_TEXT_BYTES];
     uint64_t step, next_step; /* The last that has closed, and the first that has not opened. */
-    uint64_t rollbacks;
+    uint64_t generations;
 };
 
 struct member_view {

@@ -50,7 +50,7 @@ struct coordinator_view coordinator_view(const struct coordinator *c)
 {
     struct coordinator_view view = {.step = c->progress.step,
                                     .next_step = MAX_OF(c->progress.step, c->round.name.step) + 1,
-                                    .rollbacks = c->generations ? c->generations - 1 : 0};
+                                    .generations = c->generations};
     if (!c->ending && !c->stopping) describe_wait(c, view.waiting_for, sizeof view.waiting_for);
     view.state = state_of(c, *view.waiting_for != '\0');
     return view;

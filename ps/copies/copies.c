@@ -17,9 +17,10 @@ static bool holds_claim(void *context)
 static void on_fetched(void *context, const struct error *failure)
 {
     struct copies *copies = context;
-    if (failure)
-        log_warning("%s; going on from what the run folder has", failure->message);
-    else
+    copies->recovered = !failure;
+    copies->interrupted = failure && !copies->transfer.source;
+    if (failure && !copies->interrupted) copies->failure = *failure;
+    if (!failure)
         log_info("recovered the checkpoint of step %llu from a server's copy",
                  (unsigned long long)copies->transfer.wanted.step);
     copies->recovery.then(copies->context);
@@ -80,6 +81,7 @@ static void fetch_if_newer(struct task *task)
 
 void copies_recover(struct copies *copies, void (*then)(void *context))
 {
+    copies->interrupted = false;
     /* Changes are only ever appended, so the longest list is the newest. */
     const char *longest = "";
     for (size_t i = 0; i < copies->keepers.count; i++) {
@@ -110,7 +112,11 @@ static void offer_to_all(struct task *task)
         struct known_keeper *keeper = &copies->keepers.items[i];
         keeper->offered = errand->awaited;
         keeper->heard_at = monotonic_seconds();
-        transfer_offer(&copies->transfer, keeper->link, errand->file, errand->changes, errand->awaited);
+        transfer_offer(&copies->transfer, keeper->link,
+                       (struct offer){.number = errand->awaited,
+                                      .file = errand->file,
+                                      .changes = errand->changes,
+                                      .discards = errand->discards});
     }
     copies_on_tick(copies);
 }
@@ -125,6 +131,17 @@ void copies_spread_changes(struct copies *copies, void (*then)(void *context))
 {
     begin(copies, &copies->change,
           (struct errand){.task = {describe_folder, offer_to_all, NULL}, .then = then});
+}
+
+static void go_on(void *context)
+{
+    (void)context;
+}
+
+void copies_discard(struct copies *copies)
+{
+    begin(copies, &copies->recovery,
+          (struct errand){.task = {describe_folder, offer_to_all, NULL}, .then = go_on, .discards = true});
 }
 
 static void end_if_answered(struct copies *copies, struct errand *errand)

@@ -19,6 +19,7 @@ struct errand {
     void (*then)(void *context);
     struct shelved file;
     char *changes;
+    bool discards;
     uint64_t awaited; /* The offer that all keepers must answer; 0 if none. */
 };
 
@@ -28,6 +29,9 @@ struct copies {
     struct transfer transfer;
     VECTOR(struct known_keeper) keepers;
     uint64_t offers;
+    /* How the recovery has ended: with a checkpoint fetched, with its keeper gone, or in an error. */
+    bool recovered, interrupted;
+    struct error failure;
     struct errand recovery, checkpoint, change; /* Of each, one at a time. */
 };
 
@@ -40,6 +44,9 @@ void copies_init(struct copies *copies, struct disk *disk, const char *folder, c
 void copies_recover(struct copies *copies, void (*then)(void *context));
 void copies_spread(struct copies *copies, uint64_t step, void (*then)(void *context));
 void copies_spread_changes(struct copies *copies, void (*then)(void *context));
+
+/* After --overwrite: the keepers set their copies aside. */
+void copies_discard(struct copies *copies);
 
 /* Returns whether the event concerns nobody else. */
 bool copies_on_link(struct copies *copies, const struct link_event *event);

@@ -17,8 +17,9 @@ static void answer(struct keeper *keeper)
     keeper->busy = false;
     free(keeper->changes);
     keeper->changes = keeper->offer.changes;
-    transfer_offer(&keeper->transfer, keeper->offer.link, keeper->newest, keeper->changes,
-                   keeper->offer.number);
+    transfer_offer(
+        &keeper->transfer, keeper->offered_on,
+        (struct offer){.number = keeper->offer.number, .file = keeper->newest, .changes = keeper->changes});
     consider_next_offer(keeper);
 }
 
@@ -81,7 +82,9 @@ static void after_looking(struct task *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
     if (keeper->has_offered_file && keeper->offer.file.bytes) keeper->newest = keeper->offer.file;
-    if (keeper->has_offered_file || keeper->chief != keeper->offer.link)
+    if (keeper->offer.discards)
+        begin_chore(keeper, tidy, after_tidying);
+    else if (keeper->has_offered_file || keeper->chief != keeper->offered_on)
         answer(keeper);
     else
         transfer_fetch(&keeper->transfer, keeper->chief, keeper->offer.file);
@@ -89,7 +92,8 @@ static void after_looking(struct task *chore)
 
 static void consider_next_offer(struct keeper *keeper)
 {
-    if (keeper->busy || !keeper->next.link) return;
+    if (keeper->busy || !keeper->next.number) return;
+    keeper->offered_on = keeper->chief;
     keeper->busy = true;
     keeper->offer = keeper->next;
     keeper->next = (struct offer){0};
@@ -100,16 +104,18 @@ bool keeper_on_chief(struct keeper *keeper, const struct link_event *event)
 {
     if (event->kind == LINK_UP) {
         keeper->chief = event->link;
-        transfer_offer(&keeper->transfer, keeper->chief, keeper->newest, keeper->changes, 0);
+        transfer_offer(&keeper->transfer, keeper->chief,
+                       (struct offer){.file = keeper->newest, .changes = keeper->changes});
     } else if (event->kind == LINK_DOWN) {
         keeper->chief = 0;
         free(keeper->next.changes);
         keeper->next = (struct offer){0};
     } else if (event_is(event, WIRE__ENVELOPE__BODY_FILE_OFFER)) {
         const Wire__FileBlock *offer = event->message->file_offer;
-        struct shelved file = offer->file_bytes ? shelved_from_wire(offer) : keeper->next.file;
+        struct shelved file =
+            offer->file_bytes || offer->discards ? shelved_from_wire(offer) : keeper->next.file;
         free(keeper->next.changes);
-        keeper->next = (struct offer){event->link, offer->number, file, strdup(offer->changes)};
+        keeper->next = (struct offer){offer->number, file, strdup(offer->changes), offer->discards};
         consider_next_offer(keeper);
         return true;
     }
@@ -119,6 +125,10 @@ bool keeper_on_chief(struct keeper *keeper, const struct link_event *event)
 bool keeper_open(struct keeper *keeper, const struct run_settings *run, struct error *err)
 {
     if (!make_folders(run->dir) || access(run->dir, W_OK) != 0) return error_writing(err, run->dir, errno);
+    /* Where a chief shares the folder, the unfinished files may be its own. */
+    char claim[PATH_MAX + 16];
+    snprintf(claim, sizeof claim, "%s/.claim", run->dir);
+    if (access(claim, F_OK) != 0) shelf_remove_partial_files(run->dir);
     keeper->run = run;
     keeper->newest = shelved_newest(run->dir);
     return side_file_read(run->dir, CHANGES_FILE, &keeper->changes, err);

@@ -11,12 +11,8 @@ struct keeper {
     struct shelved newest;
     char *changes; /* What its folder holds. */
     /* The offer that it works on, and those that have come since, merged. */
-    struct offer {
-        link_id link;
-        uint64_t number;
-        struct shelved file;
-        char *changes;
-    } offer, next;
+    struct offer offer, next;
+    link_id offered_on;
     bool busy, has_offered_file;
 };
 

@@ -74,13 +74,13 @@ static Wire__FileBlock describe(struct shelved file, uint64_t offset)
     return block;
 }
 
-void transfer_offer(const struct transfer *transfer, link_id link, struct shelved file, char *changes,
-                    uint64_t number)
+void transfer_offer(const struct transfer *transfer, link_id link, struct offer offer)
 {
-    Wire__FileBlock offer = describe(file, 0);
-    if (changes) offer.changes = changes;
-    offer.number = number;
-    outbox_send(transfer->out, link, ENVELOPE(FILE_OFFER, file_offer, &offer), NULL);
+    Wire__FileBlock message = describe(offer.file, 0);
+    if (offer.changes) message.changes = offer.changes;
+    message.number = offer.number;
+    message.discards = offer.discards;
+    outbox_send(transfer->out, link, ENVELOPE(FILE_OFFER, file_offer, &message), NULL);
 }
 
 struct shelved shelved_from_wire(const Wire__FileBlock *offer)

@@ -10,6 +10,14 @@ struct shelved {
     uint64_t digest; /* Of its header, which holds the checksum of the rest. */
 };
 
+/* What a folder holds; see FileBlock in wire.proto. */
+struct offer {
+    uint64_t number;
+    struct shelved file;
+    char *changes;
+    bool discards;
+};
+
 struct transfer {
     const struct outbox *out;
     struct task_pool *disk; /* Of one thread. */
@@ -32,8 +40,7 @@ struct transfer {
 struct shelved shelved_at(const char *folder, uint64_t step);
 struct shelved shelved_newest(const char *folder);
 
-void transfer_offer(const struct transfer *transfer, link_id link, struct shelved file, char *changes,
-                    uint64_t number);
+void transfer_offer(const struct transfer *transfer, link_id link, struct offer offer);
 struct shelved shelved_from_wire(const Wire__FileBlock *offer);
 
 /* One at a time. */

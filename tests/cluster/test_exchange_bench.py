@@ -7,7 +7,7 @@ from harness.cluster import Cluster, endless_job
 
 def test_it_reports_steps_in_which_every_worker_took_part(belfry):
     result = json.loads(
-        belfry.run("bench", "exchange", "--json", model="resnet18", num_classes=2, workers=2, ps=2).stdout
+        belfry.run("bench", "exchange", "--json", model="resnet56", num_classes=2, workers=2, ps=2).stdout
     )
     assert (result["workers"], result["ps"]) == (2, 2)
     assert 0 < result["min_ms"] <= result["step_ms"] <= result["max_ms"]

@@ -65,8 +65,10 @@ static bool add_feeders(struct batches *batches, const Wire__Roster *roster, boo
     for (size_t i = 0; i < roster->n_feeders && batches->feeder_count < MAX_FEEDERS; i++) {
         struct address address;
         if (!address_from_wire(&address, roster->feeders[(start + i) % roster->n_feeders])) return false;
-        if (find_feeder(batches, address.identity) || (near && !out->is_near(out->context, &address))) continue;
-        batches->feeders[batches->feeder_count++] = (struct feeder){.identity = address.identity, .near = near};
+        if (find_feeder(batches, address.identity) || (near && !out->is_near(out->context, &address)))
+            continue;
+        batches->feeders[batches->feeder_count++] =
+            (struct feeder){.identity = address.identity, .near = near};
         out->dial(out->context, WIRE__SERVICE__SERVICE_FEEDER, &address);
     }
     return true;

@@ -1,0 +1,33 @@
+"""A server's copies must never bring back a run that the user has left."""
+
+from harness import Cluster, checkpoints, endless_job, wait_until
+
+
+def cluster_with_copies(belfry, tiny_data):
+    cluster = Cluster(belfry, endless_job(tiny_data), shards=2, chief={"keep_best": False})
+    copies = belfry.folder / "copies"
+    cluster.configure("ps-2", dir=copies)
+    cluster.start().train_until(3)
+    belfry.run("set", cluster.address, "lr=0.5")
+    cluster.stop_chief()
+    assert checkpoints(copies).keys() == checkpoints(cluster.run).keys()
+    return cluster, copies
+
+
+def test_overwrite_sets_the_copies_aside(belfry, tiny_data):
+    cluster, copies = cluster_with_copies(belfry, tiny_data)
+    cluster.configure("chief", overwrite=True)
+    cluster.start("chief")
+    wait_until(lambda: not checkpoints(copies), "an empty shelf", *cluster.processes.values())
+    assert len(list(copies.glob("*.superseded"))) == 1
+    assert not (copies / "changes.jsonl").exists()
+
+
+def test_a_copy_of_another_job_is_named_as_the_cause(belfry, tiny_data):
+    cluster, copies = cluster_with_copies(belfry, tiny_data)
+    kept = checkpoints(copies)
+    cluster.kill(*list(cluster.processes))
+    cluster.configure("chief", dir=belfry.folder / "other", seed=7)
+    cluster.start()["chief"].wait(2)
+    assert "a server's own --dir" in cluster["chief"].error_line()
+    assert checkpoints(copies) == kept
