@@ -67,7 +67,8 @@ static struct update_pass pass_for(const struct plan *plan, const struct step_hy
 {
     const struct optimizer_settings *optimizer = &plan->job.training.optimizer;
     double decay = plan->decays[tensor] ? optimizer->weight_decay : 0;
-    double rate = hyper->learning_rate * trust;
+    bool in_head = plan->model->layers[plan->model->tensors[tensor].layer].logits;
+    double rate = hyper->learning_rate * trust * (in_head ? optimizer->head_lr_factor : 1);
     if (!is_adam(optimizer)) {
         bool inner = optimizer->form == MOMENTUM_INNER;
         return (struct update_pass){.rule =

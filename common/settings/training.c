@@ -79,6 +79,8 @@ static const struct option schedule[] = {
      .help = "the peak learning rate, as it is used"},
     {.name = "lr-per-256", .type = OPTION_REAL, SCHEDULE(lr_per_256), .min = 1e-12, .max = 1e3, .value_name = "X",
      .help = "scale the rate with the batch: the peak is X * batch / 256"},
+    {.name = "head-lr-factor", .type = OPTION_REAL, OPTIMIZER(head_lr_factor), .initial = "1", .max = 1e6,
+     .value_name = "X", .help = "multiplies the rate of the last layer, which in fine-tuning starts from nothing"},
     {.name = "schedule", .type = OPTION_CHOICE, SCHEDULE(kind), .initial = "cosine", .choices = schedules,
      .rival = "lr-points", .help = "how the rate falls after the warm-up"},
     {.name = "end-lr", .type = OPTION_REAL, SCHEDULE(end_lr), .initial = "0", .max = 1e6, .value_name = "X",

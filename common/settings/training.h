@@ -29,6 +29,7 @@ struct optimizer_settings {
     double betas[2];
     double epsilon; /* Negative until resolved. */
     double lars_trust;
+    double head_lr_factor;
     double weight_decay;
     char decay_on[OPTION_TEXT_BYTES];
     double bn_momentum;

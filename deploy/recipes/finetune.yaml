@@ -7,7 +7,8 @@ head-init-std: 0.001
 optimizer: adamw
 weight-decay: 0.01
 decay-on: kernels
-lr: 3e-4
+lr: 2e-4
+head-lr-factor: 30
 schedule: cosine
 warmup-steps: 5
 crop-area: [0.35, 1]

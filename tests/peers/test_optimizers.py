@@ -93,7 +93,7 @@ CASES = [
 @pytest.mark.parametrize(("flags", "scope", "make"), CASES, ids=[case[0] for case in CASES])
 def test_updates(belfry, flags, scope, make, loss_scale):
     precision = "--precision fp16" if loss_scale > 1 else ""
-    job = f"{JOB} --optimizer {flags} --weight-decay 0.3 --decay-on {scope} --bn-momentum 0.25 {precision}"
+    job = f"{JOB} --head-lr-factor 3 --optimizer {flags} --weight-decay 0.3 --decay-on {scope} --bn-momentum 0.25 {precision}"
     assert drive(belfry, "update", 80, job).returncode == 0
     start = {
         k: v for k, v in load_file(belfry.folder / "weights-0.safetensors").items() if v.is_floating_point()
@@ -112,7 +112,7 @@ def test_updates(belfry, flags, scope, make, loss_scale):
             sent[name] = gradient * (loss_scale if name in steppers else TOWERS)
             if name in steppers:
                 tensor.grad = gradient.double()
-                steppers[name](rate)
+                steppers[name](rate * (3 if name.startswith("fc.") else 1))
             else:
                 tensor.lerp_(gradient.double(), 0.25)
         save_file(sent, belfry.folder / f"gradient-{step}.safetensors")
