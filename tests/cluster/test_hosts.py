@@ -84,7 +84,7 @@ def test_a_thawed_chief_yields_to_its_successor(belfry, job):
     site.cluster.configure("chief", prefix=host.prefix)
     site.cluster.start("chief").train_on(10)
     frozen.signal(signal.SIGCONT)
-    assert "another chief" in frozen.wait(1).error_line()
+    assert "another has taken over" in frozen.wait(2).error_line()
     site.cluster.train_on(10)
     site.cluster.assert_undisturbed()
 
