@@ -82,6 +82,7 @@ static void run_sweep(struct sweep *sweep)
     const struct device *device = sweep->conv->base.device;
     const struct slide *slide = &sweep->slide;
     size_t points = sweep->conv->base.shape.images * slide->grid_rows * slide->grid_columns;
+    if (points == 0) return;
     sweep->block_channels =
         sweep_block_channels(sweep->target_shape.channels, slide->window_rows * segment_floats(slide));
     sweep->blocks = divide_up(sweep->target_shape.channels, sweep->block_channels);
