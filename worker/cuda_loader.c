@@ -183,24 +183,27 @@ static bool load_libraries(struct error *err)
     return found;
 }
 
+static bool holds_module(const char *folder, const char *below, char path[PATH_MAX])
+{
+    return snprintf(path, PATH_MAX, "%s/%s%s", folder, below, CUDA_MODULE_FILE) < PATH_MAX &&
+           access(path, F_OK) == 0;
+}
+
 bool cuda_backend_find(char path[PATH_MAX], struct error *err)
 {
-    char program[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) > 0) *strrchr(program, '/') = '\0';
-    glob_t files = {0};
-    add_folders(&files, getenv("LD_LIBRARY_PATH"), ".");
-    bool found = false;
-    for (size_t i = 0; i < 2 + files.gl_pathc && !found; i++) {
-        const char *folder = i < 2 ? program : files.gl_pathv[i - 2];
-        found = snprintf(path, PATH_MAX, "%s/%s" CUDA_MODULE_FILE, folder, i == 1 ? "../lib/belfry/" : "") <
-                    PATH_MAX &&
-                access(path, F_OK) == 0;
-    }
-    globfree(&files);
+    char home[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", home, sizeof home - 1) > 0) *strrchr(home, '/') = '\0';
+    bool found = holds_module(home, "", path) || holds_module(home, "../lib/belfry/", path);
+    glob_t folders = {0};
+    add_folders(&folders, getenv("LD_LIBRARY_PATH"), ".");
+    for (size_t i = 0; i < folders.gl_pathc && !found; i++)
+        found = holds_module(folders.gl_pathv[i], "", path);
+    globfree(&folders);
     if (found) return true;
-    return error_fail(err, "this build has no CUDA backend (" CUDA_MODULE_FILE
-                           " beside the program); build again with "
-                           "the CUDA 13 toolkit and cuDNN installed, or use --device cpu");
+    return error_fail(err,
+                      "this build has no CUDA backend (%s beside the program); build again with the CUDA 13 "
+                      "toolkit and cuDNN installed, or use --device cpu",
+                      CUDA_MODULE_FILE);
 }
 
 static struct device *open_with_notice(const struct device_config *config, struct error *err)

@@ -90,6 +90,19 @@ static bool show_poison(const char *name)
     return printf("%f\n", pinned[0]) > 0;
 }
 
+/* Prints what GPU 0 reports after waiting for a GPU whose launch was refused. */
+static bool show_failed_peer(const char *name)
+{
+    if (strcmp(name, "failed_peer") != 0) return false;
+    struct device *peer = device_open(&(struct device_config){.index = 1, .images = 1}, &err);
+    struct fence *filled = fence_create(peer, &err), *summed = fence_create(gpu, &err);
+    cuda_check(peer, cudaErrorLaunchFailure, "launching a graph");
+    fence_record(peer, QUEUE_OUT, filled);
+    fence_await(gpu, QUEUE_OUT, filled);
+    fence_record(gpu, QUEUE_OUT, summed);
+    return puts(fence_wait(summed, &err) ? "sound" : err.message) >= 0;
+}
+
 int main(int argc, char **argv)
 {
     gpu = device_open(&(struct device_config){.images = 1, .precision = PRECISION_TF32}, &err);
@@ -97,7 +110,9 @@ int main(int argc, char **argv)
     first = device_allocate(gpu, BYTES, &err);
     second = device_allocate(gpu, BYTES, &err);
     pinned = device_allocate_host(gpu, BYTES, &err);
-    if (!misuse_memory(argv[1]) && !misuse_order(argv[1]) && !show_poison(argv[1])) return ERROR_USAGE;
+    if (!misuse_memory(argv[1]) && !misuse_order(argv[1]) && !show_poison(argv[1]) &&
+        !show_failed_peer(argv[1]))
+        return ERROR_USAGE;
     wait_for(QUEUE_COMPUTE);
     return 0;
 }

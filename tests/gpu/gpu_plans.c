@@ -148,6 +148,7 @@ int main(int argc, char **argv)
                                      CUDNN_TYPE_CHAR, (int64_t)length, text));
     require(cudnnBackendFinalize(survey.profile));
 
+    printf("cuDNN %zu\n", cudnnGetVersion());
     check_binding();
     for (survey.precision = 0; survey.precision < COUNT_OF(precision_names); survey.precision++) {
         survey.shape_count = survey.plans = survey.most_workspace = 0;

@@ -69,3 +69,7 @@ def test_the_host_cannot_read_device_memory():
 @pytest.mark.parametrize("what", ["fresh_memory", "early_read"])
 def test_values_that_nothing_has_written_yet_are_nan(what):
     assert "nan" in run_tool("gpu_misuse", what, env=on_stand_in()).stdout
+
+
+def test_a_sum_that_took_in_a_failed_gpu_is_not_reported_as_sound():
+    assert "GPU 1 failed while launching" in run_tool("gpu_misuse", "failed_peer", env=on_stand_in()).stdout

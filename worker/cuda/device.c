@@ -11,13 +11,20 @@ enum {
     CUBLAS_WORKSPACE_BYTES = 32 << 20, /* What NVIDIA recommends from Hopper on. */
 };
 
-static bool device_fail(struct device *device, const char *doing, const char *cause, const char *remedy)
+static void keep_failure(struct device *device, const struct error *failure)
 {
     enum health expected = HEALTH_GOOD;
-    if (!atomic_compare_exchange_strong(&device->health, &expected, HEALTH_FAILING)) return false;
-    error_format(&device->failure, ERROR_FAILED, "GPU %d failed while %s: %s; %s", device->index, doing,
-                 cause, remedy);
+    if (!atomic_compare_exchange_strong(&device->health, &expected, HEALTH_FAILING)) return;
+    device->failure = *failure;
     device->health = HEALTH_FAILED;
+}
+
+static bool device_fail(struct device *device, const char *doing, const char *cause, const char *remedy)
+{
+    struct error failure;
+    error_format(&failure, ERROR_FAILED, "GPU %d failed while %s: %s; %s", device->index, doing, cause,
+                 remedy);
+    keep_failure(device, &failure);
     return false;
 }
 
@@ -54,6 +61,12 @@ bool device_healthy(struct device *device, struct error *err)
     while (device->health == HEALTH_FAILING) continue; /* Another thread is writing one line. */
     *err = device->failure;
     return false;
+}
+
+void device_depend_on(struct device *device, struct device *other)
+{
+    struct error failure;
+    if (!device_healthy(other, &failure)) keep_failure(device, &failure);
 }
 
 void device_select(struct device *device)

@@ -42,6 +42,8 @@ void device_select(struct device *device);
 bool cuda_check(struct device *device, cudaError_t status, const char *doing);
 bool cublas_check(struct device *device, cublasStatus_t status, const char *doing);
 bool cudnn_check(struct device *device, cudnnStatus_t status, const char *doing);
+/* Whatever was computed from a failed device's results must not be used either. */
+void device_depend_on(struct device *device, struct device *other);
 /* False, with the first failure in `err`, if there has been one. */
 bool device_healthy(struct device *device, struct error *err);
 

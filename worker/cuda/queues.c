@@ -107,6 +107,7 @@ void fence_record(struct device *device, enum queue queue, struct fence *fence)
 void fence_await(struct device *device, enum queue queue, struct fence *fence)
 {
     device_select(device);
+    device_depend_on(device, fence->device);
     cudaError_t status = cudaStreamWaitEvent(device->streams[queue], fence->event, cudaEventWaitDefault);
     cuda_check(device, status, "ordering its queues");
 }

@@ -29,10 +29,11 @@ DEVICE void for_rows(const matrix &shape, Load load, Use use)
     uint32_t row = blockIdx.y * block_rows + threadIdx.y;
     for (; row + block_rows - blockDim.y < shape.rows; row += gridDim.y * block_rows) {
         decltype(load(0U)) loaded[IN_FLIGHT];
-        UNROLLED for (uint32_t i = 0; i < IN_FLIGHT; i++) loaded[i] = load(index_of(row + i * blockDim.y));
-        UNROLLED for (uint32_t i = 0; i < IN_FLIGHT; i++) use(index_of(row + i * blockDim.y), loaded[i]);
+        FOR_UNROLLED (i, IN_FLIGHT) loaded[i] = load(index_of(row + i * blockDim.y));
+        FOR_UNROLLED (i, IN_FLIGHT) use(index_of(row + i * blockDim.y), loaded[i]);
     }
-    _Pragma("unroll 1") for (; row < shape.rows; row += blockDim.y) use(index_of(row), load(index_of(row)));
+#pragma unroll 1
+    for (; row < shape.rows; row += blockDim.y) use(index_of(row), load(index_of(row)));
 }
 
 /* Adds up each of the block's channels over its threads, and calls finish(which, channel, sum) once for each.
@@ -41,18 +42,16 @@ template <typename T, uint32_t COUNT, typename Finish>
 DEVICE void sum_columns(const values<T> (&sums)[COUNT], uint32_t packs, Finish finish)
 {
     const uint32_t thread = threadIdx.y * blockDim.x + threadIdx.x;
-    UNROLLED for (uint32_t which = 0; which < COUNT; which++)
-    {
-        FOR_LANES(T, lane)
-        shared_floats[(which * LANES<T> + lane) * SUM_STRIDE + thread] = sums[which].at[lane];
+    FOR_UNROLLED (which, COUNT) {
+        FOR_LANES (T, lane)
+            shared_floats[(which * LANES<T> + lane) * SUM_STRIDE + thread] = sums[which].at[lane];
     }
     __syncthreads(); /* Every thread's sums are there. */
 
     const uint32_t lane = thread % LANES<T>, column = thread / LANES<T>;
     const uint32_t pack = blockIdx.x * blockDim.x + column;
     if (column >= blockDim.x || pack >= packs) return;
-    UNROLLED for (uint32_t which = 0; which < COUNT; which++)
-    {
+    FOR_UNROLLED (which, COUNT) {
         const float *from = shared_floats + (which * LANES<T> + lane) * SUM_STRIDE + column;
         float sum = 0;
         for (uint32_t row = 0; row < blockDim.y; row++) sum += from[row * blockDim.x];
@@ -75,14 +74,13 @@ DEVICE bool total_partials(const partials &from, float (&totals)[2])
     const uint32_t channel = my_column();
     const uint32_t count = channel < from.channels ? from.count : 0;
     totals[0] = totals[1] = 0;
-    _Pragma("unroll 4") for (uint32_t block = threadIdx.y; block < count; block += blockDim.y)
-    {
+#pragma unroll 4
+    for (uint32_t block = threadIdx.y; block < count; block += blockDim.y) {
         totals[0] += from.sums[block * 2 * from.channels + channel];
         totals[1] += from.sums[(block * 2 + 1) * from.channels + channel];
     }
     float *mine = shared_floats + 2 * threadIdx.x;
-    UNROLLED for (uint32_t which = 0; which < 2; which++)
-    {
+    FOR_UNROLLED (which, 2) {
         for (int distance = FINISH_CHANNELS; distance < WARP_THREADS; distance *= 2)
             totals[which] += __shfl_xor_sync(WHOLE_WARP, totals[which], distance);
         if (threadIdx.y % warp_rows == 0)

@@ -11,8 +11,7 @@ template <typename T> DEVICE void input_prepare(const input_args &a)
     const uint32_t partner = (a.images - 1 - image) * a.image_pixels + pixel % a.image_pixels;
     const float own = a.mix ? a.mix[image] : 1.0F;
     values<T> result = {};
-    UNROLLED for (uint32_t channel = 0; channel < 3; channel++)
-    {
+    FOR_UNROLLED (channel, 3) {
         float level = a.pixels[pixel * 3 + channel];
         if (own != 1) level = own * level + (1 - own) * a.pixels[partner * 3 + channel];
         result.at[channel] = (level * (1.0F / 255) - a.mean[channel]) * a.inverse_std[channel];
@@ -46,8 +45,8 @@ template <typename T> DEVICE void dropout(const dropout_args &a)
     const uint64_t key = a.constants->dropout_key + a.layer;
     const uint32_t first = index / a.packs * a.channels + index % a.packs * LANES<T>;
     values<T> x = read_incoming<T>(a.incoming, index);
-    FOR_LANES(T, lane)
-    x.at[lane] = dropout_draw(key, first + lane) >= a.threshold ? x.at[lane] * a.gain : 0.0F;
+    FOR_LANES (T, lane)
+        x.at[lane] = dropout_draw(key, first + lane) >= a.threshold ? x.at[lane] * a.gain : 0.0F;
     store_pack<T>(a.result, index, x);
 }
 
@@ -65,8 +64,7 @@ template <typename T> DEVICE void pack_filter(const pack_filter_args &a)
     const uint32_t tap = index / packs % shape.taps, output = index / packs / shape.taps;
     const uint32_t first = index % packs * LANES<T> - diagonal_offset(shape, output);
     values<T> result;
-    FOR_LANES(T, lane)
-    {
+    FOR_LANES (T, lane) {
         const uint32_t input = first + lane; /* Wraps around, and so is out of range, left of the diagonal. */
         const bool real = output < shape.outputs && input < shape.group_inputs;
         result.at[lane] = real ? a.weights[(output * shape.group_inputs + input) * shape.taps + tap] : 0.0F;

@@ -10,7 +10,7 @@ template <typename T> DEVICE void global_pool(const global_pool_args &a)
             a.matrix, [&](uint32_t index) { return load_pack(a.input, index); },
             [&](uint32_t, uint4 pack) {
                 const values<T> x = open_pack<T>(pack);
-                FOR_LANES(T, lane) sums[0].at[lane] += x.at[lane];
+                FOR_LANES (T, lane) sums[0].at[lane] += x.at[lane];
             });
     }
     sum_columns<T>(sums, a.matrix.packs, [&](uint32_t, uint32_t channel, float sum) {
@@ -24,7 +24,7 @@ template <typename T> DEVICE void global_pool_backward(const global_pool_backwar
     if (my_column() >= a.matrix.packs) return;
     values<T> g = read_incoming<T>(a.incoming, blockIdx.z * a.matrix.packs + my_column());
     const float share = 1 / static_cast<float>(a.matrix.rows);
-    FOR_LANES(T, lane) g.at[lane] *= share;
+    FOR_LANES (T, lane) g.at[lane] *= share;
     for_rows<ROWS_IN_FLIGHT, walk::up>(
         a.matrix, [](uint32_t) { return 0; },
         [&](uint32_t index, int) { store_pack<T>(a.input_gradient, index, g); });
@@ -38,7 +38,7 @@ DEVICE float sigmoid(float value)
 template <typename T> DEVICE values<T> load_gate(const void *gate, uint32_t packs)
 {
     values<T> result = open_pack<T>(load_pack(gate, blockIdx.z * packs + my_column()));
-    FOR_LANES(T, lane) result.at[lane] = sigmoid(result.at[lane]);
+    FOR_LANES (T, lane) result.at[lane] = sigmoid(result.at[lane]);
     return result;
 }
 
@@ -53,7 +53,7 @@ template <typename T> DEVICE void gate_apply(const gate_args &a)
         },
         [&](uint32_t index, const forward_packs &loaded) {
             values<T> x = open_pack<T>(loaded.input);
-            FOR_LANES(T, lane) x.at[lane] *= opening.at[lane];
+            FOR_LANES (T, lane) x.at[lane] *= opening.at[lane];
             write_outgoing<T>(a.outgoing, index, x, loaded.residual);
         });
 }
@@ -72,8 +72,7 @@ template <typename T> DEVICE void gate_backward(const gate_backward_args &a)
                 values<T> g = open_incoming<T>(loaded.incoming);
                 const values<T> x = open_pack<T>(loaded.input);
                 if (a.residual_gradient) store_pack<T>(a.residual_gradient, index, g);
-                FOR_LANES(T, lane)
-                {
+                FOR_LANES (T, lane) {
                     sums[0].at[lane] += g.at[lane] * x.at[lane];
                     g.at[lane] *= opening.at[lane];
                 }

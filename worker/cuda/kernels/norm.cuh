@@ -7,15 +7,14 @@ DEVICE void pack_vectors(const pack_vectors_args &a)
 {
     const uint32_t channel = thread_number();
     if (channel >= a.padded) return;
-    UNROLLED for (uint32_t vector = 0; vector < NORM_TENSORS; vector++)
-    {
+    FOR_UNROLLED (vector, NORM_TENSORS) {
         const float *from = a.from[vector];
         const bool real = channel < a.channels;
         a.to[vector * a.padded + channel] = real ? (from ? from[channel] : a.fill[vector]) : 0.0F;
     }
 }
 
-/* Sums are taken around a value from the middle of the data, so that a large mean cannot cancel the variance.
+/* Sums are taken around one of the values, so that a large mean cannot cancel the variance.
  */
 DEVICE uint32_t pivot_row(uint32_t rows)
 {
@@ -32,8 +31,7 @@ template <typename T> DEVICE void norm_statistics(const norm_statistics_args &a)
             a.matrix, [&](uint32_t index) { return load_pack(a.input, index); },
             [&](uint32_t, uint4 pack) {
                 const values<T> x = open_pack<T>(pack);
-                FOR_LANES(T, lane)
-                {
+                FOR_LANES (T, lane) {
                     const float offset = x.at[lane] - pivot.at[lane];
                     sums[0].at[lane] += offset;
                     sums[1].at[lane] += offset * offset;
@@ -87,7 +85,7 @@ template <typename T> DEVICE void affine_apply(const affine_args &a)
         },
         [&](uint32_t index, const forward_packs &loaded) {
             values<T> x = open_pack<T>(loaded.input);
-            FOR_LANES(T, lane) x.at[lane] = (x.at[lane] - mean.at[lane]) * gain.at[lane] + shift.at[lane];
+            FOR_LANES (T, lane) x.at[lane] = (x.at[lane] - mean.at[lane]) * gain.at[lane] + shift.at[lane];
             write_outgoing<T>(a.outgoing, index, x, loaded.residual);
         });
 }
@@ -106,8 +104,7 @@ template <typename T> DEVICE void gradient_sums(const gradient_sums_args &a)
             },
             [&](uint32_t index, const backward_packs &loaded) {
                 const values<T> g = open_incoming<T>(loaded.incoming), x = open_pack<T>(loaded.input);
-                FOR_LANES(T, lane)
-                {
+                FOR_LANES (T, lane) {
                     sums[0].at[lane] += g.at[lane];
                     sums[1].at[lane] += g.at[lane] * (x.at[lane] - mean.at[lane]);
                 }
@@ -147,8 +144,7 @@ template <typename T> DEVICE void norm_backward(const norm_backward_args &a)
         [&](uint32_t index, const backward_packs &loaded) {
             values<T> g = open_incoming<T>(loaded.incoming);
             const values<T> x = open_pack<T>(loaded.input);
-            FOR_LANES(T, lane)
-            {
+            FOR_LANES (T, lane) {
                 g.at[lane] = g.at[lane] * gain.at[lane] +
                              ((x.at[lane] - mean.at[lane]) * slope.at[lane] + constant.at[lane]);
             }

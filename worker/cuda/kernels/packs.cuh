@@ -8,8 +8,8 @@
 
 #define DEVICE static __device__ __forceinline__
 /* Arrays stay in registers only if every loop over them is unrolled. */
-#define UNROLLED _Pragma("unroll")
-#define FOR_LANES(T, lane) UNROLLED for (uint32_t lane = 0; lane < LANES<T>; lane++)
+#define FOR_UNROLLED(i, count) _Pragma("unroll") for (uint32_t i = 0; i < (count); i++)
+#define FOR_LANES(T, lane) FOR_UNROLLED (lane, LANES<T>)
 
 template <typename T> constexpr uint32_t LANES = PACK_BYTES / sizeof(T);
 
@@ -105,11 +105,10 @@ template <typename T>
 DEVICE values<T> load_channels(const float *vectors, uint32_t vector, uint32_t packs, uint32_t column)
 {
     values<T> result;
-    UNROLLED for (uint32_t part = 0; part < LANES<T> / 4; part++)
-    {
+    FOR_UNROLLED (part, LANES<T> / 4) {
         const uint4 pack = load_pack(vectors, (vector * packs + column) * (LANES<T> / 4) + part);
         const values<float> four = open_pack<float>(pack);
-        FOR_LANES(float, lane) result.at[4 * part + lane] = four.at[lane];
+        FOR_LANES (float, lane) result.at[4 * part + lane] = four.at[lane];
     }
     return result;
 }
@@ -130,7 +129,7 @@ template <typename T> DEVICE values<T> open_incoming(const incoming_packs &packs
 {
     const values<T> first = open_pack<T>(packs.first), second = open_pack<T>(packs.second);
     values<T> result;
-    FOR_LANES(T, lane) result.at[lane] = (packs.mask >> lane & 1) ? first.at[lane] + second.at[lane] : 0.0F;
+    FOR_LANES (T, lane) result.at[lane] = (packs.mask >> lane & 1) ? first.at[lane] + second.at[lane] : 0.0F;
     return result;
 }
 
@@ -150,8 +149,7 @@ DEVICE void write_outgoing(const outgoing &to, uint32_t index, values<T> result,
 {
     const values<T> residual = open_pack<T>(residual_pack);
     uint32_t mask = 0;
-    FOR_LANES(T, lane)
-    {
+    FOR_LANES (T, lane) {
         const float sum = result.at[lane] + residual.at[lane];
         mask |= (sum > 0 ? 1U : 0U) << lane;
         result.at[lane] = to.relu ? relu(sum) : sum;

@@ -35,8 +35,7 @@ template <typename T> DEVICE void max_pool(const window_args &a)
 
     values<T> best;
     uint32_t winner[LANES<T>];
-    FOR_LANES(T, lane)
-    {
+    FOR_LANES (T, lane) {
         best.at[lane] = -INFINITY;
         winner[lane] = (first_y - top) * a.size + first_x - left;
     }
@@ -44,8 +43,7 @@ template <typename T> DEVICE void max_pool(const window_args &a)
         for (uint32_t x = first_x; x < end_x; x++) {
             const uint32_t from = index_at(a.in, at.image, y - pad, x - pad, at.pack);
             const values<T> seen = open_pack<T>(load_pack(a.incoming.first, from));
-            FOR_LANES(T, lane)
-            {
+            FOR_LANES (T, lane) {
                 const bool wins = seen.at[lane] > best.at[lane] || seen.at[lane] != seen.at[lane];
                 best.at[lane] = wins ? seen.at[lane] : best.at[lane];
                 winner[lane] = wins ? (y - top) * a.size + x - left : winner[lane];
@@ -55,7 +53,7 @@ template <typename T> DEVICE void max_pool(const window_args &a)
     store_pack<T>(a.result, index, best);
     if (!a.winners) return;
     winner_bytes<T> bytes = {};
-    FOR_LANES(T, lane) bytes.words[lane / 4] |= winner[lane] << lane % 4 * 8;
+    FOR_LANES (T, lane) bytes.words[lane / 4] |= winner[lane] << lane % 4 * 8;
     reinterpret_cast<winner_bytes<T> *>(a.winners)[index] = bytes;
 }
 
@@ -82,8 +80,8 @@ template <typename T> DEVICE void max_pool_backward(const window_args &a)
             const uint32_t tap = (y - row * a.stride) * a.size + x - column * a.stride;
             const winner_bytes<T> bytes = reinterpret_cast<const winner_bytes<T> *>(a.winners)[from];
             const values<T> g = read_incoming<T>(a.incoming, from);
-            FOR_LANES(T, lane)
-            sum.at[lane] += (bytes.words[lane / 4] >> lane % 4 * 8 & 0xff) == tap ? g.at[lane] : 0.0F;
+            FOR_LANES (T, lane)
+                sum.at[lane] += (bytes.words[lane / 4] >> lane % 4 * 8 & 0xff) == tap ? g.at[lane] : 0.0F;
         }
     }
     store_pack<T>(a.result, index, sum);
@@ -96,8 +94,7 @@ template <typename T> DEVICE void subsample(const window_args &a)
     const place at = place_of(a.out, index);
     const uint32_t pixel = index_at(a.in, at.image, at.y * a.stride, at.x * a.stride, 0) * LANES<T>;
     values<T> result;
-    FOR_LANES(T, lane)
-    {
+    FOR_LANES (T, lane) {
         /* Wraps around, and so is out of range, in the zero channels in front. */
         const uint32_t channel = at.pack * LANES<T> + lane - a.channels_before;
         result.at[lane] = channel < a.in_channels ? load_element<T>(a.incoming.first, pixel + channel) : 0.0F;
@@ -114,8 +111,7 @@ template <typename T> DEVICE void subsample_backward(const window_args &a)
     values<T> result = {};
     if (at.y % a.stride == 0 && at.x % a.stride == 0 && row < a.out.height && column < a.out.width) {
         const uint32_t pixel = index_at(a.out, at.image, row, column, 0) * LANES<T> + a.channels_before;
-        FOR_LANES(T, lane)
-        {
+        FOR_LANES (T, lane) {
             const uint32_t channel = at.pack * LANES<T> + lane;
             if (channel >= a.in_channels) continue;
             result.at[lane] = load_element<T>(a.incoming.first, pixel + channel);

@@ -43,7 +43,7 @@ static void run_pass(struct op *op, enum conv_pass pass, const void *x, const vo
         [CONV_X] = (void *)x, [CONV_W] = (void *)w, [CONV_Y] = (void *)y};
     device_select(op->device);
     cudnn_check(op->device, conv_execute(op->device->cudnn, op->plans[pass], tensors, workspace),
-                op->layer->name);
+                "convolving");
 }
 
 static void conv_forward(struct op *op, const struct operands *operands)

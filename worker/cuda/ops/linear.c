@@ -31,7 +31,7 @@ static void multiply(struct op *op, struct product p)
                               (int)p.depth, &one, p.left.values, type, (int)p.left.stride, p.right.values,
                               type, (int)p.right.stride, &zero, p.result, types[p.result_element],
                               (int)p.result_stride, compute, CUBLAS_GEMM_DEFAULT),
-                 op->layer->name);
+                 "multiplying");
 }
 
 static uint32_t padded_inputs(const struct op *op)
