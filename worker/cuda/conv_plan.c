@@ -203,6 +203,18 @@ static size_t workspace_limit(const struct conv_request *request)
     return bytes;
 }
 
+/* Failures of the host, not of an engine, end the search: going on would let free memory choose the engine.
+ */
+static void note_trouble(struct search *search, cudnnStatus_t status)
+{
+    const bool of_the_host = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_EXECUTION_FAILED ||
+                             status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+                             status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+                             status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED ||
+                             status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH;
+    if (of_the_host && !search->request->for_timing) search->status = status;
+}
+
 /* On success the plans own `config`. */
 static bool try_plan(struct search *search, cudnnBackendDescriptor_t config)
 {
@@ -215,10 +227,7 @@ static bool try_plan(struct search *search, cudnnBackendDescriptor_t config)
         set_descriptor(&draft, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, request->profile);
     cudnnBackendDescriptor_t plan = draft_finish(&draft);
     if (!plan) {
-        /* Going on to the next engine would let free memory choose. */
-        if (draft.status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
-            draft.status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED)
-            search->status = draft.status;
+        note_trouble(search, draft.status);
         return false;
     }
     int64_t bytes = 0, count = 0;
@@ -245,6 +254,7 @@ static int64_t rank_engines(struct search *search, cudnnBackendHeurMode_t mode,
     if (!search->request->handle)
         set_descriptor(&draft, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, search->request->profile);
     cudnnBackendDescriptor_t heuristics = draft_finish(&draft);
+    note_trouble(search, draft.status);
     if (!heuristics) return 0;
 
     /* The first answer is only an upper bound. */
@@ -296,10 +306,8 @@ bool conv_plans_find(struct conv_plans *found, const struct conv_request *reques
                           "cuDNN cannot plan the %s pass: %s; free the GPU of other programs, or set "
                           "CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr to see why",
                           pass, cudnnGetErrorString(search.status));
-    return error_fail(err, "cuDNN has no engine for the %s pass on this GPU; %s", pass,
-                      request->precision == PRECISION_BF16
-                          ? "use --precision fp16, since bf16 needs compute capability 8.0"
-                          : "try another --precision, or --autotune");
+    return error_fail(
+        err, "cuDNN has no engine for the %s pass on this GPU; try another --precision, or --autotune", pass);
 }
 
 void conv_plans_free(struct conv_plans *found)

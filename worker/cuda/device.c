@@ -92,6 +92,9 @@ static bool read_properties(struct device *device, struct error *err)
                           "GPU %d (%s) has compute capability %d.%d, and CUDA 13 needs 7.5; name newer GPUs "
                           "in --device, or use --device cpu",
                           device->index, gpu.name, gpu.major, gpu.minor);
+    if (gpu.major < 8 && (device->precision == PRECISION_BF16 || device->precision == PRECISION_TF32))
+        return error_fail(err, "GPU %d (%s) has neither bf16 nor tf32; use --precision fp16 or fp32",
+                          device->index, gpu.name);
     device->multiprocessors = (uint32_t)gpu.multiProcessorCount;
 
     int cublas[3] = {0};
