@@ -15,9 +15,9 @@ struct reference {
     double *output, *input_gradient[LAYER_INPUTS], *gradient;
 };
 
-void reference_forward(const struct reference *);
+void reference_forward(const struct reference *r);
 /* Zeroes output_gradient where ReLU cut the output off. */
-void reference_backward(const struct reference *);
+void reference_backward(const struct reference *r);
 
 static inline size_t activation_count(size_t images, struct shape shape)
 {

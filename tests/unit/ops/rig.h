@@ -16,17 +16,17 @@ struct rig {
     int block_count;
 };
 
-void rig_open(struct rig *, const struct backend *, const struct device_config *);
+void rig_open(struct rig *rig, const struct backend *backend, const struct device_config *config);
 /* Checks first that nothing was written around any block. */
-void rig_close(struct rig *);
+void rig_close(struct rig *rig);
 
 /* Poisoned, as are its guards. NULL for no bytes. */
-void *rig_allocate(struct rig *, size_t bytes);
+void *rig_allocate(struct rig *rig, size_t bytes);
 /* Fills a block with bytes that are NaN in every format, so that any use of them shows. Accepts NULL. */
-void rig_poison(struct rig *, void *memory);
+void rig_poison(struct rig *rig, void *memory);
 bool is_poison(const void *host, size_t bytes);
 
 /* These wait until the bytes have arrived. rig_copy_in allocates a block for them. */
-void *rig_copy_in(struct rig *, const void *host, size_t bytes);
-void rig_download(struct rig *, void *host, const void *memory, size_t bytes);
-void rig_wait(struct rig *, enum queue);
+void *rig_copy_in(struct rig *rig, const void *host, size_t bytes);
+void rig_download(struct rig *rig, void *host, const void *memory, size_t bytes);
+void rig_wait(struct rig *rig, enum queue queue);
