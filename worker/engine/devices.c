@@ -126,6 +126,11 @@ static void announce(const struct devices *devices, const struct device_choice *
     log_info("computing on %u %s%s: %s", used, cpu ? "CPU thread" : "GPU", used == 1 ? "" : "s",
              devices_describe(devices));
     if (cpu || crew->config.only_evaluates) return;
+    for (const struct lane *lane = devices->lanes; lane < devices->lanes + devices->count; lane++)
+        if (strcmp(runner_describe(lane->runner), devices_describe(devices)) != 0)
+            log_warning(
+                "GPU %d is of another kind (%s), so bits may differ between runs; --device can leave it out",
+                lane->index, runner_describe(lane->runner));
     if (devices->count < choice->count)
         log_warning("%u of %u GPUs stay idle, since each needs a tower; raise --towers",
                     choice->count - devices->count, choice->count);

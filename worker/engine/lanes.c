@@ -99,11 +99,12 @@ static bool is_preloaded(const struct devices *devices, const struct buffer *bat
     return false;
 }
 
-static struct buffer *claim_batch(struct devices *devices)
+/* After a wrong guess a lane takes no hint for one task, or it would stay a batch ahead and miss for ever. */
+static struct buffer *claim_batch(struct devices *devices, bool takes_hints)
 {
     for (const struct queued_task *queued = devices->waiting; queued; queued = queued->next)
         if (!is_preloaded(devices, queued->task.batch)) return buffer_ref(queued->task.batch);
-    return devices->batch_hint_count ? take_batch_hint(devices, 0) : NULL;
+    return takes_hints && devices->batch_hint_count ? take_batch_hint(devices, 0) : NULL;
 }
 
 /* Starts one copy that will be needed, and unlocks meanwhile. False if there is none. */
@@ -122,7 +123,7 @@ static bool preload_one(struct lane *lane)
         buffer_unref(values);
     } else {
         if (lane->next_batch) return false;
-        lane->next_batch = claim_batch(devices);
+        lane->next_batch = claim_batch(devices, !lane->guessed_wrong);
         if (!lane->next_batch) return false;
         pthread_mutex_unlock(&devices->lock);
         runner_preload_batch(lane->runner, lane->next_batch);
@@ -146,6 +147,7 @@ static void run_task(struct lane *lane)
     struct devices *devices = lane->devices;
     const struct crew *crew = &devices->crew;
     struct queued_task *queued = lane->task;
+    lane->guessed_wrong = lane->next_batch && lane->next_batch != queued->task.batch;
     buffer_replace(&lane->next_batch, NULL);
     pthread_mutex_unlock(&devices->lock);
 

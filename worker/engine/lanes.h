@@ -25,6 +25,7 @@ struct lane {
     struct queued_task *task;
     double share, seconds;         /* Of the device: what the task has now, and has had since it began. */
     struct buffer *next_batch;     /* The batch that it has preloaded. */
+    bool guessed_wrong;            /* Its latest task was for another batch than the preloaded one. */
     struct buffer **hinted_chunks; /* Weights that it has yet to preload. */
     uint32_t hinted_count;
 };
