@@ -104,7 +104,7 @@ static void run_piece(const void *argument, size_t piece, int member)
         y + run * conv->run.images * shape_floats(conv->run.out),
     };
     onednn_run(conv->passes[pass], member, operands,
-               (char *)data->scratch + (size_t)member * conv->member_bytes);
+               data->scratch ? (char *)data->scratch + (size_t)member * conv->member_bytes : NULL);
 }
 
 static void forward(const struct convolution *base, const struct convolution_data *data)
