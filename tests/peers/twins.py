@@ -212,6 +212,6 @@ def assert_alike(start, ours, theirs):
     print(
         f"updates differ from PyTorch's by {median:.4%} at the median, and by {errors[worst]:.4%} in {worst}"
     )
-    assert all(error < 0.05 for error in errors.values()), f"{worst} is off by {errors[worst]:.2%}"
+    assert all(error < 0.02 for error in errors.values()), f"{worst} is off by {errors[worst]:.2%}"
     assert median < 0.003
     np.testing.assert_allclose(ours.losses, theirs.losses, rtol=1e-4)
