@@ -20,7 +20,9 @@ void reports_on_step(void *context, const struct step_record *closed)
     if (!record->disturbed || chief->step_seconds == 0)
         chief->step_seconds += (record->seconds - chief->step_seconds) * (chief->step_seconds > 0 ? 0.1 : 1);
     double now = monotonic_seconds();
-    trace_mark(record->step, "steps", "step", (int64_t)record->step, now - record->seconds, now);
+    trace_mark(record->step, "steps", "step", (int64_t)record->step,
+               MAX_OF(now - record->seconds, chief->last_step_closed_at), now);
+    chief->last_step_closed_at = now;
     char text[256];
     if (advisor_note(&chief->advisor, record, text, sizeof text)) log_info("%s", text);
 }

@@ -37,6 +37,7 @@ struct chief {
     double trace_due_at, status_due_at; /* 0: not before further notice. */
     bool log_failing;
     struct step_record last_step;
+    double last_step_closed_at;
     double step_seconds; /* A running mean. */
     struct eval_counts last_eval;
     uint64_t last_eval_step, saved_step;
