@@ -46,6 +46,7 @@ RUN --mount=type=bind,from=nvidia,source=/wheels/nvidia,target=/libraries \
     --mount=type=bind,from=nvidia,source=/compiler/nvidia/cu13,target=/usr/local/cuda \
     --mount=type=cache,target=/ccache export CCACHE_DIR=/ccache \
     && cmake -S . -B /build -DBELFRY_CUDA=ON "-DCUDNN_ROOT=/libraries/cudnn;/libraries/cu13" \
+        -DBELFRY_cudart_HEADERS=/usr/local/cuda/include \
     && cmake --build /build --target belfry_cuda --parallel "$(nproc)"
 
 FROM runtime AS cuda

@@ -9,11 +9,17 @@ import subprocess
 import pytest
 from roots import build_image, container_environment, in_image, output_of, poll, require
 
-from harness import assert_same_tensors, checkpoints, read_metrics, wait_for_step
+from harness import (
+    assert_same_tensors,
+    assert_undisturbed,
+    checkpoints,
+    last_step,
+    read_metrics,
+    wait_for_step,
+)
 from harness.network import Network
 from harness.processes import ROOT
 
-DEMO_SECONDS = 1800
 COMPOSE = ["docker-compose", "--env-file=/dev/null", f"--file={ROOT}/docker/compose.yaml"]
 
 
@@ -65,7 +71,6 @@ def module_engine(module_belfry):
 @pytest.fixture
 def engine(module_engine):
     yield module_engine
-    module_engine.run("podman", "unpause", "--all")
     module_engine.compose("down", "--volumes", "--timeout=0")
 
 
@@ -84,26 +89,32 @@ def test_the_image_is_slim_and_not_root():
 
 
 def test_the_demo_survives_a_kill_a_scaling_and_a_restart(engine, belfry, out):
-    up = engine.up(OUT=out, OPTIONS="--overwrite")
-    wait_for_step(out, 5, up)
+    """Lengthened, so that it outlasts the faults on any machine, and then stopped."""
+    up = engine.up(OUT=out, OPTIONS="--epochs 1000 --overwrite")
+    wait_for_step(out, 3, up)
     for name in ("chief-1", "ps-1", "feeder-1", "worker-1"):
-        engine.run("podman", "healthcheck", "run", f"belfry-{name}")
+        check = ["podman", "healthcheck", "run", f"belfry-{name}"]
+        poll(lambda check=check: engine.run(*check, status=None) == "", f"a healthy {name}", up)
 
-    # The job waits for its feeder, so that it outlasts the faults on a fast machine too.
-    engine.run("podman", "pause", "belfry-feeder-1")
-    os.kill(engine.inspect("worker-1")["State"]["Pid"], signal.SIGKILL)
-    poll(lambda: engine.inspect("worker-1")["RestartCount"] == 1, "the worker's restart", up)
+    def kill(name):
+        os.kill(engine.inspect(name)["State"]["Pid"], signal.SIGKILL)
+        poll(lambda: engine.inspect(name)["RestartCount"] == 1, f"the restart of {name}", up)
+
+    kill("worker-1")
     engine.compose("up", "--detach", "--no-deps", "--no-recreate", "--scale", "worker=3", "worker")
-    engine.run("podman", "unpause", "belfry-feeder-1")
     poll(lambda: read_metrics(out, "step")[-1]["workers"] == 3, "a step on three workers", up)
-    engine.compose("restart", "--no-deps", "ps")
-    os.kill(engine.inspect("chief-1")["State"]["Pid"], signal.SIGKILL)
+    # Without a timeout, podman kills at once where Docker would wait for the checkpoint.
+    engine.compose("restart", "--no-deps", "--timeout=120", "ps")
+    wait_for_step(out, max(checkpoints(out)) + 3, up)
+    kill("chief-1")
+    poll(lambda: "resuming after step" in engine.compose("logs", "chief"), "the resumption", up)
+    wait_for_step(out, last_step(out) + 5, up)
+    engine.compose("exec", "-T", "--detach", "chief", "belfry", "stop")
 
-    up.wait(0, DEMO_SECONDS)
+    up.wait(0)
     names = ["setup-1", "chief-1", "ps-1", "feeder-1", "worker-1", "worker-2", "worker-3"]
     assert engine.statuses() == dict.fromkeys(names, 0), up.stdout
-    assert "resuming after step" in engine.compose("logs", "chief")
-    assert_same_tensors(out, belfry.train(recipe="fashion-mnist", timeout=DEMO_SECONDS))
+    assert_undisturbed(belfry, out, {"recipe": "fashion-mnist", "epochs": 1000})
 
 
 def test_own_data_weights_recipe_and_user(engine, belfry, tiny_data, tmp_path):

@@ -45,6 +45,7 @@ def shell(image, tmp_path):
     try:
         poll(lambda: shell("systemctl is-active basic.target", status=None) == "active\n", "systemd")
         shell("""
+            mount --make-shared /run  # As systemd does outside containers. Credentials arrive this way.
             systemd-sysusers
             belfry keygen /tmp/cluster.key
             install -D -m 600 /tmp/cluster.key /etc/belfry/cluster.key

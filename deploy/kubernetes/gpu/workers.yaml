@@ -8,7 +8,7 @@ spec:
       initContainers:
         - name: feeder
           resources:
-            requests: {cpu: "48", memory: 16Gi}
+            requests: {cpu: "32", memory: 16Gi}
           volumeMounts:
             - {name: data, mountPath: /data, readOnly: true}
       containers:
