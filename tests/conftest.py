@@ -1,6 +1,7 @@
 """Fixtures for every test of the real binary."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,10 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Belfry, make_class_folders  # noqa: E402
+
+# A script's `&` leaves SIGINT ignored, and every process that a test starts would inherit that.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
