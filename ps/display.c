@@ -148,6 +148,7 @@ static void take_step(struct display *display, const struct step_record *record)
     double kept = display->steps_seen++ == 1 ? 0 : MEAN_DECAY;
     display->seconds_sum = display->seconds_sum * kept + record->seconds;
     display->seconds_weight = display->seconds_weight * kept + 1;
+    if (record->step <= display->step) display->loss_sum = display->loss_weight = 0; /* A rollback. */
     if (!record->skipped && isfinite(record->loss)) {
         display->loss_sum = display->loss_sum * MEAN_DECAY + record->loss;
         display->loss_weight = display->loss_weight * MEAN_DECAY + 1;

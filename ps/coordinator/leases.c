@@ -206,6 +206,21 @@ static void hand_over(struct coordinator *c, struct span units, enum holding hol
     free(bids.items);
 }
 
+/* A worker can freeze after it has said that it delivered, with its sums still in its own queue. While the
+ * step stays open, each must say so again, and the one that does not will lag. */
+static void call_the_roll(struct coordinator *c)
+{
+    for (size_t i = 0; i < c->peers.count && !round_is_eval(c->round.name); i++) {
+        struct worker *worker = &c->peers.items[i]->worker;
+        if (!worker->lease.spans.count || is_busy(worker) ||
+            c->now - worker->lease.moved_at <= patience_seconds(c))
+            continue;
+        worker->lease.delivered = 0;
+        worker->lease.moved_at = c->now;
+        send_lease(c, c->peers.items[i]);
+    }
+}
+
 void leases_cover(struct coordinator *c)
 {
     if (!c->round.name.generation) return;
@@ -221,6 +236,7 @@ void leases_cover(struct coordinator *c)
         if (holdings[run.first] != HELD_WELL) hand_over(c, run, holdings[run.first]);
     }
     free(holdings);
+    call_the_roll(c);
 }
 
 static void clear_leases(struct coordinator *c)

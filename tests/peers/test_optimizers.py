@@ -93,7 +93,8 @@ CASES = [
 @pytest.mark.parametrize(("flags", "scope", "make"), CASES, ids=[case[0] for case in CASES])
 def test_updates(belfry, flags, scope, make, loss_scale):
     precision = "--precision fp16" if loss_scale > 1 else ""
-    job = f"{JOB} --head-lr-factor 3 --optimizer {flags} --weight-decay 0.3 --decay-on {scope} --bn-momentum 0.25 {precision}"
+    job = f"{JOB} --head-lr-factor 3 --optimizer {flags} --weight-decay 0.3 --decay-on {scope}"
+    job += f" --bn-momentum 0.25 {precision}"
     assert drive(belfry, "update", 80, job).returncode == 0
     start = {
         k: v for k, v in load_file(belfry.folder / "weights-0.safetensors").items() if v.is_floating_point()

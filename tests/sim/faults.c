@@ -59,10 +59,11 @@ static void get_stuck(struct process *process)
     struct world *world = process->world;
     bool others_stuck = false;
     for (size_t i = 0; i < world->processes.count; i++)
-        others_stuck |= isinf(world->processes.items[i]->stuck_until);
+        others_stuck |= isinf(world->processes.items[i]->stuck_until) || world->processes.items[i]->wedges;
     extend(world, &process->stuck_until);
-    if (process->role == ROLE_WORKER && world->population[ROLE_WORKER] > 1 && !others_stuck)
-        process->stuck_until = INFINITY;
+    if (process->role != ROLE_WORKER || world->population[ROLE_WORKER] == 1 || others_stuck) return;
+    process->wedges = draw(world, 2);
+    if (!process->wedges) process->stuck_until = INFINITY;
 }
 
 static void stop_chief(struct process *process)

@@ -184,11 +184,11 @@ static void deliver(struct world *world, struct event *event)
     if (!end_of(world, link)->open || is_held_up(world, event)) return;
     struct packet *packet = event->data;
     struct process *receiver = event->process;
+    struct process *sender = end_of(world, end_of(world, link)->other)->process;
     if (++world->messages == world->scenario.crash_message)
-        process_kill(world->scenario.crash_sender ? end_of(world, end_of(world, link)->other)->process
-                                                  : receiver,
-                     false);
-    if (!receiver->alive) return;
+        process_kill(world->scenario.crash_sender ? sender : receiver, false);
+
+    if (!receiver->alive || receiver->wedged || (sender->wedged && packet->payload)) return;
     announce_up(world, link);
     if (packet->payload)
         send_in_order(world, end_of(world, link),
@@ -199,9 +199,9 @@ static void deliver(struct world *world, struct event *event)
         close_link(world, link);
         return;
     }
+    sender->wedged |= sender->wedges && message->body_case == WIRE__ENVELOPE__BODY_WORKER_STATUS;
     log_info(
-        "[%.4f s] %llu to %llu: %s", world->now,
-        (unsigned long long)end_of(world, end_of(world, link)->other)->process->identity,
+        "[%.4f s] %llu to %llu: %s", world->now, (unsigned long long)sender->identity,
         (unsigned long long)receiver->identity,
         message->body_case
             ? protobuf_c_message_descriptor_get_field(&wire__envelope__descriptor, message->body_case)->name

@@ -72,6 +72,8 @@ struct process {
     double devices_free_at, stuck_until;
     uint64_t cancellations;
     uint32_t devices, attempt;
+    bool wedges; /* Once the chief has heard that it delivered. */
+    bool wedged; /* It takes in nothing more and its payloads never arrive, yet its links stay up. */
     bool faulty; /* Its first try at some towers is not finite. */
 };
 

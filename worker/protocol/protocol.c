@@ -216,6 +216,7 @@ static bool on_lease(struct protocol *p, const Wire__Lease *lease)
     bool fresh = !version_equal(round, p->round);
     if (fresh) drop_lease(p);
     p->round = round;
+    p->said_delivered = 0; /* A repeated lease asks to hear it again. */
     p->loss_scale = lease->loss_scale;
     p->ahead = span_from_wire(lease->ahead);
     bool ok = true;
