@@ -10,9 +10,11 @@ pytest.register_assert_rewrite("harness")
 
 from harness import Belfry, make_class_folders  # noqa: E402
 
-# A script's `&` leaves SIGINT ignored, and every process that a test starts would inherit that.
-if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+# A script's `&` and nohup leave these ignored, which every process that a test starts would inherit.
+# A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def pytest_addoption(parser):
