@@ -29,13 +29,19 @@ struct batch_key {
     uint32_t unit;
 };
 
-/* A batch is `images` int32 labels, then their RGB pixels as uint8 NHWC.
+/* A batch is `images` int32 labels, then their RGB pixels as uint8 NHWC, once for each view.
  * An image that evaluation must not count has a negative label. */
 enum { LABEL_PADDING = -1, LABEL_DAMAGED = -2 };
 
+static inline size_t view_bytes(size_t images, size_t image_size)
+{
+    return images * image_size * image_size * IMAGE_CHANNELS;
+}
+
+/* With one view. */
 static inline size_t batch_bytes(size_t images, size_t image_size)
 {
-    return images * (sizeof(int32_t) + image_size * image_size * IMAGE_CHANNELS);
+    return images * sizeof(int32_t) + view_bytes(images, image_size);
 }
 
 static inline int32_t *batch_labels(void *batch)

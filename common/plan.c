@@ -29,6 +29,12 @@ static int64_t towers_for(int64_t batch, int64_t wanted_images)
     return best;
 }
 
+static int64_t towers_of(const struct training_settings *training)
+{
+    if (training->towers) return training->towers;
+    return towers_for(training->batch, training->tower_images ? training->tower_images : USUAL_TOWER_IMAGES);
+}
+
 static bool check_towers(const struct training_settings *training, struct error *err)
 {
     int64_t batch = training->batch;
@@ -69,16 +75,16 @@ bool job_check(const struct job *job, struct error *err)
     struct points points;
     double scale = 0;
     bool dynamic = false;
-    return points_parse(&points, &training->schedule, err) &&
+    struct objective_settings objective = job->objective;
+    return objective_resolve(&objective, training->batch, training->batch / towers_of(training), err) &&
+           points_parse(&points, &training->schedule, err) &&
            parse_loss_scale(training->loss_scale, &scale, &dynamic, err) &&
            data_settings_check(&job->data, err);
 }
 
 static void resolve_training(struct training_settings *training)
 {
-    if (training->towers == 0)
-        training->towers =
-            towers_for(training->batch, training->tower_images ? training->tower_images : USUAL_TOWER_IMAGES);
+    training->towers = towers_of(training);
     training->tower_images = 0;
 
     struct optimizer_settings *optimizer = &training->optimizer;
@@ -133,7 +139,10 @@ static bool build_model(struct plan *plan, struct error *err)
         return error_usage(
             err, "the data has %u classes, more than --num-classes %" PRId64 "; raise it or leave it out",
             plan->facts.class_count, model->num_classes);
-    plan->model = model_create(model, plan->image_size, err);
+    plan->model = plan->job.objective.kind == OBJECTIVE_MOCO
+                      ? model_create_moco(model, &plan->job.objective, plan->image_size,
+                                          (uint32_t)plan->job.training.batch, err)
+                      : model_create(model, plan->image_size, err);
     return plan->model && chunk_table_build(&plan->chunks, plan->model, err);
 }
 
@@ -197,7 +206,9 @@ static bool settle(struct plan *plan, struct error *err)
     if (training->precision == PRECISION_FP16 &&
         !parse_loss_scale(training->loss_scale, &plan->loss_scale, &plan->dynamic_loss_scale, err))
         return false;
-    if (!count_steps(plan, err) || !build_model(plan, err) || !choose_decays(plan, err)) return false;
+    if (!objective_resolve(&plan->job.objective, training->batch, plan->tower_images, err) ||
+        !count_steps(plan, err) || !build_model(plan, err) || !choose_decays(plan, err))
+        return false;
     plan->digest = digest_of(plan);
     return true;
 }

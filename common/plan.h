@@ -21,6 +21,13 @@ struct plan {
     uint64_t digest;       /* Of the job and the facts: equal exactly where two processes run one job. */
 };
 
+/* Of one tower or slice. */
+static inline size_t plan_batch_bytes(const struct plan *plan)
+{
+    return plan->tower_images * sizeof(int32_t) +
+           objective_views(&plan->job.objective) * view_bytes(plan->tower_images, plan->image_size);
+}
+
 /* What can be refused before any data is opened: a missing model, towers that do not divide the batch. */
 bool job_check(const struct job *job, struct error *err);
 

@@ -12,6 +12,7 @@ enum random_purpose {
     RANDOM_REPLACEMENT = 6,
     RANDOM_MIXUP = 7,
     RANDOM_DROPOUT = 8,
+    RANDOM_SECOND_VIEW = 9,
 };
 
 struct random {

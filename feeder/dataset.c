@@ -150,10 +150,29 @@ static void use_whole_sets(struct dataset *dataset)
             (struct split_index){.set = &dataset->sets[split], .count = dataset->sets[split].count};
 }
 
+/* One class, and no validation split: there is nothing to be right about. */
+static bool open_unlabelled(struct dataset *dataset, const struct data_settings *data, struct names *classes,
+                            struct error *err)
+{
+    names_free(classes);
+    if (!names_add(classes, "unlabelled", err)) return false;
+    if (is_synthetic(data->path)) {
+        dataset->splits[SPLIT_TRAIN].count = (size_t)data->synthetic_samples;
+        return true;
+    }
+    struct layout layout;
+    bool ok = layout_find(&layout, data->path, false, err) &&
+              location_index_unlabelled(&dataset->sets[SPLIT_TRAIN], &layout.main, err);
+    layout_free(&layout);
+    use_whole_sets(dataset);
+    return ok;
+}
+
 static bool open_for_training(struct dataset *dataset, const struct job *job, struct names *classes,
                               struct error *err)
 {
     const struct data_settings *data = &job->data;
+    if (job->objective.kind == OBJECTIVE_MOCO) return open_unlabelled(dataset, data, classes, err);
     if (is_synthetic(data->path)) return make_synthetic(dataset, job, classes, err);
     struct sample_set *train = &dataset->sets[SPLIT_TRAIN];
     struct class_rules rules = {data->first_label, (uint32_t)job->model.num_classes, data->classes[0],

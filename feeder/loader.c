@@ -45,16 +45,25 @@ struct loader {
     bool stopping;
 };
 
+static uint8_t *second_view(const struct loader *loader, const struct task *task, uint32_t image)
+{
+    const struct objective_settings *objective = &loader->plan->job.objective;
+    uint32_t images = loader->plan->tower_images;
+    if (objective_views(objective) == 1) return NULL;
+    uint32_t place = images + key_place(image, images, (uint32_t)objective->sub_batches);
+    return batch_pixels(task->batch->data, images) + view_bytes(place, loader->side);
+}
+
 static bool make_image(struct loader *loader, struct workspace *workspace, const struct task *task,
                        uint32_t i, struct error *err)
 {
     const struct stretch *images = &task->images;
-    size_t image_bytes = (size_t)loader->side * loader->side * IMAGE_CHANNELS;
+    size_t image_bytes = view_bytes(1, loader->side);
     int32_t *label = batch_labels(task->batch->data) + i;
     uint8_t *pixels = batch_pixels(task->batch->data, loader->plan->tower_images) + i * image_bytes;
     if (images->split == SPLIT_TRAIN)
         return pipeline_train(loader->pipeline, workspace, images->pass, images->first + i, label, pixels,
-                              err);
+                              second_view(loader, task, i), err);
     if (i < images->count)
         return pipeline_evaluate(loader->pipeline, workspace, SPLIT_VAL, images->first + i, label, pixels,
                                  err);
@@ -76,7 +85,7 @@ static uint32_t take_run(struct loader *loader, struct task *task)
 {
     uint32_t images = loader->plan->tower_images;
     /* Not before now, so that waiting requests cost no memory. */
-    if (task->taken == 0 && !(task->batch = buffer_create(batch_bytes(images, loader->side))))
+    if (task->taken == 0 && !(task->batch = buffer_create(plan_batch_bytes(loader->plan))))
         error_format(&task->failure, ERROR_FAILED,
                      "no memory for a batch of %u images; lower --cache or raise --towers", images);
     task->taken = MIN_OF(task->taken + loader->run_images, images);
@@ -156,7 +165,7 @@ struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
         error_format(err, ERROR_FAILED, "no memory for a loader; free some memory");
         return NULL;
     }
-    uint32_t side = (uint32_t)plan->job.data.image_size;
+    uint32_t side = plan->image_size;
     *loader =
         (struct loader){.plan = plan,
                         .facts = &dataset->facts,

@@ -22,7 +22,7 @@ void dataset_close(struct dataset *dataset);
  * or NULL and an error that must end the job. */
 typedef void loader_callback(void *request, struct buffer *batch, const struct error *err);
 
-/* Borrows the data set and the plan, of which it reads job.data (resolved), job.training.seed, towers and
+/* Borrows the data set and the plan, of which it reads job (resolved), image_size, towers and
  * tower_images. Reads the thread count and the feeder's own settings from `settings`. */
 struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
                              const struct settings *settings, loader_callback *done, struct error *err);

@@ -190,13 +190,17 @@ static uint64_t index_at(const struct pipeline *pipeline, uint64_t pass, uint64_
 }
 
 bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint64_t pass, uint64_t position,
-                    int32_t *label, uint8_t *pixels, struct error *err)
+                    int32_t *label, uint8_t *pixels, uint8_t *second_view, struct error *err)
 {
     struct random augment = random_stream(pipeline->seed, RANDOM_AUGMENT, pass, position);
+    struct random again = random_stream(pipeline->seed, RANDOM_SECOND_VIEW, pass, position);
     struct random replacement = random_stream(pipeline->seed, RANDOM_REPLACEMENT, pass, position);
     struct order order = {SPLIT_TRAIN, index_at(pipeline, pass, position), &augment, pixels};
     for (int tries = 1;; tries++) {
         enum outcome outcome = fulfil(pipeline, workspace, &order, label, err);
+        if (outcome == OUTCOME_OK && second_view)
+            outcome = fulfil(pipeline, workspace,
+                             &(struct order){SPLIT_TRAIN, order.index, &again, second_view}, label, err);
         if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
         bool fresh = is_newly_damaged(pipeline, &order);
         size_t count = fresh ? ++pipeline->damaged_in_training : pipeline->damaged_in_training;

@@ -14,9 +14,10 @@ void pipeline_destroy(struct pipeline *pipeline);
 /* Makes reads that are being tried again fail now. */
 void pipeline_stop(struct pipeline *pipeline);
 
-/* The augmented image at a position in a pass over the training split. A damaged one is replaced. */
+/* The augmented image at a position in a pass over the training split. A damaged one is replaced.
+ * `second_view` may be NULL; it gets the same image, augmented by other draws. */
 bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint64_t pass, uint64_t position,
-                    int32_t *label, uint8_t *pixels, struct error *err);
+                    int32_t *label, uint8_t *pixels, uint8_t *second_view, struct error *err);
 
 /* An image as evaluation sees it. A damaged one is black, with LABEL_DAMAGED. */
 bool pipeline_evaluate(struct pipeline *pipeline, struct workspace *workspace, enum split split, size_t index,

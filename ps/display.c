@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "common/log.h"
 #include "common/util.h"
 
 enum { MAX_LINE = 256, MIN_BAR = 10, MAX_BAR = 40, DEFAULT_COLUMNS = 80, SHORT_TEXT = 32 };
@@ -57,13 +58,33 @@ static const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
+static void print_classification(const struct plan *plan)
+{
+    printf("Training %s on %s\n", plan->job.model.name, plan->job.data.path);
+    printf("  %" PRIu64 " training and %" PRIu64 " validation images, %" PRIu32 " classes, %" PRIu32 " px\n",
+           plan->facts.train_samples, plan->facts.val_samples, plan->facts.class_count, plan->image_size);
+}
+
+static void print_moco(const struct plan *plan)
+{
+    const struct objective_settings *moco = &plan->job.objective;
+    printf("Pre-training %s by MoCo on %s\n", plan->job.model.name, plan->job.data.path);
+    printf("  %" PRIu64 " images, %" PRIu32 " px, a queue of %" PRId64 " keys, sub-batches of %" PRId64 "\n",
+           plan->facts.train_samples, plan->image_size, moco->queue_size,
+           plan->tower_images / moco->sub_batches);
+    fflush(stdout);
+    if ((uint64_t)moco->queue_size > plan->facts.train_samples)
+        log_warning(
+            "the queue is longer than the data, so every image meets its own old keys as wrong answers; "
+            "give a --queue-size well below %" PRIu64,
+            plan->facts.train_samples);
+}
+
 void display_job(struct display *display, const char *run_path)
 {
     const struct plan *plan = display->plan;
     erase_bar(display);
-    printf("Training %s on %s\n", plan->job.model.name, plan->job.data.path);
-    printf("  %" PRIu64 " training and %" PRIu64 " validation images, %" PRIu32 " classes, %" PRIu32 " px\n",
-           plan->facts.train_samples, plan->facts.val_samples, plan->facts.class_count, plan->image_size);
+    (plan->job.objective.kind == OBJECTIVE_MOCO ? print_moco : print_classification)(plan);
     printf("  batch %" PRId64 " in %" PRIu32 " tower%s of %" PRIu32 ", %" PRIu64 " step%s (%" PRIu64
            " an epoch)\n",
            plan->job.training.batch, plan->towers, plural(plan->towers), plan->tower_images,

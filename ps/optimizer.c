@@ -22,6 +22,12 @@ uint32_t optimizer_slots(const struct plan *plan)
     return is_adam(&plan->job.training.optimizer) ? 2 : 1;
 }
 
+size_t chunk_state_bytes(const struct plan *plan, uint32_t chunk)
+{
+    const struct chunk *layout = &plan->chunks.chunks[chunk];
+    return layout->count * (1 + (layout->source == chunk ? optimizer_slots(plan) : 0)) * sizeof(float);
+}
+
 const char *optimizer_slot_name(const struct plan *plan, uint32_t slot)
 {
     const struct optimizer_settings *optimizer = &plan->job.training.optimizer;
@@ -150,4 +156,17 @@ bool optimizer_update(const struct plan *plan, const struct step_hyper *hyper,
     double trust = 1;
     for (size_t i = 0; i < count; i++) finite &= update_chunk(plan, hyper, &updates[i], count - i, &trust);
     return finite;
+}
+
+void optimizer_follow(const struct plan *plan, const struct chunk_update *source, const float *before,
+                      float *after)
+{
+    const struct chunk *chunk = &plan->chunks.chunks[source->chunk];
+    if (chunk->role == CHUNK_KEYS) {
+        memcpy(after, source->gradient + METRICS_KEYS, (chunk->count - METRICS_KEYS) * sizeof *after);
+        return;
+    }
+    /* In this form an average stays exactly on a weight that does not move. */
+    float share = (float)(1 - plan->job.objective.key_momentum);
+    for (size_t i = 0; i < chunk->count; i++) after[i] = before[i] + share * (source->after[i] - before[i]);
 }

@@ -18,6 +18,8 @@ struct chunk_update {
 
 /* Floats of state for each weight. All start as zeros. */
 uint32_t optimizer_slots(const struct plan *plan);
+/* A chunk's weights, and its slots if it is its own source. */
+size_t chunk_state_bytes(const struct plan *plan, uint32_t chunk);
 /* What checkpoints call a slot. State under one name means the same to every optimizer. */
 const char *optimizer_slot_name(const struct plan *plan, uint32_t slot);
 
@@ -27,3 +29,7 @@ bool optimizer_needs_whole_tensors(const struct plan *plan);
 /* Returns false if a gradient, a metric or a result is not finite. */
 bool optimizer_update(const struct plan *plan, const struct step_hyper *hyper,
                       const struct chunk_update *updates, size_t count);
+
+/* After that: the next weights of the chunk that follows `source`. They are finite if the source's are. */
+void optimizer_follow(const struct plan *plan, const struct chunk_update *source, const float *before,
+                      float *after);

@@ -20,7 +20,7 @@ struct progress {
 struct snapshot {
     struct progress progress;
     uint32_t chunk_count;
-    /* Each holds chunk.count weights, then as many floats for each of the optimizer's slots. */
+    /* Each holds chunk.count weights, then as many floats for each of the optimizer's slots, if any. */
     struct buffer *chunks[];
 };
 

@@ -39,7 +39,8 @@ static void name_after_job(const struct job *job, char path[FOLDER_BYTES])
     char data[PATH_MAX];
     copy_text(data, sizeof data, job->data.path);
     if (basename(data)[0] == '.' && !realpath(job->data.path, data)) copy_text(data, sizeof data, "data");
-    snprintf(path, FOLDER_BYTES, "runs/%.64s-%.128s", job->model.name, basename(data));
+    snprintf(path, FOLDER_BYTES, "runs/%s%.64s-%.128s", job->objective.kind == OBJECTIVE_MOCO ? "moco-" : "",
+             job->model.name, basename(data));
 }
 
 static bool make_folder(struct run_folder *folder, struct error *err)

@@ -33,12 +33,13 @@ struct tower_constants {
     uint64_t dropout_key;
     float gradient_scale; /* The logits' gradient is (softmax - target) times this: loss scale / batch. */
     float label_smoothing;
+    uint32_t first_image; /* The tower's place in the batch. */
 };
 
 struct tower_data {
     const struct tower_constants *constants;
     const int32_t *labels; /* A negative one adds nothing to metrics or gradients. */
-    const uint8_t *pixels; /* With host_memory, of any alignment. */
+    const uint8_t *pixels; /* View after view. With host_memory, of any alignment. */
     const float *mix; /* NULL, or image and target i keep mix[i], and take the rest from images - 1 - i. */
 };
 
@@ -78,7 +79,8 @@ struct operation {
     void (*release)(struct op *);
     /* Packs all the layer's tensors from the flat vector `weights`; nothing else reads that. NULL if none. */
     void (*load)(struct op *, const float *weights, void *packed, void *scratch);
-    /* A norm in training also writes its statistics to `gradient`, and the loss its metrics. */
+    /* A norm in training also writes its statistics, averaged over sub-batches, to `gradient`, and a loss the
+     * whole metrics tensor. */
     void (*forward)(struct op *, const struct operands *);
     void (*backward)(struct op *, const struct operands *);
 };

@@ -36,7 +36,7 @@ static void finish_tower(struct task *task)
         const struct chunk *chunk = &worker->plan->chunks.chunks[i];
         struct device_event event = {
             .kind = DEVICE_SUM, .ticket = given->ticket, .node = given->node, .chunk = i};
-        if (!chunk->frozen)
+        if (chunk_is_pushed(chunk))
             event.sum = buffer_wrap(worker->gradient + chunk->offset, chunk->count * sizeof(float),
                                     keep_memory, NULL);
         if (event.sum) protocol_on_device(worker->protocol, &event, monotonic_seconds());

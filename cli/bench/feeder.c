@@ -50,7 +50,9 @@ static bool make_plan(struct plan *plan, const struct job *job, const struct dat
                           .tower_images = (uint32_t)MIN_OF(BATCH_IMAGES, facts->train_samples),
                           .total_steps = UINT64_MAX};
     if (facts->train_samples == 0) return error_usage(err, "there are no training images; lower --val-split");
-    return data_settings_resolve(&plan->job.data, facts, USUAL_IMAGE_SIZE, err);
+    bool resolved = data_settings_resolve(&plan->job.data, facts, USUAL_IMAGE_SIZE, err);
+    plan->image_size = (uint32_t)plan->job.data.image_size;
+    return resolved;
 }
 
 static int serve(const struct settings *settings, int to_parent)
@@ -73,7 +75,7 @@ static int serve(const struct settings *settings, int to_parent)
     uv_signal_init(uv_default_loop(), &stop);
     uv_signal_start(&stop, stop_serving, SIGTERM);
     offer.batch_images = plan.tower_images;
-    offer.image_size = (uint32_t)plan.job.data.image_size;
+    offer.image_size = plan.image_size;
     offer.batches_per_pass = dataset_facts(dataset)->train_samples / plan.tower_images;
     if (write(to_parent, &offer, sizeof offer) != sizeof offer) net_exit(net, ERROR_FAILED);
     net_exit(net, uv_run(uv_default_loop(), UV_RUN_DEFAULT));

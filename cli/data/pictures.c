@@ -18,6 +18,7 @@ struct pictures {
     enum split split;
     bool augmented;
     size_t count, stride; /* Unaugmented, every stride-th image is taken. */
+    size_t views;         /* Of each image, one after another. */
     size_t side, image_bytes;
     int64_t *labels;
     uint8_t *pixels;
@@ -29,11 +30,13 @@ static bool make_picture(void *context, int thread, size_t index, struct error *
 {
     struct pictures *pictures = context;
     struct workspace *workspace = &pictures->workspaces[thread];
-    uint8_t *to = pictures->pixels + index * pictures->image_bytes;
+    uint8_t *to = pictures->pixels + index * pictures->views * pictures->image_bytes;
+    uint8_t *second = pictures->views > 1 ? to + pictures->image_bytes : NULL;
     int32_t label = LABEL_DAMAGED;
-    bool ok = pictures->augmented ? pipeline_train(pictures->pipeline, workspace, 0, index, &label, to, err)
-                                  : pipeline_evaluate(pictures->pipeline, workspace, pictures->split,
-                                                      index * pictures->stride, &label, to, err);
+    bool ok = pictures->augmented
+                  ? pipeline_train(pictures->pipeline, workspace, 0, index, &label, to, second, err)
+                  : pipeline_evaluate(pictures->pipeline, workspace, pictures->split,
+                                      index * pictures->stride, &label, to, err);
     pictures->labels[index] = label;
     return ok;
 }
@@ -48,11 +51,13 @@ static bool choose_pictures(struct pictures *pictures, const struct inspection *
     if (all == 0)
         return error_usage(err, "%s has no validation split; give --val or --val-split",
                            settings->job.data.path);
-    pictures->count = MIN_OF(settings->feeder.count ? (size_t)settings->feeder.count : most, all);
+    pictures->views = pictures->augmented ? objective_views(&settings->job.objective) : 1;
+    pictures->count =
+        MIN_OF(settings->feeder.count ? (size_t)settings->feeder.count : most / pictures->views, all);
     pictures->stride = spread ? all / pictures->count : 1;
     pictures->side = (size_t)settings->job.data.image_size;
     pictures->image_bytes = pictures->side * pictures->side * IMAGE_CHANNELS;
-    double bytes = (double)pictures->count * (double)pictures->image_bytes;
+    double bytes = (double)(pictures->count * pictures->views) * (double)pictures->image_bytes;
     if (bytes <= (double)host_available_memory() / 2) return true;
     return error_usage(
         err,
@@ -64,7 +69,7 @@ static bool make_pictures(struct pictures *pictures, const struct inspection *in
                           const struct job *job, struct error *err)
 {
     pictures->labels = calloc(pictures->count, sizeof *pictures->labels);
-    pictures->pixels = calloc(pictures->count, pictures->image_bytes);
+    pictures->pixels = calloc(pictures->count * pictures->views, pictures->image_bytes);
     pictures->workspaces = calloc((size_t)inspection->threads, sizeof *pictures->workspaces);
     pictures->pipeline = pipeline_create(inspection->dataset, job, &inspection->settings->feeder, err);
     bool ok = (pictures->labels && pictures->pixels && pictures->workspaces) ||
@@ -103,14 +108,14 @@ static bool write_png(const char *path, const uint8_t *pixels, size_t width, siz
 static bool write_sheet(const char *path, const struct pictures *pictures, size_t columns, struct error *err)
 {
     size_t cell = pictures->side + SHEET_GAP, row_bytes = pictures->side * IMAGE_CHANNELS;
-    size_t width = columns * cell - SHEET_GAP,
-           height = divide_up(pictures->count, columns) * cell - SHEET_GAP;
+    size_t cells = pictures->count * pictures->views;
+    size_t width = columns * cell - SHEET_GAP, height = divide_up(cells, columns) * cell - SHEET_GAP;
     uint8_t *sheet = malloc(width * height * IMAGE_CHANNELS);
     if (!sheet)
         return error_fail(err, "no memory for a sheet of %zu images; give a smaller --count",
                           pictures->count);
     memset(sheet, 255, width * height * IMAGE_CHANNELS);
-    for (size_t i = 0; i < pictures->count; i++)
+    for (size_t i = 0; i < cells; i++)
         for (size_t y = 0; y < pictures->side; y++)
             memcpy(sheet + ((i / columns * cell + y) * width + i % columns * cell) * IMAGE_CHANNELS,
                    pictures->pixels + i * pictures->image_bytes + y * row_bytes, row_bytes);
@@ -141,8 +146,8 @@ bool data_preview(const struct inspection *inspection, struct error *err)
     bool ok = choose_pictures(&pictures, inspection, PREVIEW_IMAGES, true, err) &&
               make_pictures(&pictures, inspection, &settings->job, err);
     size_t columns = 1;
-    while (columns * columns < pictures.count) columns++;
-    ok = ok && write_sheet(settings->tool.out, &pictures, columns, err);
+    while (ok && columns * columns * pictures.views < pictures.count) columns++;
+    ok = ok && write_sheet(settings->tool.out, &pictures, columns * pictures.views, err);
     if (ok) {
         print_labels(inspection, &pictures, columns);
         log_info("wrote %zu images to %s", pictures.count, settings->tool.out);
@@ -161,12 +166,13 @@ bool data_dump(const struct inspection *inspection, struct error *err)
                                              (settings_given(settings, "augment") || job.data.shuffle)};
     bool ok = choose_pictures(&pictures, inspection, SIZE_MAX, false, err) &&
               make_pictures(&pictures, inspection, &job, err);
-    const struct npy_array arrays[] = {{"images",
-                                        NPY_UINT8,
-                                        4,
-                                        {pictures.count, pictures.side, pictures.side, IMAGE_CHANNELS},
-                                        pictures.pixels},
-                                       {"labels", NPY_INT64, 1, {pictures.count}, pictures.labels}};
+    const struct npy_array arrays[] = {
+        {"images",
+         NPY_UINT8,
+         4,
+         {pictures.count * pictures.views, pictures.side, pictures.side, IMAGE_CHANNELS},
+         pictures.pixels},
+        {"labels", NPY_INT64, 1, {pictures.count}, pictures.labels}};
     ok = ok && npz_write(settings->tool.out, arrays, COUNT_OF(arrays), err);
     if (ok)
         log_info("wrote %zu images of %zu x %zu to %s", pictures.count, pictures.side, pictures.side,

@@ -96,6 +96,8 @@ static const char *translate_core(struct translation *t, const struct layer *lay
     case LAYER_INPUT:
     case LAYER_ADD:
     case LAYER_DROPOUT:
+    case LAYER_UNIT: /* These two are in no classifier. */
+    case LAYER_CONTRAST:
     case LAYER_KIND_COUNT: break;
     }
     return x;

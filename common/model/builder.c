@@ -23,9 +23,10 @@ static void *grown(struct builder *builder, void *array, int count, size_t eleme
     return larger ? larger : array;
 }
 
-static void join_name(struct builder *builder, char *to, const char *prefix, const char *name)
+static void join_name(struct builder *builder, char *to, const char *prefix, const char *scope,
+                      const char *name)
 {
-    int length = snprintf(to, TENSOR_NAME_BYTES, "%s%s%s", prefix, *prefix && *name ? "." : "", name);
+    int length = snprintf(to, TENSOR_NAME_BYTES, "%s%s%s%s", prefix, scope, *scope && *name ? "." : "", name);
     if (length >= TENSOR_NAME_BYTES)
         error_fail(&builder->error, "the name %s... is too long; shorten it in the model's function", to);
 }
@@ -41,7 +42,7 @@ static struct layer *add_layer(struct builder *builder, enum layer_kind kind, co
     struct layer *layer = &model->layers[model->layer_count++];
     *layer = (struct layer){.kind = kind, .inputs = {x, NONE, NONE}, .in = shape, .out = shape, .groups = 1};
     layer->weight = layer->bias = layer->mean = layer->variance = NONE;
-    join_name(builder, layer->name, builder->scope, name);
+    join_name(builder, layer->name, builder->prefix, builder->scope, name);
     return layer;
 }
 
@@ -57,7 +58,8 @@ static int add_tensor(struct builder *builder, const char *leaf, struct tensor f
     model->tensors = grown(builder, model->tensors, model->tensor_count, sizeof *model->tensors);
     if (failed(builder)) return NONE;
     form.layer = model->layer_count - 1;
-    join_name(builder, form.name, form.kind == TENSOR_METRICS ? "" : model->layers[form.layer].name, leaf);
+    join_name(builder, form.name, "", form.kind == TENSOR_METRICS ? "" : model->layers[form.layer].name,
+              leaf);
     form.offset = model->floats;
     form.count = 1;
     for (uint32_t axis = 0; axis < form.rank; axis++) form.count *= form.shape[axis];
@@ -99,7 +101,7 @@ static void slide_window(struct builder *builder, struct layer *layer, uint32_t 
 int builder_start(struct builder *builder, const struct model_settings *settings, struct shape input)
 {
     static const struct model_settings defaults;
-    *builder = (struct builder){.settings = settings ? settings : &defaults};
+    *builder = (struct builder){.settings = settings ? settings : &defaults, .prefix = "", .sub_batches = 1};
     builder->model = calloc(1, sizeof *builder->model);
     if (!builder->model) {
         error_fail(&builder->error, "no memory to describe the model; free some and try again");
@@ -112,7 +114,8 @@ int builder_start(struct builder *builder, const struct model_settings *settings
 
 struct model *builder_finish(struct builder *builder, struct error *err)
 {
-    if (!failed(builder)) add_tensor(builder, "metrics", vector(TENSOR_METRICS, METRIC_COUNT, 0));
+    uint32_t floats = builder->keys ? METRICS_KEYS + builder->keys * KEY_FLOATS : METRIC_COUNT;
+    if (!failed(builder)) add_tensor(builder, "metrics", vector(TENSOR_METRICS, floats, 0));
     if (!failed(builder)) return builder->model;
     *err = builder->error;
     model_destroy(builder->model);
@@ -142,6 +145,23 @@ struct tensor *builder_bias(struct builder *builder, int layer)
     return failed(builder) ? NULL : &builder->model->tensors[builder->model->layers[layer].bias];
 }
 
+void builder_state_as_conv(struct builder *builder, int linear)
+{
+    struct tensor *kernel = builder_weight(builder, linear);
+    if (!kernel) return;
+    kernel->rank = 4;
+    kernel->shape[2] = kernel->shape[3] = 1;
+}
+
+int build_input(struct builder *builder, uint32_t view)
+{
+    struct layer *layer = add_layer(builder, LAYER_INPUT, "input", NONE);
+    if (!layer) return NONE;
+    layer->in = layer->out = builder_shape(builder, 0);
+    layer->view = view;
+    return newest(builder);
+}
+
 int build_conv(struct builder *builder, const char *name, int x, struct conv_form form)
 {
     struct layer *layer = add_layer(builder, LAYER_CONV, name, x);
@@ -166,6 +186,7 @@ int build_norm(struct builder *builder, const char *name, int x, int residual, b
     layer->inputs[1] = residual;
     layer->relu = relu;
     layer->epsilon = norm_epsilon;
+    layer->groups = builder->sub_batches;
     uint32_t channels = layer->in.channels;
     layer->weight = add_tensor(builder, "weight", vector(TENSOR_NORM_SCALE, channels, 1));
     layer->bias = add_tensor(builder, "bias", vector(TENSOR_NORM_SHIFT, channels, 0));
@@ -244,6 +265,12 @@ int build_dropout(struct builder *builder, const char *name, int x, float rate)
     return newest(builder);
 }
 
+int build_unit(struct builder *builder, const char *name, int x)
+{
+    add_layer(builder, LAYER_UNIT, name, x);
+    return newest(builder);
+}
+
 int build_loss(struct builder *builder, int logits)
 {
     struct layer *layer = add_layer(builder, LAYER_LOSS, "loss", logits);
@@ -253,10 +280,31 @@ int build_loss(struct builder *builder, int logits)
     return newest(builder);
 }
 
+int build_contrast(struct builder *builder, int queries, int keys, uint32_t queue_size, float temperature)
+{
+    struct layer *products = add_layer(builder, LAYER_LINEAR, "queue", queries);
+    if (!products) return NONE;
+    products->out.channels = queue_size;
+    products->weight = add_tensor(builder, "",
+                                  (struct tensor){.kind = TENSOR_QUEUE,
+                                                  .rank = 2,
+                                                  .shape = {queue_size, KEY_FLOATS},
+                                                  .frozen = true,
+                                                  .start.kind = START_UNIT_ROWS});
+    int loss = build_loss(builder, newest(builder));
+    if (loss == NONE) return NONE;
+    struct layer *layer = &builder->model->layers[loss];
+    layer->kind = LAYER_CONTRAST;
+    layer->inputs[1] = queries;
+    layer->inputs[2] = keys;
+    layer->groups = builder->sub_batches;
+    layer->temperature = temperature;
+    return loss;
+}
+
 int build_head(struct builder *builder, const char *name, int x)
 {
     const struct model_settings *settings = builder->settings;
-    builder->scope[0] = '\0';
     int head =
         build_linear(builder, name, x, (uint32_t)settings->num_classes + settings->background_class, false);
     if (head == NONE) return NONE;

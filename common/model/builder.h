@@ -8,7 +8,10 @@
 struct builder {
     struct model *model;
     const struct model_settings *settings;
-    char scope[TENSOR_NAME_BYTES]; /* Begins each name. */
+    const char *prefix;            /* Begins each name... */
+    char scope[TENSOR_NAME_BYTES]; /* ...and this follows. */
+    uint32_t sub_batches;          /* Of each norm. */
+    uint32_t keys;                 /* That the metrics make room for. */
     struct error error;
 };
 
@@ -20,12 +23,14 @@ struct conv_form {
 
 /* Borrows `settings`, or takes the defaults for NULL. Returns the input layer. */
 int builder_start(struct builder *builder, const struct model_settings *settings, struct shape input);
-/* Adds the metrics and hands the model to the caller. To train or evaluate, it must end in build_loss. */
+/* Adds the metrics and hands the model to the caller. To train or evaluate, it must end in a loss. */
 struct model *builder_finish(struct builder *builder, struct error *err);
 
 void builder_scope(struct builder *builder, const char *format, ...) __attribute__((format(printf, 2, 3)));
 struct shape builder_shape(const struct builder *builder, int layer);
 
+/* A further input, shaped like the first. */
+int build_input(struct builder *builder, uint32_t view);
 int build_conv(struct builder *builder, const char *name, int x, struct conv_form form);
 /* `residual` may be NONE. */
 int build_norm(struct builder *builder, const char *name, int x, int residual, bool relu);
@@ -39,11 +44,16 @@ int build_add(struct builder *builder, const char *name, int x, int residual);
 int build_gate(struct builder *builder, const char *name, int x, int residual, int gate, bool relu);
 int build_subsample(struct builder *builder, const char *name, int x, uint32_t channels, uint32_t stride);
 int build_dropout(struct builder *builder, const char *name, int x, float rate);
+int build_unit(struct builder *builder, const char *name, int x);
 /* `logits` is a linear layer. */
 int build_loss(struct builder *builder, int logits);
+/* The queue, the queries' products with it, and the loss. */
+int build_contrast(struct builder *builder, int queries, int keys, uint32_t queue_size, float temperature);
 
 /* A linear layer with an output for each class in the settings, then the loss. Returns the former. */
 int build_head(struct builder *builder, const char *name, int x);
+/* timm writes some linear layers as 1x1 convolutions. */
+void builder_state_as_conv(struct builder *builder, int linear);
 
 /* The weight or the bias of `layer`, to adjust its start or stated shape before the next layer is added.
  * NULL after a failure. */

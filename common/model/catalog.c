@@ -1,6 +1,6 @@
 /* The built-in models by name. */
 #include "common/facts.h"
-#include "common/model/families.h"
+#include "common/model/moco.h"
 #include "common/suggest.h"
 #include "common/util.h"
 
@@ -94,6 +94,17 @@ bool model_usual_image_size(const char *name, uint32_t *size, struct error *err)
     return entry != NULL;
 }
 
+static struct model *finish(struct builder *builder, struct features features, struct error *err)
+{
+    struct model *model = builder_finish(builder, err);
+    if (model && model_freeze(model, builder->settings->freeze, err)) {
+        model->head_name = features.head_name;
+        return model;
+    }
+    model_destroy(model);
+    return NULL;
+}
+
 struct model *model_create(const struct model_settings *settings, uint32_t image_size, struct error *err)
 {
     const struct entry *entry = find_entry(settings->name, err);
@@ -104,11 +115,18 @@ struct model *model_create(const struct model_settings *settings, uint32_t image
     }
     struct builder builder;
     int input = builder_start(&builder, settings, (struct shape){image_size, image_size, IMAGE_CHANNELS});
-    entry->build(&builder, input, &entry->form);
-    struct model *model = builder_finish(&builder, err);
-    if (model && !model_freeze(model, settings->freeze, err)) {
-        model_destroy(model);
-        return NULL;
-    }
-    return model;
+    struct features features = entry->build(&builder, input, &entry->form);
+    int head = build_head(&builder, features.head_name, features.layer);
+    if (features.head_is_conv) builder_state_as_conv(&builder, head);
+    return finish(&builder, features, err);
+}
+
+struct model *model_create_moco(const struct model_settings *settings, const struct objective_settings *moco,
+                                uint32_t image_size, uint32_t batch, struct error *err)
+{
+    const struct entry *entry = find_entry(settings->name, err);
+    if (!entry) return NULL;
+    struct builder builder;
+    int input = builder_start(&builder, settings, (struct shape){image_size, image_size, IMAGE_CHANNELS});
+    return finish(&builder, build_moco(&builder, input, entry->build, &entry->form, moco, batch), err);
 }

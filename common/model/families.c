@@ -45,15 +45,6 @@ static int build_projection(struct builder *builder, const char *name, int x, co
                       (struct conv_form){.channels = branch->channels, .size = 1, .stride = branch->stride});
 }
 
-/* timm writes some linear layers as 1x1 convolutions. */
-static void state_as_conv(struct builder *builder, int linear)
-{
-    struct tensor *kernel = builder_weight(builder, linear);
-    if (!kernel) return;
-    kernel->rank = 4;
-    kernel->shape[2] = kernel->shape[3] = 1;
-}
-
 static void start_residual_at_zero(struct builder *builder, int last_layer)
 {
     struct tensor *weight = builder_weight(builder, last_layer);
@@ -65,7 +56,7 @@ static int build_excitation(struct builder *builder, const char *name, int x, ui
 {
     int linear = build_linear(builder, name, x, channels, relu);
     if (linear == NONE) return NONE;
-    state_as_conv(builder, linear);
+    builder_state_as_conv(builder, linear);
     struct tensor *kernel = builder_weight(builder, linear);
     uint32_t fan = kernel->shape[builder->settings->conv_init == CONV_INIT_FAN_IN ? 1 : 0];
     kernel->start = (struct tensor_start){START_NORMAL, sqrtf(2.0F / (float)fan)};
@@ -107,7 +98,7 @@ static int build_block(struct builder *builder, int x, const struct architecture
     return form->squeeze_excite ? build_squeeze_excite(builder, x, shortcut) : x;
 }
 
-static void build_stages_and_head(struct builder *builder, int x, const struct architecture *form)
+static struct features build_stages(struct builder *builder, int x, const struct architecture *form)
 {
     uint32_t width = builder_shape(builder, x).channels;
     for (uint32_t stage = 0; stage < MAX_STAGES; stage++) {
@@ -118,21 +109,21 @@ static void build_stages_and_head(struct builder *builder, int x, const struct a
         }
     }
     builder_scope(builder, "%s", "");
-    build_head(builder, "fc", build_global_pool(builder, "avgpool", x));
+    return (struct features){.layer = build_global_pool(builder, "avgpool", x), .head_name = "fc"};
 }
 
 static const struct conv_form large_stem = {.channels = STEM_WIDTH, .size = 7, .stride = 2};
 
-void build_resnet(struct builder *builder, int input, const struct architecture *form)
+struct features build_resnet(struct builder *builder, int input, const struct architecture *form)
 {
     int x = build_norm(builder, "bn1", build_conv(builder, "conv1", input, large_stem), NONE, true);
-    build_stages_and_head(builder, build_max_pool(builder, "maxpool", x, 3, 2), form);
+    return build_stages(builder, build_max_pool(builder, "maxpool", x, 3, 2), form);
 }
 
-void build_small_resnet(struct builder *builder, int input, const struct architecture *form)
+struct features build_small_resnet(struct builder *builder, int input, const struct architecture *form)
 {
     int x = build_conv(builder, "conv1", input, (struct conv_form){.channels = SMALL_STEM_WIDTH, .size = 3});
-    build_stages_and_head(builder, build_norm(builder, "bn1", x, NONE, true), form);
+    return build_stages(builder, build_norm(builder, "bn1", x, NONE, true), form);
 }
 
 static int build_v2_block(struct builder *builder, int x, const struct branch *branch)
@@ -149,7 +140,7 @@ static int build_v2_block(struct builder *builder, int x, const struct branch *b
     return build_add(builder, "add", x, shortcut);
 }
 
-void build_resnet_v2(struct builder *builder, int input, const struct architecture *form)
+struct features build_resnet_v2(struct builder *builder, int input, const struct architecture *form)
 {
     int x = build_max_pool(builder, "stem.pool", build_conv(builder, "stem.conv", input, large_stem), 3, 2);
     for (uint32_t stage = 0; stage < MAX_STAGES; stage++) {
@@ -161,7 +152,7 @@ void build_resnet_v2(struct builder *builder, int input, const struct architectu
     }
     builder_scope(builder, "%s", "");
     x = build_global_pool(builder, "head.global_pool", build_norm(builder, "norm", x, NONE, true));
-    state_as_conv(builder, build_head(builder, "head.fc", x));
+    return (struct features){.layer = x, .head_name = "head.fc", .head_is_conv = true};
 }
 
 /* As Keras starts them: Glorot's uniform kernel and a zero bias. */
@@ -181,7 +172,7 @@ static int build_keras_conv(struct builder *builder, const char *name, int x, st
     return build_bias(builder, name, conv, true);
 }
 
-void build_mnist_convnet(struct builder *builder, int input, const struct architecture *form)
+struct features build_mnist_convnet(struct builder *builder, int input, const struct architecture *form)
 {
     (void)form;
     const struct conv_form conv = {.channels = 32, .size = 3};
@@ -190,5 +181,5 @@ void build_mnist_convnet(struct builder *builder, int input, const struct archit
     x = build_keras_conv(builder, "conv4", build_max_pool(builder, "pool2", x, 2, 2), conv);
     struct conv_form dense = {.channels = 512, .size = builder_shape(builder, x).height, .unpadded = true};
     x = build_keras_conv(builder, "fc1", x, dense);
-    build_head(builder, "fc2", build_dropout(builder, "dropout", x, 0.5F));
+    return (struct features){.layer = build_dropout(builder, "dropout", x, 0.5F), .head_name = "fc2"};
 }

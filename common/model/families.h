@@ -14,7 +14,14 @@ struct architecture {
     bool padded_shortcuts; /* Shortcuts subsample and add zero channels instead of projecting. */
 };
 
-typedef void family_function(struct builder *builder, int input, const struct architecture *form);
+/* A network without its head: the last layer, and how files state a classifier on top of it. */
+struct features {
+    int layer;
+    const char *head_name;
+    bool head_is_conv;
+};
+
+typedef struct features family_function(struct builder *builder, int input, const struct architecture *form);
 
 family_function build_resnet;       /* torchvision's names; timm's for squeeze-and-excitation. */
 family_function build_small_resnet; /* For images of about 32 pixels, with the same names. */

@@ -8,7 +8,7 @@
 /* A pattern names a tensor, or a module and so all tensors within it. */
 static bool names_tensor(const struct model *model, const char *pattern, const struct tensor *tensor)
 {
-    if (tensor->kind == TENSOR_METRICS) return false;
+    if (tensor->kind >= TENSOR_QUEUE || tensor < model->tensors + model->averages) return false;
     if (strcmp(pattern, "backbone") == 0) return !model->layers[tensor->layer].logits;
     char name[TENSOR_NAME_BYTES];
     copy_text(name, sizeof name, tensor->name);

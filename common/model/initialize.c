@@ -34,9 +34,25 @@ static void fill_normal(float *values, size_t count, float deviation, struct ran
     }
 }
 
+static void fill_unit_rows(const struct tensor *tensor, float *values, struct random *stream)
+{
+    fill_normal(values, tensor->count, 1, stream);
+    for (float *row = values; row < values + tensor->count; row += tensor->shape[1]) {
+        double squares = 0;
+        for (uint32_t i = 0; i < tensor->shape[1]; i++) squares += (double)row[i] * row[i];
+        for (uint32_t i = 0; i < tensor->shape[1]; i++) row[i] = (float)(row[i] / sqrt(squares));
+    }
+}
+
+void model_start_averages(const struct model *model, float *weights)
+{
+    size_t floats = model->tensors[model->averages].offset;
+    memcpy(weights, weights + floats, floats * sizeof *weights);
+}
+
 void model_initialize(const struct model *model, uint64_t seed, float *weights)
 {
-    for (int index = 0; index < model->tensor_count; index++) {
+    for (int index = model->averages; index < model->tensor_count; index++) {
         const struct tensor *tensor = &model->tensors[index];
         struct random stream = random_stream(seed, RANDOM_INITIAL_WEIGHTS, 0, (uint64_t)index);
         float *values = weights + tensor->offset;
@@ -50,7 +66,9 @@ void model_initialize(const struct model *model, uint64_t seed, float *weights)
                 values[i] = value * centred((uint32_t)random_bits(&stream));
             break;
         case START_NORMAL: fill_normal(values, tensor->count, value, &stream); break;
+        case START_UNIT_ROWS: fill_unit_rows(tensor, values, &stream); break;
         }
         for (size_t i = tensor->count; i < round_up(tensor->count, TENSOR_ALIGNMENT); i++) values[i] = 0;
     }
+    model_start_averages(model, weights);
 }

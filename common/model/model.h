@@ -5,16 +5,22 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "common/error.h"
 #include "common/settings/model.h"
+#include "common/settings/objective.h"
 
 enum {
     TENSOR_ALIGNMENT = 16, /* In floats. The gaps hold zeros, in weights and gradients. */
     TENSOR_NAME_BYTES = 64,
     LAYER_INPUTS = 3,
-    NONE = -1, /* In place of a layer's or a tensor's index. */
+    KEY_FLOATS = 128, /* Of one of MoCo's keys or queries. */
+    NONE = -1,        /* In place of a layer's or a tensor's index. */
 };
+
+/* Begins the name of every tensor that only pre-training needs. */
+#define MOCO_PREFIX "moco."
 
 enum tensor_kind {
     TENSOR_KERNEL, /* Of a convolution or a linear layer. */
@@ -23,15 +29,19 @@ enum tensor_kind {
     TENSOR_NORM_SHIFT,
     TENSOR_NORM_MEAN,     /* Its place in a gradient carries the tower's mean... */
     TENSOR_NORM_VARIANCE, /* ...and unbiased variance. */
-    TENSOR_METRICS,       /* The last tensor: in a gradient, enum metric; in weights, zeros. In no file. */
+    TENSOR_QUEUE,         /* MoCo's earlier keys, one in each row. */
+    /* The last tensor. In a gradient: enum metric, then from METRICS_KEYS on a row for each key of the batch,
+     * zeros where the image is another tower's. In weights: zeros. In no file. */
+    TENSOR_METRICS,
 };
 
 /* Sums over the tower's images. Never multiplied by the loss scale. */
 enum metric { METRIC_LOSS, METRIC_CORRECT1, METRIC_CORRECT5, METRIC_SAMPLES, METRIC_COUNT };
+enum { METRICS_KEYS = TENSOR_ALIGNMENT };
 
 /* How a tensor is filled before training. */
 struct tensor_start {
-    enum { START_CONSTANT, START_NORMAL, START_UNIFORM } kind;
+    enum { START_CONSTANT, START_NORMAL, START_UNIFORM, START_UNIT_ROWS } kind;
     float value; /* The constant, the deviation, or the bound on either side of zero. */
 };
 
@@ -41,7 +51,7 @@ struct tensor {
     uint32_t rank, shape[4]; /* As files state it. Arithmetic follows the layer's shapes instead. */
     size_t offset, count;    /* In floats. */
     int layer;
-    bool frozen; /* Never updated, whatever its place in a gradient holds. */
+    bool frozen; /* No gradient changes it, whatever its place in one holds. */
     struct tensor_start start;
 };
 
@@ -49,18 +59,30 @@ struct tensor {
 enum layer_kind {
     LAYER_INPUT,       /* uint8 NHWC pixels to (pixel / 255 - mean) / std, mixed with the reversed batch */
     LAYER_CONV,        /* No bias. */
-    LAYER_NORM,        /* Batch norm of x, plus r if there is one, then ReLU. */
+    LAYER_NORM,        /* Batch norm of x, plus r if there is one, then ReLU. `groups` cuts up the images. */
     LAYER_BIAS,        /* x + bias[channel], then ReLU. */
     LAYER_MAX_POOL,    /* The first maximum in row order takes the gradient. */
     LAYER_GLOBAL_POOL, /* The mean over height and width. */
-    LAYER_LINEAR,      /* x is 1 by 1. With bias, then ReLU. */
+    LAYER_LINEAR,      /* x is 1 by 1. With bias, then ReLU; or with neither. */
     LAYER_ADD,         /* x + r */
     LAYER_GATE,        /* x * sigmoid(g[image, channel]) + r, then ReLU. */
     LAYER_SUBSAMPLE,   /* Every stride-th pixel, with zero channels added, half on each side. */
     LAYER_DROPOUT,     /* In training: keeps and rescales element i (NHWC order) as backend.h states. */
-    LAYER_LOSS,        /* Softmax cross-entropy and hit counts. The last layer; has no output. */
+    LAYER_UNIT,        /* x is 1 by 1, and is divided by its length, or by UNIT_LEAST_LENGTH. */
+    /* One of these two is the last layer, and has no output. */
+    LAYER_LOSS,     /* Softmax cross-entropy and hit counts. */
+    LAYER_CONTRAST, /* The same of [r.g, x] / temperature, for class 0: r is a query and g its key. */
     LAYER_KIND_COUNT,
 };
+
+#define UNIT_LEAST_LENGTH 1e-12F
+
+/* Where the second view of an image lies in its tower. Batch norm takes consecutive images together, so a
+ * key's companions are others than its query's. */
+static inline uint32_t key_place(uint32_t image, uint32_t images, uint32_t sub_batches)
+{
+    return image % sub_batches * (images / sub_batches) + image / sub_batches;
+}
 
 /* Of one image. */
 struct shape {
@@ -84,10 +106,11 @@ struct layer {
     int inputs[LAYER_INPUTS]; /* Earlier layers, or NONE. */
     struct shape in, out;     /* `in` is input 0's. */
     struct window window;
-    uint32_t groups;
+    uint32_t groups; /* A convolution's; or a norm's and the contrast's sub-batches. */
+    uint32_t view;   /* Of an input. */
     bool relu;
     bool logits; /* The linear layer that the loss reads: output and gradient are fp32 in any precision. */
-    float epsilon, drop_rate;
+    float epsilon, drop_rate, temperature;
     /* Tensors, or NONE. A norm's scale and shift are its weight and bias. */
     int weight, bias, mean, variance;
 };
@@ -96,8 +119,11 @@ struct model {
     struct layer *layers;
     struct tensor *tensors;
     int layer_count, tensor_count;
-    size_t floats;        /* The flat vector's length, a multiple of TENSOR_ALIGNMENT. */
-    uint32_t first_class; /* The output that label 0 stands for: 1 after a background class, else 0. */
+    size_t floats;         /* The flat vector's length, a multiple of TENSOR_ALIGNMENT. */
+    uint32_t first_class;  /* The output that label 0 stands for: 1 after a background class, else 0. */
+    const char *head_name; /* What files call the classifier, even if the model has none. */
+    /* MoCo's key encoder: each of the first so many tensors is an average of the one that many further on. */
+    int averages;
 };
 
 /* The built-in models' names, in turn; NULL after the last. */
@@ -111,6 +137,9 @@ bool model_usual_image_size(const char *name, uint32_t *size, struct error *err)
 
 /* The caller owns the result. */
 struct model *model_create(const struct model_settings *settings, uint32_t image_size, struct error *err);
+/* Two encoders and a queue, for resolved settings. */
+struct model *model_create_moco(const struct model_settings *settings, const struct objective_settings *moco,
+                                uint32_t image_size, uint32_t batch, struct error *err);
 void model_destroy(struct model *model);
 
 /* Both return NONE if there is none. */
@@ -123,7 +152,17 @@ static inline const struct layer *model_head(const struct model *model)
     return &model->layers[model->layers[model->layer_count - 1].inputs[0]];
 }
 
-/* Whether gradients move it: false for running statistics and metrics. Ignores `frozen`. */
+static inline const struct tensor *model_metrics(const struct model *model)
+{
+    return &model->tensors[model->tensor_count - 1];
+}
+
+static inline bool name_is_mocos(const char *name)
+{
+    return strncmp(name, MOCO_PREFIX, strlen(MOCO_PREFIX)) == 0;
+}
+
+/* Whether gradients move it: false for running statistics, the queue and metrics. Ignores `frozen`. */
 static inline bool tensor_is_parameter(const struct tensor *tensor)
 {
     return tensor->kind <= TENSOR_NORM_SHIFT;
@@ -139,3 +178,5 @@ bool model_freeze(struct model *model, const char *patterns, struct error *err);
 
 /* Fills all model->floats of `weights`, from the seed alone. */
 void model_initialize(const struct model *model, uint64_t seed, float *weights);
+/* Makes each average equal to what it follows. model_initialize does this itself. */
+void model_start_averages(const struct model *model, float *weights);

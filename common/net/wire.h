@@ -11,7 +11,6 @@ enum {
     MAX_MEMBERS = 16384,
     MAX_DEVICES = 4096,
     MAX_LEASE_SPANS = 4096,
-    MAX_WANTED_VERSIONS = 2,
     MAX_BATCH_REQUESTS = 256, /* Unanswered, on one link. */
 };
 

@@ -66,3 +66,4 @@ struct option_group {
 };
 
 #define SETTING(member) offsetof(struct settings, member)
+#define LABELLED .only_with = "objective=classify"

@@ -38,7 +38,7 @@ static const struct option run[] = {
     {.name = "eval-steps", .type = OPTION_INTEGER, RUN(eval_steps), .min = 1, .max = 1e12, .value_name = "N",
      .help = "evaluate every N steps instead"},
     {.name = "target-accuracy", .type = OPTION_REAL, RUN(target_accuracy), .max = 100, .value_name = "X",
-     .help = "end the run at the first evaluation with this top-1 accuracy: 0.759, or 75.9 in percent"},
+     LABELLED, .help = "end the run at the first evaluation with this top-1 accuracy: 0.759, or 75.9 in percent"},
     {.name = "log-steps", .type = OPTION_INTEGER, RUN(log_steps), .min = 1, .max = 1e12, .initial_help = "by the clock",
      .value_name = "N", .help = "steps between lines of progress in a pipe; metrics.jsonl has every step"},
     {.name = "mllog", .type = OPTION_BOOL, RUN(mllog), .help = "write MLPerf's :::MLLOG lines to RUN/mlperf.log"},

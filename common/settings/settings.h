@@ -7,6 +7,7 @@
 #include "common/settings/data.h"
 #include "common/settings/device.h"
 #include "common/settings/model.h"
+#include "common/settings/objective.h"
 #include "common/settings/run.h"
 #include "common/settings/tool.h"
 #include "common/settings/training.h"
@@ -15,6 +16,7 @@
 /* Everything that decides the result. */
 struct job {
     struct model_settings model;
+    struct objective_settings objective;
     struct data_settings data;
     struct training_settings training;
 };

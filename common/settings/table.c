@@ -7,9 +7,9 @@
 #include "common/util.h"
 
 static const struct option_group *const groups[] = {
-    &recipe_options,    &model_options,    &data_options, &training_options,
-    &optimizer_options, &schedule_options, &run_options,  &cluster_options,
-    &watch_options,     &device_options,   &tool_options,
+    &recipe_options,   &model_options,     &objective_options, &data_options,
+    &training_options, &optimizer_options, &schedule_options,  &run_options,
+    &cluster_options,  &watch_options,     &device_options,    &tool_options,
 };
 
 const struct option_group *table_group(size_t index)

@@ -35,13 +35,14 @@ static bool same_shape(const struct file_tensor *a, const struct file_tensor *b,
 
 static bool is_in_head(const struct model *model, const char *name)
 {
-    const char *head = model_head(model)->name;
+    const char *head = model->head_name;
     return strncmp(name, head, strlen(head)) == 0 && name[strlen(head)] == '.';
 }
 
 static bool is_wanted(const struct model *model, const struct tensor *tensor, bool with_head)
 {
-    return tensor->kind != TENSOR_METRICS && (with_head || !is_in_head(model, tensor->name));
+    return tensor->kind != TENSOR_METRICS && !name_is_mocos(tensor->name) &&
+           (with_head || !is_in_head(model, tensor->name));
 }
 
 static bool check_tensor(const struct weights *weights, const struct tensor *tensor, struct error *err)
@@ -86,6 +87,7 @@ bool weights_fit(const struct weights *weights, const char *model_name)
 
 static bool head_needs_replacing(const struct weights *weights, const struct model *model)
 {
+    if (model->averages) return true;
     const struct tensor *kernel = &model->tensors[model_head(model)->weight];
     const struct file_tensor *found = tensor_file_find(weights->file, kernel->name);
     struct file_tensor wanted = form_of(kernel);
@@ -124,9 +126,12 @@ bool weights_load(const struct weights *weights, const struct model *model, enum
     if (head == HEAD_MUST_MATCH) return true;
     if (with_head)
         log_info("all %d tensors matched in %s", loaded, weights->path);
+    else if (model->averages)
+        log_info("%d tensors matched in %s; MoCo's projection and queue are new", loaded, weights->path);
+    else if (weights->outputs == 0)
+        log_info("%d tensors matched in %s; the head %s is new", loaded, weights->path, model->head_name);
     else
         log_info("%d tensors matched in %s; the head %s is new, with %u outputs where the file has %u",
-                 loaded, weights->path, model_head(model)->name, model_head(model)->out.channels,
-                 weights->outputs);
+                 loaded, weights->path, model->head_name, model_head(model)->out.channels, weights->outputs);
     return true;
 }

@@ -24,10 +24,10 @@ static bool ends_with(const char *name, const char *suffix)
     return strlen(name) >= strlen(suffix) && strcmp(name + strlen(name) - strlen(suffix), suffix) == 0;
 }
 
-static void drop_bookkeeping(struct tensor_file *file)
+static void drop_bookkeeping(struct tensor_file *file, bool ours)
 {
     for (struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
-        if (!ends_with(tensor->name, counter_suffix) &&
+        if (!ends_with(tensor->name, counter_suffix) && !(ours && name_is_mocos(tensor->name)) &&
             strncmp(tensor->name, OPTIMIZER_PREFIX, strlen(OPTIMIZER_PREFIX)) != 0)
             continue;
         free(tensor->name);
@@ -112,7 +112,7 @@ static bool interpret(struct weights *weights, struct error *err)
     if (ours && json_object_get(file->metadata, "checksum") && !safetensors_checksum_holds(file))
         log_warning("%s has been edited or damaged since it was written: its checksum differs",
                     weights->path);
-    drop_bookkeeping(file);
+    drop_bookkeeping(file, ours);
     if (!tensor_file_sort(file, err) || !tensorpack_translate(weights, err)) return false;
     strip_wrapper(file);
     if (!tensor_file_sort(file, err)) return false;
@@ -232,7 +232,7 @@ void weights_declare(struct safetensors_writer *writer, const char *prefix, cons
 void weights_add_counters(struct safetensors_writer *writer, const struct model *model, const uint64_t *steps)
 {
     for (int i = 0; i < model->layer_count; i++) {
-        if (model->layers[i].kind != LAYER_NORM) continue;
+        if (model->layers[i].kind != LAYER_NORM || name_is_mocos(model->layers[i].name)) continue;
         char name[TENSOR_NAME_BYTES + sizeof counter_suffix];
         snprintf(name, sizeof name, "%s%s", model->layers[i].name, counter_suffix);
         safetensors_declare(writer, name, "I64", 0, NULL);

@@ -87,10 +87,11 @@ static bool index_flat_folder(struct sample_set *set, const struct location *loc
     const char *folder = location->paths.items[0];
     struct path list = labels[0] ? path_join("", labels) : location_label_file(location);
     if (list.text[0]) return list_index(set, list.text, folder, err) && read_class_names(set, list.text, err);
-    return error_usage(err,
-                       "%s holds images but no labels; move them into one folder for each class, or put a "
-                       "labels.txt among them with lines like \"1.jpg cat\"",
-                       folder);
+    return error_usage(
+        err,
+        "%s holds images but no labels; move them into one folder for each class, or put a "
+        "labels.txt among them with lines like \"1.jpg cat\", or pre-train with --recipe moco-v2",
+        folder);
 }
 
 static bool index_files(struct sample_set *set, const struct location *location, struct error *err)
@@ -112,6 +113,11 @@ static bool index_files(struct sample_set *set, const struct location *location,
     }
 }
 
+static bool holds_images(const struct sample_set *set, const char *path, struct error *err)
+{
+    return set->count > 0 || error_usage(err, "%s holds no images; fetch the data again", path);
+}
+
 bool location_index(struct sample_set *set, const struct location *location, const char *labels,
                     struct error *err)
 {
@@ -126,5 +132,18 @@ bool location_index(struct sample_set *set, const struct location *location, con
         ok = class_folders_index(set, path, err);
     else
         ok = index_files(set, location, err) && read_class_names(set, path, err);
-    return ok && (set->count > 0 || error_usage(err, "%s holds no images; fetch the data again", path));
+    return ok && holds_images(set, path, err);
+}
+
+bool location_index_unlabelled(struct sample_set *set, const struct location *location, struct error *err)
+{
+    const char *path = location->paths.items[0];
+    bool in_folders = location->format == FORMAT_FLAT_FOLDER || location->format == FORMAT_CLASS_FOLDERS;
+    set->format = in_folders ? "a folder of images" : format_names[location->format];
+    if (!(in_folders ? folder_index(set, path, NO_LABEL, err) : index_files(set, location, err)))
+        return false;
+    /* A record that has no label is a damaged one. */
+    for (size_t i = 0; i < set->count; i++)
+        if (in_folders || set->samples[i].label != NO_LABEL) set->samples[i].label = 0;
+    return holds_images(set, path, err);
 }

@@ -5,6 +5,9 @@
 /* The label file in or beside a flat folder; empty if there is none. */
 struct path location_label_file(const struct location *location);
 
+/* Takes every image, and gives each label 0. Call samples_free whether or not this succeeds. */
+bool location_index_unlabelled(struct sample_set *set, const struct location *location, struct error *err);
+
 /* `labels` is the label file that the user gave, or empty. Call samples_free whether or not this succeeds. */
 bool location_index(struct sample_set *set, const struct location *location, const char *labels,
                     struct error *err);

@@ -23,9 +23,11 @@ bool place_chunks(const struct plan *plan, uint32_t shards, uint32_t *owners)
     struct group *groups = calloc(plan->chunks.count, sizeof *groups);
     if (!groups) return false;
     size_t count = 0;
-    for (uint32_t chunk = 0; chunk < plan->chunks.count; count++) {
-        groups[count].chunks = update_group(plan, chunk);
-        for (; chunk < span_end(groups[count].chunks); chunk++) groups[count].floats += chunks[chunk].count;
+    for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++) {
+        if (chunks[chunk].source != chunk) continue;
+        if (count == 0 || chunk >= span_end(groups[count - 1].chunks))
+            groups[count++].chunks = update_group(plan, chunk);
+        groups[count - 1].floats += chunks[chunk].count;
     }
     /* Equal pieces go round the shards, which keeps all of them busy throughout a backward pass. */
     qsort(groups, count, sizeof *groups, largest_first);
@@ -33,7 +35,7 @@ bool place_chunks(const struct plan *plan, uint32_t shards, uint32_t *owners)
     /* Frozen chunks cost no traffic, so they are balanced apart. */
     size_t loads[2][MAX_SHARDS] = {0};
     for (size_t i = 0; i < count; i++) {
-        size_t *load = loads[chunks[groups[i].chunks.first].frozen];
+        size_t *load = loads[chunk_is_pushed(&chunks[groups[i].chunks.first])];
         uint32_t lightest = 0;
         for (uint32_t shard = 1; shard < shards; shard++)
             if (load[shard] < load[lightest]) lightest = shard;
@@ -41,6 +43,8 @@ bool place_chunks(const struct plan *plan, uint32_t shards, uint32_t *owners)
         for (uint32_t chunk = groups[i].chunks.first; chunk < span_end(groups[i].chunks); chunk++)
             owners[chunk] = lightest;
     }
+    for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++)
+        owners[chunk] = owners[chunks[chunk].source];
     free(groups);
     return true;
 }

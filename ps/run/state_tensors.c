@@ -51,7 +51,7 @@ void state_tensors_add(struct safetensors_writer *writer, const struct plan *pla
         char prefix[PREFIX_BYTES];
         format_prefix(plan, part, prefix);
         for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
-            if (!has_part(tensor, part)) continue;
+            if (!has_part(tensor, part) || (content == WEIGHTS_ONLY && name_is_mocos(tensor->name))) continue;
             weights_declare(writer, prefix, tensor);
             for (struct stretch stretch = {0}; next_stretch(plan, snapshot, tensor, part, &stretch);)
                 safetensors_append(writer, stretch.values, stretch.count * sizeof(float));
@@ -63,7 +63,7 @@ static struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *e
 {
     struct snapshot *snapshot = snapshot_create(plan->chunks.count);
     for (uint32_t i = 0; snapshot && i < plan->chunks.count; i++) {
-        size_t bytes = plan->chunks.chunks[i].count * (1 + optimizer_slots(plan)) * sizeof(float);
+        size_t bytes = chunk_state_bytes(plan, i);
         snapshot->chunks[i] = buffer_create(bytes);
         if (snapshot->chunks[i]) {
             memset(snapshot->chunks[i]->data, 0, bytes);
@@ -102,19 +102,46 @@ static int restore_part(const struct checkpoint *checkpoint, const struct plan *
     return restored;
 }
 
+/* A finished job's model can stand in for its checkpoint, though it is a backbone alone. */
+static int needed_tensors(const struct checkpoint *checkpoint, const struct plan *plan)
+{
+    bool stands_in = checkpoint->job.objective.kind == plan->job.objective.kind &&
+                     !tensor_file_find(checkpoint->file, MOCO_PREFIX "queue") &&
+                     schedule_finished(plan, &checkpoint->progress);
+    int needed = 0;
+    for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++)
+        needed += !(stands_in && name_is_mocos(tensor->name));
+    return needed;
+}
+
+struct description {
+    char text[160];
+};
+
+static struct description describe_tensors(const struct job *job)
+{
+    struct description result;
+    const struct objective_settings *moco = &job->objective;
+    if (moco->kind == OBJECTIVE_MOCO)
+        snprintf(result.text, sizeof result.text, "%.64s, %s projection, a queue of %" PRId64,
+                 job->model.name, moco->projection == PROJECTION_MLP ? "mlp" : "linear", moco->queue_size);
+    else
+        snprintf(result.text, sizeof result.text, "%.64s, %" PRId64 " classes", job->model.name,
+                 job->model.num_classes);
+    return result;
+}
+
 struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const struct plan *plan,
                                     struct error *err)
 {
     struct snapshot *snapshot = zeroed_snapshot(plan, err);
     if (!snapshot) return NULL;
-    const struct model_settings *old = &checkpoint->job.model;
-    const struct model_settings *new = &plan->job.model;
-    if (strcmp(old->name, new->name) != 0 ||
-        restore_part(checkpoint, plan, 0, snapshot) + 1 != plan->model->tensor_count) {
+    if (strcmp(checkpoint->job.model.name, plan->job.model.name) != 0 ||
+        restore_part(checkpoint, plan, 0, snapshot) < needed_tensors(checkpoint, plan)) {
         error_usage(err,
-                    "its tensors (%s, %" PRId64 " classes) do not fit the job's (%s, %" PRId64
-                    " classes); choose another --dir, or start again with --overwrite",
-                    old->name, old->num_classes, new->name, new->num_classes);
+                    "its tensors (%s) do not fit the job's (%s); choose another --dir, or start again with "
+                    "--overwrite",
+                    describe_tensors(&checkpoint->job).text, describe_tensors(&plan->job).text);
         snapshot_destroy(snapshot);
         return NULL;
     }
@@ -131,7 +158,7 @@ struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const s
 
 static void warn_of_other_classes(const struct weights *weights, const struct plan *plan)
 {
-    bool head_kept = weights->outputs == model_head(plan->model)->out.channels;
+    bool head_kept = !plan->model->averages && weights->outputs == model_head(plan->model)->out.channels;
     for (uint32_t i = 0; head_kept && i < MIN_OF(weights->class_count, plan->facts.class_count); i++) {
         if (strcmp(weights->class_names[i], plan->facts.class_names[i]) == 0) continue;
         log_warning(
@@ -151,6 +178,7 @@ static bool load_start(const struct plan *plan, float *flat, struct error *err)
         same ? weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
              : error_fail(err, "%s has changed since the job began; start the job again", weights->path);
     if (loaded) warn_of_other_classes(weights, plan);
+    model_start_averages(plan->model, flat);
     weights_close(weights);
     return loaded;
 }

@@ -4,23 +4,14 @@
 #include <string.h>
 
 #include "common/log.h"
+#include "ps/shard/subscriber.h"
 
 struct slot {
     bool owned;
-    bool summed; /* The open step's parts have gone into an update. */
+    enum { GATHERING, UPDATING, UPDATED } stage; /* Of a pushed chunk, in the open step. */
     struct parts parts;
     struct chunk_value input, result;
     struct buffer *pinned; /* For a checkpoint. */
-};
-
-/* What a worker has been sent of a chunk. */
-enum { SENT_WISH_0 = 1 << 0, SENT_WISH_1 = 1 << 1, SENT_FROZEN = 1 << 2 };
-
-struct subscriber {
-    link_id link;
-    struct version wishes[MAX_WANTED_VERSIONS];
-    struct version told_open;
-    uint8_t *sent; /* For each chunk. */
 };
 
 struct shard {
@@ -59,9 +50,9 @@ static void reject(struct shard *shard, link_id link, const char *fault)
     shard->io.out->reject(shard->io.out->context, link, fault);
 }
 
-static bool is_frozen(const struct shard *shard, uint32_t chunk)
+static const struct chunk *layout_of(const struct shard *shard, uint32_t chunk)
 {
-    return shard->plan->chunks.chunks[chunk].frozen;
+    return &shard->plan->chunks.chunks[chunk];
 }
 
 static bool is_open(const struct shard *shard, struct version round)
@@ -110,7 +101,7 @@ static void send_pinned(struct shard *shard)
 }
 
 /* Lowest chunks first, since a forward pass needs them first. */
-static void send_weights(struct shard *shard, struct subscriber *subscriber, int wish)
+static void send_weights(struct shard *shard, struct subscriber *subscriber, enum wish wish)
 {
     struct version wanted = subscriber->wishes[wish];
     bool is_input = wanted.generation != 0 && version_equal(wanted, shard->input);
@@ -119,10 +110,9 @@ static void send_weights(struct shard *shard, struct subscriber *subscriber, int
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
         const struct slot *slot = &shard->slots[chunk];
         struct buffer *weights = is_input ? slot->input.wire : slot->result.wire;
-        uint8_t mark = is_frozen(shard, chunk) ? SENT_FROZEN : SENT_WISH_0 << wish;
-        if (!weights || subscriber->sent[chunk] & mark) continue;
+        if (!weights || !subscriber_awaits(subscriber, wish, chunk)) continue;
         if (!outbox_has_room(shard->io.out, subscriber->link)) return;
-        subscriber->sent[chunk] |= mark;
+        subscriber_note_sent(subscriber, wish, chunk);
         Wire__Piece piece = make_piece(&version, chunk, 0);
         outbox_send(shard->io.out, subscriber->link, ENVELOPE(WEIGHTS, weights, &piece), weights);
     }
@@ -130,15 +120,14 @@ static void send_weights(struct shard *shard, struct subscriber *subscriber, int
 
 static void serve(struct shard *shard, struct subscriber *subscriber)
 {
-    for (int wish = 0; wish < MAX_WANTED_VERSIONS; wish++) {
-        /* Workers push only when told, so no push can overtake the order that opens its step. */
-        if (is_open(shard, subscriber->wishes[wish]) && !is_open(shard, subscriber->told_open)) {
-            subscriber->told_open = shard->open;
-            Wire__Version open = version_to_wire(shard->open);
-            outbox_send(shard->io.out, subscriber->link, ENVELOPE(ACCEPTING, accepting, &open), NULL);
-        }
-        send_weights(shard, subscriber, wish);
+    /* Workers push only when told, so no push can overtake the order that opens its step. */
+    if (is_open(shard, subscriber->wishes[WISH_RESULT]) && !is_open(shard, subscriber->told_open)) {
+        subscriber->told_open = shard->open;
+        Wire__Version open = version_to_wire(shard->open);
+        outbox_send(shard->io.out, subscriber->link, ENVELOPE(ACCEPTING, accepting, &open), NULL);
     }
+    send_weights(shard, subscriber, WISH_INPUT);
+    send_weights(shard, subscriber, WISH_RESULT);
 }
 
 static void serve_all(struct shard *shard)
@@ -153,7 +142,7 @@ static void close_step(struct shard *shard)
         struct slot *slot = &shard->slots[chunk];
         parts_free(&slot->parts);
         chunk_value_drop(&slot->result);
-        slot->summed = false;
+        slot->stage = GATHERING;
     }
 }
 
@@ -167,10 +156,9 @@ static void open_step(struct shard *shard, const Wire__Order *order)
     shard->unfinished = 0;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
         struct slot *slot = &shard->slots[chunk];
-        if (is_frozen(shard, chunk))
+        shard->unfinished += slot->owned && chunk_is_pushed(layout_of(shard, chunk));
+        if (!chunk_changes(&shard->plan->chunks, chunk, shard->open.step))
             slot->result = chunk_value_share(slot->input);
-        else
-            shard->unfinished += slot->owned;
     }
     if (shard->unfinished == 0) send_status(shard);
 }
@@ -223,7 +211,7 @@ static void drop_everything(struct shard *shard)
         shard->slots[chunk].owned = false;
     }
     for (size_t i = 0; i < shard->subscribers.count; i++)
-        memset(shard->subscribers.items[i].sent, 0, shard->chunk_count);
+        subscriber_forget_sent(&shard->subscribers.items[i], &shard->plan->chunks);
 }
 
 static void say_share(const struct shard *shard, const Wire__Place *place)
@@ -235,6 +223,13 @@ static void say_share(const struct shard *shard, const Wire__Place *place)
              (double)floats * sizeof(float) / 1e6);
 }
 
+static bool owns_whole_families(const struct shard *shard)
+{
+    for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++)
+        if (shard->slots[chunk].owned != shard->slots[layout_of(shard, chunk)->source].owned) return false;
+    return true;
+}
+
 static bool on_place(struct shard *shard, const Wire__Place *place)
 {
     for (size_t i = 0; i < place->n_chunks; i++)
@@ -244,6 +239,10 @@ static bool on_place(struct shard *shard, const Wire__Place *place)
         drop_everything(shard);
         shard->input = (struct version){place->generation, place->step, 0};
         for (size_t i = 0; i < place->n_chunks; i++) shard->slots[place->chunks[i]].owned = true;
+        if (!owns_whole_families(shard)) {
+            drop_everything(shard);
+            return false;
+        }
         shard->unrestored = (uint32_t)place->n_chunks;
         say_share(shard, place);
     }
@@ -305,8 +304,11 @@ static void start_update(struct shard *shard, struct span group)
         struct slot *slot = &shard->slots[group.first + i];
         update->items[i].parts = slot->parts;
         update->items[i].before = buffer_ref(slot->input.state);
+        uint32_t follower = chunk_follower(&shard->plan->chunks, group.first + i, shard->open.step);
+        update->items[i].follower = follower;
+        update->items[i].follower_before = buffer_ref(shard->slots[follower].input.state);
         slot->parts = (struct parts){0};
-        slot->summed = true;
+        slot->stage = UPDATING;
     }
     shard->io.start_update(shard->io.context, update);
 }
@@ -315,12 +317,12 @@ static bool on_push(struct shard *shard, const struct link_event *event)
 {
     const Wire__Push *push = event->message->push;
     struct span node = span_from_wire(push->node);
-    if (push->chunk >= shard->chunk_count || is_frozen(shard, push->chunk) ||
+    if (push->chunk >= shard->chunk_count || !chunk_is_pushed(layout_of(shard, push->chunk)) ||
         !tree_is_node(node, shard->plan->towers) ||
         !payload_is(event, shard->plan->chunks.chunks[push->chunk].count * sizeof(float)))
         return false;
     struct slot *slot = &shard->slots[push->chunk];
-    if (!is_open(shard, version_from_wire(push->round)) || slot->summed) return true;
+    if (!is_open(shard, version_from_wire(push->round)) || slot->stage != GATHERING) return true;
     if (!slot->owned) return false;
     if (parts_add(&slot->parts, node, event->payload, shard->plan->towers))
         start_update(shard, update_group(shard->plan, push->chunk));
@@ -331,30 +333,16 @@ static bool on_push(struct shard *shard, const struct link_event *event)
 
 static bool on_want(struct shard *shard, struct subscriber *subscriber, const Wire__Want *want)
 {
-    if (want->n_versions > MAX_WANTED_VERSIONS) return false;
-    struct version wishes[MAX_WANTED_VERSIONS] = {0};
-    uint8_t former_mark[MAX_WANTED_VERSIONS] = {0};
-    for (size_t wish = 0; wish < want->n_versions; wish++) {
-        wishes[wish] = version_from_wire(want->versions[wish]);
-        for (int former = 0; former < MAX_WANTED_VERSIONS; former++)
-            if (version_equal(wishes[wish], subscriber->wishes[former]))
-                former_mark[wish] = SENT_WISH_0 << former;
-    }
-    for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
-        uint8_t sent = subscriber->sent[chunk];
-        subscriber->sent[chunk] = (sent & SENT_FROZEN) | (sent & former_mark[0] ? SENT_WISH_0 : 0) |
-                                  (sent & former_mark[1] ? SENT_WISH_1 : 0);
-    }
-    memcpy(subscriber->wishes, wishes, sizeof wishes);
+    if (!subscriber_on_want(subscriber, &shard->plan->chunks, want)) return false;
     serve(shard, subscriber);
     return true;
 }
 
 static void subscribe(struct shard *shard, link_id link)
 {
-    struct subscriber subscriber = {.link = link, .sent = calloc(shard->chunk_count, 1)};
-    if (subscriber.sent && VECTOR_PUSH(&shard->subscribers, subscriber)) return;
-    free(subscriber.sent);
+    struct subscriber subscriber = {.link = link, .marks = calloc(shard->chunk_count, 1)};
+    if (subscriber.marks && VECTOR_PUSH(&shard->subscribers, subscriber)) return;
+    free(subscriber.marks);
     fail_for_memory(shard);
 }
 
@@ -369,7 +357,7 @@ void shard_on_worker(struct shard *shard, const struct link_event *event)
     if (event->kind == LINK_ROOM) {
         serve(shard, subscriber);
     } else if (event->kind == LINK_DOWN) {
-        free(subscriber->sent);
+        free(subscriber->marks);
         VECTOR_REMOVE(&shard->subscribers, index);
     } else if (event->kind == LINK_MESSAGE) {
         const Wire__Envelope *message = event->message;
@@ -383,8 +371,14 @@ void shard_on_worker(struct shard *shard, const struct link_event *event)
 
 static void take_results(struct shard *shard, struct update *update)
 {
-    for (uint32_t i = 0; i < update->chunks.count; i++)
-        shard->slots[update->chunks.first + i].result = chunk_value_share(update->items[i].after);
+    for (uint32_t i = 0; i < update->chunks.count; i++) {
+        const struct update_chunk *item = &update->items[i];
+        struct slot *slot = &shard->slots[update->chunks.first + i];
+        slot->stage = UPDATED;
+        if (!slot->result.state) slot->result = chunk_value_share(item->after);
+        if (item->follower_after.state)
+            shard->slots[item->follower].result = chunk_value_share(item->follower_after);
+    }
     if (span_end(update->chunks) == shard->chunk_count)
         memcpy(shard->metrics, update->metrics, sizeof shard->metrics);
     shard->decay_term += update->decay_term;
@@ -400,8 +394,7 @@ void shard_on_updated(struct shard *shard, struct update *update)
 {
     if (update->out_of_memory)
         fail_for_memory(shard);
-    else if (is_open(shard, update->round) && shard->slots[update->chunks.first].summed &&
-             !shard->slots[update->chunks.first].result.state)
+    else if (is_open(shard, update->round) && shard->slots[update->chunks.first].stage == UPDATING)
         take_results(shard, update);
     update_destroy(update);
 }
@@ -424,7 +417,7 @@ void shard_destroy(struct shard *shard)
 {
     if (!shard) return;
     drop_everything(shard);
-    for (size_t i = 0; i < shard->subscribers.count; i++) free(shard->subscribers.items[i].sent);
+    for (size_t i = 0; i < shard->subscribers.count; i++) free(shard->subscribers.items[i].marks);
     free(shard->subscribers.items);
     free(shard->slots);
     free(shard);

@@ -5,11 +5,6 @@
 
 #include "common/util.h"
 
-size_t chunk_state_bytes(const struct plan *plan, uint32_t chunk)
-{
-    return plan->chunks.chunks[chunk].count * (1 + optimizer_slots(plan)) * sizeof(float);
-}
-
 static void release_state(void *state)
 {
     buffer_unref(state);
@@ -102,6 +97,16 @@ static double decay_term(const struct plan *plan, const struct chunk_update *ste
     return plan->job.training.optimizer.weight_decay / 2 * squares;
 }
 
+static bool follow(const struct plan *plan, const struct chunk_update *step, struct update_chunk *item)
+{
+    if (item->follower == step->chunk) return true;
+    struct buffer *state = buffer_create(item->follower_before->bytes);
+    if (state) optimizer_follow(plan, step, item->follower_before->data, state->data);
+    bool made = state && chunk_value_make(&item->follower_after, plan, item->follower, state);
+    buffer_unref(state);
+    return made;
+}
+
 static bool compute(struct update *update, struct chunk_update *steps)
 {
     for (uint32_t i = 0; i < update->chunks.count; i++) {
@@ -117,6 +122,7 @@ static bool compute(struct update *update, struct chunk_update *steps)
         struct buffer *state = item->after.state;
         if (!chunk_value_make(&item->after, update->plan, steps[i].chunk, state)) return false;
         buffer_unref(state);
+        if (!follow(update->plan, &steps[i], item)) return false;
         if (update_measures_decay(update->round.step))
             update->decay_term += decay_term(update->plan, &steps[i]);
         if (!update->finite && !update->culprit.count) update->culprit = parts_find_non_finite(&item->parts);
@@ -131,8 +137,7 @@ void update_run(struct update *update)
     update->out_of_memory = !steps || !compute(update, steps);
     free(steps);
     if (update->out_of_memory || span_end(update->chunks) != plan->chunks.count) return;
-    size_t offset = plan->model->tensors[plan->model->tensor_count - 1].offset -
-                    plan->chunks.chunks[plan->chunks.count - 1].offset;
+    size_t offset = model_metrics(plan->model)->offset - plan->chunks.chunks[plan->chunks.count - 1].offset;
     const float *gradient = update->items[update->chunks.count - 1].gradient->data;
     memcpy(update->metrics, gradient + offset, sizeof update->metrics);
 }
@@ -144,6 +149,8 @@ void update_destroy(struct update *update)
         buffer_unref(update->items[i].before);
         buffer_unref(update->items[i].gradient);
         chunk_value_drop(&update->items[i].after);
+        buffer_unref(update->items[i].follower_before);
+        chunk_value_drop(&update->items[i].follower_after);
     }
     free(update);
 }

@@ -10,7 +10,6 @@ struct chunk_value {
     struct buffer *wire;  /* The weights as workers get them. */
 };
 
-size_t chunk_state_bytes(const struct plan *plan, uint32_t chunk);
 /* Takes its own reference to `state`. False when memory is short. */
 bool chunk_value_make(struct chunk_value *value, const struct plan *plan, uint32_t chunk,
                       struct buffer *state);
@@ -43,10 +42,14 @@ struct update {
         struct parts parts;
         struct buffer *before, *gradient;
         struct chunk_value after;
+        uint32_t follower; /* As chunk_follower gives it. */
+        struct buffer *follower_before;
+        struct chunk_value follower_after;
     } items[];
 };
 
-/* The caller fills in each item's `parts` and `before`. NULL when memory is short. */
+/* The caller fills in each item's `parts`, `before`, `follower` and `follower_before`.
+ * NULL when memory is short. */
 struct update *update_create(const struct plan *plan, struct version round, struct step_hyper hyper,
                              struct span chunks);
 void update_run(struct update *update);

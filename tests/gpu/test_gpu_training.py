@@ -61,6 +61,19 @@ def test_two_gpus_train_like_the_cpu_and_exactly_like_one(belfry, job, on_cpu, p
     assert evaluation["loss"] == pytest.approx(expected["loss"], rel=tolerance / 40)
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.17)])
+def test_moco_on_two_gpus_is_like_the_cpus_and_exactly_like_one_gpus(belfry, job, precision, tolerance):
+    job = job | {"recipe": "moco-v2", "towers": 3, "queue_size": 48, "lr": 0.002, "augment": "resized-crop"}
+    on_cpu = belfry.train("cpu", **job), belfry.train("start", **job | {"lr": 0})
+    two, _ = train(belfry, "two", **job, precision=precision, ps=2)
+    one, _ = train(belfry, "one", **job, precision=precision, device="cuda:1")
+    assert_same_tensors(checkpoints(two)[3], checkpoints(one)[3])
+    assert update_error(two, *on_cpu) < tolerance
+    assert losses(two) == pytest.approx(losses(on_cpu[0]), rel=tolerance / 10)
+    queue, expected = (read_safetensors(checkpoints(run)[3])[0]["moco.queue"] for run in (two, on_cpu[0]))
+    assert np.linalg.norm(queue - expected, axis=1).max() < tolerance / 4
+
+
 def test_workers_and_gpus_may_be_grouped_in_any_way(belfry, job):
     job = job | {"precision": "bf16", "mixup": 0.4, "label_smoothing": 0.1}
     # The first worker to be ready does not wait, and may finish a short job alone.
@@ -132,7 +145,8 @@ def test_a_static_scale_stays_and_ends_a_job_that_always_overflows(belfry, job):
 
 
 def test_autotune_takes_the_fastest_engine_and_gives_up_the_bits(belfry, job):
-    _, counters = train(belfry, "run", **job | {"steps": 1}, precision="bf16", autotune=True)
+    # The stand-in's GPUs share one clock, so a second would disturb the timings.
+    _, counters = train(belfry, "run", **job | {"steps": 1}, precision="bf16", autotune=True, device="cuda:0")
     assert "bits will differ" in belfry.processes[-1].stderr
     # Every candidate is timed equally often; only the winner runs in the warm-up and the graphs too.
     assert (

@@ -1,9 +1,11 @@
-"""A TCP port forwarder, as NAT or a proxy would be: forwarder.py PORT=HOST:PORT...
+"""A TCP port forwarder, as NAT or a proxy would be: forwarder.py [HOST:]PORT=HOST:PORT...
 
 SIGUSR1 resets every connection, losing what it has read but not passed on, and prints how many there were.
+SIGUSR2 prints the bytes that it has passed on.
 """
 
 import asyncio
+import collections
 import contextlib
 import functools
 import signal
@@ -12,12 +14,14 @@ import struct
 import sys
 
 writers = set()
+totals = collections.Counter()
 
 
 async def pump(reader, writer):
     writers.add(writer)
     with contextlib.suppress(OSError):
         while data := await reader.read(1 << 16):
+            totals["bytes"] += len(data)
             writer.write(data)
             await writer.drain()
     writers.discard(writer)
@@ -45,9 +49,11 @@ def reset_all():
 
 async def main():
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, reset_all)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, lambda: print(totals["bytes"], flush=True))
     for route in sys.argv[1:]:
-        port, target = route.split("=")
-        await asyncio.start_server(functools.partial(relay, target), "0.0.0.0", int(port))
+        source, target = route.split("=")
+        host, _, port = source.rpartition(":")
+        await asyncio.start_server(functools.partial(relay, target), host or "0.0.0.0", int(port))
     await asyncio.Event().wait()
 
 

@@ -37,3 +37,4 @@ plant_bug(tower_counted_twice ps/shard/parts.c
 plant_bug(commit_before_last_shard ps/coordinator/rounds.c "i < c->place_count" "i < MAX_OF(c->place_count - 1, 1)")
 plant_bug(stale_generation ps/coordinator/places.c "status->generation != c->input.generation" "false")
 plant_bug(workers_word_trusted ps/coordinator/leases.c "worker->lease.delivered = 0;" "continue;")
+plant_bug(stale_queue worker/protocol/exchange.c "chunk, result->version.step))" "chunk, input->version.step))")

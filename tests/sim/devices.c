@@ -64,13 +64,13 @@ static void post_sums(struct process *process, const struct device_task *task, d
     struct buffer **gradients = need(calloc(task->node.count, sizeof(struct buffer *)));
     bool glitch = process->faulty && process->attempt == 1 && draw(process->world, 4) == 0;
     for (uint32_t chunk = plan->chunks.count; chunk-- > 0;) {
-        if (plan->chunks.chunks[chunk].frozen) continue;
+        if (!chunk_is_pushed(&plan->chunks.chunks[chunk])) continue;
         for (uint32_t i = 0; i < task->node.count; i++) {
             const struct tower *tower = &process->towers.items[i];
             gradients[i] = job_gradient(process->world, tower->weights_hash, tower->task.batch, chunk);
         }
         struct buffer *sum = job_sum(gradients, task->node.count);
-        if (glitch && chunk == plan->chunks.count / 2) *(float *)sum->data = NAN;
+        if (glitch && chunk == plan->chunks.count - 1 - plan->chunks.queued - 2) *(float *)sum->data = NAN;
         post(process, seconds / plan->chunks.count,
              (struct device_event){
                  .kind = DEVICE_SUM, .ticket = task->ticket, .node = task->node, .chunk = chunk, .sum = sum});

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/model/builder.h"
+#include "common/model/moco.h"
 #include "common/util.h"
 #include "ps/schedule.h"
 #include "tests/sim/world.h"
@@ -50,24 +50,39 @@ static void draw_settings(struct world *world, uint32_t towers)
     set_number(world, "checkpoint-steps", 1 + draw(world, 8));
     set_number(world, "checkpoint-minutes", draw(world, 2) ? 5 : 0.01);
     set_number(world, "eval-steps", 2 + draw(world, 6));
+    if (towers > 8 || draw(world, 4)) return;
+    set_text(world, "objective", "moco");
+    set_text(world, "projection", "linear");
+    set_number(world, "sub-batches", 1);
+    set_number(world, "queue-size", (1 + draw(world, 4)) * towers * TOWER_IMAGES);
 }
 
-/* Small enough for thousands of runs, with a tensor in several pieces and perhaps a frozen one. */
+/* Small enough for thousands of runs, with a tensor in several pieces. */
+static struct features build_tiny(struct builder *builder, int x, const struct architecture *form)
+{
+    (void)form;
+    x = build_conv(builder, "first", x, (struct conv_form){.channels = 1, .size = 1});
+    x = build_conv(builder, "second", x, (struct conv_form){.channels = 4, .size = 3});
+    return (struct features){
+        .layer = build_global_pool(builder, "pool", build_norm(builder, "norm", x, NONE, true))};
+}
+
 static void shrink_model(struct world *world)
 {
     struct plan *plan = world->plan;
     struct error err;
     struct builder builder;
     int x = builder_start(&builder, NULL, (struct shape){IMAGE_SIZE, IMAGE_SIZE, IMAGE_CHANNELS});
-    x = build_conv(&builder, "first", x, (struct conv_form){.channels = 1, .size = 1});
-    x = build_conv(&builder, "second", x, (struct conv_form){.channels = 4, .size = 3});
-    x = build_global_pool(&builder, "pool", build_norm(&builder, "norm", x, NONE, true));
-    build_loss(&builder, build_linear(&builder, "head", x, CLASSES, false));
+    if (plan->job.objective.kind == OBJECTIVE_MOCO)
+        build_moco(&builder, x, build_tiny, NULL, &plan->job.objective, (uint32_t)plan->job.training.batch);
+    else
+        build_loss(&builder,
+                   build_linear(&builder, "head", build_tiny(&builder, x, NULL).layer, CLASSES, false));
     model_destroy(plan->model);
     chunk_table_free(&plan->chunks);
     plan->model = builder_finish(&builder, &err);
     require(plan->model != NULL, &err);
-    plan->model->tensors[0].frozen = draw(world, 3) == 0;
+    plan->model->tensors[plan->model->averages].frozen = draw(world, 3) == 0;
     require(chunk_table_build(&plan->chunks, plan->model, &err), &err);
     for (int i = 0; i < plan->model->tensor_count; i++)
         plan->decays[i] = plan->model->tensors[i].kind == TENSOR_KERNEL;
@@ -76,7 +91,7 @@ static void shrink_model(struct world *world)
 
 struct buffer *job_batch(const struct plan *plan, struct batch_key key)
 {
-    struct buffer *batch = need(buffer_create(batch_bytes(plan->tower_images, plan->image_size)));
+    struct buffer *batch = need(buffer_create(plan_batch_bytes(plan)));
     memset(batch->data, 0, batch->bytes);
     uint64_t name[] = {key.step, key.unit};
     memcpy(batch_pixels(batch->data, TOWER_IMAGES), name, sizeof name);
@@ -103,7 +118,8 @@ struct buffer *job_gradient(const struct world *world, uint64_t weights_hash, co
     }
     uint64_t name[2];
     memcpy(name, batch_pixels(batch->data, TOWER_IMAGES), sizeof name);
-    if (name[0] == world->poisoned_step && name[1] == 0 && chunk == 1) values[0] = INFINITY;
+    if (name[0] == world->poisoned_step && name[1] == 0 && chunk == world->plan->chunks.averages + 1)
+        values[0] = INFINITY;
     return gradient;
 }
 
@@ -180,6 +196,16 @@ static struct buffer *root_gradient(const struct world *world, uint64_t hash, ui
     return root;
 }
 
+static void follow(const struct plan *plan, const struct chunk_update *source, const struct snapshot *before,
+                   struct snapshot *after)
+{
+    uint32_t follower = chunk_follower(&plan->chunks, source->chunk, before->progress.step + 1);
+    if (follower == source->chunk) return;
+    buffer_unref(after->chunks[follower]);
+    after->chunks[follower] = need(buffer_create(before->chunks[follower]->bytes));
+    optimizer_follow(plan, source, before->chunks[follower]->data, after->chunks[follower]->data);
+}
+
 static struct snapshot *take_step(struct world *world, const struct snapshot *before)
 {
     enum { MOST_CHUNKS = 32 };
@@ -191,7 +217,7 @@ static struct snapshot *take_step(struct world *world, const struct snapshot *be
                                before->progress.updates};
     for (struct span group = {0}; step != world->poisoned_step && span_end(group) < plan->chunks.count;) {
         group = update_group(plan, span_end(group));
-        if (plan->chunks.chunks[group.first].frozen) continue;
+        if (!chunk_is_pushed(&plan->chunks.chunks[group.first])) continue;
         struct buffer *roots[MOST_CHUNKS];
         struct chunk_update updates[MOST_CHUNKS];
         for (uint32_t i = 0, chunk = group.first; i < group.count; i++, chunk++) {
@@ -204,7 +230,10 @@ static struct snapshot *take_step(struct world *world, const struct snapshot *be
             world->oracle.losses[step] = metrics[METRIC_LOSS] / (double)MAX_OF(metrics[METRIC_SAMPLES], 1);
         }
         optimizer_update(plan, &hyper, updates, group.count);
-        for (uint32_t i = 0; i < group.count; i++) buffer_unref(roots[i]);
+        for (uint32_t i = 0; i < group.count; i++) {
+            follow(plan, &updates[i], before, after);
+            buffer_unref(roots[i]);
+        }
     }
     schedule_close_step(plan, &after->progress, step != world->poisoned_step);
     return after;

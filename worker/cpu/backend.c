@@ -216,6 +216,8 @@ const struct backend cpu_backend = {
             [LAYER_GATE] = &cpu_gate,
             [LAYER_SUBSAMPLE] = &cpu_subsample,
             [LAYER_DROPOUT] = &cpu_dropout,
+            [LAYER_UNIT] = &cpu_unit,
             [LAYER_LOSS] = &cpu_loss,
+            [LAYER_CONTRAST] = &cpu_contrast,
         },
 };

@@ -123,7 +123,7 @@ static struct op *linear_prepare(struct device *device, const struct op_config *
                                  struct op_needs *needs, struct error *err)
 {
     struct op *op = prepare_with(device, config, (struct window){.size = 1, .stride = 1}, 1, needs, err);
-    if (!op) return NULL;
+    if (!op || op->layer->bias == NONE) return op;
     needs->packed_bytes = bias_offset(op) + op->layer->out.channels * sizeof(float);
     needs->scratch_bytes = masked_offset(op) + cpu_output_floats(op) * sizeof(float);
     needs->backward_reads_output = op->layer->relu;
@@ -133,6 +133,7 @@ static struct op *linear_prepare(struct device *device, const struct op_config *
 static void linear_load(struct op *op, const float *weights, void *packed, void *scratch)
 {
     conv_load(op, weights, packed, scratch);
+    if (op->layer->bias == NONE) return;
     memcpy(floats_at(packed, bias_offset(op)), cpu_weights(op, weights, op->layer->bias),
            op->layer->out.channels * sizeof(float));
 }
@@ -140,11 +141,16 @@ static void linear_load(struct op *op, const float *weights, void *packed, void 
 static void linear_forward(struct op *op, const struct operands *operands)
 {
     conv_forward(op, operands);
+    if (op->layer->bias == NONE) return;
     bias_forward(op, operands, floats_at(operands->packed, bias_offset(op)), operands->output);
 }
 
 static void linear_backward(struct op *op, const struct operands *operands)
 {
+    if (op->layer->bias == NONE) {
+        conv_backward(op, operands);
+        return;
+    }
     float *masked = floats_at(operands->scratch, masked_offset(op));
     bias_backward(op, operands, masked);
     backward_from(op, operands, masked);

@@ -52,6 +52,10 @@ void *cpu_calloc(size_t bytes, struct error *err);
 struct op *cpu_op_create(struct device *device, const struct op_config *config, struct error *err);
 void cpu_op_release(struct op *op);
 
+/* For layers that ask nothing of the memory plan. */
+struct op *cpu_prepare_plain(struct device *device, const struct op_config *config, struct op_needs *needs,
+                             struct error *err);
+
 size_t cpu_output_floats(const struct op *op);
 const float *cpu_weights(const struct op *op, const float *weights, int tensor);
 /* The tensor's place in the gradient; NULL if it is frozen. */
@@ -65,4 +69,4 @@ const float *cpu_image_gradient(const struct call *call, size_t image, float *sp
 void cpu_add(const struct device *device, float *sum, const float *a, const float *b, size_t count);
 
 extern const struct operation cpu_input, cpu_conv, cpu_norm, cpu_bias, cpu_max_pool, cpu_global_pool,
-    cpu_linear, cpu_sum, cpu_gate, cpu_subsample, cpu_dropout, cpu_loss;
+    cpu_linear, cpu_sum, cpu_gate, cpu_subsample, cpu_dropout, cpu_unit, cpu_loss, cpu_contrast;

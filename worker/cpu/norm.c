@@ -8,10 +8,10 @@
 
 enum { LEAST_PERIOD = 256, PIECE_PERIODS = 128, PIVOT_PIXELS = 16 };
 
-/* One call's pieces, and its scratch memory. */
+/* One sub-batch's pieces, and its scratch memory. */
 struct pass {
     const struct loops *loops;
-    size_t channels, pixels, floats, period, pieces;
+    size_t sub_batch, channels, pixels, floats, period, pieces;
     float *mean, *scale, *shift, *slope, *offset; /* A period each. */
     float *sums;                                  /* Two periods for each piece. */
     double *totals;                               /* Two for each channel. */
@@ -24,8 +24,9 @@ struct pass {
 
 static struct pass cut(const struct op *op)
 {
-    struct pass pass = {
-        .loops = op->device->loops, .channels = op->layer->out.channels, .floats = cpu_output_floats(op)};
+    struct pass pass = {.loops = op->device->loops,
+                        .channels = op->layer->out.channels,
+                        .floats = cpu_output_floats(op) / op->layer->groups};
     pass.pixels = pass.floats / pass.channels;
     pass.period = round_up(LEAST_PERIOD, pass.channels);
     pass.pieces = divide_up(pass.floats, pass.period * PIECE_PERIODS);
@@ -129,6 +130,12 @@ static void choose_pivot(const struct pass *pass)
     repeat_channels(pass, pass->mean);
 }
 
+/* The first sub-batch sets a result, and the others add to it. */
+static void contribute(const struct pass *pass, float *results, size_t channel, double value)
+{
+    if (results) results[channel] = (float)(pass->sub_batch ? results[channel] + value : value);
+}
+
 static void measure_statistics(const struct op *op, const struct operands *operands, struct pass *pass)
 {
     float *mean = array_at(op, operands->saved, SAVED_MEAN);
@@ -145,8 +152,8 @@ static void measure_statistics(const struct op *op, const struct operands *opera
         if (variance < 0) variance = 0;
         mean[c] = (float)(pass->mean[c] + distance);
         inverse[c] = (float)(1 / sqrt(variance + op->layer->epsilon));
-        if (reported_mean) reported_mean[c] = mean[c];
-        if (reported_variance) reported_variance[c] = (float)(variance * count / MAX_OF(count - 1, 1));
+        contribute(pass, reported_mean, c, (double)mean[c] / op->layer->groups);
+        contribute(pass, reported_variance, c, variance * count / MAX_OF(count - 1, 1) / op->layer->groups);
     }
 }
 
@@ -177,9 +184,8 @@ static void fold_statistics(const struct op *op, const struct operands *operands
     repeat_channels(pass, pass->shift);
 }
 
-static void norm_forward(struct op *op, const struct operands *operands)
+static void forward_sub_batch(const struct op *op, const struct operands *operands, struct pass pass)
 {
-    struct pass pass = begin_pass(op, operands->scratch);
     if (operands->running_statistics)
         take_running_statistics(op, operands);
     else
@@ -218,8 +224,8 @@ static void finish_channels(const struct op *op, const struct operands *operands
     double share = operands->running_statistics ? 0 : 1 / (double)pass->pixels;
     for (size_t c = 0; c < pass->channels; c++) {
         double sum = pass->totals[c], product = pass->totals[pass->channels + c] * inverse[c];
-        if (shift_gradient) shift_gradient[c] = (float)sum;
-        if (scale_gradient) scale_gradient[c] = (float)product;
+        contribute(pass, shift_gradient, c, sum);
+        contribute(pass, scale_gradient, c, product);
         pass->offset[c] = (float)(pass->scale[c] * sum * share);
         pass->slope[c] = (float)(pass->scale[c] * product * inverse[c] * share);
     }
@@ -227,9 +233,8 @@ static void finish_channels(const struct op *op, const struct operands *operands
     repeat_channels(pass, pass->slope);
 }
 
-static void norm_backward(struct op *op, const struct operands *operands)
+static void backward_sub_batch(const struct op *op, const struct operands *operands, struct pass pass)
 {
-    struct pass pass = begin_pass(op, operands->scratch);
     float *dx = operands->input_gradient[0], *dr = operands->input_gradient[1];
     fold_statistics(op, operands, &pass);
     pass.gradient = (struct norm_gradient){.dy = operands->output_gradient[0],
@@ -257,6 +262,39 @@ static void norm_backward(struct op *op, const struct operands *operands)
     if (dx) team_run(op->device->team, pass.pieces, gradient_piece, &pass);
 }
 
+static float *floats_after(const void *tensor, size_t count)
+{
+    return tensor ? (float *)tensor + count : NULL;
+}
+
+static void each_sub_batch(const struct op *op, const struct operands *whole,
+                           void (*function)(const struct op *, const struct operands *, struct pass))
+{
+    for (struct pass pass = begin_pass(op, whole->scratch); pass.sub_batch < op->layer->groups;
+         pass.sub_batch++) {
+        size_t first = pass.sub_batch * pass.floats;
+        struct operands part = *whole;
+        for (size_t i = 0; i < 2; i++) {
+            part.input[i] = floats_after(whole->input[i], first);
+            part.input_gradient[i] = floats_after(whole->input_gradient[i], first);
+            part.output_gradient[i] = floats_after(whole->output_gradient[i], first);
+        }
+        part.output = floats_after(whole->output, first);
+        part.saved = array_at(op, whole->saved, pass.sub_batch * SAVED_COUNT);
+        function(op, &part, pass);
+    }
+}
+
+static void norm_forward(struct op *op, const struct operands *operands)
+{
+    each_sub_batch(op, operands, forward_sub_batch);
+}
+
+static void norm_backward(struct op *op, const struct operands *operands)
+{
+    each_sub_batch(op, operands, backward_sub_batch);
+}
+
 static size_t spare_bytes(const struct op *op)
 {
     bool has_room = op->config.input_gradient[0] || op->config.input_gradient[1];
@@ -269,7 +307,7 @@ static struct op *norm_prepare(struct device *device, const struct op_config *co
     struct op *op = cpu_op_create(device, config, err);
     if (!op) return NULL;
     needs->packed_bytes = sizeof(float) * PACKED_COUNT * op->layer->out.channels;
-    needs->saved_bytes = sizeof(float) * SAVED_COUNT * op->layer->out.channels;
+    needs->saved_bytes = sizeof(float) * SAVED_COUNT * op->layer->out.channels * op->layer->groups;
     needs->scratch_bytes = bias_scratch_bytes(op) + spare_bytes(op);
     needs->backward_reads_input[0] = true;
     needs->backward_reads_output = op->layer->relu && stores_gradient(op);

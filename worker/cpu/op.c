@@ -20,6 +20,13 @@ struct op *cpu_op_create(struct device *device, const struct op_config *config, 
     return op;
 }
 
+struct op *cpu_prepare_plain(struct device *device, const struct op_config *config, struct op_needs *needs,
+                             struct error *err)
+{
+    (void)needs;
+    return cpu_op_create(device, config, err);
+}
+
 void cpu_op_release(struct op *op)
 {
     if (!op) return;

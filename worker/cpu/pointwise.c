@@ -4,13 +4,6 @@
 #include "common/random.h"
 #include "worker/cpu/device.h"
 
-static struct op *plain_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
-                                struct error *err)
-{
-    (void)needs;
-    return cpu_op_create(device, config, err);
-}
-
 /* NULL for an absent tensor. */
 static float *image_of(const struct call *call, const void *tensor, size_t image)
 {
@@ -25,8 +18,9 @@ static void input_image(const void *job, size_t image, int member)
     const struct device_config *config = &call->op->device->config;
     const struct tower_data *tower = &call->operands->tower;
     size_t count = shape_floats(call->op->layer->out);
-    const uint8_t *own = tower->pixels + image * count;
-    const uint8_t *other = tower->pixels + (config->images - 1 - image) * count;
+    const uint8_t *view = tower->pixels + count * config->images * call->op->layer->view;
+    const uint8_t *own = view + image * count;
+    const uint8_t *other = view + (config->images - 1 - image) * count;
     float *restrict y = image_of(call, call->operands->output, image);
     float share = call->operands->training && tower->mix ? tower->mix[image] : 1;
     float mean[RUN], deviation[RUN];
@@ -47,7 +41,7 @@ static void input_forward(struct op *op, const struct operands *operands)
     cpu_each_image(op, operands, input_image);
 }
 
-const struct operation cpu_input = {plain_prepare, cpu_op_release, NULL, input_forward, NULL};
+const struct operation cpu_input = {cpu_prepare_plain, cpu_op_release, NULL, input_forward, NULL};
 
 /* Leaves one image of the output's gradient in `to`. */
 static void take_gradient(const struct call *call, size_t image, float *to)
@@ -76,7 +70,7 @@ static void sum_backward(struct op *op, const struct operands *operands)
     cpu_each_image(op, operands, sum_backward_image);
 }
 
-const struct operation cpu_sum = {plain_prepare, cpu_op_release, NULL, sum_forward, sum_backward};
+const struct operation cpu_sum = {cpu_prepare_plain, cpu_op_release, NULL, sum_forward, sum_backward};
 
 /* A member's scratch memory holds these arrays of one float for each channel, then one image. */
 enum { GATE_SIGMOID, GATE_ZEROS, GATE_SUMS, GATE_PRODUCTS, GATE_ARRAYS };
@@ -201,4 +195,5 @@ static void dropout_backward(struct op *op, const struct operands *operands)
     if (operands->input_gradient[0]) cpu_each_image(op, operands, dropout_backward_image);
 }
 
-const struct operation cpu_dropout = {plain_prepare, cpu_op_release, NULL, dropout_forward, dropout_backward};
+const struct operation cpu_dropout = {cpu_prepare_plain, cpu_op_release, NULL, dropout_forward,
+                                      dropout_backward};

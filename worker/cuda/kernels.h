@@ -21,7 +21,8 @@ enum {
     FINISH_CHANNELS = 8,   /* Of one block that adds up other blocks' partial sums. */
 };
 
-/* Pixels by packs of channels. Kernels that keep images apart see one such matrix for each blockIdx.z. */
+/* Pixels by packs of channels. Kernels that keep images or sub-batches apart see one such matrix for each
+ * blockIdx.z. */
 struct matrix {
     uint32_t rows, packs;
 };
@@ -40,13 +41,14 @@ struct outgoing {
     uint32_t relu;
 };
 
-/* Two vectors over the padded channels from each of `count` blocks. */
+/* Two vectors over the padded channels from each of `count` blocks, in each sub-batch. */
 struct partials {
     float *sums;
-    uint32_t count, channels;
+    uint32_t count, channels, sub_batches;
 };
 
-/* A norm's tensors and its coefficients are each some vectors over the padded channels, one after another. */
+/* A norm's tensors and its coefficients are each some vectors over the padded channels, one after another.
+ * Each sub-batch has coefficients and slopes of its own. */
 enum { NORM_SCALE, NORM_SHIFT, NORM_MEAN, NORM_VARIANCE, NORM_TENSORS };
 enum { AFFINE_GAIN, AFFINE_SHIFT, AFFINE_MEAN, AFFINE_INVERSE_DEVIATION, AFFINE_VECTORS };
 enum { SLOPE_OF_INPUT, SLOPE_CONSTANT, SLOPE_VECTORS };
@@ -165,6 +167,7 @@ struct add_args {
 struct constants {
     uint64_t dropout_key;
     float gradient_scale, label_smoothing;
+    uint32_t first_image;
 };
 
 struct dropout_args {
@@ -228,6 +231,36 @@ struct loss_metrics_args {
     uint32_t images;
 };
 
+struct unit_args {
+    const void *input;
+    struct incoming incoming; /* Backward. */
+    void *result;
+    uint32_t packs; /* Of one image. */
+    float least_length;
+};
+
+/* What the contrast keeps of each image for backward. Probabilities are exp(logit - peak) / total. */
+enum { KEPT_POSITIVE, KEPT_PEAK, KEPT_TOTAL, KEPT_FLOATS };
+
+struct contrast_args {
+    const float *products;
+    const void *queries, *keys;
+    const struct constants *constants;
+    float *kept, *scores;
+    float *product_gradient;
+    void *query_gradient;
+    uint32_t count, padded, key_floats, sub_batches;
+    float sharpness; /* One over the temperature. */
+};
+
+/* Fills the metrics tensor after the metrics themselves. */
+struct report_keys_args {
+    const void *keys;
+    const struct constants *constants;
+    float *tensor;
+    uint32_t count, first_key, key_floats, images, sub_batches; /* The first two in floats. */
+};
+
 struct accumulate_args {
     float *sum;
     const float *addend;
@@ -262,6 +295,11 @@ struct widen_args {
     X(dropout, dropout_args)                                                                                 \
     X(linear_finish, linear_finish_args)                                                                     \
     X(linear_gradient, linear_gradient_args)                                                                 \
+    X(unit, unit_args)                                                                                       \
+    X(unit_backward, unit_args)                                                                              \
+    X(contrast_scores, contrast_args)                                                                        \
+    X(contrast_backward, contrast_args)                                                                      \
+    X(report_keys, report_keys_args)                                                                         \
     X(widen_weights, widen_args)
 
 /* ...and those that only see floats. */

@@ -13,6 +13,12 @@ struct geometry warp_each(uint32_t count)
     return (struct geometry){.grid = {count, 1, 1}, .block = {WARP_THREADS, 1, 1}};
 }
 
+struct geometry block_each(uint32_t count)
+{
+    return (struct geometry){
+        .grid = {count, 1, 1}, .block = {BLOCK_THREADS, 1, 1}, .shared_bytes = sizeof(float) * BLOCK_WARPS};
+}
+
 /* Blocks as wide as the tensor, up to `widest`, and always a power of two. */
 static struct geometry columns(uint32_t packs, uint32_t widest)
 {
@@ -22,12 +28,14 @@ static struct geometry columns(uint32_t packs, uint32_t widest)
                              .block = {width, BLOCK_THREADS / width, 1}};
 }
 
-struct geometry over_columns(const struct device *device, struct matrix matrix, uint32_t rows_in_flight)
+struct geometry over_columns(const struct device *device, struct matrix matrix, uint32_t matrices,
+                             uint32_t rows_in_flight)
 {
     struct geometry geometry = columns(matrix.packs, WARP_THREADS);
     uint64_t useful = divide_up(matrix.rows, (uint64_t)geometry.block.y * rows_in_flight);
-    uint64_t resident = MAX_OF(device->multiprocessors * RESIDENT_BLOCKS / geometry.grid.x, 1);
+    uint64_t resident = MAX_OF(device->multiprocessors * RESIDENT_BLOCKS / geometry.grid.x / matrices, 1);
     geometry.grid.y = (unsigned)MIN_OF(useful, resident);
+    geometry.grid.z = matrices;
     return geometry;
 }
 

@@ -9,8 +9,11 @@ struct geometry {
 
 struct geometry thread_each(uint64_t count);
 struct geometry warp_each(uint32_t count);
-/* One wave of blocks over a whole tensor. Sums leave one partial for each of grid.y. */
-struct geometry over_columns(const struct device *device, struct matrix matrix, uint32_t rows_in_flight);
+/* With a shared float for each warp. */
+struct geometry block_each(uint32_t count);
+/* One wave of blocks over so many matrices. Sums leave one partial for each of grid.y in each of them. */
+struct geometry over_columns(const struct device *device, struct matrix matrix, uint32_t matrices,
+                             uint32_t rows_in_flight);
 /* Narrow blocks that each see all rows of one image. */
 struct geometry over_images(const struct device *device, struct matrix matrix);
 /* Blocks `width` channels wide, with two shared floats for each warp and channel. */

@@ -49,7 +49,9 @@ __attribute__((visibility("default"))) const struct cuda_module belfry_cuda_modu
                     [LAYER_GATE] = &gate_operation,
                     [LAYER_SUBSAMPLE] = &subsample_operation,
                     [LAYER_DROPOUT] = &dropout_operation,
+                    [LAYER_UNIT] = &unit_operation,
                     [LAYER_LOSS] = &loss_operation,
+                    [LAYER_CONTRAST] = &contrast_operation,
                 },
         },
 };

@@ -19,7 +19,7 @@ struct device_task {
 };
 
 enum device_event_kind {
-    DEVICE_SUM,    /* One chunk of a leased node is final. Frozen chunks never are. */
+    DEVICE_SUM,    /* One chunk of a leased node is final. Only pushed chunks ever are. */
     DEVICE_DONE,   /* A task is over, and the sums that it completed have been reported. */
     DEVICE_FAILED, /* The worker cannot go on. */
 };

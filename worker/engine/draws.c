@@ -56,6 +56,7 @@ void draws_fill(const struct plan *plan, const struct device_task *task, void *b
         .dropout_key = random_stream(seed, RANDOM_DROPOUT, task->key.step, task->key.unit).key,
         .gradient_scale = (float)((double)task->loss_scale / ((double)plan->towers * images)),
         .label_smoothing = (float)training->label_smoothing,
+        .first_image = task->key.unit * images,
     };
 
     int32_t *labels = (void *)((char *)block + LABELS_OFFSET);

@@ -41,6 +41,13 @@ static bool is_trained(const struct model *model, int tensor)
     return tensor != NONE && !model->tensors[tensor].frozen;
 }
 
+/* An average's norms measure their batch wherever those that they follow do. */
+static bool keeps_statistics(const struct model *model, const struct layer *layer)
+{
+    if (layer->mean == NONE) return false;
+    return model->tensors[layer->mean + (layer->mean < model->averages ? model->averages : 0)].frozen;
+}
+
 static bool prepare_layer(struct executor *executor, const struct backend *backend, struct device *device,
                           int index, bool trains, struct error *err)
 {
@@ -117,7 +124,7 @@ struct executor *executor_create(const struct backend *backend, struct device *d
     for (int i = 0; i < model->layer_count; i++) {
         if (!prepare_layer(executor, backend, device, i, config->trains, err)) goto failed;
         const struct layer *layer = &model->layers[i];
-        plan_layer(executor, i, layer->kind == LAYER_LOSS ? 0 : backend->activation_bytes(device, layer));
+        plan_layer(executor, i, layer->kind >= LAYER_LOSS ? 0 : backend->activation_bytes(device, layer));
         scratch_bytes = MAX_OF(scratch_bytes, executor->nodes[i].needs.scratch_bytes);
     }
     for (size_t i = 0; i < config->tap_count; i++)
@@ -177,8 +184,7 @@ static struct operands operands_of(const struct executor *executor, const struct
         .gradient = pass->gradient,
         .tower = pass->tower,
         .training = pass->training,
-        .running_statistics =
-            !pass->training || (layer->mean != NONE && !is_trained(executor->model, layer->mean)),
+        .running_statistics = !pass->training || keeps_statistics(executor->model, layer),
     };
     for (int i = 0; i < LAYER_INPUTS; i++) {
         if (layer->inputs[i] == NONE) continue;

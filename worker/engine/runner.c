@@ -394,7 +394,7 @@ static bool evaluate(struct runner *runner, const struct running *running, struc
 {
     const struct backend *backend = runner->backend;
     const struct model *model = runner->plan->model;
-    const float *metrics = runner->pass.gradient + model->tensors[model->tensor_count - 1].offset;
+    const float *metrics = runner->pass.gradient + model_metrics(model)->offset;
     queue_part(runner, PART_EVALUATE);
     hand_to_queue_out(runner);
     if (!backend->host_memory) {

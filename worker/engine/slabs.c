@@ -127,7 +127,7 @@ struct slab *slab_pool_take_host(struct slab_pool *pool, struct device *device,
         return NULL;
     }
     for (const struct chunk *chunk = chunks->chunks; chunk <= last; chunk++)
-        if (!chunk->frozen) memset(slab->values + chunk->offset, 0, chunk->count * sizeof(float));
+        if (chunk_is_pushed(chunk)) memset(slab->values + chunk->offset, 0, chunk->count * sizeof(float));
     return hand_out(pool, slab);
 }
 

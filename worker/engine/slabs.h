@@ -26,7 +26,7 @@ bool slab_pool_add(struct slab_pool *pool, struct device *device, size_t floats,
 bool slab_pool_has_spare(struct slab_pool *pool);
 /* With one reference, or NULL if there is none to spare. */
 struct slab *slab_pool_take(struct slab_pool *pool);
-/* The same, but it adds one in pinned host memory if it must, with zeros in all chunks that are not frozen.
+/* The same, but it adds one in pinned host memory if it must, with zeros in all chunks that are pushed.
  */
 struct slab *slab_pool_take_host(struct slab_pool *pool, struct device *device,
                                  const struct chunk_table *chunks, struct error *err);

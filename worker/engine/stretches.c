@@ -23,7 +23,7 @@ struct stretch *stretches_plan(const struct model *model, const struct chunk_tab
     int reached = model->layer_count;
     for (uint32_t index = chunks->count; index-- > 0;) {
         const struct chunk *chunk = &chunks->chunks[index];
-        if (chunk->frozen) continue;
+        if (!chunk_is_pushed(chunk)) continue;
         int needed = MIN_OF(reached, lowest_trained_layer(model, chunk));
         if (!last || needed < reached || last->first_chunk != index + 1) {
             last = &stretches[(*count)++];

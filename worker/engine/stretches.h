@@ -4,7 +4,7 @@
 
 struct stretch {
     int from_layer, to_layer;          /* Backward runs from_layer - 1 down to to_layer. They may be equal. */
-    uint32_t first_chunk, chunk_count; /* Final after that. None is frozen. */
+    uint32_t first_chunk, chunk_count; /* Final after that. All are pushed. */
     size_t offset, count;              /* The same, in floats. */
 };
 

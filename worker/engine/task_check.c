@@ -6,7 +6,7 @@
 
 bool batch_is_whole(const struct plan *plan, const struct buffer *batch)
 {
-    return batch && batch->bytes == batch_bytes(plan->tower_images, plan->image_size);
+    return batch && batch->bytes == plan_batch_bytes(plan);
 }
 
 bool chunk_is_whole(const struct plan *plan, uint32_t chunk, const struct buffer *values)

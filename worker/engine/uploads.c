@@ -4,7 +4,7 @@
 
 static size_t pixel_bytes(const struct plan *plan)
 {
-    return (size_t)plan->tower_images * plan->image_size * plan->image_size * IMAGE_CHANNELS;
+    return objective_views(&plan->job.objective) * view_bytes(plan->tower_images, plan->image_size);
 }
 
 static size_t rounded_bytes(const struct plan *plan)

@@ -13,8 +13,7 @@ enum {
 void batches_init(struct batches *batches, const struct plan *plan, const struct outbox *out,
                   uint64_t identity, uint32_t devices)
 {
-    size_t fit =
-        MIN_OF(PREFETCH_BYTES / batch_bytes(plan->tower_images, plan->image_size), USUAL_MAX_BATCHES);
+    size_t fit = MIN_OF(PREFETCH_BYTES / plan_batch_bytes(plan), USUAL_MAX_BATCHES);
     size_t capacity = MIN_OF(MAX_OF(fit, 2 * (size_t)devices), MAX_BATCH_REQUESTS);
     *batches =
         (struct batches){.plan = plan, .out = out, .identity = identity, .capacity = (uint32_t)capacity};
@@ -89,8 +88,7 @@ bool batches_on_roster(struct batches *batches, const Wire__Roster *roster)
 
 static bool is_sound_batch(const struct plan *plan, const struct link_event *event)
 {
-    if (event->message->body_case != WIRE__ENVELOPE__BODY_BATCH ||
-        !payload_is(event, batch_bytes(plan->tower_images, plan->image_size)))
+    if (event->message->body_case != WIRE__ENVELOPE__BODY_BATCH || !payload_is(event, plan_batch_bytes(plan)))
         return false;
     const int32_t *labels = batch_labels(event->payload->data);
     int64_t outputs = plan->model->layers[plan->model->layer_count - 1].in.channels;

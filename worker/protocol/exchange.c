@@ -24,7 +24,7 @@ void exchange_reset(struct exchange *exchange)
     }
     drop_weights(&exchange->input);
     drop_weights(&exchange->result);
-    weight_set_unref(exchange->frozen);
+    free(exchange->missing);
     free(exchange->servers);
     free(exchange->owners);
     *exchange = (struct exchange){.plan = exchange->plan,
@@ -51,8 +51,8 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
     if (!roster->generation) return true;
     exchange->servers = calloc(roster->n_shards, sizeof *exchange->servers);
     exchange->owners = calloc(roster->n_owners, sizeof *exchange->owners);
-    exchange->frozen = weight_set_create(exchange->plan->chunks.count);
-    if (!exchange->servers || !exchange->owners || !exchange->frozen) return false;
+    exchange->missing = calloc(roster->n_owners, sizeof *exchange->missing);
+    if (!exchange->servers || !exchange->owners || !exchange->missing) return false;
     exchange->generation = roster->generation;
     exchange->server_count = roster->n_shards;
     memcpy(exchange->owners, roster->owners, roster->n_owners * sizeof *exchange->owners);
@@ -69,11 +69,14 @@ static void send_want(struct exchange *exchange, const struct server *server)
 {
     Wire__Version input = version_to_wire(exchange->input.version);
     Wire__Version result = version_to_wire(exchange->result.version);
-    Wire__Version *versions[MAX_WANTED_VERSIONS];
     Wire__Want want = WIRE__WANT__INIT;
-    want.versions = versions;
-    if (exchange->input.set && exchange->input.set->missing) versions[want.n_versions++] = &input;
-    if (exchange->result.set) versions[want.n_versions++] = &result;
+    want.input = &input;
+    want.result = &result;
+    want.missing = exchange->missing;
+    const struct weight_set *set = exchange->input.set;
+    for (uint32_t chunk = 0; set && set->missing && chunk < set->chunk_count; chunk++)
+        if (!set->chunks[chunk] && &exchange->servers[exchange->owners[chunk]] == server)
+            want.missing[want.n_missing++] = chunk;
     outbox_send(exchange->out, server->link, ENVELOPE(WANT, want, &want), NULL);
 }
 
@@ -84,16 +87,21 @@ static void put(struct exchange *exchange, struct weight_set *set, uint32_t chun
     if (exchange->on_weights) exchange->on_weights(exchange->context, set->id, chunk, values);
 }
 
+static void carry_over(struct exchange *exchange, uint32_t chunk)
+{
+    const struct held_weights *input = &exchange->input, *result = &exchange->result;
+    if (input->set && result->set && input->set->chunks[chunk] &&
+        !chunk_changes(&exchange->plan->chunks, chunk, result->version.step))
+        weight_set_put(result->set, chunk, input->set->chunks[chunk]);
+}
+
 static bool hold(struct exchange *exchange, struct held_weights *held, struct version version)
 {
     *held = (struct held_weights){.version = version};
     if (!version.generation) return true;
     if (version_equal(version, exchange->input.version)) held->set = exchange->input.set;
     if (version_equal(version, exchange->result.version)) held->set = exchange->result.set;
-    if (held->set) return weight_set_ref(held->set) != NULL;
-    held->set = weight_set_create(exchange->plan->chunks.count);
-    for (uint32_t chunk = 0; held->set && chunk < held->set->chunk_count; chunk++)
-        if (exchange->frozen->chunks[chunk]) put(exchange, held->set, chunk, exchange->frozen->chunks[chunk]);
+    held->set = held->set ? weight_set_ref(held->set) : weight_set_create(exchange->plan->chunks.count);
     return held->set != NULL;
 }
 
@@ -106,6 +114,7 @@ bool exchange_begin_round(struct exchange *exchange, struct version input, struc
     drop_weights(&exchange->result);
     exchange->input = next_input;
     exchange->result = next_result;
+    for (uint32_t chunk = 0; chunk < exchange->plan->chunks.count; chunk++) carry_over(exchange, chunk);
     for (size_t i = 0; i < exchange->server_count; i++) {
         drop_sums(&exchange->servers[i]);
         send_want(exchange, &exchange->servers[i]);
@@ -149,11 +158,11 @@ static bool on_weights(struct exchange *exchange, const struct link_event *event
     if (!payload_is(event, chunk_wire_bytes(plan->model, chunk, plan->job.training.precision))) return false;
     struct version version = version_from_wire(piece->version);
     if (version.generation != exchange->generation) return true;
-    if (chunk->frozen) weight_set_put(exchange->frozen, piece->chunk, event->payload);
-    if (chunk->frozen || version_equal(version, exchange->input.version))
+    if (version_equal(version, exchange->input.version))
         put(exchange, exchange->input.set, piece->chunk, event->payload);
-    if (chunk->frozen || version_equal(version, exchange->result.version))
+    if (version_equal(version, exchange->result.version))
         put(exchange, exchange->result.set, piece->chunk, event->payload);
+    carry_over(exchange, piece->chunk);
     return true;
 }
 

@@ -181,7 +181,8 @@ static void check_root(struct bench *bench, const float *expected)
     train_node(bench, (struct span){0, TOWERS}, 0);
     assert_memory_equal(bench->sums[0], expected, bytes);
     uint32_t unfrozen = 0;
-    for (uint32_t i = 0; i < bench->plan.chunks.count; i++) unfrozen += !bench->plan.chunks.chunks[i].frozen;
+    for (uint32_t i = 0; i < bench->plan.chunks.count; i++)
+        unfrozen += chunk_is_pushed(&bench->plan.chunks.chunks[i]);
     assert_int_equal(bench->chunks_reported, unfrozen);
 }
 

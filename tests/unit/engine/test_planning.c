@@ -45,7 +45,7 @@ static int check_stretches(const struct model *model)
     struct chunk_table table;
     assert_true(chunk_table_build(&table, model, &err));
     uint32_t count = 0, unfrozen = 0;
-    for (uint32_t i = 0; i < table.count; i++) unfrozen += !table.chunks[i].frozen;
+    for (uint32_t i = 0; i < table.count; i++) unfrozen += chunk_is_pushed(&table.chunks[i]);
     struct stretch *stretches = stretches_plan(model, &table, &count);
     int reached = model->layer_count;
     for (const struct stretch *stretch = stretches; stretch < stretches + count; stretch++) {

@@ -129,6 +129,7 @@ static void start(struct feeder *feeder, uint32_t towers)
     feeder->dataset = dataset_open(&settings.job, &err);
     assert_non_null(feeder->dataset);
     assert_true(data_settings_resolve(&feeder->plan.job.data, dataset_facts(feeder->dataset), SIDE, &err));
+    feeder->plan.image_size = (uint32_t)feeder->plan.job.data.image_size;
     feeder->loader = loader_create(feeder->dataset, &feeder->plan, &settings, on_batch, &err);
     assert_non_null(feeder->loader);
 }

@@ -10,6 +10,7 @@
 
 const struct op_case op_cases[] = {
     {"input, mixed", CASE(INPUT, 3, 5, 7, 3)},
+    {"input, second view", CASE(INPUT, 2, 3, 5, 3), .view = 1},
     {"input, evaluation", CASE(INPUT, 2, 8, 8, 3), .evaluation = true},
 
     {"conv 7x7 stem", CASE(CONV, 2, 13, 18, 3), TO(32, 7, 2, 3), AFTER_INPUT},
@@ -62,6 +63,11 @@ const struct op_case op_cases[] = {
     {"norm, frozen", CASE(NORM, 2, 4, 5, 8), .relu = true, .residual = true, .running_statistics = true,
      .frozen = true},
     {"norm, evaluation", CASE(NORM, 2, 4, 5, 16), .relu = true, .residual = true, .evaluation = true},
+    {"norm, sub-batches", CASE(NORM, 6, 5, 7, 24), .relu = true, .groups = 3},
+    {"norm, sub-batches, block's end", CASE(NORM, 4, 9, 11, 19), .relu = true, .residual = true,
+     .two_readers = true, .groups = 2},
+    {"norm, sub-batches, running statistics", CASE(NORM, 4, 2, 3, 8), .running_statistics = true,
+     .groups = 2},
     {"norm, many pixels", CASE(NORM, 5, 31, 33, 24), .relu = true, .large = true},
     {"norm, many pixels, residual", CASE(NORM, 5, 31, 33, 16), .relu = true, .residual = true, .large = true},
 
@@ -81,6 +87,8 @@ const struct op_case op_cases[] = {
     {"linear, odd", CASE(LINEAR, 1, 1, 1, 13), .channels = 3, .relu = true},
     {"linear, first to learn", CASE(LINEAR, 4, 1, 1, 48), .channels = 101, .logits = true,
      .skips_input = {true}},
+    {"linear, a queue", CASE(LINEAR, 4, 1, 1, KEY_FLOATS), .channels = 48, .logits = true, .frozen = true,
+     .no_bias = true},
     {"linear, frozen", CASE(LINEAR, 4, 1, 1, 16), .channels = 8, .frozen = true},
 
     {"add", CASE(ADD, 2, 3, 5, 16), .residual = true},
@@ -97,6 +105,11 @@ const struct op_case op_cases[] = {
     {"loss, many classes", CASE(LOSS, 3, 1, 1, 1001), .offset = 100},
     {"loss, evaluation with ties", CASE(LOSS, 33, 1, 1, 11), .evaluation = true, .coarse = true},
     {"loss, two classes", CASE(LOSS, 5, 1, 1, 2), .evaluation = true},
+
+    {"unit", CASE(UNIT, 3, 1, 1, KEY_FLOATS), .two_readers = true},
+    {"unit, odd channels", CASE(UNIT, 2, 1, 1, 301)},
+    {"contrast", CASE(CONTRAST, 6, 1, 1, 12), .residual = true, .groups = 2},
+    {"contrast, long queue", CASE(CONTRAST, 6, 1, 1, 603), .residual = true, .groups = 3},
 };
 
 const size_t op_case_count = COUNT_OF(op_cases);

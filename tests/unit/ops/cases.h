@@ -9,9 +9,10 @@ struct op_case {
     struct shape in;
     uint32_t channels;    /* Of the output; 0 keeps the input's. */
     struct window window; /* A size of 0 means none. */
-    uint32_t groups;      /* 0 means 1. */
-    bool pads_after;      /* As TensorFlow's SAME does: the output's side is the input's over the stride. */
-    bool relu, residual, logits;
+    uint32_t groups;      /* Or sub-batches. 0 means 1. */
+    uint32_t view;
+    bool pads_after; /* As TensorFlow's SAME does: the output's side is the input's over the stride. */
+    bool relu, residual, logits, no_bias;
     bool two_readers;               /* The output's gradient comes in two parts. */
     bool evaluation;                /* Forward only. */
     bool running_statistics;        /* With backward. */

@@ -25,7 +25,7 @@ static uint32_t output_side(const struct op_case *spec, uint32_t side)
 
 static struct shape output_shape(const struct op_case *spec)
 {
-    if (spec->kind == LAYER_LOSS) return (struct shape){0};
+    if (spec->kind >= LAYER_LOSS) return (struct shape){0};
     if (spec->kind == LAYER_GLOBAL_POOL) return (struct shape){1, 1, spec->in.channels};
     return (struct shape){output_side(spec, spec->in.height), output_side(spec, spec->in.width),
                           spec->channels ? spec->channels : spec->in.channels};
@@ -51,12 +51,14 @@ static void add_makers(struct problem *p)
     const struct op_case *spec = p->spec;
     bool reads_pixels = spec->kind == LAYER_CONV && spec->in.channels == IMAGE_CHANNELS;
     p->layers[0] = bare_layer(reads_pixels ? LAYER_INPUT : LAYER_NORM, NONE, spec->in);
-    if (spec->kind == LAYER_LOSS) {
+    if (spec->kind >= LAYER_LOSS) {
         p->layers[0].kind = LAYER_LINEAR;
         p->layers[0].logits = true;
     }
     p->layers[1] = bare_layer(LAYER_NORM, NONE, spec->in);
     p->layers[2] = bare_layer(LAYER_LINEAR, NONE, (struct shape){1, 1, spec->in.channels});
+    if (spec->kind == LAYER_CONTRAST)
+        p->layers[1] = p->layers[2] = bare_layer(LAYER_UNIT, NONE, (struct shape){1, 1, KEY_FLOATS});
 }
 
 static int add_tensor(struct problem *p, enum tensor_kind kind, size_t count)
@@ -82,7 +84,7 @@ static void add_tensors(struct problem *p, struct layer *layer)
     if (layer->kind == LAYER_CONV)
         layer->weight = add_tensor(p, TENSOR_KERNEL, kernel * layer->window.size * layer->window.size);
     if (layer->kind == LAYER_LINEAR) layer->weight = add_tensor(p, TENSOR_KERNEL, kernel);
-    if (layer->kind == LAYER_LINEAR || layer->kind == LAYER_BIAS)
+    if ((layer->kind == LAYER_LINEAR && !p->spec->no_bias) || layer->kind == LAYER_BIAS)
         layer->bias = add_tensor(p, TENSOR_BIAS, channels);
     if (layer->kind == LAYER_NORM) {
         layer->weight = add_tensor(p, TENSOR_NORM_SCALE, channels);
@@ -90,13 +92,14 @@ static void add_tensors(struct problem *p, struct layer *layer)
         layer->mean = add_tensor(p, TENSOR_NORM_MEAN, channels);
         layer->variance = add_tensor(p, TENSOR_NORM_VARIANCE, channels);
     }
-    add_tensor(p, TENSOR_METRICS, METRIC_COUNT);
+    size_t batch_keys = (size_t)PROBLEM_TOWERS * p->spec->images * KEY_FLOATS;
+    add_tensor(p, TENSOR_METRICS, layer->kind == LAYER_CONTRAST ? METRICS_KEYS + batch_keys : METRIC_COUNT);
 }
 
 static void build_model(struct problem *p)
 {
     const struct op_case *spec = p->spec;
-    int readers = spec->kind == LAYER_LOSS ? 0 : 1 + spec->two_readers;
+    int readers = spec->kind >= LAYER_LOSS ? 0 : 1 + spec->two_readers;
     p->model =
         (struct model){.layers = p->layers, .tensors = p->tensors, .layer_count = TESTED_LAYER + 1 + readers};
     add_makers(p);
@@ -104,7 +107,7 @@ static void build_model(struct problem *p)
     *layer = bare_layer(spec->kind, spec->kind == LAYER_INPUT ? NONE : 0, spec->in);
     copy_text(layer->name, sizeof layer->name, spec->name);
     if (spec->residual) layer->inputs[1] = 1;
-    if (spec->kind == LAYER_GATE) layer->inputs[2] = 2;
+    if (spec->kind == LAYER_GATE || spec->kind == LAYER_CONTRAST) layer->inputs[2] = 2;
     layer->out = output_shape(spec);
     layer->window = spec->window;
     layer->groups = MAX_OF(spec->groups, 1);
@@ -112,6 +115,8 @@ static void build_model(struct problem *p)
     layer->logits = spec->logits;
     layer->epsilon = 1e-3F; /* Large enough to be missed if it were dropped. */
     layer->drop_rate = 0.3F;
+    layer->temperature = 0.7F;
+    layer->view = spec->view;
     for (int i = 1; i <= readers; i++)
         p->layers[TESTED_LAYER + i] =
             bare_layer(spec->logits ? LAYER_LOSS : LAYER_NORM, TESTED_LAYER, layer->out);
@@ -144,7 +149,7 @@ static void draw_weights(struct problem *p, bool short_kernels)
 static void draw_tower(struct problem *p)
 {
     const struct op_case *spec = p->spec;
-    size_t images = spec->images, pixel_count = activation_count(images, spec->in);
+    size_t images = spec->images, pixel_count = problem_pixels(p);
     int32_t *labels = test_array(images, sizeof *labels);
     uint8_t *pixels = test_array(pixel_count, sizeof *pixels);
     float *mix = test_array(images, sizeof *mix);
@@ -154,8 +159,10 @@ static void draw_tower(struct problem *p)
         mix[i] = (float)random_uniform(&p->random);
     }
     labels[images / 2] = LABEL_PADDING; /* Of an odd number of images, this one is mixed with itself. */
-    p->constants = (struct tower_constants){
-        .dropout_key = random_bits(&p->random), .gradient_scale = 0.375F, .label_smoothing = 0.1F};
+    p->constants = (struct tower_constants){.dropout_key = random_bits(&p->random),
+                                            .gradient_scale = 0.375F,
+                                            .label_smoothing = 0.1F,
+                                            .first_image = spec->images};
     p->reference.tower = (struct tower_data){&p->constants, labels, pixels, mix};
 }
 
@@ -176,6 +183,8 @@ struct problem *problem_create(const struct op_case *spec, bool short_kernels)
     for (int i = 0; i < LAYER_INPUTS; i++) {
         if (p->layers[TESTED_LAYER].inputs[i] == NONE) continue;
         r->input[i] = draw_array(p, problem_count(p, i), i == 0 ? spec->offset : 0, spec->coarse);
+        for (size_t k = 0; spec->kind == LAYER_CONTRAST && i > 0 && k < problem_count(p, i); k++)
+            r->input[i][k] /= 4; /* So that a key is about as likely to win as one from the queue. */
         r->input_gradient[i] = test_array(problem_count(p, i), sizeof(double));
     }
     r->output = test_array(problem_count(p, TESTED_LAYER), sizeof(double));
@@ -206,6 +215,18 @@ void problem_destroy(struct problem *problem)
 size_t problem_count(const struct problem *problem, int layer)
 {
     return activation_count(problem->spec->images, problem->layers[layer].out);
+}
+
+size_t problem_pixels(const struct problem *problem)
+{
+    return (problem->spec->view + 1) * activation_count(problem->spec->images, problem->spec->in);
+}
+
+bool problem_wants_gradient(const struct problem *problem, int input)
+{
+    bool is_key = problem->spec->kind == LAYER_CONTRAST && input == 2;
+    return problem_has_backward(problem) && problem->reference.input[input] &&
+           !problem->spec->skips_input[input] && !is_key;
 }
 
 bool problem_has_backward(const struct problem *problem)

@@ -6,6 +6,7 @@
 
 /* The model's layers: a maker of each input, the layer under test, and its readers. */
 enum { TESTED_LAYER = LAYER_INPUTS, PROBLEM_LAYERS = TESTED_LAYER + 3, PROBLEM_TENSORS = 6 };
+enum { PROBLEM_TOWERS = 3 }; /* The problem is the second. */
 
 struct problem {
     const struct op_case *spec;
@@ -23,7 +24,9 @@ void problem_destroy(struct problem *problem);
 
 /* The number of values that a layer of the problem's model puts out. */
 size_t problem_count(const struct problem *problem, int layer);
+size_t problem_pixels(const struct problem *problem);
 bool problem_has_backward(const struct problem *problem);
+bool problem_wants_gradient(const struct problem *problem, int input);
 
 /* Zeroed; ends the program if memory is short. */
 void *test_array(size_t count, size_t size);

@@ -40,10 +40,11 @@ static long window_index(const struct layer *layer, size_t out_pixel, size_t tap
 static void input(const struct walk *w)
 {
     size_t size = w->pixels * w->channels;
+    const uint8_t *pixels = w->r->tower.pixels + w->layer->view * w->count;
     for (size_t i = 0; i < w->count && !w->backward; i++) {
         size_t image = i / size, other = (w->r->images - 1 - image) * size + i % size;
         double share = w->r->training ? w->r->tower.mix[image] : 1;
-        double pixel = share * w->r->tower.pixels[i] + (1 - share) * w->r->tower.pixels[other];
+        double pixel = share * pixels[i] + (1 - share) * pixels[other];
         w->y[i] = (pixel / 255 - w->r->mean[i % w->channels]) / w->r->std[i % w->channels];
     }
 }
@@ -85,7 +86,7 @@ static void add_input(const struct walk *w, int index)
 
 static void add_bias(const struct walk *w)
 {
-    for (size_t i = 0; i < w->count; i++) {
+    for (size_t i = 0; w->layer->bias != NONE && i < w->count; i++) {
         if (w->backward)
             gradient_of(w, w->layer->bias)[i % w->channels] += w->dy[i];
         else
@@ -93,43 +94,57 @@ static void add_bias(const struct walk *w)
     }
 }
 
-static void norm_statistics(const struct walk *w, size_t c, double *mean, double *variance)
+/* One channel of one sub-batch: every `channels`-th value of [first, end). */
+struct column {
+    size_t channel, first, end;
+    double count;
+};
+
+static void norm_statistics(const struct walk *w, struct column column, double *mean, double *variance)
 {
+    size_t c = column.channel;
     *mean = weights_of(w, w->layer->mean)[c];
     *variance = weights_of(w, w->layer->variance)[c];
     if (w->r->running_statistics) return;
-    double n = (double)(w->r->images * w->pixels);
+    double n = column.count;
     *mean = *variance = 0;
-    for (size_t i = c; i < w->count; i += w->channels) *mean += w->x[i] / n;
-    for (size_t i = c; i < w->count; i += w->channels) *variance += (w->x[i] - *mean) * (w->x[i] - *mean) / n;
-    gradient_of(w, w->layer->mean)[c] = *mean;
-    gradient_of(w, w->layer->variance)[c] = *variance * n / (n - 1);
+    for (size_t i = column.first; i < column.end; i += w->channels) *mean += w->x[i] / n;
+    for (size_t i = column.first; i < column.end; i += w->channels)
+        *variance += (w->x[i] - *mean) * (w->x[i] - *mean) / n;
+    if (w->backward) return;
+    gradient_of(w, w->layer->mean)[c] += *mean / w->layer->groups;
+    gradient_of(w, w->layer->variance)[c] += *variance * n / (n - 1) / w->layer->groups;
 }
 
-static void norm_channel(const struct walk *w, size_t c)
+static void norm_column(const struct walk *w, struct column column)
 {
-    double mean, variance, n = (double)(w->r->images * w->pixels);
-    norm_statistics(w, c, &mean, &variance);
-    double deviation = sqrt(variance + w->layer->epsilon), scale = weights_of(w, w->layer->weight)[c];
+    double mean, variance;
+    norm_statistics(w, column, &mean, &variance);
+    double deviation = sqrt(variance + w->layer->epsilon),
+           scale = weights_of(w, w->layer->weight)[column.channel];
     if (!w->backward) {
-        for (size_t i = c; i < w->count; i += w->channels) w->y[i] = (w->x[i] - mean) / deviation * scale;
+        for (size_t i = column.first; i < column.end; i += w->channels)
+            w->y[i] = (w->x[i] - mean) / deviation * scale;
         return;
     }
     double sum = 0, product = 0;
-    for (size_t i = c; i < w->count; i += w->channels) {
+    for (size_t i = column.first; i < column.end; i += w->channels) {
         sum += w->dy[i];
         product += w->dy[i] * (w->x[i] - mean) / deviation;
     }
-    gradient_of(w, w->layer->weight)[c] += product;
-    for (size_t i = c; i < w->count; i += w->channels) {
-        double through_statistics = (sum + (w->x[i] - mean) / deviation * product) / n;
+    gradient_of(w, w->layer->weight)[column.channel] += product;
+    for (size_t i = column.first; i < column.end; i += w->channels) {
+        double through_statistics = (sum + (w->x[i] - mean) / deviation * product) / column.count;
         w->dx[i] += (w->dy[i] - (w->r->running_statistics ? 0 : through_statistics)) * scale / deviation;
     }
 }
 
 static void norm(const struct walk *w)
 {
-    for (size_t c = 0; c < w->channels; c++) norm_channel(w, c);
+    size_t size = w->count / w->layer->groups;
+    for (size_t first = 0; first < w->count; first += size)
+        for (size_t c = 0; c < w->channels; c++)
+            norm_column(w, (struct column){c, first + c, first + size, (double)size / (double)w->channels});
     add_bias(w);
     add_input(w, 1);
 }
@@ -252,11 +267,65 @@ static void loss(const struct walk *w)
         if (w->r->tower.labels[image] >= 0) image_loss(w, image, metrics);
 }
 
+static double dot(const double *a, const double *b, size_t count)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+static void unit(const struct walk *w)
+{
+    for (size_t i = 0; i < w->count; i++) {
+        size_t row = i - i % w->channels;
+        double length = sqrt(dot(w->x + row, w->x + row, w->channels));
+        carry(w, i, i, 1 / length);
+        if (w->backward) w->dx[i] -= w->x[i] * dot(w->x + row, w->dy + row, w->channels) / pow(length, 3);
+    }
+}
+
+static void image_contrast(const struct walk *w, size_t image, const double *key, double *metrics)
+{
+    size_t count = w->layer->in.channels, ahead = 0;
+    const double *products = w->x + image * count;
+    double temperature = w->layer->temperature, scale = w->r->tower.constants->gradient_scale / temperature;
+    double positive = dot(w->r->input[1] + image * KEY_FLOATS, key, KEY_FLOATS),
+           sum = exp(positive / temperature);
+    for (size_t i = 0; i < count; i++) sum += exp(products[i] / temperature);
+    for (size_t i = 0; i < count; i++) {
+        ahead += products[i] > positive;
+        if (w->backward) w->dx[image * count + i] += exp(products[i] / temperature) / sum * scale;
+    }
+    double probability = exp(positive / temperature) / sum;
+    for (size_t i = 0; w->backward && i < KEY_FLOATS; i++)
+        w->r->input_gradient[1][image * KEY_FLOATS + i] += (probability - 1) * key[i] * scale;
+    metrics[METRIC_LOSS] -= log(probability);
+    metrics[METRIC_CORRECT1] += ahead < 1;
+    metrics[METRIC_CORRECT5] += ahead < 5;
+    metrics[METRIC_SAMPLES] += 1;
+}
+
+/* The keys are dealt out to the sub-batches like cards. */
+static void contrast(const struct walk *w)
+{
+    double *metrics = gradient_of(w, w->r->model->tensor_count - 1);
+    memset(metrics, 0, METRIC_COUNT * sizeof *metrics);
+    const double *key = w->r->input[2];
+    for (size_t hand = 0; hand < w->layer->groups; hand++) {
+        for (size_t image = hand; image < w->r->images; image += w->layer->groups, key += KEY_FLOATS) {
+            image_contrast(w, image, key, metrics);
+            memcpy(metrics + METRICS_KEYS + (w->r->tower.constants->first_image + image) * KEY_FLOATS, key,
+                   KEY_FLOATS * sizeof *key);
+        }
+    }
+}
+
 static void (*const functions[LAYER_KIND_COUNT])(const struct walk *) = {
     [LAYER_INPUT] = input,         [LAYER_CONV] = conv,         [LAYER_NORM] = norm,
     [LAYER_BIAS] = bias,           [LAYER_MAX_POOL] = max_pool, [LAYER_GLOBAL_POOL] = global_pool,
     [LAYER_LINEAR] = linear,       [LAYER_ADD] = add,           [LAYER_GATE] = gate,
     [LAYER_SUBSAMPLE] = subsample, [LAYER_DROPOUT] = dropout,   [LAYER_LOSS] = loss,
+    [LAYER_UNIT] = unit,           [LAYER_CONTRAST] = contrast,
 };
 
 static struct walk begin_walk(const struct reference *r, bool backward)

@@ -102,7 +102,7 @@ static void prepare(struct trial *t)
                                    .trains = trains,
                                    .weight_gradient = trains && !spec->frozen};
     for (int i = 0; i < LAYER_INPUTS; i++)
-        t->config.input_gradient[i] = trains && t->problem->reference.input[i] && !spec->skips_input[i];
+        t->config.input_gradient[i] = problem_wants_gradient(t->problem, i);
     struct error err;
     t->operation = t->rig.backend->operations[spec->kind];
     t->op = t->operation->prepare(t->rig.device, &t->config, &t->needs, &err);
@@ -121,11 +121,11 @@ static void send_operands(struct trial *t)
     o->gradient = rig_allocate(rig, r->model->floats * sizeof(float));
     o->tower.constants = rig_copy_in(rig, r->tower.constants, sizeof *r->tower.constants);
     o->tower.labels = rig_copy_in(rig, r->tower.labels, r->images * sizeof *r->tower.labels);
-    o->tower.pixels = rig_copy_in(rig, r->tower.pixels, activation_count(r->images, t->problem->spec->in));
+    o->tower.pixels = rig_copy_in(rig, r->tower.pixels, problem_pixels(t->problem));
     o->tower.mix = rig_copy_in(rig, r->tower.mix, r->images * sizeof *r->tower.mix);
     for (int i = 0; i < LAYER_INPUTS; i++)
         if (r->input[i]) o->input[i] = send_activation(t, i, r->input[i]);
-    if (t->problem->spec->kind != LAYER_LOSS) o->output = new_activation(t, TESTED_LAYER);
+    if (t->problem->spec->kind < LAYER_LOSS) o->output = new_activation(t, TESTED_LAYER);
 }
 
 static void load(struct trial *t)
@@ -188,7 +188,7 @@ static void backward(struct trial *t)
 
 static bool is_written(const struct trial *t, const struct tensor *tensor)
 {
-    if (tensor->kind == TENSOR_METRICS) return t->problem->spec->kind == LAYER_LOSS;
+    if (tensor->kind == TENSOR_METRICS) return t->problem->spec->kind >= LAYER_LOSS;
     if (tensor->kind == TENSOR_NORM_MEAN || tensor->kind == TENSOR_NORM_VARIANCE)
         return !t->operands.running_statistics;
     return t->config.weight_gradient;

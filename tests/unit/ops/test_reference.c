@@ -15,7 +15,7 @@ static double objective(const struct problem *problem, const double *output_grad
 {
     const struct reference *r = &problem->reference;
     reference_forward(r);
-    if (problem->spec->kind == LAYER_LOSS) {
+    if (problem->spec->kind >= LAYER_LOSS) {
         const struct tensor *metrics = &problem->tensors[problem->model.tensor_count - 1];
         return r->gradient[metrics->offset + METRIC_LOSS] * problem->constants.gradient_scale;
     }
@@ -52,7 +52,7 @@ static void check_derivatives(struct problem *problem)
     reference_forward(r);
     reference_backward(r);
     for (int i = 0; i < LAYER_INPUTS; i++)
-        if (r->input[i])
+        if (problem_wants_gradient(problem, i))
             probe(problem, unmasked, r->input[i], r->input_gradient[i], problem_count(problem, i));
     const struct layer *layer = &problem->layers[TESTED_LAYER];
     for (int i = 0; i < problem->model.tensor_count; i++) {

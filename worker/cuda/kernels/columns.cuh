@@ -62,22 +62,25 @@ DEVICE void sum_columns(const values<T> (&sums)[COUNT], uint32_t packs, Finish f
 template <typename T> DEVICE void write_partials(const partials &to, const values<T> (&sums)[2])
 {
     sum_columns<T>(sums, to.channels / LANES<T>, [&](uint32_t which, uint32_t channel, float sum) {
-        to.sums[(blockIdx.y * 2 + which) * to.channels + channel] = sum;
+        to.sums[((blockIdx.z * to.count + blockIdx.y) * 2 + which) * to.channels + channel] = sum;
     });
 }
 
 /* For blocks FINISH_CHANNELS wide. True in the one thread of each channel that gets its two totals.
- * Every thread of the block must come here. Needs 2 * BLOCK_WARPS * FINISH_CHANNELS shared floats. */
-DEVICE bool total_partials(const partials &from, float (&totals)[2])
+ * Every thread of the block must come here, for each sub-batch in turn.
+ * Needs 2 * BLOCK_WARPS * FINISH_CHANNELS shared floats. */
+DEVICE bool total_partials(const partials &from, uint32_t sub_batch, float (&totals)[2])
 {
     constexpr uint32_t warp_rows = WARP_THREADS / FINISH_CHANNELS;
     const uint32_t channel = my_column();
     const uint32_t count = channel < from.channels ? from.count : 0;
+    const float *sums = from.sums + sub_batch * from.count * 2 * from.channels;
+    if (sub_batch > 0) __syncthreads(); /* The one before has been read. */
     totals[0] = totals[1] = 0;
 #pragma unroll 4
     for (uint32_t block = threadIdx.y; block < count; block += blockDim.y) {
-        totals[0] += from.sums[block * 2 * from.channels + channel];
-        totals[1] += from.sums[(block * 2 + 1) * from.channels + channel];
+        totals[0] += sums[block * 2 * from.channels + channel];
+        totals[1] += sums[(block * 2 + 1) * from.channels + channel];
     }
     float *mine = shared_floats + 2 * threadIdx.x;
     FOR_UNROLLED (which, 2) {

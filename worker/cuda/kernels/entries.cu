@@ -1,4 +1,5 @@
 /* entries.cu: makes a kernel of each function in kernels.h's lists. */
+#include "worker/cuda/kernels/contrast.cuh"
 #include "worker/cuda/kernels/elementwise.cuh"
 #include "worker/cuda/kernels/gate.cuh"
 #include "worker/cuda/kernels/head.cuh"

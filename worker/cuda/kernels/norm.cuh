@@ -16,17 +16,17 @@ DEVICE void pack_vectors(const pack_vectors_args &a)
 
 /* Sums are taken around one of the values, so that a large mean cannot cancel the variance.
  */
-DEVICE uint32_t pivot_row(uint32_t rows)
+DEVICE uint32_t pivot_row(uint32_t rows, uint32_t sub_batch)
 {
-    return rows / 3;
+    return sub_batch * rows + rows / 3;
 }
 
 template <typename T> DEVICE void norm_statistics(const norm_statistics_args &a)
 {
     values<T> sums[2] = {};
     if (my_column() < a.matrix.packs) {
-        const values<T> pivot =
-            open_pack<T>(load_pack(a.input, pivot_row(a.matrix.rows) * a.matrix.packs + my_column()));
+        const values<T> pivot = open_pack<T>(
+            load_pack(a.input, pivot_row(a.matrix.rows, blockIdx.z) * a.matrix.packs + my_column()));
         for_rows<ROWS_IN_FLIGHT, walk::down>(
             a.matrix, [&](uint32_t index) { return load_pack(a.input, index); },
             [&](uint32_t, uint4 pack) {
@@ -43,23 +43,37 @@ template <typename T> DEVICE void norm_statistics(const norm_statistics_args &a)
 
 template <typename T> DEVICE void norm_coefficients(const norm_coefficients_args &a)
 {
-    float totals[2];
-    if (!total_partials(a.partials, totals)) return;
     const uint32_t channel = my_column(), padded = a.partials.channels;
-    float mean = a.tensors[NORM_MEAN * padded + channel];
-    float variance = a.tensors[NORM_VARIANCE * padded + channel];
-    if (a.partials.count > 0) {
-        const float rows = static_cast<float>(a.rows), offset = totals[0] / rows;
-        mean = load_element<T>(a.input, pivot_row(a.rows) * padded + channel) + offset;
-        variance = relu(totals[1] / rows - offset * offset);
-        if (a.mean && channel < a.channels) a.mean[channel] = mean;
-        if (a.variance && channel < a.channels) a.variance[channel] = variance * rows / fmaxf(rows - 1, 1);
+    const float rows = static_cast<float>(a.rows), share = 1 / static_cast<float>(a.partials.sub_batches);
+    float means = 0, variances = 0;
+    for (uint32_t sub_batch = 0; sub_batch < a.partials.sub_batches; sub_batch++) {
+        float totals[2];
+        if (!total_partials(a.partials, sub_batch, totals)) continue;
+        float mean = a.tensors[NORM_MEAN * padded + channel];
+        float variance = a.tensors[NORM_VARIANCE * padded + channel];
+        if (a.partials.count > 0) {
+            const float offset = totals[0] / rows;
+            mean = load_element<T>(a.input, pivot_row(a.rows, sub_batch) * padded + channel) + offset;
+            variance = relu(totals[1] / rows - offset * offset);
+            means += mean * share;
+            variances += variance * rows / fmaxf(rows - 1, 1) * share;
+            if (a.mean && channel < a.channels) a.mean[channel] = means;
+            if (a.variance && channel < a.channels) a.variance[channel] = variances;
+        }
+        const float inverse_deviation = channel < a.channels ? 1 / sqrtf(variance + a.epsilon) : 0.0F;
+        float *affine = a.affine + sub_batch * AFFINE_VECTORS * padded + channel;
+        affine[AFFINE_GAIN * padded] = a.tensors[NORM_SCALE * padded + channel] * inverse_deviation;
+        affine[AFFINE_SHIFT * padded] = a.tensors[NORM_SHIFT * padded + channel];
+        affine[AFFINE_MEAN * padded] = mean;
+        affine[AFFINE_INVERSE_DEVIATION * padded] = inverse_deviation;
     }
-    const float inverse_deviation = channel < a.channels ? 1 / sqrtf(variance + a.epsilon) : 0.0F;
-    a.affine[AFFINE_GAIN * padded + channel] = a.tensors[NORM_SCALE * padded + channel] * inverse_deviation;
-    a.affine[AFFINE_SHIFT * padded + channel] = a.tensors[NORM_SHIFT * padded + channel];
-    a.affine[AFFINE_MEAN * padded + channel] = mean;
-    a.affine[AFFINE_INVERSE_DEVIATION * padded + channel] = inverse_deviation;
+}
+
+/* One of the vectors of this block's sub-batch, which has `vectors` of them. */
+template <typename T>
+DEVICE values<T> load_own(const float *from, uint32_t vectors, uint32_t vector, const matrix &shape)
+{
+    return load_channels<T>(from, blockIdx.z * vectors + vector, shape.packs, my_column());
 }
 
 struct forward_packs {
@@ -73,11 +87,10 @@ struct backward_packs {
 
 template <typename T> DEVICE void affine_apply(const affine_args &a)
 {
-    const uint32_t column = my_column(), packs = a.matrix.packs;
-    if (column >= packs) return;
-    const values<T> gain = load_channels<T>(a.affine, AFFINE_GAIN, packs, column);
-    const values<T> shift = load_channels<T>(a.affine, AFFINE_SHIFT, packs, column);
-    const values<T> mean = load_channels<T>(a.affine, AFFINE_MEAN, packs, column);
+    if (my_column() >= a.matrix.packs) return;
+    const values<T> gain = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_GAIN, a.matrix);
+    const values<T> shift = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_SHIFT, a.matrix);
+    const values<T> mean = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_MEAN, a.matrix);
     for_rows<ROWS_IN_FLIGHT, walk::up>(
         a.matrix,
         [&](uint32_t index) {
@@ -96,7 +109,7 @@ template <typename T> DEVICE void gradient_sums(const gradient_sums_args &a)
 {
     values<T> sums[2] = {};
     if (my_column() < a.matrix.packs) {
-        const values<T> mean = load_channels<T>(a.affine, AFFINE_MEAN, a.matrix.packs, my_column());
+        const values<T> mean = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_MEAN, a.matrix);
         for_rows<WIDE_ROWS_IN_FLIGHT, walk::down>(
             a.matrix,
             [&](uint32_t index) {
@@ -116,26 +129,32 @@ template <typename T> DEVICE void gradient_sums(const gradient_sums_args &a)
 
 DEVICE void norm_slopes(const norm_slopes_args &a)
 {
-    float totals[2];
-    if (!total_partials(a.partials, totals)) return;
     const uint32_t channel = my_column(), padded = a.partials.channels;
-    const float gain = a.affine[AFFINE_GAIN * padded + channel];
-    const float inverse_deviation = a.affine[AFFINE_INVERSE_DEVIATION * padded + channel];
-    const float scale_gradient = totals[1] * inverse_deviation;
-    if (a.scale_gradient && channel < a.channels) a.scale_gradient[channel] = scale_gradient;
-    if (a.shift_gradient && channel < a.channels) a.shift_gradient[channel] = totals[0];
-    a.slopes[SLOPE_OF_INPUT * padded + channel] = -gain * inverse_deviation * scale_gradient * a.inverse_rows;
-    a.slopes[SLOPE_CONSTANT * padded + channel] = -gain * totals[0] * a.inverse_rows;
+    float scale_gradients = 0, shift_gradients = 0;
+    for (uint32_t sub_batch = 0; sub_batch < a.partials.sub_batches; sub_batch++) {
+        float totals[2];
+        if (!total_partials(a.partials, sub_batch, totals)) continue;
+        const float *affine = a.affine + sub_batch * AFFINE_VECTORS * padded + channel;
+        const float gain = affine[AFFINE_GAIN * padded];
+        const float inverse_deviation = affine[AFFINE_INVERSE_DEVIATION * padded];
+        const float scale_gradient = totals[1] * inverse_deviation;
+        scale_gradients += scale_gradient;
+        shift_gradients += totals[0];
+        if (a.scale_gradient && channel < a.channels) a.scale_gradient[channel] = scale_gradients;
+        if (a.shift_gradient && channel < a.channels) a.shift_gradient[channel] = shift_gradients;
+        float *slopes = a.slopes + sub_batch * SLOPE_VECTORS * padded + channel;
+        slopes[SLOPE_OF_INPUT * padded] = -gain * inverse_deviation * scale_gradient * a.inverse_rows;
+        slopes[SLOPE_CONSTANT * padded] = -gain * totals[0] * a.inverse_rows;
+    }
 }
 
 template <typename T> DEVICE void norm_backward(const norm_backward_args &a)
 {
-    const uint32_t column = my_column(), packs = a.matrix.packs;
-    if (column >= packs) return;
-    const values<T> gain = load_channels<T>(a.affine, AFFINE_GAIN, packs, column);
-    const values<T> mean = load_channels<T>(a.affine, AFFINE_MEAN, packs, column);
-    const values<T> slope = load_channels<T>(a.slopes, SLOPE_OF_INPUT, packs, column);
-    const values<T> constant = load_channels<T>(a.slopes, SLOPE_CONSTANT, packs, column);
+    if (my_column() >= a.matrix.packs) return;
+    const values<T> gain = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_GAIN, a.matrix);
+    const values<T> mean = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_MEAN, a.matrix);
+    const values<T> slope = load_own<T>(a.slopes, SLOPE_VECTORS, SLOPE_OF_INPUT, a.matrix);
+    const values<T> constant = load_own<T>(a.slopes, SLOPE_VECTORS, SLOPE_CONSTANT, a.matrix);
     for_rows<WIDE_ROWS_IN_FLIGHT, walk::up>(
         a.matrix,
         [&](uint32_t index) {

@@ -6,7 +6,8 @@
 static void input_forward(struct op *op, const struct operands *operands)
 {
     struct device *device = op->device;
-    struct input_args arguments = {.pixels = operands->tower.pixels,
+    struct input_args arguments = {.pixels = operands->tower.pixels +
+                                             (size_t)op->layer->view * op->matrix.rows * IMAGE_CHANNELS,
                                    .mix = operands->training ? operands->tower.mix : NULL,
                                    .output = operands->output,
                                    .images = device->images,

@@ -2,7 +2,8 @@
 #include "worker/cuda/ops/op.h"
 
 #define SAME_PLACE(field) (offsetof(struct constants, field) == offsetof(struct tower_constants, field))
-_Static_assert(SAME_PLACE(dropout_key) && SAME_PLACE(gradient_scale) && SAME_PLACE(label_smoothing),
+_Static_assert(SAME_PLACE(dropout_key) && SAME_PLACE(gradient_scale) && SAME_PLACE(label_smoothing) &&
+                   SAME_PLACE(first_image),
                "kernels.h mirrors struct tower_constants");
 _Static_assert((int)SCORE_LOSS == METRIC_LOSS && (int)SCORE_CORRECT1 == METRIC_CORRECT1 &&
                    (int)SCORE_CORRECT5 == METRIC_CORRECT5 && (int)SCORE_COUNTED == METRIC_SAMPLES &&
@@ -32,14 +33,9 @@ static struct loss_args loss_arguments(const struct op *op, const struct operand
 
 static void loss_forward(struct op *op, const struct operands *operands)
 {
-    struct device *device = op->device;
-    const struct model *model = op->config.model;
-    launch_loss_scores(device, warp_each(device->images), loss_arguments(op, operands, operands->scratch));
-    launch_loss_metrics(device, warp_each(SCORE_METRICS),
-                        (struct loss_metrics_args){.scores = operands->scratch,
-                                                   .metrics = operands->gradient +
-                                                              model->tensors[model->tensor_count - 1].offset,
-                                                   .images = device->images});
+    launch_loss_scores(op->device, warp_each(op->device->images),
+                       loss_arguments(op, operands, operands->scratch));
+    op_sum_scores(op, operands);
 }
 
 static void loss_backward(struct op *op, const struct operands *operands)

@@ -6,12 +6,22 @@
 
 static size_t affine_bytes(const struct op *op)
 {
-    return op_vector_bytes(op, AFFINE_VECTORS);
+    return op_vector_bytes(op, (size_t)AFFINE_VECTORS * op->layer->groups);
+}
+
+static struct matrix sub_batch(const struct op *op)
+{
+    return (struct matrix){op->matrix.rows / op->layer->groups, op->matrix.packs};
+}
+
+static struct geometry over_sub_batches(const struct op *op, uint32_t rows_in_flight)
+{
+    return over_columns(op->device, sub_batch(op), op->layer->groups, rows_in_flight);
 }
 
 static struct geometry sum_geometry(const struct op *op, uint32_t rows_in_flight)
 {
-    return with_sums(op->device, over_columns(op->device, op->matrix, rows_in_flight));
+    return with_sums(op->device, over_sub_batches(op, rows_in_flight));
 }
 
 static struct partials partials_of(const struct op *op, const struct operands *operands,
@@ -19,7 +29,8 @@ static struct partials partials_of(const struct op *op, const struct operands *o
 {
     return (struct partials){.sums = bytes_after(operands->scratch, affine_bytes(op)),
                              .count = geometry.grid.y,
-                             .channels = op->padded};
+                             .channels = op->padded,
+                             .sub_batches = op->layer->groups};
 }
 
 static uint8_t *mask_of(const struct op *op, const struct operands *operands)
@@ -34,7 +45,7 @@ static struct op *norm_prepare(struct device *device, const struct op_config *co
     if (!op) return NULL;
     const size_t most_partials = sum_geometry(op, MIN_OF(ROWS_IN_FLIGHT, WIDE_ROWS_IN_FLIGHT)).grid.y;
     needs->packed_bytes = op_vector_bytes(op, NORM_TENSORS);
-    needs->scratch_bytes = affine_bytes(op) + op_vector_bytes(op, 2 * most_partials);
+    needs->scratch_bytes = affine_bytes(op) + op_vector_bytes(op, 2 * most_partials * op->layer->groups);
     if (config->trains) needs->saved_bytes = affine_bytes(op) + (op->layer->relu ? op_packs(op) : 0);
     needs->backward_reads_input[0] = config->trains && op->layer->kind == LAYER_NORM;
     return op;
@@ -42,11 +53,11 @@ static struct op *norm_prepare(struct device *device, const struct op_config *co
 
 static void apply_affine(struct op *op, const struct operands *operands, const float *affine)
 {
-    launch_affine_apply(op->device, over_columns(op->device, op->matrix, ROWS_IN_FLIGHT),
+    launch_affine_apply(op->device, over_sub_batches(op, ROWS_IN_FLIGHT),
                         (struct affine_args){.input = operands->input[0],
                                              .affine = affine,
                                              .outgoing = op_outgoing(op, operands, mask_of(op, operands)),
-                                             .matrix = op->matrix});
+                                             .matrix = sub_batch(op)});
 }
 
 /* Writes the tensors' gradients, and leaves the slopes at the start of the scratch memory. */
@@ -62,7 +73,7 @@ static void sum_gradients(struct op *op, const struct operands *operands, const 
                                     .affine = affine,
                                     .passed = passed,
                                     .partials = partials,
-                                    .matrix = op->matrix});
+                                    .matrix = sub_batch(op)});
     launch_norm_slopes(op->device, over_channels(op->padded, FINISH_CHANNELS),
                        (struct norm_slopes_args){
                            .partials = partials,
@@ -71,7 +82,7 @@ static void sum_gradients(struct op *op, const struct operands *operands, const 
                            .scale_gradient = op_gradient(op, operands, op->layer->weight),
                            .shift_gradient = op_gradient(op, operands, op->layer->bias),
                            .channels = op->layer->out.channels,
-                           .inverse_rows = operands->running_statistics ? 0 : 1 / (float)op->matrix.rows});
+                           .inverse_rows = operands->running_statistics ? 0 : 1 / (float)sub_batch(op).rows});
 }
 
 static void norm_load(struct op *op, const float *weights, void *packed, void *scratch)
@@ -90,10 +101,10 @@ static void norm_forward(struct op *op, const struct operands *operands)
     const struct layer *layer = op->layer;
     struct norm_coefficients_args coefficients = {
         .input = operands->input[0],
-        .partials = {.channels = op->padded},
+        .partials = {.channels = op->padded, .sub_batches = layer->groups},
         .tensors = operands->packed,
         .affine = op_saves(op, operands) ? operands->saved : operands->scratch,
-        .rows = op->matrix.rows,
+        .rows = sub_batch(op).rows,
         .channels = layer->out.channels,
         .epsilon = layer->epsilon,
     };
@@ -105,7 +116,7 @@ static void norm_forward(struct op *op, const struct operands *operands)
         launch_norm_statistics(op->device, geometry,
                                (struct norm_statistics_args){.input = operands->input[0],
                                                              .partials = coefficients.partials,
-                                                             .matrix = op->matrix});
+                                                             .matrix = sub_batch(op)});
     }
     launch_norm_coefficients(op->device, over_channels(op->padded, FINISH_CHANNELS), coefficients);
     apply_affine(op, operands, coefficients.affine);
@@ -118,13 +129,13 @@ static void norm_backward(struct op *op, const struct operands *operands)
     if (!operands->input_gradient[0]) return;
     const struct incoming incoming = residual_gradient ? (struct incoming){.first = residual_gradient}
                                                        : op_incoming(op, operands, mask_of(op, operands));
-    launch_norm_backward(op->device, over_columns(op->device, op->matrix, WIDE_ROWS_IN_FLIGHT),
+    launch_norm_backward(op->device, over_sub_batches(op, WIDE_ROWS_IN_FLIGHT),
                          (struct norm_backward_args){.incoming = incoming,
                                                      .input = operands->input[0],
                                                      .affine = operands->saved,
                                                      .slopes = operands->scratch,
                                                      .input_gradient = operands->input_gradient[0],
-                                                     .matrix = op->matrix});
+                                                     .matrix = sub_batch(op)});
 }
 
 const struct operation norm_operation = {norm_prepare, op_release, norm_load, norm_forward, norm_backward};

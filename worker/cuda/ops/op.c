@@ -125,3 +125,12 @@ size_t op_vector_bytes(const struct op *op, size_t vectors)
 {
     return round_up(vectors * op->padded * sizeof(float), DEVICE_ALIGNMENT);
 }
+
+void op_sum_scores(struct op *op, const struct operands *operands)
+{
+    launch_loss_metrics(
+        op->device, warp_each(SCORE_METRICS),
+        (struct loss_metrics_args){.scores = operands->scratch,
+                                   .metrics = operands->gradient + model_metrics(op->config.model)->offset,
+                                   .images = op->device->images});
+}

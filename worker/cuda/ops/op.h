@@ -41,6 +41,9 @@ void op_load_vectors(struct op *op, const float *weights, const int tensors[NORM
                      const float fill[NORM_TENSORS], float *to);
 size_t op_vector_bytes(const struct op *op, size_t vectors);
 
+/* From each image's scores, at the start of the scratch memory, to the metrics. */
+void op_sum_scores(struct op *op, const struct operands *operands);
+
 static inline void *bytes_after(void *memory, size_t bytes)
 {
     return (char *)memory + bytes;
@@ -48,4 +51,4 @@ static inline void *bytes_after(void *memory, size_t bytes)
 
 extern const struct operation input_operation, conv_operation, norm_operation, bias_operation,
     max_pool_operation, global_pool_operation, linear_operation, add_operation, gate_operation,
-    subsample_operation, dropout_operation, loss_operation;
+    subsample_operation, dropout_operation, unit_operation, loss_operation, contrast_operation;
