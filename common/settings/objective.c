@@ -7,15 +7,17 @@
 /* A step's keys travel as one message, and are one chunk of the queue. */
 enum { MAX_KEYS_IN_A_STEP = 1 << 16, MAX_QUEUED_STEPS = 1 << 14, USUAL_SUB_BATCH_IMAGES = 16 };
 
+enum { PLANNERS = COMMANDS_WITH_JOB | COMMAND_INSPECT | COMMAND_BENCH };
+
 static const char *const objectives[] = {"classify", "moco", NULL};
 static const char *const projections[] = {"linear", "mlp", NULL};
 
 #define OBJECTIVE(member) .offset = SETTING(job.objective.member), .role = OPTION_JOB
-#define MOCO(member) OBJECTIVE(member), .commands = COMMANDS_WITH_JOB, .only_with = "objective=moco"
+#define MOCO(member) OBJECTIVE(member), .commands = PLANNERS, .only_with = "objective=moco"
 
 /* clang-format off */
 static const struct option options[] = {
-    {.name = "objective", .type = OPTION_CHOICE, OBJECTIVE(kind), .commands = COMMANDS_WITH_JOB | COMMAND_DATA,
+    {.name = "objective", .type = OPTION_CHOICE, OBJECTIVE(kind), .commands = PLANNERS | COMMAND_DATA,
      .initial = "classify", .choices = objectives,
      .help = "predict labels, or pre-train without them by momentum contrast"},
     {.name = "projection", .type = OPTION_CHOICE, MOCO(projection), .initial = "mlp", .choices = projections,
@@ -63,7 +65,7 @@ static int64_t usual_sub_batches(int64_t images)
     return best;
 }
 
-static bool resolve_sub_batches(struct objective_settings *moco, int64_t images, struct error *err)
+static bool resolve_sub_batches(struct objective_settings *moco, int64_t towers, int64_t images, struct error *err)
 {
     int64_t usual = usual_sub_batches(images), count = moco->sub_batches ? moco->sub_batches : usual;
     if (count == 1 || (count > 0 && images % count == 0 && images / count >= 2)) {
@@ -75,16 +77,16 @@ static bool resolve_sub_batches(struct objective_settings *moco, int64_t images,
                            "a tower of %" PRId64 " images does not divide into %" PRId64
                            " sub-batches of two or more; give --sub-batches %" PRId64,
                            images, count, usual);
+    int64_t even = MAX_OF(images + images % 2, 4);
     return error_usage(err,
-                       "a tower of %" PRId64
-                       " images does not divide into sub-batches, which keep batch norm "
-                       "from leaking MoCo's answer; choose --batch and --towers for an even number from 4 up",
-                       images);
+                       "towers of %" PRId64 " do not divide into sub-batches, which keep batch norm from leaking "
+                       "MoCo's answer; give --batch %" PRId64 " --towers %" PRId64,
+                       images, even * towers, towers);
 }
 
 bool objective_resolve(struct objective_settings *objective, int64_t batch, int64_t tower_images,
                        struct error *err)
 {
     return objective->kind != OBJECTIVE_MOCO ||
-           (resolve_queue(objective, batch, err) && resolve_sub_batches(objective, tower_images, err));
+           (resolve_queue(objective, batch, err) && resolve_sub_batches(objective, batch / tower_images, tower_images, err));
 }

@@ -125,7 +125,7 @@ def test_labels_and_validation_images_are_ignored(belfry, job, tiny_data):
     [
         ({"queue_size": 23}, "raise --queue-size"),
         ({"sub_batches": 3}, "give --sub-batches 2"),
-        ({"towers": 8}, "an even number"),
+        ({"towers": 8}, "give --batch 32 --towers 8"),
         ({"batch": 24, "queue_size": 1 << 20}, "--queue-size 393216 or less"),
     ],
 )

@@ -24,6 +24,7 @@ void exchange_reset(struct exchange *exchange)
     }
     drop_weights(&exchange->input);
     drop_weights(&exchange->result);
+    weight_set_unref(exchange->frozen);
     free(exchange->missing);
     free(exchange->servers);
     free(exchange->owners);
@@ -52,7 +53,8 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
     exchange->servers = calloc(roster->n_shards, sizeof *exchange->servers);
     exchange->owners = calloc(roster->n_owners, sizeof *exchange->owners);
     exchange->missing = calloc(roster->n_owners, sizeof *exchange->missing);
-    if (!exchange->servers || !exchange->owners || !exchange->missing) return false;
+    exchange->frozen = weight_set_create(exchange->plan->chunks.count);
+    if (!exchange->servers || !exchange->owners || !exchange->missing || !exchange->frozen) return false;
     exchange->generation = roster->generation;
     exchange->server_count = roster->n_shards;
     memcpy(exchange->owners, roster->owners, roster->n_owners * sizeof *exchange->owners);
@@ -90,6 +92,7 @@ static void put(struct exchange *exchange, struct weight_set *set, uint32_t chun
 static void carry_over(struct exchange *exchange, uint32_t chunk)
 {
     const struct held_weights *input = &exchange->input, *result = &exchange->result;
+    if (exchange->frozen->chunks[chunk]) put(exchange, input->set, chunk, exchange->frozen->chunks[chunk]);
     if (input->set && result->set && input->set->chunks[chunk] &&
         !chunk_changes(&exchange->plan->chunks, chunk, result->version.step))
         weight_set_put(result->set, chunk, input->set->chunks[chunk]);
@@ -158,6 +161,7 @@ static bool on_weights(struct exchange *exchange, const struct link_event *event
     if (!payload_is(event, chunk_wire_bytes(plan->model, chunk, plan->job.training.precision))) return false;
     struct version version = version_from_wire(piece->version);
     if (version.generation != exchange->generation) return true;
+    if (chunk->role == CHUNK_FROZEN) weight_set_put(exchange->frozen, piece->chunk, event->payload);
     if (version_equal(version, exchange->input.version))
         put(exchange, exchange->input.set, piece->chunk, event->payload);
     if (version_equal(version, exchange->result.version))
