@@ -24,6 +24,11 @@ static inline uint16_t bf16_from_float(float value)
     return (uint16_t)(((bits & 0x7fffffff) > 0x7f800000 ? bits | 0x400000 : rounded) >> 16);
 }
 
+static inline void bf16_from_floats(uint16_t *restrict to, const float *restrict from, size_t count)
+{
+    for (size_t i = 0; i < count; i++) to[i] = bf16_from_float(from[i]);
+}
+
 static inline float bf16_to_float(uint16_t value)
 {
     return float_from_bits((uint32_t)value << 16);

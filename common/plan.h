@@ -21,6 +21,17 @@ struct plan {
     uint64_t digest;       /* Of the job and the facts: equal exactly where two processes run one job. */
 };
 
+/* Whether a chunk's gradient travels in bf16. The last one's never does, since it holds counts and keys. */
+static inline bool plan_rounds_push(const struct plan *plan, uint32_t chunk)
+{
+    return plan->job.training.wire == WIRE_BF16 && chunk + 1 < plan->chunks.count;
+}
+
+static inline size_t plan_push_bytes(const struct plan *plan, uint32_t chunk)
+{
+    return plan->chunks.chunks[chunk].count * (plan_rounds_push(plan, chunk) ? sizeof(uint16_t) : sizeof(float));
+}
+
 /* Of one tower or slice. */
 static inline size_t plan_batch_bytes(const struct plan *plan)
 {

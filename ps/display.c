@@ -91,6 +91,8 @@ void display_job(struct display *display, const char *run_path)
            plan->total_steps, plural(plan->total_steps), plan->epoch_steps);
     printf("  checkpoints and metrics in %s\n", run_path);
     fflush(stdout);
+    if (plan->job.training.wire == WIRE_BF16)
+        log_info("gradients travel as bf16, so the result's bits depend on which worker computes which towers");
 }
 
 static uint64_t epoch_of(const struct plan *plan, uint64_t step)

@@ -6,6 +6,8 @@
 #include "common/util.h"
 #include "ps/update_kernels.h"
 
+enum { BLOCK_FLOATS = 1024 };
+
 /* The part of a tensor that one chunk holds. */
 struct piece {
     size_t start, count; /* Within the chunk. */
@@ -100,6 +102,12 @@ static struct update_pass pass_for(const struct plan *plan, const struct step_hy
                                 .epsilon = fmaxf((float)optimizer->epsilon, FLT_MIN)};
 }
 
+static const float *gradient_block(const struct chunk_update *update, size_t first, size_t count,
+                                   float room[BLOCK_FLOATS])
+{
+    return update->gradient ? update->gradient + first : parts_sum(update->parts, first, count, room);
+}
+
 /* For frozen tensors, running statistics and metrics, none of which has optimizer state. */
 static bool update_without_state(const struct plan *plan, const struct tensor *tensor,
                                  const struct chunk_update *update, struct piece piece)
@@ -108,11 +116,30 @@ static bool update_without_state(const struct plan *plan, const struct tensor *t
     if (tensor->frozen && tensor->kind != TENSOR_METRICS) return true;
     double share = plan->job.training.optimizer.bn_momentum;
     bool finite = true;
-    for (size_t i = piece.start; i < piece.start + piece.count; i++) {
-        finite &= isfinite(update->gradient[i]) != 0;
-        if (tensor->kind != TENSOR_METRICS)
-            update->after[i] =
-                (float)((1 - share) * update->before[i] + share * update->gradient[i] / plan->towers);
+    for (size_t at = piece.start, end = at + piece.count; at < end; at += BLOCK_FLOATS) {
+        float room[BLOCK_FLOATS];
+        size_t count = MIN_OF(end - at, BLOCK_FLOATS);
+        const float *sums = gradient_block(update, at, count, room);
+        for (size_t i = 0; i < count; i++) {
+            finite &= isfinite(sums[i]) != 0;
+            if (tensor->kind != TENSOR_METRICS)
+                update->after[at + i] = (float)((1 - share) * update->before[at + i] + share * sums[i] / plan->towers);
+        }
+    }
+    return finite;
+}
+
+static bool update_with_state(struct update_pass pass, const struct chunk_update *update, struct piece piece)
+{
+    enum vector_width width = vector_width_of_host();
+    bool finite = true;
+    for (size_t at = piece.start, end = at + piece.count; at < end; at += BLOCK_FLOATS) {
+        float room[BLOCK_FLOATS];
+        pass.count = MIN_OF(end - at, BLOCK_FLOATS);
+        pass.gradient = gradient_block(update, at, pass.count, room);
+        pass.before = update->before + at;
+        pass.after = update->after + at;
+        finite &= update_pass_run(&pass, width);
     }
     return finite;
 }
@@ -139,12 +166,8 @@ static bool update_chunk(const struct plan *plan, const struct step_hyper *hyper
         if (optimizer_needs_whole_tensors(plan) && tensor->offset >= chunk->offset)
             *trust = tensor->kind == TENSOR_KERNEL ? trust_ratio(plan, hyper, index, update, remaining) : 1;
         struct update_pass pass = pass_for(plan, hyper, index, *trust);
-        pass.gradient = update->gradient + piece.start;
-        pass.before = update->before + piece.start;
-        pass.after = update->after + piece.start;
-        pass.count = piece.count;
         pass.slot_stride = chunk->count;
-        finite &= update_pass_run(&pass, vector_width_of_host());
+        finite &= update_with_state(pass, update, piece);
     }
     return finite;
 }

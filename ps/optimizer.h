@@ -1,6 +1,7 @@
 /* optimizer.h: from summed gradients to the next weights and running statistics. Pure, and thread-safe. */
 #pragma once
 #include "common/plan.h"
+#include "ps/shard/parts.h"
 
 /* Fixed by the chief when a step opens. */
 struct step_hyper {
@@ -14,6 +15,8 @@ struct chunk_update {
     const float *gradient; /* The tree's root: of the batch's mean loss, and statistics summed over towers. */
     const float *before;   /* chunk.count weights, then as many floats for each slot. */
     float *after;          /* Likewise; every float is written. */
+    /* If `gradient` is NULL, these are summed on the way, so the sum never leaves the cache. Not for LARS. */
+    const struct parts *parts;
 };
 
 /* Floats of state for each weight. All start as zeros. */

@@ -37,7 +37,7 @@ static void finish_tower(struct task *task)
         struct device_event event = {
             .kind = DEVICE_SUM, .ticket = given->ticket, .node = given->node, .chunk = i};
         if (chunk_is_pushed(chunk))
-            event.sum = buffer_wrap(worker->gradient + chunk->offset, chunk->count * sizeof(float),
+            event.sum = buffer_wrap(worker->gradient + chunk->offset, plan_push_bytes(worker->plan, i),
                                     keep_memory, NULL);
         if (event.sum) protocol_on_device(worker->protocol, &event, monotonic_seconds());
     }

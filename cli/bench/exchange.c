@@ -12,7 +12,7 @@
 #include "common/log.h"
 #include "common/util.h"
 
-enum { STEPS = 40, MEASURED_STEPS = 25 };
+enum { USUAL_STEPS = 40, MOST_MEASURED_STEPS = 1000 };
 
 static bool set_count(struct settings *settings, const char *name, int64_t count, struct error *err)
 {
@@ -24,11 +24,12 @@ static bool set_count(struct settings *settings, const char *name, int64_t count
 static bool describe_job(struct settings *settings, const char *folder, struct error *err)
 {
     int64_t towers = MAX_OF(settings->cluster.workers, 1);
+    int64_t steps = settings->job.training.steps ? settings->job.training.steps : USUAL_STEPS;
     if (!settings->job.model.name[0])
         return error_usage(err, "name the model to exchange, as in --model resnet50");
     return settings_set(settings, "data", "synthetic", err) && settings_set(settings, "dir", folder, err) &&
            set_count(settings, "workers", towers, err) && set_count(settings, "towers", towers, err) &&
-           set_count(settings, "batch", 2 * towers, err) && set_count(settings, "steps", STEPS, err) &&
+           set_count(settings, "batch", 2 * towers, err) && set_count(settings, "steps", steps, err) &&
            set_count(settings, "image-size", 32, err);
 }
 
@@ -50,18 +51,18 @@ static int compare_seconds(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* Of the last steps, where every worker took part. Sorted. */
-static size_t read_seconds(const char *folder, int64_t workers, double seconds[MEASURED_STEPS])
+/* Of the steps in which every worker took part, after the first third. Sorted. */
+static size_t read_seconds(const struct settings *settings, const char *folder, double seconds[MOST_MEASURED_STEPS])
 {
     char path[PATH_MAX + 16];
     snprintf(path, sizeof path, "%s/metrics.jsonl", folder);
     FILE *file = fopen(path, "re");
     size_t count = 0;
     for (json_t *line;
-         file && count < MEASURED_STEPS && (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL));
+         file && count < MOST_MEASURED_STEPS && (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL));
          json_decref(line))
-        if (json_integer_value(json_object_get(line, "step")) > STEPS - MEASURED_STEPS &&
-            json_integer_value(json_object_get(line, "workers")) == workers)
+        if (json_integer_value(json_object_get(line, "step")) > settings->job.training.steps / 3 &&
+            json_integer_value(json_object_get(line, "workers")) == settings->cluster.workers)
             seconds[count++] = json_number_value(json_object_get(line, "seconds"));
     if (file) fclose(file);
     qsort(seconds, count, sizeof *seconds, compare_seconds);
@@ -70,12 +71,12 @@ static size_t read_seconds(const char *folder, int64_t workers, double seconds[M
 
 static bool report(const struct settings *settings, const char *folder, struct error *err)
 {
-    double seconds[MEASURED_STEPS];
+    double seconds[MOST_MEASURED_STEPS];
     long long workers = settings->cluster.workers;
     long long shards = settings->cluster.shards;
-    size_t count = read_seconds(folder, workers, seconds);
+    size_t count = read_seconds(settings, folder, seconds);
     if (!count)
-        return error_fail(err, "the steps were over before all workers had joined; choose a larger --model");
+        return error_fail(err, "the steps were over before all workers had joined; give more --steps");
     double median = 1e3 * seconds[count / 2];
     double fastest = 1e3 * seconds[0];
     double slowest = 1e3 * seconds[count - 1];

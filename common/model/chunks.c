@@ -157,7 +157,7 @@ void chunk_encode(const struct model *model, const struct chunk *chunk, enum pre
         if (!piece.rounded)
             memcpy(wire, from, piece.wire_bytes);
         else if (precision == PRECISION_BF16)
-            for (size_t i = 0; i < piece.count; i++) to[i] = bf16_from_float(from[i]);
+            bf16_from_floats(to, from, piece.count);
         else
             for (size_t i = 0; i < piece.count; i++) to[i] = fp16_from_float(from[i]);
         wire = (char *)wire + piece.wire_bytes;

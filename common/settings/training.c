@@ -9,6 +9,7 @@
 enum { COMPUTING = COMMANDS_WITH_JOB | COMMAND_EVAL | COMMAND_PREDICT | COMMAND_INSPECT | COMMAND_BENCH };
 
 static const char *const precisions[] = {"fp32", "tf32", "bf16", "fp16", NULL};
+static const char *const wire_formats[] = {"fp32", "bf16", NULL};
 static const char *const optimizers[] = {"momentum", "nesterov", "lars", "adam", "adamw", NULL};
 static const char *const forms[] = {"auto", "outer", "inner", NULL};
 static const char *const schedules[] = {"constant", "cosine", "step", "poly", "linear", NULL};
@@ -18,7 +19,8 @@ static const char *const units[] = {"epochs", "steps", NULL};
 static const struct option training[] = {
     {.name = "epochs", .type = OPTION_REAL, FOR_TRAINING(epochs), .min = 1e-9, .max = 1e6, .rival = "steps",
      .value_name = "N", .help = "how long to train; this or --steps is required"},
-    {.name = "steps", .type = OPTION_INTEGER, FOR_TRAINING(steps), .min = 1, .max = 1e12, .value_name = "N",
+    {.name = "steps", .type = OPTION_INTEGER, TRAINING(steps), .commands = COMMANDS_WITH_JOB | COMMAND_BENCH,
+     .min = 1, .max = 1e12, .value_name = "N",
      .help = "how long to train, in steps"},
     {.name = "batch", .type = OPTION_INTEGER, TRAINING(batch), .commands = COMPUTING, .initial = "256",
      .min = 1, .max = 1 << 22, .value_name = "N", .help = "images in one step, over all devices together"},
@@ -37,6 +39,9 @@ static const struct option training[] = {
      .help = "set from the content of --weights"},
     {.name = "precision", .type = OPTION_CHOICE, TRAINING(precision), .commands = COMPUTING, .initial = "fp32",
      .choices = precisions, .help = "of activations and kernels; master weights and statistics stay fp32"},
+    {.name = "wire", .type = OPTION_CHOICE, TRAINING(wire), .commands = COMMANDS_WITH_JOB | COMMAND_BENCH,
+     .initial = "fp32", .choices = wire_formats,
+     .help = "how gradients travel; bf16 halves their bytes, but the result's bits then depend on the workers"},
     {.name = "loss-scale", .type = OPTION_TEXT, FOR_TRAINING(loss_scale), .initial = "128",
      .only_with = "precision=fp16", .value_name = "N|dynamic",
      .help = "multiplies the loss to keep small gradients; dynamic halves on overflow and doubles after 2000 good steps"},

@@ -9,6 +9,8 @@ enum { MAX_TOWERS = 4096 };
 
 enum precision { PRECISION_FP32, PRECISION_TF32, PRECISION_BF16, PRECISION_FP16 };
 
+enum wire_format { WIRE_FP32, WIRE_BF16 };
+
 enum optimizer_kind {
     OPTIMIZER_MOMENTUM,
     OPTIMIZER_NESTEROV,
@@ -65,6 +67,7 @@ struct training_settings {
     int64_t seed;
     char weights_digest[OPTION_TEXT_BYTES]; /* Of --weights' tensors, so that other ones make another job. */
     enum precision precision;
+    enum wire_format wire;
     char loss_scale[OPTION_TEXT_BYTES]; /* A number, or "dynamic". */
     double label_smoothing;
     double mixup; /* Beta's parameter; 0 turns it off. */

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "common/half.h"
 #include "common/settings/training.h"
 #include "common/util.h"
 
@@ -13,6 +14,19 @@ enum {
 };
 
 _Static_assert(MAX_TOWERS <= 1 << (MAX_DEPTH - 2), "the stack of partial sums is too low");
+
+static size_t floats_in(const struct part *part)
+{
+    return part->values->bytes / (part->rounded ? sizeof(uint16_t) : sizeof(float));
+}
+
+static const float *read_part(const struct part *part, size_t first, size_t count, float *room)
+{
+    if (!part->rounded) return (const float *)part->values->data + first;
+    const uint16_t *rounded = (const uint16_t *)part->values->data + first;
+    for (size_t i = 0; i < count; i++) room[i] = bf16_to_float(rounded[i]);
+    return room;
+}
 
 static void add(float *sum, const float *left, const float *right, size_t count)
 {
@@ -44,17 +58,19 @@ static bool merge_one_pair(struct parts *parts, uint32_t towers)
         struct part left = parts->list.items[i - 1];
         struct part right = parts->list.items[i];
         if (!are_siblings(left.node, right.node, towers)) continue;
-        struct buffer *sum = buffer_create(left.values->bytes);
+        struct buffer *sum = buffer_create(floats_in(&left) * sizeof(float));
         if (!sum) return false;
-        add(sum->data, left.values->data, right.values->data, sum->bytes / sizeof(float));
-        splice(parts, i - 1, i + 1, (struct part){tree_parent(left.node, right.node), sum});
+        const struct parts pair = {.list = {.items = &parts->list.items[i - 1], .count = 2}, .covered = towers};
+        parts_sum(&pair, 0, floats_in(&left), sum->data);
+        splice(parts, i - 1, i + 1, (struct part){.node = tree_parent(left.node, right.node), .values = sum});
         return true;
     }
     return false;
 }
 
-bool parts_add(struct parts *parts, struct span node, struct buffer *values, uint32_t towers)
+bool parts_add(struct parts *parts, struct part part, uint32_t towers)
 {
+    struct span node = part.node;
     if (!vector_reserve(&parts->list.items, &parts->list.capacity, parts->list.count + 1,
                         sizeof(struct part)))
         return false;
@@ -64,7 +80,8 @@ bool parts_add(struct parts *parts, struct span node, struct buffer *values, uin
     if (from < parts->list.count && span_contains(items[from].node, node)) return true;
     size_t to = from;
     while (to < parts->list.count && span_contains(node, items[to].node)) to++;
-    splice(parts, from, to, (struct part){node, buffer_ref(values)});
+    buffer_ref(part.values);
+    splice(parts, from, to, part);
     while (parts->list.count > MAX_UNMERGED && parts->covered < towers && merge_one_pair(parts, towers)) {
     }
     return true;
@@ -77,7 +94,8 @@ void parts_free(struct parts *parts)
     *parts = (struct parts){0};
 }
 
-static void sum_block(const struct parts *parts, float *root, size_t offset, size_t count)
+/* At most BLOCK_FLOATS. Each level of the stack has room of its own, and the lowest has the caller's. */
+static void sum_block(const struct parts *parts, size_t first, size_t count, float *room)
 {
     float scratch[MAX_DEPTH][BLOCK_FLOATS];
     struct span nodes[MAX_DEPTH];
@@ -85,9 +103,9 @@ static void sum_block(const struct parts *parts, float *root, size_t offset, siz
     size_t depth = 0;
     for (size_t i = 0; i < parts->list.count; i++) {
         struct span node = parts->list.items[i].node;
-        const float *value = (const float *)parts->list.items[i].values->data + offset;
+        const float *value = read_part(&parts->list.items[i], first, count, depth ? scratch[depth] : room);
         for (; depth > 0 && are_siblings(nodes[depth - 1], node, parts->covered); depth--) {
-            float *sum = depth == 1 ? root + offset : scratch[depth - 1];
+            float *sum = depth == 1 ? room : scratch[depth - 1];
             add(sum, values[depth - 1], value, count);
             node = tree_parent(nodes[depth - 1], node);
             value = sum;
@@ -95,22 +113,22 @@ static void sum_block(const struct parts *parts, float *root, size_t offset, siz
         nodes[depth] = node;
         values[depth++] = value;
     }
-    if (parts->list.count == 1) memcpy(root + offset, values[0], count * sizeof *root);
 }
 
-void parts_sum(const struct parts *parts, float *root, size_t count)
+const float *parts_sum(const struct parts *parts, size_t first, size_t count, float *room)
 {
-    for (size_t offset = 0; offset < count; offset += BLOCK_FLOATS)
-        sum_block(parts, root, offset, MIN_OF(count - offset, BLOCK_FLOATS));
+    if (parts->list.count == 1) return read_part(&parts->list.items[0], first, count, room);
+    for (size_t done = 0; done < count; done += BLOCK_FLOATS)
+        sum_block(parts, first + done, MIN_OF(count - done, BLOCK_FLOATS), room + done);
+    return room;
 }
 
 struct span parts_find_non_finite(const struct parts *parts)
 {
-    for (size_t i = 0; i < parts->list.count; i++) {
-        const struct part *part = &parts->list.items[i];
-        const float *values = part->values->data;
-        for (size_t j = 0; j < part->values->bytes / sizeof *values; j++)
-            if (!isfinite(values[j])) return part->node;
+    for (const struct part *part = parts->list.items; part < parts->list.items + parts->list.count; part++) {
+        float room = 0;
+        for (size_t i = 0; i < floats_in(part); i++)
+            if (!isfinite(*read_part(part, i, 1, &room))) return part->node;
     }
     return (struct span){0};
 }

@@ -7,6 +7,7 @@
 struct part {
     struct span node;
     struct buffer *values;
+    bool rounded; /* The values are bf16, not floats. */
 };
 
 /* Disjoint nodes, in tower order. Zeros make an empty one. */
@@ -17,12 +18,13 @@ struct parts {
 
 /* Drops a node that is covered already, and lets a larger one replace its parts. Takes its own reference.
  * False when memory is short. */
-bool parts_add(struct parts *parts, struct span node, struct buffer *values, uint32_t towers);
+bool parts_add(struct parts *parts, struct part part, uint32_t towers);
 
 void parts_free(struct parts *parts); /* Leaves it empty. */
 
-/* The root's `count` floats, added along the tree in one pass. The parts cover all towers. */
-void parts_sum(const struct parts *parts, float *root, size_t count);
+/* Floats [first, first + count) of the root, added along the tree in one pass. The parts cover all towers.
+ * The result lies in `room`, or in a part that is the root already. */
+const float *parts_sum(const struct parts *parts, size_t first, size_t count, float *room);
 
 /* The first node with a value that is not finite; an empty span if there is none. */
 struct span parts_find_non_finite(const struct parts *parts);

@@ -319,12 +319,12 @@ static bool on_push(struct shard *shard, const struct link_event *event)
     struct span node = span_from_wire(push->node);
     if (push->chunk >= shard->chunk_count || !chunk_is_pushed(layout_of(shard, push->chunk)) ||
         !tree_is_node(node, shard->plan->towers) ||
-        !payload_is(event, shard->plan->chunks.chunks[push->chunk].count * sizeof(float)))
+        !payload_is(event, plan_push_bytes(shard->plan, push->chunk)))
         return false;
     struct slot *slot = &shard->slots[push->chunk];
     if (!is_open(shard, version_from_wire(push->round)) || slot->stage != GATHERING) return true;
     if (!slot->owned) return false;
-    if (parts_add(&slot->parts, node, event->payload, shard->plan->towers))
+    if (parts_add(&slot->parts, (struct part){node, event->payload, plan_rounds_push(shard->plan, push->chunk)}, shard->plan->towers))
         start_update(shard, update_group(shard->plan, push->chunk));
     else
         fail_for_memory(shard);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "ps/update_kernels.h"
 
 static void release_state(void *state)
 {
@@ -62,24 +63,14 @@ struct update *update_create(const struct plan *plan, struct version round, stru
     return update;
 }
 
-static bool sum_gradient(struct update_chunk *item)
+/* LARS reads a gradient twice, and the last chunk's is more than a gradient. */
+static bool sum_beforehand(const struct plan *plan, struct update_chunk *item, struct chunk_update *step)
 {
-    const struct part *first = &item->parts.list.items[0];
-    bool alone = item->parts.list.count == 1;
-    item->gradient = alone ? buffer_ref(first->values) : buffer_create(first->values->bytes);
-    if (item->gradient && !alone)
-        parts_sum(&item->parts, item->gradient->data, item->gradient->bytes / sizeof(float));
-    return item->gradient != NULL;
-}
-
-static double sum_of_squares(const float *values, size_t count)
-{
-    enum { LANES = 8 };
-    double sums[LANES] = {0};
-    for (size_t i = 0; i < count; i += LANES)
-        for (size_t lane = 0; lane < LANES; lane++) sums[lane] += (double)values[i + lane] * values[i + lane];
-    for (size_t lane = 1; lane < LANES; lane++) sums[0] += sums[lane];
-    return sums[0];
+    if (!optimizer_needs_whole_tensors(plan) && step->chunk + 1 < plan->chunks.count) return true;
+    size_t count = plan->chunks.chunks[step->chunk].count;
+    item->room = buffer_create(count * sizeof(float));
+    if (item->room) step->gradient = parts_sum(&item->parts, 0, count, item->room->data);
+    return item->room != NULL;
 }
 
 static double decay_term(const struct plan *plan, const struct chunk_update *step)
@@ -112,9 +103,12 @@ static bool compute(struct update *update, struct chunk_update *steps)
     for (uint32_t i = 0; i < update->chunks.count; i++) {
         struct update_chunk *item = &update->items[i];
         item->after.state = buffer_create(item->before->bytes);
-        if (!item->after.state || !sum_gradient(item)) return false;
-        steps[i] = (struct chunk_update){update->chunks.first + i, item->gradient->data, item->before->data,
-                                         item->after.state->data};
+        if (!item->after.state) return false;
+        steps[i] = (struct chunk_update){.chunk = update->chunks.first + i,
+                                         .before = item->before->data,
+                                         .after = item->after.state->data,
+                                         .parts = &item->parts};
+        if (!sum_beforehand(update->plan, item, &steps[i])) return false;
     }
     update->finite = optimizer_update(update->plan, &update->hyper, steps, update->chunks.count);
     for (uint32_t i = 0; i < update->chunks.count; i++) {
@@ -135,11 +129,12 @@ void update_run(struct update *update)
     const struct plan *plan = update->plan;
     struct chunk_update *steps = calloc(update->chunks.count, sizeof *steps);
     update->out_of_memory = !steps || !compute(update, steps);
+    if (!update->out_of_memory && span_end(update->chunks) == plan->chunks.count) {
+        const struct chunk_update *last = &steps[update->chunks.count - 1];
+        size_t offset = model_metrics(plan->model)->offset - plan->chunks.chunks[last->chunk].offset;
+        memcpy(update->metrics, last->gradient + offset, sizeof update->metrics);
+    }
     free(steps);
-    if (update->out_of_memory || span_end(update->chunks) != plan->chunks.count) return;
-    size_t offset = model_metrics(plan->model)->offset - plan->chunks.chunks[plan->chunks.count - 1].offset;
-    const float *gradient = update->items[update->chunks.count - 1].gradient->data;
-    memcpy(update->metrics, gradient + offset, sizeof update->metrics);
 }
 
 void update_destroy(struct update *update)
@@ -147,7 +142,7 @@ void update_destroy(struct update *update)
     for (uint32_t i = 0; i < update->chunks.count; i++) {
         parts_free(&update->items[i].parts);
         buffer_unref(update->items[i].before);
-        buffer_unref(update->items[i].gradient);
+        buffer_unref(update->items[i].room);
         chunk_value_drop(&update->items[i].after);
         buffer_unref(update->items[i].follower_before);
         chunk_value_drop(&update->items[i].follower_after);

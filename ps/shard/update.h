@@ -40,7 +40,7 @@ struct update {
 
     struct update_chunk {
         struct parts parts;
-        struct buffer *before, *gradient;
+        struct buffer *before, *room;
         struct chunk_value after;
         uint32_t follower; /* As chunk_follower gives it. */
         struct buffer *follower_before;

@@ -21,9 +21,12 @@ def on_cores(count):
     return ["taskset", "--cpu-list", ",".join(map(str, CORES[:count]))]
 
 
-def run_belfry(seconds, threads, **options):
+def run_belfry(seconds, threads, keyed=False, **options):
     """The receiving process shares the cores."""
     with tempfile.TemporaryDirectory() as folder, Belfry(folder) as belfry:
+        if keyed:
+            belfry.run("keygen", "key")
+            options |= {"key": "key", "local_sockets": False}
         options |= {"data": real_data("imagenet-300"), "threads": threads, "seconds": seconds, "json": True}
         process = belfry.run("bench", "feeder", prefix=on_cores(threads), **options)
         return {"images/s": json.loads(process.stdout)["images_per_s"]}
@@ -43,6 +46,7 @@ def speed(arguments):
         "decode_image, v2": partial(run_torch, seconds, "torchvision"),
         "Pillow": partial(run_torch, seconds, "pillow"),
         "Belfry, --cache": partial(run_belfry, seconds, 1, cache="1G"),
+        "Belfry, TCP and --key": partial(run_belfry, seconds, 1, keyed=True),
         "Belfry, two cores": partial(run_belfry, seconds, 2),
     }
     compare("imagenet-300, on one core unless stated", contenders, arguments.rounds)

@@ -55,6 +55,14 @@ def measure_belfry(victim):
         return measure(cluster.start().run, fault, cluster["worker-1"])
 
 
+def start_torchrun(folder, **job):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command += [Path(__file__).with_name("recovery_torchrun_job.py"), *flags(**job, dir=folder)]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    return Process(command, Path(folder, "agent"), env=environment)
+
+
 def measure_torchrun():
     def fault():
         began = time.time()
@@ -62,12 +70,7 @@ def measure_torchrun():
         return began
 
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--max-restarts=1"]
-        command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-        command += [Path(__file__).with_name("recovery_torchrun_job.py")]
-        command += flags(**JOB, dir=folder, checkpoint_steps=CHECKPOINT_STEPS)
-        environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-        agent = Process(command, Path(folder, "agent"), env=environment)
+        agent = start_torchrun(folder, **JOB, checkpoint_steps=CHECKPOINT_STEPS)
         try:
             return measure(folder, fault, agent)
         finally:

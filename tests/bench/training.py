@@ -85,6 +85,14 @@ def fashion_mnist(arguments):
     compare("the fashion-mnist recipe", contenders, arguments.rounds)
 
 
+def wire(arguments):
+    def measure(format, seeds):
+        return outcome(run_belfry(recipe="fashion-mnist", workers=2, ps=2, wire=format, seed=next(seeds)))
+
+    contenders = {f"--wire {name}": partial(measure, name, itertools.count()) for name in ("fp32", "bf16")}
+    compare("the fashion-mnist recipe, a new seed each round", contenders, arguments.rounds)
+
+
 def threads(arguments):
     batch = 32
     job = imagenet_job("resnet18", batch, WARM_UP_STEPS + arguments.steps) | {"towers": 1, "workers": 1}
@@ -118,6 +126,7 @@ WORKS = {
     "resnet50": partial(throughput, "resnet50"),
     "resnet18": partial(throughput, "resnet18"),
     "fashion-mnist": fashion_mnist,
+    "wire": wire,
     "threads": threads,
     "imagenette": imagenette,
 }

@@ -33,7 +33,7 @@ endfunction()
 plant_bug(tower_counted_twice ps/shard/parts.c
   "span_contains(items[from].node, node)) return true"
   "span_contains(items[from].node, node))
-     return add(items[from].values->data, items[from].values->data, values->data, values->bytes / 4), true")
+     return add(items[from].values->data, items[from].values->data, part.values->data, floats_in(&part)), true")
 plant_bug(commit_before_last_shard ps/coordinator/rounds.c "i < c->place_count" "i < MAX_OF(c->place_count - 1, 1)")
 plant_bug(stale_generation ps/coordinator/places.c "status->generation != c->input.generation" "false")
 plant_bug(workers_word_trusted ps/coordinator/leases.c "worker->lease.delivered = 0;" "continue;")

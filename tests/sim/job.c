@@ -225,7 +225,7 @@ static struct snapshot *take_step(struct world *world, const struct snapshot *be
             buffer_unref(after->chunks[chunk]);
             after->chunks[chunk] = need(buffer_create(before->chunks[chunk]->bytes));
             updates[i] = (struct chunk_update){chunk, roots[i]->data, before->chunks[chunk]->data,
-                                               after->chunks[chunk]->data};
+                                               after->chunks[chunk]->data, NULL};
             const float *metrics = roots[i]->data; /* The last chunk is the metrics alone. */
             world->oracle.losses[step] = metrics[METRIC_LOSS] / (double)MAX_OF(metrics[METRIC_SAMPLES], 1);
         }

@@ -29,7 +29,7 @@ struct device_event {
     uint64_t ticket;
     struct span node;   /* SUM */
     uint32_t chunk;     /* SUM */
-    struct buffer *sum; /* SUM: the callback's to release, on any thread, even after devices_destroy. */
+    struct buffer *sum; /* SUM: as it travels; the callback's to release, on any thread, even after devices_destroy. */
     uint32_t unit;      /* DONE */
     double seconds;     /* DONE: how long it would take with the device to itself. */
     double started;     /* DONE: by monotonic_seconds. */

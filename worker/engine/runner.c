@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/half.h"
 #include "common/util.h"
 #include "worker/engine/draws.h"
 #include "worker/engine/uploads.h"
@@ -346,6 +347,15 @@ static bool queue_stretch(struct runner *runner, struct running *running, uint32
     return true;
 }
 
+static struct buffer *as_pushed(const struct plan *plan, struct slab *sums, uint32_t index)
+{
+    const struct chunk *chunk = &plan->chunks.chunks[index];
+    if (!plan_rounds_push(plan, index)) return slab_slice(sums, chunk);
+    struct buffer *rounded = buffer_create(plan_push_bytes(plan, index));
+    if (rounded) bf16_from_floats(rounded->data, sums->values + chunk->offset, chunk->count);
+    return rounded;
+}
+
 static bool report_stretch(struct runner *runner, const struct running *running, uint32_t index,
                            struct error *err)
 {
@@ -357,7 +367,7 @@ static bool report_stretch(struct runner *runner, const struct running *running,
         .kind = DEVICE_SUM, .ticket = running->task->ticket, .node = running->task->node};
     for (uint32_t i = 0; i < stretch->chunk_count; i++) {
         event.chunk = stretch->first_chunk + i;
-        event.sum = slab_slice(running->outgoing, &runner->plan->chunks.chunks[event.chunk]);
+        event.sum = as_pushed(runner->plan, running->outgoing, event.chunk);
         if (!event.sum)
             return error_fail(err, "no memory to send a gradient; free some, or use fewer workers");
         crew->config.callback(crew->config.context, &event);

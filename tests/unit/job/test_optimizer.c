@@ -44,7 +44,7 @@ static bool update_all(const struct plan *plan, const float *gradient, float *af
     for (uint32_t i = 0, first = 0; i < plan->chunks.count; i++) {
         const struct chunk *chunk = &plan->chunks.chunks[i];
         updates[i] = (struct chunk_update){i, gradient + chunk->offset, before + parts * chunk->offset,
-                                           after + parts * chunk->offset};
+                                           after + parts * chunk->offset, NULL};
         memcpy(before + parts * chunk->offset, weights + chunk->offset, chunk->count * sizeof(float));
         if (optimizer_needs_whole_tensors(plan) && i + 1 < plan->chunks.count && chunk[1].continues) continue;
         finite &= optimizer_update(plan, &(struct step_hyper){0, 1, 0}, updates + first, i + 1 - first);

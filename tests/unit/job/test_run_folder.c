@@ -65,7 +65,7 @@ static bool step(struct chief *chief)
     struct snapshot *state = chief->state;
     for (uint32_t i = 0; i < state->chunk_count; i++) {
         struct buffer *after = buffer_create(state->chunks[i]->bytes);
-        struct chunk_update update = {i, state->chunks[i]->data, state->chunks[i]->data, after->data};
+        struct chunk_update update = {i, state->chunks[i]->data, state->chunks[i]->data, after->data, NULL};
         assert_true(
             optimizer_update(chief->plan, &(struct step_hyper){0.1, 1, state->progress.updates}, &update, 1));
         buffer_unref(state->chunks[i]);

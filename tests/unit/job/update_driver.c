@@ -30,7 +30,7 @@ static void take_step(const struct plan *plan, struct snapshot *state, const flo
     struct chunk_update *updates = calloc(plan->chunks.count, sizeof *updates);
     for (uint32_t i = 0; i < plan->chunks.count; i++)
         updates[i] = (struct chunk_update){i, gradient + plan->chunks.chunks[i].offset,
-                                           state->chunks[i]->data, malloc(state->chunks[i]->bytes)};
+                                           state->chunks[i]->data, malloc(state->chunks[i]->bytes), NULL};
     struct step_hyper hyper = {schedule_learning_rate(plan, state->progress.step + 1),
                                state->progress.loss_scale, state->progress.updates};
     bool finite = optimizer_update(plan, &hyper, updates, plan->chunks.count);

@@ -1,0 +1,2 @@
+add_executable(bare_zeromq bare_zeromq.c)
+target_link_libraries(bare_zeromq PRIVATE belfry_common)

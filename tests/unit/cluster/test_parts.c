@@ -1,0 +1,51 @@
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "common/half.h"
+#include "ps/shard/parts.h"
+
+/* Enough towers that some are merged before the rest arrive. */
+enum { TOWERS = 21, FLOATS = 2500, SPOILT_TOWER = 5 };
+
+static void add_tower(struct parts *parts, uint32_t tower, float first)
+{
+    struct buffer *values = buffer_create(FLOATS * sizeof(uint16_t));
+    uint16_t *rounded = values->data;
+    for (size_t i = 0; i < FLOATS; i++) rounded[i] = bf16_from_float(i ? (float)(tower + i % 200) : first);
+    assert_true(parts_add(parts, (struct part){{tower, 1}, values, .rounded = true}, TOWERS));
+    buffer_unref(values);
+}
+
+static void rounded_parts_are_summed_as_floats(void **state)
+{
+    (void)state;
+    struct parts parts = {0};
+    for (uint32_t i = 0; i < TOWERS; i++) add_tower(&parts, i * 8 % TOWERS, 0);
+    float room[FLOATS];
+    const float *sum = parts_sum(&parts, 1, FLOATS - 1, room);
+    for (size_t i = 1; i < FLOATS; i++) assert_true(sum[i - 1] == (float)(210 + TOWERS * (i % 200)));
+    assert_int_equal(parts_find_non_finite(&parts).count, 0);
+    parts_free(&parts);
+}
+
+static void a_rounded_part_that_is_not_finite_is_named(void **state)
+{
+    (void)state;
+    struct parts parts = {0};
+    add_tower(&parts, 0, 1);
+    add_tower(&parts, SPOILT_TOWER, NAN);
+    assert_int_equal(parts_find_non_finite(&parts).first, SPOILT_TOWER);
+    parts_free(&parts);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(rounded_parts_are_summed_as_floats),
+                                       cmocka_unit_test(a_rounded_part_that_is_not_finite_is_named)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
