@@ -20,11 +20,8 @@ enum { STRAY_BYTE_CODES = 0xdc00 };
 static const struct {
     const char *letters;
     size_t bytes;
-} types[] = {[NPY_UINT8] = {"|u", 1},
-             [NPY_INT32] = {"<i", 4},
-             [NPY_INT64] = {"<i", 8},
-             [NPY_FLOAT32] = {"<f", 4},
-             [NPY_TEXT] = {"<U", 4}};
+} types[] = {
+    [NPY_UINT8] = {"|u", 1}, [NPY_INT64] = {"<i", 8}, [NPY_FLOAT32] = {"<f", 4}, [NPY_TEXT] = {"<U", 4}};
 
 /* What libzip reads only when the archive is closed. */
 struct member {

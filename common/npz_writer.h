@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 
-enum npy_type { NPY_UINT8, NPY_INT32, NPY_INT64, NPY_FLOAT32, NPY_TEXT };
+enum npy_type { NPY_UINT8, NPY_INT64, NPY_FLOAT32, NPY_TEXT };
 enum { NPY_MAX_RANK = 6 };
 
 struct npy_array {

@@ -135,12 +135,6 @@ bool schedule_eval_due(const struct plan *plan, const struct run_settings *run,
            at_interval(step, steps_in(plan, run->eval_offset), steps_in(plan, run->eval_epochs));
 }
 
-uint32_t schedule_eval_slices(const struct plan *plan, const struct run_settings *run)
-{
-    (void)run;
-    return plan->eval_slices;
-}
-
 bool schedule_meets_target(const struct run_settings *run, double accuracy)
 {
     /* The slack covers the rounding of a percentage, and is far below one sample's worth. */

@@ -23,8 +23,6 @@ bool schedule_diverged(const struct plan *plan, const struct run_settings *run,
 /* Whether the weights after progress->step still await an evaluation. The last step's always get one. */
 bool schedule_eval_due(const struct plan *plan, const struct run_settings *run,
                        const struct progress *progress);
-/* How many slices, from the first, an evaluation covers. */
-uint32_t schedule_eval_slices(const struct plan *plan, const struct run_settings *run);
 bool schedule_meets_target(const struct run_settings *run, double accuracy);
 void schedule_close_eval(const struct run_settings *run, struct progress *progress,
                          const struct eval_counts *counts);

@@ -183,7 +183,6 @@ struct tensor_file *tensor_file_open(const char *path, struct error *err)
         return NULL;
     }
     file->content = content;
-    file->content_bytes = bytes;
     return file;
 }
 

@@ -26,7 +26,6 @@ struct tensor_file {
     json_t *metadata; /* An object of strings; never NULL. */
     bool is_npz;
     void *content;
-    size_t content_bytes;
 };
 
 /* Tells the formats apart by content. Errors name the path; errno is then 0 if the content is at fault. */

@@ -35,7 +35,7 @@ void rounds_open_step(struct coordinator *c, uint32_t attempt)
 
 void rounds_open_eval(struct coordinator *c)
 {
-    uint32_t units = schedule_eval_slices(c->plan, c->run);
+    uint32_t units = c->plan->eval_slices;
     struct slice *slices = calloc(units, sizeof *slices);
     if (slices)
         open_round(c, (struct round){.name = {c->input.generation, c->progress.step, 0},
