@@ -39,6 +39,11 @@ static inline double random_uniform(struct random *stream)
     return (double)(random_bits(stream) >> 11) * 0x1p-53;
 }
 
+static inline double random_in(struct random *random, double least, double greatest)
+{
+    return least + (greatest - least) * random_uniform(random);
+}
+
 /* In [0, bound). The bias is below bound / 2^64. */
 static inline uint64_t random_below(struct random *stream, uint64_t bound)
 {

@@ -1,5 +1,6 @@
 /* arrays.h: files of plain pixels, which are held in memory: MNIST's IDX and CIFAR's binary version. */
 #pragma once
+#include "feeder/bytes.h"
 #include "feeder/data/samples.h"
 #include "feeder/image/pixels.h"
 

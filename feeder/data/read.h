@@ -1,6 +1,8 @@
 /* read.h: bytes from the disk. All of it may be used from any thread. */
 #pragma once
+#include "feeder/bytes.h"
 #include "feeder/data/samples.h"
+#include "feeder/outcome.h"
 
 /* Up to `size` of a file's first bytes, inflated if it is gzipped. Returns how many; 0 if it is unreadable.
  */

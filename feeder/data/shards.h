@@ -1,7 +1,9 @@
 /* shards.h: files that each hold many encoded images: TFRecord files and WebDataset tars.
  * A shard is scanned once; its index is then kept in the user's cache folder. */
 #pragma once
+#include "feeder/bytes.h"
 #include "feeder/data/samples.h"
+#include "feeder/outcome.h"
 
 enum { TAR_BLOCK_BYTES = 512 };
 

@@ -8,6 +8,7 @@
 
 #include "common/utf8.h"
 #include "common/util.h"
+#include "feeder/bytes.h"
 #include "feeder/scratch.h"
 
 enum { READ_BYTES = 1 << 16 };

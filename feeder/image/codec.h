@@ -1,6 +1,8 @@
 /* codec.h: what each image format provides to decode.c. Errors state the cause alone. */
 #pragma once
+#include "feeder/bytes.h"
 #include "feeder/image/pixels.h"
+#include "feeder/outcome.h"
 
 struct image_header {
     uint32_t width, height;

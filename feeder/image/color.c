@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "common/util.h"
-#include "feeder/image/crop.h"
 
 enum { MAX_BLUR_RADIUS = 64 };
 

@@ -8,8 +8,3 @@ struct view crop_for_evaluation(const struct data_settings *data, uint32_t width
 
 struct view crop_for_training(const struct data_settings *data, uint32_t width, uint32_t height,
                               struct random *random);
-
-static inline double random_in(struct random *random, double least, double greatest)
-{
-    return least + (greatest - least) * random_uniform(random);
-}
