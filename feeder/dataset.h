@@ -1,7 +1,7 @@
-/* dataset.h: the inside of an opened data set, which loader.h opens. Immutable, so any thread may read it. */
+/* dataset.h: a data set, opened and indexed. Immutable, so any thread may read it. */
 #pragma once
+#include "common/settings/settings.h"
 #include "feeder/data/samples.h"
-#include "feeder/loader.h"
 
 enum { SPLIT_COUNT = 2 };
 
@@ -21,6 +21,24 @@ static inline const struct sample *split_sample(const struct split_index *split,
 {
     return &split->set->samples[split->picks ? split->picks[index] : index];
 }
+
+/* Indexes the data that `job` names; its defaults need not be settled. Blocks, and may be slow. */
+struct dataset *dataset_open(const struct job *job, struct error *err);
+
+/* Opens job->data.path as a validation split alone: its own if it has one, else all of it. Labels are matched
+ * by name to --classes, or else to `class_names`. Where the weights carry no names that is NULL, and the data
+ * must then number its classes or have all `class_count` of them. */
+struct dataset *dataset_open_for_eval(const struct job *job, char *const *class_names, uint32_t class_count,
+                                      struct error *err);
+
+const struct data_facts *dataset_facts(const struct dataset *dataset);
+void dataset_close(struct dataset *dataset);
+
+/* The rest are steps of opening one. */
+
+/* Moves `fraction` of each class of the training set into the validation split, as the seed decides. */
+bool dataset_hold_out(struct dataset *dataset, size_t class_count, double fraction, const struct job *job,
+                      struct error *err);
 
 /* Fills in the fingerprint and the image size, from the index and a few of the images. */
 bool dataset_survey(struct dataset *dataset, const struct data_settings *data, struct error *err);

@@ -6,7 +6,6 @@
 #include "common/json_text.h"
 #include "common/util.h"
 #include "feeder/data/read.h"
-#include "feeder/dataset.h"
 #include "feeder/parallel.h"
 #include "feeder/render.h"
 

@@ -1,6 +1,6 @@
 /* inspection.h: `belfry data`: a data set checked, or shown as the network will see it. */
 #pragma once
-#include "feeder/loader.h"
+#include "feeder/dataset.h"
 
 struct inspection {
     const struct dataset *dataset;
