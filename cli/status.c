@@ -17,7 +17,7 @@ static double number(const json_t *object, const char *key)
 }
 
 /* Names come from other hosts, and must not drive the terminal. Returns the bytes printed. */
-static int print_text(const json_t *object, const char *key)
+static int print_field(const json_t *object, const char *key)
 {
     const char *text = json_string_value(json_object_get(object, key));
     int length = 0;
@@ -32,9 +32,9 @@ static void print_member(const json_t *member)
     size_t count = json_array_size(towers);
     long long first = json_integer_value(json_array_get(towers, 0));
     printf("  ");
-    print_text(member, "role");
+    print_field(member, "role");
     printf("  ");
-    int width = print_text(member, "name");
+    int width = print_field(member, "name");
     printf("%*s  ", MAX_OF(NAME_COLUMNS - width, 0), "");
     if (!json_is_true(json_object_get(member, "ready")))
         printf("starting");
@@ -87,20 +87,20 @@ static void print_figures(const json_t *status)
 
 static void print_for_people(const json_t *status)
 {
-    print_text(status, "model");
+    print_field(status, "model");
     printf(" in ");
-    print_text(status, "run");
+    print_field(status, "run");
     printf(": ");
-    print_text(status, "state");
+    print_field(status, "state");
     if (status_is_live(status) && json_is_string(json_object_get(status, "waiting_for"))) {
         printf(" for ");
-        print_text(status, "waiting_for");
+        print_field(status, "waiting_for");
     }
     putchar('\n');
     print_figures(status);
     if (!status_is_live(status)) return;
     printf("chief       ");
-    print_text(status, "chief");
+    print_field(status, "chief");
     putchar('\n');
     const json_t *members = json_object_get(status, "members");
     for (size_t i = 0; i < json_array_size(members); i++) print_member(json_array_get(members, i));

@@ -20,8 +20,9 @@ struct stretch {
     uint32_t count;
 };
 
-struct task {
-    struct task *next;
+/* One request on its way through the threads. */
+struct ticket {
+    struct ticket *next;
     void *request;
     struct stretch images; /* Fewer than a tower's at the end of evaluation. */
     struct buffer *batch;
@@ -38,32 +39,32 @@ struct loader {
     pthread_t *threads;
     int thread_count;
 
-    pthread_mutex_t lock; /* Guards the rest, and the tasks. */
+    pthread_mutex_t lock; /* Guards the rest, and the tickets. */
     pthread_cond_t has_work, has_unread;
-    struct task *first, *last; /* Those with images that no thread has taken. */
-    struct task *unread;       /* The first of them that the reader has not seen. */
+    struct ticket *first, *last; /* Those with images that no thread has taken. */
+    struct ticket *unread;       /* The first of them that the reader has not seen. */
     bool stopping;
 };
 
-static uint8_t *second_view(const struct loader *loader, const struct task *task, uint32_t image)
+static uint8_t *second_view(const struct loader *loader, const struct ticket *ticket, uint32_t image)
 {
     const struct objective_settings *objective = &loader->plan->job.objective;
     uint32_t images = loader->plan->tower_images;
     if (objective_views(objective) == 1) return NULL;
     uint32_t place = images + key_place(image, images, (uint32_t)objective->sub_batches);
-    return batch_pixels(task->batch->data, images) + view_bytes(place, loader->side);
+    return batch_pixels(ticket->batch->data, images) + view_bytes(place, loader->side);
 }
 
-static bool make_image(struct loader *loader, struct workspace *workspace, const struct task *task,
+static bool make_image(struct loader *loader, struct workspace *workspace, const struct ticket *ticket,
                        uint32_t i, struct error *err)
 {
-    const struct stretch *images = &task->images;
+    const struct stretch *images = &ticket->images;
     size_t image_bytes = view_bytes(1, loader->side);
-    int32_t *label = batch_labels(task->batch->data) + i;
-    uint8_t *pixels = batch_pixels(task->batch->data, loader->plan->tower_images) + i * image_bytes;
+    int32_t *label = batch_labels(ticket->batch->data) + i;
+    uint8_t *pixels = batch_pixels(ticket->batch->data, loader->plan->tower_images) + i * image_bytes;
     if (images->split == SPLIT_TRAIN)
         return pipeline_train(loader->pipeline, workspace, images->pass, images->first + i, label, pixels,
-                              second_view(loader, task, i), err);
+                              second_view(loader, ticket, i), err);
     if (i < images->count)
         return pipeline_evaluate(loader->pipeline, workspace, SPLIT_VAL, images->first + i, label, pixels,
                                  err);
@@ -72,28 +73,28 @@ static bool make_image(struct loader *loader, struct workspace *workspace, const
     return true;
 }
 
-static void deliver(struct loader *loader, struct task *task)
+static void deliver(struct loader *loader, struct ticket *ticket)
 {
-    bool failed = task->failure.code != ERROR_NONE;
-    if (failed) buffer_unref(task->batch);
-    loader->done(task->request, failed ? NULL : task->batch, failed ? &task->failure : NULL);
-    free(task);
+    bool failed = ticket->failure.code != ERROR_NONE;
+    if (failed) buffer_unref(ticket->batch);
+    loader->done(ticket->request, failed ? NULL : ticket->batch, failed ? &ticket->failure : NULL);
+    free(ticket);
 }
 
-/* With the lock held. Returns the end of the run, which begins at the task's earlier `taken`. */
-static uint32_t take_run(struct loader *loader, struct task *task)
+/* With the lock held. Returns the end of the run, which begins at the ticket's earlier `taken`. */
+static uint32_t take_run(struct loader *loader, struct ticket *ticket)
 {
     uint32_t images = loader->plan->tower_images;
     /* Not before now, so that waiting requests cost no memory. */
-    if (task->taken == 0 && !(task->batch = buffer_create(plan_batch_bytes(loader->plan))))
-        error_format(&task->failure, ERROR_FAILED,
+    if (ticket->taken == 0 && !(ticket->batch = buffer_create(plan_batch_bytes(loader->plan))))
+        error_format(&ticket->failure, ERROR_FAILED,
                      "no memory for a batch of %u images; lower --cache or raise --towers", images);
-    task->taken = MIN_OF(task->taken + loader->run_images, images);
-    if (task->taken == images) {
-        loader->first = task->next;
-        if (loader->unread == task) loader->unread = task->next;
+    ticket->taken = MIN_OF(ticket->taken + loader->run_images, images);
+    if (ticket->taken == images) {
+        loader->first = ticket->next;
+        if (loader->unread == ticket) loader->unread = ticket->next;
     }
-    return task->taken;
+    return ticket->taken;
 }
 
 static void *make_images(void *argument)
@@ -103,22 +104,22 @@ static void *make_images(void *argument)
     struct error err;
     pthread_mutex_lock(&loader->lock);
     while (!loader->stopping) {
-        struct task *task = loader->first;
-        if (!task) {
+        struct ticket *ticket = loader->first;
+        if (!ticket) {
             pthread_cond_wait(&loader->has_work, &loader->lock);
             continue;
         }
-        uint32_t begin = task->taken, end = take_run(loader, task);
-        bool pointless = task->failure.code != ERROR_NONE, ok = true;
+        uint32_t begin = ticket->taken, end = take_run(loader, ticket);
+        bool pointless = ticket->failure.code != ERROR_NONE, ok = true;
         pthread_mutex_unlock(&loader->lock);
         for (uint32_t i = begin; !pointless && ok && i < end; i++)
-            ok = make_image(loader, &workspace, task, i, &err);
+            ok = make_image(loader, &workspace, ticket, i, &err);
         pthread_mutex_lock(&loader->lock);
-        if (!ok && task->failure.code == ERROR_NONE) task->failure = err;
-        task->finished += end - begin;
-        if (task->finished < loader->plan->tower_images) continue;
+        if (!ok && ticket->failure.code == ERROR_NONE) ticket->failure = err;
+        ticket->finished += end - begin;
+        if (ticket->finished < loader->plan->tower_images) continue;
         pthread_mutex_unlock(&loader->lock);
-        deliver(loader, task);
+        deliver(loader, ticket);
         pthread_mutex_lock(&loader->lock);
     }
     pthread_mutex_unlock(&loader->lock);
@@ -210,14 +211,14 @@ bool loader_request(struct loader *loader, struct batch_key key, void *request, 
         return error_fail(
             err, "part %u of step %" PRIu64 " lies outside the data; check that all processes run one job",
             key.unit, key.step);
-    struct task *task = malloc(sizeof *task);
-    if (!task) return error_fail(err, "no memory for a request; lower --cache");
-    *task = (struct task){.request = request, .images = images};
+    struct ticket *ticket = malloc(sizeof *ticket);
+    if (!ticket) return error_fail(err, "no memory for a request; lower --cache");
+    *ticket = (struct ticket){.request = request, .images = images};
 
     pthread_mutex_lock(&loader->lock);
-    *(loader->first ? &loader->last->next : &loader->first) = task;
-    loader->last = task;
-    if (!loader->unread) loader->unread = task;
+    *(loader->first ? &loader->last->next : &loader->first) = ticket;
+    loader->last = ticket;
+    if (!loader->unread) loader->unread = ticket;
     pthread_cond_signal(&loader->has_unread);
     pthread_cond_broadcast(&loader->has_work);
     pthread_mutex_unlock(&loader->lock);
@@ -235,10 +236,10 @@ void loader_destroy(struct loader *loader)
     pthread_mutex_unlock(&loader->lock);
     for (int i = 0; i < loader->thread_count; i++) pthread_join(loader->threads[i], NULL);
 
-    for (struct task *task; (task = loader->first);) {
-        loader->first = task->next;
-        error_format(&task->failure, ERROR_FAILED, "the feeder is stopping");
-        deliver(loader, task);
+    for (struct ticket *ticket; (ticket = loader->first);) {
+        loader->first = ticket->next;
+        error_format(&ticket->failure, ERROR_FAILED, "the feeder is stopping");
+        deliver(loader, ticket);
     }
     pipeline_destroy(loader->pipeline);
     free(loader->threads);

@@ -28,8 +28,7 @@ struct pipeline {
     atomic_bool stopping;
 };
 
-/* One image that is wanted. */
-struct order {
+struct wanted_image {
     enum split split;
     size_t index;
     const struct random *random; /* NULL for evaluation's pixels. */
@@ -95,14 +94,14 @@ void pipeline_stop(struct pipeline *pipeline)
 
 /* Another feeder may read the file well, so taking another image in its place would change the result. */
 static enum outcome read_patiently(struct pipeline *pipeline, struct workspace *workspace,
-                                   const struct order *order, struct bytes *bytes, struct error *err)
+                                   const struct wanted_image *wanted, struct bytes *bytes, struct error *err)
 {
-    const struct split_index *split = &pipeline->dataset->splits[order->split];
-    const struct sample *sample = split_sample(split, order->index);
+    const struct split_index *split = &pipeline->dataset->splits[wanted->split];
+    const struct sample *sample = split_sample(split, wanted->index);
     enum outcome outcome = sample_read(split->set, sample, &workspace->file, bytes, err);
     if (outcome != OUTCOME_FAILED) return outcome;
     /* Deleting a file that was named as damaged is a natural thing to do. */
-    if (pipeline->damaged[slot_of(pipeline, order->split, order->index)]) return OUTCOME_DAMAGED;
+    if (pipeline->damaged[slot_of(pipeline, wanted->split, wanted->index)]) return OUTCOME_DAMAGED;
 
     if (pipeline->retry_seconds > 0)
         log_warning("cannot read %s (%s); trying for %g s", sample_title(split->set, sample).text,
@@ -119,68 +118,68 @@ static enum outcome read_patiently(struct pipeline *pipeline, struct workspace *
 }
 
 static enum outcome render_file(struct pipeline *pipeline, struct workspace *workspace,
-                                const struct order *order, struct bytes file, struct error *err)
+                                const struct wanted_image *wanted, struct bytes file, struct error *err)
 {
     const struct data_settings *data = pipeline->data;
-    size_t slot = slot_of(pipeline, order->split, order->index);
+    size_t slot = slot_of(pipeline, wanted->split, wanted->index);
     struct image image;
-    enum outcome outcome = image_open(&image, file, data, order->random != NULL, err);
+    enum outcome outcome = image_open(&image, file, data, wanted->random != NULL, err);
     if (outcome != OUTCOME_OK) return outcome;
     struct pixels whole;
     /* If only some of it decodes, it is left to the crop to fail or not, as it would be without a cache. */
-    if (order->random && cache_has_room(pipeline->cache, image.width, image.height) &&
+    if (wanted->random && cache_has_room(pipeline->cache, image.width, image.height) &&
         image_decode(&workspace->decoder, &image, (struct rect){0, 0, image.width, image.height}, &whole,
                      err) == OUTCOME_OK) {
         cache_store(pipeline->cache, slot, whole);
-        return render_pixels(workspace, data, whole, order->random, order->pixels, err);
+        return render_pixels(workspace, data, whole, wanted->random, wanted->pixels, err);
     }
-    outcome = render_image(workspace, data, &image, order->random, order->pixels, err);
+    outcome = render_image(workspace, data, &image, wanted->random, wanted->pixels, err);
     uint32_t side = (uint32_t)data->image_size;
-    if (outcome == OUTCOME_OK && order->split == SPLIT_VAL)
-        cache_store(pipeline->cache, slot, pixels_packed(order->pixels, side, side));
+    if (outcome == OUTCOME_OK && wanted->split == SPLIT_VAL)
+        cache_store(pipeline->cache, slot, pixels_packed(wanted->pixels, side, side));
     return outcome;
 }
 
-static enum outcome fulfil(struct pipeline *pipeline, struct workspace *workspace, const struct order *order,
-                           int32_t *label, struct error *err)
+static enum outcome fulfil(struct pipeline *pipeline, struct workspace *workspace,
+                           const struct wanted_image *wanted, int32_t *label, struct error *err)
 {
     const struct data_settings *data = pipeline->data;
-    const struct split_index *split = &pipeline->dataset->splits[order->split];
+    const struct split_index *split = &pipeline->dataset->splits[wanted->split];
     if (!split->set) {
         *label =
-            synthetic_image(pipeline->seed, order->split, order->index, pipeline->dataset->facts.class_count,
-                            (uint32_t)data->image_size, order->pixels);
+            synthetic_image(pipeline->seed, wanted->split, wanted->index,
+                            pipeline->dataset->facts.class_count, (uint32_t)data->image_size, wanted->pixels);
         return OUTCOME_OK;
     }
-    const struct sample *sample = split_sample(split, order->index);
+    const struct sample *sample = split_sample(split, wanted->index);
     *label = sample->label;
     struct pixels pixels;
-    if (cache_find(pipeline->cache, slot_of(pipeline, order->split, order->index), &pixels)) {
-        if (order->split == SPLIT_TRAIN)
-            return render_pixels(workspace, data, pixels, order->random, order->pixels, err);
-        memcpy(order->pixels, pixels.data, pixels.stride * pixels.height);
+    if (cache_find(pipeline->cache, slot_of(pipeline, wanted->split, wanted->index), &pixels)) {
+        if (wanted->split == SPLIT_TRAIN)
+            return render_pixels(workspace, data, pixels, wanted->random, wanted->pixels, err);
+        memcpy(wanted->pixels, pixels.data, pixels.stride * pixels.height);
         return OUTCOME_OK;
     }
     struct bytes bytes;
-    enum outcome outcome = read_patiently(pipeline, workspace, order, &bytes, err);
+    enum outcome outcome = read_patiently(pipeline, workspace, wanted, &bytes, err);
     if (outcome != OUTCOME_OK) return outcome;
     if (sample->label == NO_LABEL)
         return outcome_damaged(err, "the record failed its CRC when it was indexed");
     const struct data_source *source = &split->set->sources[sample->source];
-    if (source->kind != SOURCE_ARRAY) return render_file(pipeline, workspace, order, bytes, err);
+    if (source->kind != SOURCE_ARRAY) return render_file(pipeline, workspace, wanted, bytes, err);
     if (!array_pixels(source, bytes, &workspace->expanded, &pixels, err)) return OUTCOME_FAILED;
-    return render_pixels(workspace, data, pixels, order->random, order->pixels, err);
+    return render_pixels(workspace, data, pixels, wanted->random, wanted->pixels, err);
 }
 
-static struct path title_of(const struct pipeline *pipeline, const struct order *order)
+static struct path title_of(const struct pipeline *pipeline, const struct wanted_image *wanted)
 {
-    const struct split_index *split = &pipeline->dataset->splits[order->split];
-    return sample_title(split->set, split_sample(split, order->index));
+    const struct split_index *split = &pipeline->dataset->splits[wanted->split];
+    return sample_title(split->set, split_sample(split, wanted->index));
 }
 
-static bool is_newly_damaged(struct pipeline *pipeline, const struct order *order)
+static bool is_newly_damaged(struct pipeline *pipeline, const struct wanted_image *wanted)
 {
-    return !atomic_exchange(&pipeline->damaged[slot_of(pipeline, order->split, order->index)], true);
+    return !atomic_exchange(&pipeline->damaged[slot_of(pipeline, wanted->split, wanted->index)], true);
 }
 
 static uint64_t index_at(const struct pipeline *pipeline, uint64_t pass, uint64_t position)
@@ -195,36 +194,37 @@ bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint
     struct random augment = random_stream(pipeline->seed, RANDOM_AUGMENT, pass, position);
     struct random again = random_stream(pipeline->seed, RANDOM_SECOND_VIEW, pass, position);
     struct random replacement = random_stream(pipeline->seed, RANDOM_REPLACEMENT, pass, position);
-    struct order order = {SPLIT_TRAIN, index_at(pipeline, pass, position), &augment, pixels};
+    struct wanted_image wanted = {SPLIT_TRAIN, index_at(pipeline, pass, position), &augment, pixels};
     for (int tries = 1;; tries++) {
-        enum outcome outcome = fulfil(pipeline, workspace, &order, label, err);
+        enum outcome outcome = fulfil(pipeline, workspace, &wanted, label, err);
         if (outcome == OUTCOME_OK && second_view)
-            outcome = fulfil(pipeline, workspace,
-                             &(struct order){SPLIT_TRAIN, order.index, &again, second_view}, label, err);
+            outcome =
+                fulfil(pipeline, workspace,
+                       &(struct wanted_image){SPLIT_TRAIN, wanted.index, &again, second_view}, label, err);
         if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
-        bool fresh = is_newly_damaged(pipeline, &order);
+        bool fresh = is_newly_damaged(pipeline, &wanted);
         size_t count = fresh ? ++pipeline->damaged_in_training : pipeline->damaged_in_training;
         if (count > pipeline->damage_limit || tries == MAX_REPLACEMENTS)
             return error_fail(
                 err,
                 "too many training images are damaged, such as %s (%s); list them with `belfry data "
                 "check` and mend them, or raise --max-damaged from %zu",
-                title_of(pipeline, &order).text, err->message, pipeline->damage_limit);
+                title_of(pipeline, &wanted).text, err->message, pipeline->damage_limit);
         if (fresh)
             log_warning("%s: %s; other images take its place (%zu damaged so far)",
-                        title_of(pipeline, &order).text, err->message, count);
-        order.index = random_below(&replacement, pipeline->dataset->splits[SPLIT_TRAIN].count);
+                        title_of(pipeline, &wanted).text, err->message, count);
+        wanted.index = random_below(&replacement, pipeline->dataset->splits[SPLIT_TRAIN].count);
     }
 }
 
 bool pipeline_evaluate(struct pipeline *pipeline, struct workspace *workspace, enum split split, size_t index,
                        int32_t *label, uint8_t *pixels, struct error *err)
 {
-    struct order order = {split, index, NULL, pixels};
-    enum outcome outcome = fulfil(pipeline, workspace, &order, label, err);
+    struct wanted_image wanted = {split, index, NULL, pixels};
+    enum outcome outcome = fulfil(pipeline, workspace, &wanted, label, err);
     if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
-    if (is_newly_damaged(pipeline, &order))
-        log_warning("%s: %s; it is left out of evaluation", title_of(pipeline, &order).text, err->message);
+    if (is_newly_damaged(pipeline, &wanted))
+        log_warning("%s: %s; it is left out of evaluation", title_of(pipeline, &wanted).text, err->message);
     *label = LABEL_DAMAGED;
     memset(pixels, 0, (size_t)(pipeline->data->image_size * pipeline->data->image_size) * IMAGE_CHANNELS);
     return true;

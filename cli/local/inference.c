@@ -9,17 +9,18 @@
 #include "common/util.h"
 #include "worker/engine/devices.h"
 
-struct pipeline;
+struct depot;
 
 struct courier {
-    struct pipeline *pipeline;
+    struct depot *depot;
     pthread_t thread;
     struct slice_result result;
     float **taps;
     bool computing;
 };
 
-struct pipeline {
+/* What the couriers share. */
+struct depot {
     const struct plan *plan;
     const struct inference *inference;
     struct devices *devices;
@@ -45,83 +46,81 @@ bool inference_plan(struct trained *trained, uint64_t samples, struct error *err
     return true;
 }
 
-static size_t tap_bytes(const struct pipeline *pipeline, size_t tap)
+static size_t tap_bytes(const struct depot *depot, size_t tap)
 {
-    const struct layer *layer = &pipeline->plan->model->layers[pipeline->inference->taps[tap]];
-    return pipeline->plan->tower_images * shape_count(layer->out) * sizeof(float);
+    const struct layer *layer = &depot->plan->model->layers[depot->inference->taps[tap]];
+    return depot->plan->tower_images * shape_count(layer->out) * sizeof(float);
 }
 
-static void fail(struct pipeline *pipeline, const struct error *err)
+static void fail(struct depot *depot, const struct error *err)
 {
-    pthread_mutex_lock(&pipeline->lock);
-    if (!pipeline->error.code) pipeline->error = *err;
-    pthread_cond_broadcast(&pipeline->changed);
-    pthread_mutex_unlock(&pipeline->lock);
+    pthread_mutex_lock(&depot->lock);
+    if (!depot->error.code) depot->error = *err;
+    pthread_cond_broadcast(&depot->changed);
+    pthread_mutex_unlock(&depot->lock);
 }
 
 static void on_event(void *context, const struct device_event *event)
 {
-    struct pipeline *pipeline = context;
-    if (event->kind == DEVICE_FAILED) fail(pipeline, event->error);
+    struct depot *depot = context;
+    if (event->kind == DEVICE_FAILED) fail(depot, event->error);
     if (event->kind != DEVICE_DONE) return;
-    pthread_mutex_lock(&pipeline->lock);
-    struct courier *courier = pipeline->couriers;
+    pthread_mutex_lock(&depot->lock);
+    struct courier *courier = depot->couriers;
     while (!courier->computing || courier->result.slice != event->unit) courier++;
-    for (size_t i = 0; i < pipeline->inference->tap_count; i++)
-        memcpy(courier->taps[i], event->taps[i], tap_bytes(pipeline, i));
+    for (size_t i = 0; i < depot->inference->tap_count; i++)
+        memcpy(courier->taps[i], event->taps[i], tap_bytes(depot, i));
     courier->result.counts = event->counts;
     courier->computing = false;
-    pthread_cond_broadcast(&pipeline->changed);
-    pthread_mutex_unlock(&pipeline->lock);
+    pthread_cond_broadcast(&depot->changed);
+    pthread_mutex_unlock(&depot->lock);
 }
 
 static bool take_slice(struct courier *courier)
 {
-    struct pipeline *pipeline = courier->pipeline;
-    pthread_mutex_lock(&pipeline->lock);
-    bool taken = !pipeline->error.code && pipeline->started < pipeline->plan->eval_slices;
+    struct depot *depot = courier->depot;
+    pthread_mutex_lock(&depot->lock);
+    bool taken = !depot->error.code && depot->started < depot->plan->eval_slices;
     if (taken) {
-        courier->result = (struct slice_result){.slice = pipeline->started++, .taps = courier->taps};
+        courier->result = (struct slice_result){.slice = depot->started++, .taps = courier->taps};
         courier->computing = true;
     }
-    pthread_mutex_unlock(&pipeline->lock);
+    pthread_mutex_unlock(&depot->lock);
     return taken;
 }
 
 static void deliver(struct courier *courier)
 {
-    struct pipeline *pipeline = courier->pipeline;
-    pthread_mutex_lock(&pipeline->lock);
-    while (!pipeline->error.code && (courier->computing || pipeline->consumed != courier->result.slice))
-        pthread_cond_wait(&pipeline->changed, &pipeline->lock);
-    bool failed = pipeline->error.code;
-    pthread_mutex_unlock(&pipeline->lock);
+    struct depot *depot = courier->depot;
+    pthread_mutex_lock(&depot->lock);
+    while (!depot->error.code && (courier->computing || depot->consumed != courier->result.slice))
+        pthread_cond_wait(&depot->changed, &depot->lock);
+    bool failed = depot->error.code;
+    pthread_mutex_unlock(&depot->lock);
     if (failed) return;
 
     struct error err;
-    if (!pipeline->inference->consume(pipeline->inference->context, &courier->result, &err))
-        fail(pipeline, &err);
-    pthread_mutex_lock(&pipeline->lock);
-    pipeline->consumed++;
-    pthread_cond_broadcast(&pipeline->changed);
-    pthread_mutex_unlock(&pipeline->lock);
+    if (!depot->inference->consume(depot->inference->context, &courier->result, &err)) fail(depot, &err);
+    pthread_mutex_lock(&depot->lock);
+    depot->consumed++;
+    pthread_cond_broadcast(&depot->changed);
+    pthread_mutex_unlock(&depot->lock);
 }
 
 static void *courier_main(void *context)
 {
     struct courier *courier = context;
-    struct pipeline *pipeline = courier->pipeline;
+    struct depot *depot = courier->depot;
     while (take_slice(courier)) {
         struct error err;
-        struct device_task task = {.key = {SPLIT_VAL, 0, courier->result.slice},
-                                   .weights = pipeline->weights};
-        task.batch = pipeline->inference->produce(pipeline->inference->context, task.key.unit, &err);
+        struct device_task task = {.key = {SPLIT_VAL, 0, courier->result.slice}, .weights = depot->weights};
+        task.batch = depot->inference->produce(depot->inference->context, task.key.unit, &err);
         if (!task.batch) {
-            fail(pipeline, &err);
+            fail(depot, &err);
             break;
         }
         courier->result.labels = batch_labels(task.batch->data);
-        devices_run(pipeline->devices, &task);
+        devices_run(depot->devices, &task);
         deliver(courier);
         buffer_unref(task.batch);
     }
@@ -146,40 +145,40 @@ static struct weight_set *encode_weights(const struct plan *plan, const float *f
     return set;
 }
 
-static bool make_couriers(struct pipeline *pipeline, const struct device_settings *settings)
+static bool make_couriers(struct depot *depot, const struct device_settings *settings)
 {
     /* Enough to keep every device fed, and every core decoding where the devices are GPUs. */
     uint32_t cores = (uint32_t)(settings->threads ? settings->threads : host_cpu_count());
     uint32_t count =
-        MIN_OF(MAX_OF(devices_towers_at_once(pipeline->devices) + 2, cores), pipeline->plan->eval_slices);
-    pipeline->couriers = calloc(count, sizeof *pipeline->couriers);
-    if (!pipeline->couriers) return false;
-    pipeline->courier_count = count;
-    for (struct courier *courier = pipeline->couriers; courier < pipeline->couriers + count; courier++) {
-        courier->pipeline = pipeline;
-        courier->taps = calloc(pipeline->inference->tap_count + 1, sizeof *courier->taps);
+        MIN_OF(MAX_OF(devices_towers_at_once(depot->devices) + 2, cores), depot->plan->eval_slices);
+    depot->couriers = calloc(count, sizeof *depot->couriers);
+    if (!depot->couriers) return false;
+    depot->courier_count = count;
+    for (struct courier *courier = depot->couriers; courier < depot->couriers + count; courier++) {
+        courier->depot = depot;
+        courier->taps = calloc(depot->inference->tap_count + 1, sizeof *courier->taps);
         if (!courier->taps) return false;
-        for (size_t i = 0; i < pipeline->inference->tap_count; i++)
-            if (!(courier->taps[i] = malloc(tap_bytes(pipeline, i)))) return false;
+        for (size_t i = 0; i < depot->inference->tap_count; i++)
+            if (!(courier->taps[i] = malloc(tap_bytes(depot, i)))) return false;
     }
     return true;
 }
 
-static void free_couriers(struct pipeline *pipeline)
+static void free_couriers(struct depot *depot)
 {
-    for (uint32_t i = 0; i < pipeline->courier_count; i++) {
-        for (float **tap = pipeline->couriers[i].taps; tap && *tap; tap++) free(*tap);
-        free(pipeline->couriers[i].taps);
+    for (uint32_t i = 0; i < depot->courier_count; i++) {
+        for (float **tap = depot->couriers[i].taps; tap && *tap; tap++) free(*tap);
+        free(depot->couriers[i].taps);
     }
-    free(pipeline->couriers);
+    free(depot->couriers);
 }
 
 /* The calling thread is the first courier; if others cannot start, it does more itself. */
-static void run_couriers(struct pipeline *pipeline)
+static void run_couriers(struct depot *depot)
 {
-    struct courier *couriers = pipeline->couriers;
+    struct courier *couriers = depot->couriers;
     uint32_t started = 1;
-    while (started < pipeline->courier_count &&
+    while (started < depot->courier_count &&
            pthread_create(&couriers[started].thread, NULL, courier_main, &couriers[started]) == 0)
         started++;
     courier_main(couriers);
@@ -188,28 +187,28 @@ static void run_couriers(struct pipeline *pipeline)
 
 bool inference_run(const struct trained *trained, const struct inference *inference, struct error *err)
 {
-    struct pipeline pipeline = {.plan = &trained->plan,
-                                .inference = inference,
-                                .lock = PTHREAD_MUTEX_INITIALIZER,
-                                .changed = PTHREAD_COND_INITIALIZER};
-    struct devices_config config = {.plan = pipeline.plan,
+    struct depot depot = {.plan = &trained->plan,
+                          .inference = inference,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .changed = PTHREAD_COND_INITIALIZER};
+    struct devices_config config = {.plan = depot.plan,
                                     .settings = &trained->settings.device,
                                     .callback = on_event,
-                                    .context = &pipeline,
+                                    .context = &depot,
                                     .only_evaluates = true,
                                     .taps = inference->taps,
                                     .tap_count = inference->tap_count};
-    pipeline.devices = devices_open(&config, err);
-    if (!pipeline.devices) return false;
-    pipeline.weights = encode_weights(pipeline.plan, trained->flat);
-    if (pipeline.weights && make_couriers(&pipeline, config.settings))
-        run_couriers(&pipeline);
+    depot.devices = devices_open(&config, err);
+    if (!depot.devices) return false;
+    depot.weights = encode_weights(depot.plan, trained->flat);
+    if (depot.weights && make_couriers(&depot, config.settings))
+        run_couriers(&depot);
     else
-        error_fail(&pipeline.error, "no memory to run the model; free some, or lower --tower-images");
+        error_fail(&depot.error, "no memory to run the model; free some, or lower --tower-images");
 
-    devices_destroy(pipeline.devices);
-    free_couriers(&pipeline);
-    weight_set_unref(pipeline.weights);
-    if (pipeline.error.code) *err = pipeline.error;
-    return !pipeline.error.code;
+    devices_destroy(depot.devices);
+    free_couriers(&depot);
+    weight_set_unref(depot.weights);
+    if (depot.error.code) *err = depot.error;
+    return !depot.error.code;
 }
