@@ -100,8 +100,8 @@ bool npz_write(const char *path, const struct npy_array *arrays, size_t count, s
         if (cause)
             error_writing(err, path, cause);
         else
-            error_format(err, ERROR_FAILED, "cannot write %s (%s); check that the arrays' names differ", path,
-                         zip_strerror(zip));
+            error_fail(err, "cannot write %s (%s); check that the arrays' names differ", path,
+                       zip_strerror(zip));
         zip_discard(zip);
     }
     for (size_t i = 0; i < count; i++) free(members[i].characters);

@@ -24,7 +24,7 @@ struct cache *cache_create(size_t slots, uint64_t capacity_bytes, struct error *
 {
     struct cache *cache = calloc(1, sizeof *cache + slots * sizeof cache->entries[0]);
     if (!cache) {
-        error_format(err, ERROR_FAILED, "no memory for a cache of %zu images; leave out --cache", slots);
+        error_fail(err, "no memory for a cache of %zu images; leave out --cache", slots);
         return NULL;
     }
     cache->room = (int64_t)capacity_bytes;

@@ -171,12 +171,12 @@ static bool open_for_eval(struct dataset *dataset, const struct job *job, struct
 static struct dataset *begin(const struct data_settings *data, struct names *classes, struct error *err)
 {
     if (!data->path[0]) {
-        error_format(err, ERROR_USAGE, "no data is named; give --data PATH");
+        error_usage(err, "no data is named; give --data PATH");
         return NULL;
     }
     if (data->classes[0] && !names_read(data->classes, classes, err)) return NULL;
     struct dataset *dataset = calloc(1, sizeof *dataset);
-    if (!dataset) error_format(err, ERROR_FAILED, "no memory for the data's index; free some memory");
+    if (!dataset) error_fail(err, "no memory for the data's index; free some memory");
     return dataset;
 }
 

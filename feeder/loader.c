@@ -87,8 +87,8 @@ static uint32_t take_run(struct loader *loader, struct ticket *ticket)
     uint32_t images = loader->plan->tower_images;
     /* Not before now, so that waiting requests cost no memory. */
     if (ticket->taken == 0 && !(ticket->batch = buffer_create(plan_batch_bytes(loader->plan))))
-        error_format(&ticket->failure, ERROR_FAILED,
-                     "no memory for a batch of %u images; lower --cache or raise --towers", images);
+        error_fail(&ticket->failure, "no memory for a batch of %u images; lower --cache or raise --towers",
+                   images);
     ticket->taken = MIN_OF(ticket->taken + loader->run_images, images);
     if (ticket->taken == images) {
         loader->first = ticket->next;
@@ -163,7 +163,7 @@ struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
 {
     struct loader *loader = malloc(sizeof *loader);
     if (!loader) {
-        error_format(err, ERROR_FAILED, "no memory for a loader; free some memory");
+        error_fail(err, "no memory for a loader; free some memory");
         return NULL;
     }
     uint32_t side = plan->image_size;
@@ -238,7 +238,7 @@ void loader_destroy(struct loader *loader)
 
     for (struct ticket *ticket; (ticket = loader->first);) {
         loader->first = ticket->next;
-        error_format(&ticket->failure, ERROR_FAILED, "the feeder is stopping");
+        error_fail(&ticket->failure, "the feeder is stopping");
         deliver(loader, ticket);
     }
     pipeline_destroy(loader->pipeline);

@@ -58,7 +58,7 @@ struct pipeline *pipeline_create(const struct dataset *dataset, const struct job
     if (!pipeline || !damaged) {
         free(pipeline);
         free(damaged);
-        error_format(err, ERROR_FAILED, "no memory to keep track of %zu images; free some memory", slots);
+        error_fail(err, "no memory to keep track of %zu images; free some memory", slots);
         return NULL;
     }
     *pipeline = (struct pipeline){.dataset = dataset,
@@ -112,8 +112,8 @@ static enum outcome read_patiently(struct pipeline *pipeline, struct workspace *
         outcome = sample_read(split->set, sample, &workspace->file, bytes, err);
     }
     if (outcome == OUTCOME_FAILED)
-        error_format(err, ERROR_FAILED, "cannot read %s (%s); restore it and run the command again",
-                     sample_title(split->set, sample).text, err->message);
+        error_fail(err, "cannot read %s (%s); restore it and run the command again",
+                   sample_title(split->set, sample).text, err->message);
     return outcome;
 }
 

@@ -6,8 +6,7 @@
 
 static void *no_memory(size_t bytes, struct error *err)
 {
-    error_format(err, ERROR_FAILED, "no memory for %zu more bytes of data; lower --cache or --threads",
-                 bytes);
+    error_fail(err, "no memory for %zu more bytes of data; lower --cache or --threads", bytes);
     return NULL;
 }
 

@@ -27,14 +27,14 @@ struct scan {
 const uint8_t *shard_peek(struct shard *shard, uint64_t offset, uint64_t size, struct error *err)
 {
     if (offset > shard->size || size > shard->size - offset || size > MAX_SAMPLE_BYTES) {
-        error_format(err, ERROR_FAILED, "%s is cut short or corrupt after byte %" PRIu64 "; fetch it again",
-                     shard->source.path, MIN_OF(offset, shard->size));
+        error_fail(err, "%s is cut short or corrupt after byte %" PRIu64 "; fetch it again",
+                   shard->source.path, MIN_OF(offset, shard->size));
         return NULL;
     }
     if (shard->source.memory) return shard->source.memory + offset;
     uint8_t *to = scratch_reserve(&shard->window, size, err);
     if (!to || read_range(shard->file, offset, size, to, err)) return to;
-    error_format(err, ERROR_FAILED, "cannot read %s (%s); check the disk", shard->source.path, err->message);
+    error_fail(err, "cannot read %s (%s); check the disk", shard->source.path, err->message);
     return NULL;
 }
 

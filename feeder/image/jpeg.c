@@ -30,9 +30,9 @@ static _Noreturn void give_up(j_common_ptr jpeg)
     char text[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, text);
     if (jpeg->err->msg_code == JERR_BAD_PRECISION)
-        error_format(reader->err, ERROR_FAILED, "%d-bit JPEG is not supported", jpeg->err->msg_parm.i[0]);
+        error_fail(reader->err, "%d-bit JPEG is not supported", jpeg->err->msg_parm.i[0]);
     else
-        error_format(reader->err, ERROR_FAILED, "the JPEG cannot be decoded (%s)", text);
+        error_fail(reader->err, "the JPEG cannot be decoded (%s)", text);
     longjmp(reader->escape, 1);
 }
 
@@ -50,7 +50,7 @@ static void limit_scans(j_common_ptr jpeg)
 {
     struct reader *reader = jpeg->client_data;
     if (reader->jpeg.input_scan_number <= MAX_SCANS) return;
-    error_format(reader->err, ERROR_FAILED, "the JPEG has more than %d scans", MAX_SCANS);
+    error_fail(reader->err, "the JPEG has more than %d scans", MAX_SCANS);
     longjmp(reader->escape, 1);
 }
 

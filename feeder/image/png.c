@@ -34,7 +34,7 @@ static enum outcome measure(struct bytes file, struct image_header *header, stru
 static _Noreturn void give_up(png_structp png, const char *message)
 {
     const struct reader *reader = png_get_error_ptr(png);
-    error_format(reader->err, ERROR_FAILED, "the PNG cannot be decoded (%s)", message);
+    error_fail(reader->err, "the PNG cannot be decoded (%s)", message);
     png_longjmp(png, 1);
 }
 
@@ -93,7 +93,7 @@ static enum outcome decode(struct bytes file, const struct image_header *header,
                                           allocate, NULL);
     reader.info = reader.png ? png_create_info_struct(reader.png) : NULL;
     enum outcome outcome = reader.info ? try_rows(&reader, header, rgb) : OUTCOME_FAILED;
-    if (outcome == OUTCOME_FAILED) error_format(err, ERROR_FAILED, "no memory to decode a PNG; free some");
+    if (outcome == OUTCOME_FAILED) error_fail(err, "no memory to decode a PNG; free some");
     png_destroy_read_struct(&reader.png, &reader.info, NULL);
     return outcome;
 }

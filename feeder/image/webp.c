@@ -44,7 +44,7 @@ static enum outcome decode(struct bytes file, const struct image_header *header,
     }
     if (status == VP8_STATUS_OK) return OUTCOME_OK;
     if (status != VP8_STATUS_OUT_OF_MEMORY) return outcome_damaged(err, "the WebP is cut short or corrupt");
-    error_format(err, ERROR_FAILED, "no memory to decode a WebP; free some");
+    error_fail(err, "no memory to decode a WebP; free some");
     return OUTCOME_FAILED;
 }
 
