@@ -10,6 +10,7 @@
 #include "common/log.h"
 #include "common/npz_writer.h"
 #include "common/util.h"
+#include "ps/run_folder.h"
 
 /* A server's class 0 should be the data's class 0, so the head loses its background row. */
 static bool drop_background(struct trained *trained, struct error *err)
@@ -59,10 +60,10 @@ static bool export_folder(const struct trained *trained, json_t *metadata, const
                           struct error *err)
 {
     char path[OPTION_TEXT_BYTES + 32];
-    snprintf(path, sizeof path, "%s/metrics.jsonl", folder);
+    snprintf(path, sizeof path, "%s/" METRICS_FILE, folder);
     if (access(path, F_OK) == 0) return error_usage(err, "%s is a run's folder; give another --out", folder);
     if (!make_folders(folder)) return error_writing(err, folder, errno);
-    snprintf(path, sizeof path, "%s/model.safetensors", folder);
+    snprintf(path, sizeof path, "%s/" MODEL_FILE, folder);
     if (!spares_source(trained, path, err) ||
         !weights_save(path, trained->plan.model, trained->flat, metadata, err))
         return false;

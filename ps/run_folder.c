@@ -51,9 +51,9 @@ static bool make_folder(struct run_folder *folder, struct error *err)
     if (!dir[0]) name_after_job(&folder->settings->job, folder->path);
     for (size_t length = strlen(folder->path); length > 1 && folder->path[length - 1] == '/';)
         folder->path[--length] = '\0';
-    snprintf(folder->model_path, PATH_MAX, "%s/model.safetensors", folder->path);
+    snprintf(folder->model_path, PATH_MAX, "%s/" MODEL_FILE, folder->path);
     snprintf(folder->mlperf_path, PATH_MAX, "%s/mlperf.log", folder->path);
-    snprintf(folder->metrics.path, PATH_MAX, "%s/metrics.jsonl", folder->path);
+    snprintf(folder->metrics.path, PATH_MAX, "%s/" METRICS_FILE, folder->path);
 
     folder->made = access(folder->path, F_OK) != 0;
     return make_folders(folder->path) ||
@@ -101,7 +101,7 @@ bool run_folder_lost(struct run_folder *folder)
     return claim_lost(folder->claim);
 }
 
-static bool check_claim(struct run_folder *folder, struct error *err)
+bool run_folder_check_claim(struct run_folder *folder, struct error *err)
 {
     return !run_folder_lost(folder) ||
            error_usage(
@@ -232,7 +232,7 @@ static struct snapshot *find_state(struct run_folder *folder, const struct plan 
 {
     if (folder->settings->run.overwrite && !folder->loaded) {
         struct snapshot *snapshot = initial_snapshot(plan, err);
-        if (!snapshot || (check_claim(folder, err) && discard_earlier_run(folder, plan, err)))
+        if (!snapshot || (run_folder_check_claim(folder, err) && discard_earlier_run(folder, plan, err)))
             return snapshot;
         snapshot_destroy(snapshot);
         return NULL;
@@ -249,7 +249,7 @@ static struct snapshot *find_state(struct run_folder *folder, const struct plan 
 static bool open_logs(struct run_folder *folder, const struct plan *plan, const struct progress *progress,
                       struct error *err)
 {
-    return check_claim(folder, err) &&
+    return run_folder_check_claim(folder, err) &&
            metrics_log_rewind(&folder->metrics, progress, claim_was_seized(folder->claim) && !folder->loaded,
                               err) &&
            (!folder->settings->run.mllog || mlperf_log_open(&folder->mlperf, folder->mlperf_path, plan,
@@ -258,7 +258,7 @@ static bool open_logs(struct run_folder *folder, const struct plan *plan, const 
 
 struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err)
 {
-    struct snapshot *snapshot = check_claim(folder, err) ? find_state(folder, plan, err) : NULL;
+    struct snapshot *snapshot = run_folder_check_claim(folder, err) ? find_state(folder, plan, err) : NULL;
     if (!snapshot || !open_logs(folder, plan, &snapshot->progress, err)) {
         snapshot_destroy(snapshot);
         return NULL;
@@ -273,12 +273,12 @@ static bool write_state(struct run_folder *folder, const char *path, const struc
                         const struct snapshot *snapshot, enum checkpoint_content content, struct error *err)
 {
     struct durable_file file;
-    if (!check_claim(folder, err) || !durable_file_begin(&file, path, err)) return false;
+    if (!run_folder_check_claim(folder, err) || !durable_file_begin(&file, path, err)) return false;
     /* So that the checkpoint does not get ahead of the log. It matters more, though, if only one fits. */
     if (folder->metrics.file >= 0 && metrics_log_flush(&folder->metrics, err))
         fdatasync(folder->metrics.file);
     if (checkpoint_write(file.stream, plan, snapshot, content, err) && durable_file_sync(&file, err) &&
-        check_claim(folder, err))
+        run_folder_check_claim(folder, err))
         return durable_file_finish(&file, err);
     durable_file_discard(&file);
     return false;
@@ -305,7 +305,7 @@ bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
 bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, const struct step_record *record,
                          struct error *err)
 {
-    if (!check_claim(folder, err)) return false;
+    if (!run_folder_check_claim(folder, err)) return false;
     mlperf_log_step(&folder->mlperf, plan, record->step, record->time, record->seconds);
     return metrics_log_step(&folder->metrics, plan, record, err);
 }
@@ -313,7 +313,7 @@ bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, con
 bool run_folder_log_eval(struct run_folder *folder, const struct plan *plan, uint64_t step, double time,
                          const struct eval_counts *counts, struct error *err)
 {
-    if (!check_claim(folder, err)) return false;
+    if (!run_folder_check_claim(folder, err)) return false;
     mlperf_log_eval(&folder->mlperf, plan, step, time, counts);
     return metrics_log_eval(&folder->metrics, plan, step, time, counts, err);
 }

@@ -2,6 +2,8 @@
 #pragma once
 #include "ps/progress.h"
 
+#define METRICS_FILE "metrics.jsonl"
+
 struct run_folder;
 
 /* Where a step's seconds went, as its devices saw it. */
@@ -29,8 +31,10 @@ struct run_folder *run_folder_open(const struct settings *settings, struct error
 void run_folder_close(struct run_folder *folder);
 const char *run_folder_path(const struct run_folder *folder);
 
-/* Whether another chief has taken the folder. Every write checks this first, and fails if so. */
+/* Whether another chief has taken the folder. */
 bool run_folder_lost(struct run_folder *folder);
+/* Fails if so. Every write begins with this. */
+bool run_folder_check_claim(struct run_folder *folder, struct error *err);
 
 /* Whether this very job has ended here, with its final model on disk. Needs no data. */
 bool run_folder_finished(struct run_folder *folder);

@@ -52,7 +52,7 @@ static struct weights *open_weights(const char *path, bool best, struct error *e
         return NULL;
     }
     char file[PATH_MAX];
-    snprintf(file, sizeof file, "%s/model.safetensors", path);
+    snprintf(file, sizeof file, "%s/" MODEL_FILE, path);
     if (!best && access(file, F_OK) == 0) return weights_open(path, err);
     if (!shelf_find(path, best, file, err)) return best ? NULL : weights_open(path, err);
     if (!best) log_info("the run has not ended; using %s", file);

@@ -144,7 +144,7 @@ struct weights *weights_open(const char *path, struct error *err)
     struct stat status;
     char inside[PATH_MAX];
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
-        snprintf(inside, sizeof inside, "%s%smodel.safetensors", path, ends_with(path, "/") ? "" : "/");
+        snprintf(inside, sizeof inside, "%s%s" MODEL_FILE, path, ends_with(path, "/") ? "" : "/");
         path = inside;
     }
     struct tensor_file *file = tensor_file_open(path, err);

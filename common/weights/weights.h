@@ -3,6 +3,9 @@
 #include "common/plan.h"
 #include "common/weights/safetensors.h"
 
+/* The weights in a folder, be it a run's or timm's. */
+#define MODEL_FILE "model.safetensors"
+
 /* A checkpoint's further tensors begin so. */
 #define OPTIMIZER_PREFIX "optimizer."
 

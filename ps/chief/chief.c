@@ -6,6 +6,7 @@
 #include "common/net/http.h"
 #include "common/net/trace.h"
 #include "common/util.h"
+#include "common/weights/weights.h"
 #include "ps/chief/state.h"
 #include "ps/schedule.h"
 #include "ps/shard/service.h"
@@ -83,11 +84,11 @@ static void save(void *context, struct snapshot *snapshot, bool last)
 static void say_outcome(const struct chief *chief, enum outcome outcome)
 {
     if (outcome == OUTCOME_DONE && !chief->saved_model)
-        log_info("this job has already finished, and its model is %s/model.safetensors; --overwrite starts "
-                 "it again",
+        log_info("this job has already finished, and its model is %s/" MODEL_FILE
+                 "; --overwrite starts it again",
                  chief->run_path);
     else if (outcome == OUTCOME_DONE)
-        log_info("done: the model is %s/model.safetensors", chief->run_path);
+        log_info("done: the model is %s/" MODEL_FILE, chief->run_path);
     else if (outcome == OUTCOME_STOPPED && chief->loaded)
         log_info("stopped; the same command goes on from step %llu", (unsigned long long)chief->saved_step);
 }
@@ -170,14 +171,8 @@ static void on_disk_done(void *context, struct disk_work *work)
     if (work->action == DISK_CLOSE)
         uv_timer_start(&chief->tick, exit_now, chief->stopper ? LAST_ANSWER_MS : 0, 0);
     if (chief->closing) return;
-    if (work->claim_lost) {
-        /* The members are not told: they belong to the successor now. */
-        error_usage(&work->error,
-                    "this chief has lost its claim on %s: another has taken over, or the folder was moved; "
-                    "run the job again only if no other chief runs it",
-                    chief->run_path);
-        abandon(chief, &work->error);
-    }
+    /* The members are not told: they belong to the successor now. */
+    if (work->claim_lost) abandon(chief, &work->error);
     switch (work->action) {
     case DISK_LOAD: on_loaded(chief, work, now); break;
     case DISK_SAVE: on_saved(chief, work, now); break;

@@ -22,7 +22,7 @@ static bool load(struct disk *disk, struct disk_work *work)
 
 static bool write_text(struct disk *disk, struct disk_work *work, const char *name, bool durable)
 {
-    return !run_folder_lost(disk->folder) &&
+    return run_folder_check_claim(disk->folder, &work->error) &&
            (!work->text ||
             side_file_write(run_folder_path(disk->folder), name, work->text, durable, &work->error));
 }
@@ -57,7 +57,7 @@ static void run(struct task *task)
 {
     struct disk_work *work = (struct disk_work *)task;
     work->succeeded = perform(work->disk, work);
-    work->claim_lost = !work->succeeded && run_folder_lost(work->disk->folder);
+    work->claim_lost = !work->succeeded && !run_folder_check_claim(work->disk->folder, &work->error);
     if (work->action == DISK_SAVE) snapshot_destroy(work->snapshot);
 }
 

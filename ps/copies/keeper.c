@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "ps/run/claim.h"
 #include "ps/run/shelf.h"
 #include "ps/run/side_files.h"
 
@@ -127,7 +128,7 @@ bool keeper_open(struct keeper *keeper, const struct run_settings *run, struct e
     if (!make_folders(run->dir) || access(run->dir, W_OK) != 0) return error_writing(err, run->dir, errno);
     /* Where a chief shares the folder, the unfinished files may be its own. */
     char claim[PATH_MAX + 16];
-    snprintf(claim, sizeof claim, "%s/.claim", run->dir);
+    snprintf(claim, sizeof claim, "%s/" CLAIM_FILE, run->dir);
     if (access(claim, F_OK) != 0) shelf_remove_partial_files(run->dir);
     keeper->run = run;
     keeper->newest = shelved_newest(run->dir);

@@ -151,7 +151,7 @@ struct claim *claim_acquire(const char *folder, double patience_seconds, struct 
         return NULL;
     }
     *claim = (struct claim){.file = -1, .stop = -1};
-    snprintf(claim->path, sizeof claim->path, "%s/.claim", folder);
+    snprintf(claim->path, sizeof claim->path, "%s/" CLAIM_FILE, folder);
     if (contend(claim, folder, patience_seconds, err) && start_beating(claim, err)) return claim;
     claim_release(claim);
     return NULL;

@@ -5,6 +5,8 @@
 #pragma once
 #include "common/error.h"
 
+#define CLAIM_FILE ".claim"
+
 struct claim;
 
 /* Waits up to `patience_seconds` for a silent holder, and refuses a live one as soon as it shows itself. */

@@ -13,6 +13,7 @@
 #include "common/durable_file.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "ps/run_folder.h"
 
 #define PREFIX "checkpoint-"
 #define SUFFIX ".safetensors"
@@ -159,6 +160,6 @@ bool shelf_clear(const char *folder, struct error *err)
 void shelf_remove_partial_files(const char *folder)
 {
     remove_matching(folder, PREFIX "*" SUFFIX ".*" DURABLE_FILE_SUFFIX);
-    remove_matching(folder, "model" SUFFIX ".*" DURABLE_FILE_SUFFIX);
-    remove_matching(folder, "metrics.jsonl.*" DURABLE_FILE_SUFFIX);
+    remove_matching(folder, MODEL_FILE ".*" DURABLE_FILE_SUFFIX);
+    remove_matching(folder, METRICS_FILE ".*" DURABLE_FILE_SUFFIX);
 }
