@@ -49,6 +49,17 @@ char *json_to_text(const json_t *value)
     return text;
 }
 
+json_t *json_from_texts(char *const *texts, size_t count)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++) {
+        if (json_array_append_new(array, json_from_text(texts[i])) == 0) continue;
+        json_decref(array);
+        return NULL;
+    }
+    return array;
+}
+
 bool json_to_texts(const json_t *array, char ***texts, uint32_t *count)
 {
     *texts = calloc(json_array_size(array) + 1, sizeof **texts);
@@ -57,4 +68,10 @@ bool json_to_texts(const json_t *array, char ***texts, uint32_t *count)
         if (!(*texts)[*count]) return false;
     }
     return *texts != NULL;
+}
+
+const char *json_string_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
 }

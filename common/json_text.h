@@ -11,5 +11,10 @@ json_t *json_from_text(const char *text);
 /* The caller frees the result. NULL if `value` is no string, or memory is short. */
 char *json_to_text(const json_t *value);
 
-/* The same for an array. The caller frees `texts` and the first `count` of them, also on failure. */
+/* The same for arrays. */
+json_t *json_from_texts(char *const *texts, size_t count);
+/* The caller frees `texts` and the first `count` of them, also on failure. */
 bool json_to_texts(const json_t *array, char ***texts, uint32_t *count);
+
+/* The string under `key`, as it is stored; empty if there is none. */
+const char *json_string_at(const json_t *object, const char *key);

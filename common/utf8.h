@@ -3,6 +3,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define UTF8_BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 /* The length of the well-formed character that starts a terminated text; else 0. */
 static inline size_t utf8_read(const char *text, uint32_t *code)
 {

@@ -1,5 +1,6 @@
 /* util.h: arithmetic and string one-liners that every part needs. */
 #pragma once
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <time.h>
@@ -24,6 +25,16 @@ static inline void copy_text(char *to, size_t capacity, const char *from)
     size_t length = 0;
     for (; length + 1 < capacity && from[length]; length++) to[length] = from[length];
     to[length] = '\0';
+}
+
+static inline bool has_prefix(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool has_suffix(const char *text, const char *suffix)
+{
+    return strlen(text) >= strlen(suffix) && strcmp(text + strlen(text) - strlen(suffix), suffix) == 0;
 }
 
 static inline double monotonic_seconds(void)

@@ -25,12 +25,8 @@ static json_t *describe_input(const struct plan *plan)
 
 static bool add_label_names(json_t *config, const struct names *classes)
 {
-    if (classes->count == 0) return true;
-    json_t *names = json_array();
-    if (json_object_set_new(config, "label_names", names) != 0) return false;
-    for (size_t i = 0; i < classes->count; i++)
-        if (json_array_append_new(names, json_from_text(classes->items[i])) != 0) return false;
-    return true;
+    return classes->count == 0 ||
+           json_object_set_new(config, "label_names", json_from_texts(classes->items, classes->count)) == 0;
 }
 
 bool export_timm_config(const struct trained *trained, const char *path, struct error *err)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "common/json_text.h"
 #include "common/log.h"
 #include "common/net/endpoint.h"
 #include "common/util.h"
@@ -12,23 +13,17 @@
 #define STALE_SECONDS 15.0
 #define CONNECT_SECONDS 5.0
 
-static const char *text_of(const json_t *status, const char *key)
-{
-    const char *text = json_string_value(json_object_get(status, key));
-    return text ? text : "";
-}
-
 bool status_has_ended(const json_t *status)
 {
     const char *const ended[] = {"done", "stopped", "failed"};
     for (size_t i = 0; i < COUNT_OF(ended); i++)
-        if (strcmp(text_of(status, "state"), ended[i]) == 0) return true;
+        if (strcmp(json_string_at(status, "state"), ended[i]) == 0) return true;
     return false;
 }
 
 bool status_is_live(const json_t *status)
 {
-    return !status_has_ended(status) && strcmp(text_of(status, "state"), "gone") != 0;
+    return !status_has_ended(status) && strcmp(json_string_at(status, "state"), "gone") != 0;
 }
 
 json_t *target_read_status(const char *run, struct error *err)
@@ -37,7 +32,7 @@ json_t *target_read_status(const char *run, struct error *err)
     if (!side_file_read(run, STATUS_FILE, &text, err)) return NULL;
     json_t *status = text ? json_loads(text, 0, NULL) : NULL;
     free(text);
-    if (!*text_of(status, "state")) {
+    if (!*json_string_at(status, "state")) {
         json_decref(status);
         error_fail(err, "no job has begun to train in %s; name a run's folder, or its chief's HOST:PORT",
                    run);
@@ -140,13 +135,13 @@ static bool locate_chief(struct target *target, struct error *err)
 {
     json_t *status = target_read_status(target->run, err);
     if (!status) return false;
-    target->chief.identity = strtoull(text_of(status, "identity"), NULL, 16);
+    target->chief.identity = strtoull(json_string_at(status, "identity"), NULL, 16);
     target->chief.local_socket = true;
     /* A chief whose disk is full or slow only seems gone. */
     bool found = !status_has_ended(status)
-                     ? address_parse(&target->chief, text_of(status, "chief"), "join", err)
+                     ? address_parse(&target->chief, json_string_at(status, "chief"), "join", err)
                      : error_fail(err, "the job in %s is not running (%s); its command starts it again",
-                                  target->run, text_of(status, "state"));
+                                  target->run, json_string_at(status, "state"));
     json_decref(status);
     return found;
 }

@@ -6,7 +6,7 @@
 
 static bool skip_prefix(const char **text, const char *prefix)
 {
-    bool found = strncmp(*text, prefix, strlen(prefix)) == 0;
+    bool found = has_prefix(*text, prefix);
     if (found) *text += strlen(prefix);
     return found;
 }

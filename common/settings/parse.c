@@ -40,7 +40,7 @@ static bool read_flag(struct settings *settings, enum command command, const cha
     if (value) value++;
 
     const struct option *option = table_find(name);
-    if (!option && !value && strncmp(name, "no-", 3) == 0) {
+    if (!option && !value && has_prefix(name, "no-")) {
         option = table_find(name + 3);
         if (option && option->type != OPTION_BOOL) option = NULL;
         value = "false";
@@ -49,8 +49,7 @@ static bool read_flag(struct settings *settings, enum command command, const cha
 
     bool ignored = false;
     if (!value && next)
-        *took_next =
-            option->type == OPTION_BOOL ? value_parse_bool(next, &ignored) : strncmp(next, "--", 2) != 0;
+        *took_next = option->type == OPTION_BOOL ? value_parse_bool(next, &ignored) : !has_prefix(next, "--");
     if (*took_next) value = next;
     if (!value && option->type != OPTION_BOOL) {
         char placeholder[OPTION_TEXT_BYTES];
@@ -90,8 +89,7 @@ static const char variable_prefix[] = "BELFRY_";
 static bool is_variable(const char *entry)
 {
     static const char for_tests[] = "BELFRY_TEST_";
-    return strncmp(entry, variable_prefix, strlen(variable_prefix)) == 0 &&
-           strncmp(entry, for_tests, strlen(for_tests)) != 0 && strchr(entry, '=');
+    return has_prefix(entry, variable_prefix) && !has_prefix(entry, for_tests) && strchr(entry, '=');
 }
 
 void settings_clear_variables(void)
@@ -159,7 +157,7 @@ static void settle_server_role(struct settings *settings)
 static bool lists_word(const char *words, const char *word)
 {
     for (const char *at = words; at; at = strchr(at + 1, '|'))
-        if (strcspn(at + 1, "|") == strlen(word) && strncmp(at + 1, word, strlen(word)) == 0) return true;
+        if (strcspn(at + 1, "|") == strlen(word) && has_prefix(at + 1, word)) return true;
     return false;
 }
 

@@ -129,7 +129,7 @@ bool setting_assign(struct settings *settings, const struct option *option, cons
     /* No shell has seen a recipe, or what follows an equals sign. */
     char expanded[OPTION_TEXT_BYTES + 1];
     const char *home = getenv("HOME");
-    if (option->type == OPTION_TEXT && strncmp(text, "~/", 2) == 0 && home) {
+    if (option->type == OPTION_TEXT && has_prefix(text, "~/") && home) {
         snprintf(expanded, sizeof expanded, "%s%s", home, text + 1);
         text = expanded;
     }

@@ -36,7 +36,7 @@ static bool same_shape(const struct file_tensor *a, const struct file_tensor *b,
 static bool is_in_head(const struct model *model, const char *name)
 {
     const char *head = model->head_name;
-    return strncmp(name, head, strlen(head)) == 0 && name[strlen(head)] == '.';
+    return has_prefix(name, head) && name[strlen(head)] == '.';
 }
 
 static bool is_wanted(const struct model *model, const struct tensor *tensor, bool with_head)

@@ -28,9 +28,9 @@ static bool read_shape(struct file_tensor *tensor, const char *at)
 
 static enum element_type type_of(const char *description)
 {
-    if (strncmp(description, "<f4'", 4) == 0) return ELEMENT_F32;
-    if (strncmp(description, "<f2'", 4) == 0) return ELEMENT_F16;
-    return strncmp(description, "<f8'", 4) == 0 ? ELEMENT_F64 : ELEMENT_OTHER;
+    if (has_prefix(description, "<f4'")) return ELEMENT_F32;
+    if (has_prefix(description, "<f2'")) return ELEMENT_F16;
+    return has_prefix(description, "<f8'") ? ELEMENT_F64 : ELEMENT_OTHER;
 }
 
 static bool from_column_major(struct file_tensor *tensor)

@@ -41,9 +41,8 @@ static const struct renaming modules[] = {
 
 static bool cut_suffix(char *name, const char *suffix)
 {
-    size_t length = strlen(name);
-    if (length < strlen(suffix) || strcmp(name + length - strlen(suffix), suffix) != 0) return false;
-    name[length - strlen(suffix)] = '\0';
+    if (!has_suffix(name, suffix)) return false;
+    name[strlen(name) - strlen(suffix)] = '\0';
     return true;
 }
 
@@ -66,8 +65,7 @@ static char *translate_name(const char *theirs)
     cut_suffix(name, ":0");
     size_t leaf = 0;
     while (leaf < COUNT_OF(leaves) && !cut_suffix(name, leaves[leaf].theirs)) leaf++;
-    if (leaf == COUNT_OF(leaves) || strncmp(name, "momentum_encoder/", strlen("momentum_encoder/")) == 0)
-        return NULL;
+    if (leaf == COUNT_OF(leaves) || has_prefix(name, "momentum_encoder/")) return NULL;
 
     char block[NAME_BYTES] = "";
     const char *module = translate_block(name, block);
@@ -77,7 +75,7 @@ static char *translate_name(const char *theirs)
         break;
     }
     /* MoCo's linear0_128 and the like are a head, of no use to a classifier. */
-    if (strncmp(module, "linear", strlen("linear")) == 0) return NULL;
+    if (has_prefix(module, "linear")) return NULL;
     char *ours = NULL;
     return asprintf(&ours, "%s%s.%s", block, module, leaves[leaf].ours) < 0 ? NULL : ours;
 }

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "common/log.h"
+#include "common/utf8.h"
 #include "common/util.h"
 #include "common/weights/foreign.h"
 
@@ -51,7 +52,6 @@ static bool apply(struct weights *weights, const char *path, const json_t *confi
 
 bool timm_config_read(struct weights *weights, struct error *err)
 {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     const char *slash = strrchr(weights->path, '/');
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*sconfig.json", slash ? (int)(slash + 1 - weights->path) : 0,
@@ -60,8 +60,8 @@ bool timm_config_read(struct weights *weights, struct error *err)
     if (!stream)
         return errno == ENOENT || error_fail(err, "cannot read %s: %s; allow it", path, strerror(errno));
 
-    char start[sizeof byte_order_mark] = "";
-    bool marked = fread(start, 1, sizeof start - 1, stream) > 0 && strcmp(start, byte_order_mark) == 0;
+    char start[sizeof UTF8_BYTE_ORDER_MARK] = "";
+    bool marked = fread(start, 1, sizeof start - 1, stream) > 0 && strcmp(start, UTF8_BYTE_ORDER_MARK) == 0;
     json_error_t problem = {0};
     json_t *config = marked || fseek(stream, 0, SEEK_SET) == 0 ? json_loadf(stream, 0, &problem) : NULL;
     fclose(stream);

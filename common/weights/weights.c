@@ -19,16 +19,11 @@ static const char *const remembered[] = {"model",      "background-class", "padd
                                          "std",        "interpolation",    "exif-orientation"};
 static const char counter_suffix[] = ".num_batches_tracked";
 
-static bool ends_with(const char *name, const char *suffix)
-{
-    return strlen(name) >= strlen(suffix) && strcmp(name + strlen(name) - strlen(suffix), suffix) == 0;
-}
-
 static void drop_bookkeeping(struct tensor_file *file, bool ours)
 {
     for (struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
-        if (!ends_with(tensor->name, counter_suffix) && !(ours && name_is_mocos(tensor->name)) &&
-            strncmp(tensor->name, OPTIMIZER_PREFIX, strlen(OPTIMIZER_PREFIX)) != 0)
+        if (!has_suffix(tensor->name, counter_suffix) && !(ours && name_is_mocos(tensor->name)) &&
+            !has_prefix(tensor->name, OPTIMIZER_PREFIX))
             continue;
         free(tensor->name);
         tensor->name = NULL;
@@ -44,7 +39,8 @@ static void find_wrapper(const struct tensor_file *file, char *wrapper, size_t c
         const char *name = file->tensors[i / COUNT_OF(stems)].name;
         const char *stem = stems[i % COUNT_OF(stems)];
         size_t length = strlen(name) - strlen(stem);
-        if (!ends_with(name, stem) || length >= shortest || (length > 0 && name[length - 1] != '.')) continue;
+        if (!has_suffix(name, stem) || length >= shortest || (length > 0 && name[length - 1] != '.'))
+            continue;
         shortest = length;
         copy_text(wrapper, length + 1, name);
     }
@@ -144,7 +140,7 @@ struct weights *weights_open(const char *path, struct error *err)
     struct stat status;
     char inside[PATH_MAX];
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
-        snprintf(inside, sizeof inside, "%s%s" MODEL_FILE, path, ends_with(path, "/") ? "" : "/");
+        snprintf(inside, sizeof inside, "%s%s" MODEL_FILE, path, has_suffix(path, "/") ? "" : "/");
         path = inside;
     }
     struct tensor_file *file = tensor_file_open(path, err);
@@ -195,11 +191,8 @@ bool settings_adopt_weights(struct settings *settings, struct error *err)
 
 static json_t *describe_classes(char *const *class_names, uint32_t class_count)
 {
-    json_t *names = json_array();
-    bool complete = names != NULL;
-    for (uint32_t i = 0; complete && i < class_count; i++)
-        complete = json_array_append_new(names, json_from_text(class_names[i])) == 0;
-    char *text = complete ? json_dumps(names, JSON_COMPACT) : NULL;
+    json_t *names = json_from_texts(class_names, class_count);
+    char *text = names ? json_dumps(names, JSON_COMPACT) : NULL;
     json_t *string = json_string(text);
     free(text);
     json_decref(names);

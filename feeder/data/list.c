@@ -77,9 +77,8 @@ static bool read_row(struct reader *reader, const char *line, struct error *err)
     if (!row_split(&reader->row, line, form->separator, err)) return false;
     const char *field = row_field(&reader->row, form->path_column);
     struct path name = list_form_file_name(form, field), path = path_join(form->base.text, name.text);
-    const char *relative = name.text + (strncmp(name.text, "./", 2) == 0 ? 2 : 0);
-    if (relative[0] != '/' && strncmp(relative, reader->prefix.text, strlen(reader->prefix.text)) != 0)
-        return true;
+    const char *relative = name.text + (has_prefix(name.text, "./") ? 2 : 0);
+    if (relative[0] != '/' && !has_prefix(relative, reader->prefix.text)) return true;
 
     struct stat status;
     int cause = stat(path.text, &status) != 0 ? errno : S_ISREG(status.st_mode) ? 0 : EISDIR;

@@ -13,8 +13,6 @@
 
 enum { READ_BYTES = 1 << 16 };
 
-static const char byte_order_mark[] = "\xef\xbb\xbf";
-
 /* Reads in pieces, so that a pipe works too. */
 static bool read_all(struct text *text, FILE *file, size_t limit, struct error *err)
 {
@@ -84,7 +82,7 @@ char *text_next_line(struct text *text)
         text->line_number++;
         *stop = '\0';
         /* On any line, since files get joined. */
-        while (strncmp(line, byte_order_mark, 3) == 0) line += 3;
+        while (has_prefix(line, UTF8_BYTE_ORDER_MARK)) line += strlen(UTF8_BYTE_ORDER_MARK);
         if (line[strspn(line, " \t\f")]) return line;
     }
     return NULL;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/settings/value.h"
+#include "common/utf8.h"
 #include "common/util.h"
 
 enum { MAX_CHANGES = 10000 };
@@ -42,7 +43,7 @@ static bool parse_line(struct changes *changes, const char *line, size_t length)
 bool changes_parse(struct changes *changes, const char *text, struct error *err)
 {
     changes->list.count = 0;
-    if (text && strncmp(text, "\xef\xbb\xbf", 3) == 0) text += 3;
+    if (text && has_prefix(text, UTF8_BYTE_ORDER_MARK)) text += strlen(UTF8_BYTE_ORDER_MARK);
     for (int number = 1; text && *text; number++) {
         size_t length = strcspn(text, "\n");
         if (strspn(text, " \t\r") < length && !parse_line(changes, text, length))
@@ -75,8 +76,8 @@ char *changes_format(const struct changes *changes)
 
 static bool apply_word(struct change *change, const char *word, struct error *err)
 {
-    bool is_rate = strncmp(word, "lr=", 3) == 0;
-    if (!is_rate && strncmp(word, "lr-scale=", 9) != 0 && strncmp(word, "lr_scale=", 9) != 0)
+    bool is_rate = has_prefix(word, "lr=");
+    if (!is_rate && !has_prefix(word, "lr-scale=") && !has_prefix(word, "lr_scale="))
         return error_usage(
             err,
             "'%.100s' cannot be set in a live job; give lr=RATE, lr=schedule or lr-scale=FACTOR, "

@@ -132,7 +132,7 @@ static off_t bytes_to_keep(FILE *file, const struct progress *progress)
     for (Board__Event *event; stays && (event = read_event(file)); board__event__free_unpacked(event, NULL)) {
         if (!event->summary || event->summary->n_value == 0) continue;
         const char *tag = event->summary->value[0]->tag;
-        bool is_eval = tag && strncmp(tag, EVAL_PREFIX, strlen(EVAL_PREFIX)) == 0;
+        bool is_eval = tag && has_prefix(tag, EVAL_PREFIX);
         stays = (uint64_t)event->step <= (is_eval ? progress->evaluated_step : progress->step);
         if (stays) kept = ftello(file);
     }
@@ -150,8 +150,7 @@ static void cut_back(const char *path, const struct progress *progress)
 
 static bool is_own_file(const char *name)
 {
-    return strncmp(name, FILE_PREFIX, strlen(FILE_PREFIX)) == 0 &&
-           strcmp(strrchr(name, '.'), FILE_SUFFIX) == 0;
+    return has_prefix(name, FILE_PREFIX) && strcmp(strrchr(name, '.'), FILE_SUFFIX) == 0;
 }
 
 void tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress)

@@ -68,15 +68,9 @@ bool checkpoint_write(FILE *stream, const struct plan *plan, const struct snapsh
     return written;
 }
 
-static const char *text_of(const json_t *metadata, const char *key)
-{
-    const char *text = json_string_value(json_object_get(metadata, key));
-    return text ? text : "";
-}
-
 static uint64_t count_of(const json_t *metadata, const char *key)
 {
-    return strtoull(text_of(metadata, key), NULL, 10);
+    return strtoull(json_string_at(metadata, key), NULL, 10);
 }
 
 static bool read_counters(struct checkpoint *checkpoint)
@@ -84,9 +78,9 @@ static bool read_counters(struct checkpoint *checkpoint)
     const json_t *metadata = checkpoint->file->metadata;
     for (const struct counter *counter = counters; counter < counters + COUNT_OF(counters); counter++) {
         void *field = (char *)checkpoint + counter->offset;
-        if (!text_of(metadata, counter->key)[0]) return false;
+        if (!json_string_at(metadata, counter->key)[0]) return false;
         if (counter->type == REAL)
-            *(double *)field = strtod(text_of(metadata, counter->key), NULL);
+            *(double *)field = strtod(json_string_at(metadata, counter->key), NULL);
         else
             *(uint64_t *)field = count_of(metadata, counter->key);
     }
@@ -100,7 +94,7 @@ static bool read_counters(struct checkpoint *checkpoint)
 
 static bool read_classes(struct checkpoint *checkpoint)
 {
-    json_t *names = json_loads(text_of(checkpoint->file->metadata, "classes"), 0, NULL);
+    json_t *names = json_loads(json_string_at(checkpoint->file->metadata, "classes"), 0, NULL);
     bool valid = json_is_array(names) && json_array_size(names) <= MAX_CLASSES &&
                  json_to_texts(names, &checkpoint->facts.class_names, &checkpoint->facts.class_count);
     json_decref(names);
@@ -119,7 +113,7 @@ static bool read_metadata(struct checkpoint *checkpoint, bool *damaged, struct e
     if (format == 0 || !read_counters(checkpoint) || !read_classes(checkpoint))
         return error_fail(err, "it lacks a checkpoint's metadata");
     *damaged = false;
-    return job_from_json(&checkpoint->job, text_of(metadata, "job"), err);
+    return job_from_json(&checkpoint->job, json_string_at(metadata, "job"), err);
 }
 
 struct checkpoint *checkpoint_from_file(struct tensor_file *file, bool *damaged, struct error *err)

@@ -32,7 +32,7 @@ void shelf_path(const char *folder, uint64_t step, char path[PATH_MAX])
 
 static int is_checkpoint(const struct dirent *entry)
 {
-    if (strncmp(entry->d_name, PREFIX, strlen(PREFIX)) != 0) return false;
+    if (!has_prefix(entry->d_name, PREFIX)) return false;
     const char *number = entry->d_name + strlen(PREFIX);
     size_t digits = strspn(number, "0123456789");
     return digits > 0 && digits < 20 && (number[0] != '0' || digits == 1) &&
