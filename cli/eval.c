@@ -74,18 +74,16 @@ static bool print_result(const struct trained *trained, const struct eval_counts
 {
     if (total->samples == 0)
         return error_fail(err, "no image could be read; `belfry data` checks a data set");
-    double samples = (double)total->samples;
-    double top1 = (double)total->correct1 / samples;
-    double top5 = (double)total->correct5 / samples;
+    struct eval_means means = eval_means(total);
     if (trained->settings.tool.json)
         printf("{\"event\":\"eval\",\"step\":%" PRIu64 ",\"samples\":%" PRIu64 ",\"correct1\":%" PRIu64
                ",\"correct5\":%" PRIu64 ",\"loss\":%.9g,\"top1\":%.9g,\"top5\":%.9g,\"damaged\":%" PRIu64
                "}\n",
-               step_of(trained->weights), total->samples, total->correct1, total->correct5,
-               total->loss_sum / samples, top1, top5, total->damaged);
+               step_of(trained->weights), total->samples, total->correct1, total->correct5, means.loss,
+               means.top1, means.top5, total->damaged);
     else
-        printf("top-1 %.2f%%, top-5 %.2f%%, loss %.4f on %" PRIu64 " images\n", 100 * top1, 100 * top5,
-               total->loss_sum / samples, total->samples);
+        printf("top-1 %.2f%%, top-5 %.2f%%, loss %.4f on %" PRIu64 " images\n", 100 * means.top1,
+               100 * means.top5, means.loss, total->samples);
     if (total->damaged) log_warning("damaged images that were left out: %" PRIu64, total->damaged);
     return true;
 }

@@ -59,3 +59,15 @@ struct eval_counts {
     uint64_t samples, correct1, correct5, damaged;
     double loss_sum;
 };
+
+struct eval_means {
+    double top1, top5, loss;
+};
+
+/* NAN without samples. */
+static inline struct eval_means eval_means(const struct eval_counts *counts)
+{
+    double samples = (double)counts->samples;
+    return (struct eval_means){(double)counts->correct1 / samples, (double)counts->correct5 / samples,
+                               counts->loss_sum / samples};
+}

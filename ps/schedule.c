@@ -145,7 +145,7 @@ bool schedule_meets_target(const struct run_settings *run, double accuracy)
 void schedule_close_eval(const struct run_settings *run, struct progress *progress,
                          const struct eval_counts *counts)
 {
-    double accuracy = counts->samples ? (double)counts->correct1 / (double)counts->samples : 0;
+    double accuracy = counts->samples ? eval_means(counts).top1 : 0;
     progress->evaluated_step = progress->step;
     if (progress->best_step == 0 || accuracy > progress->best_accuracy) {
         progress->best_step = progress->step;

@@ -64,13 +64,11 @@ static json_t *describe_address(const struct chief *chief)
 
 static json_t *describe_eval(const struct chief *chief)
 {
-    const struct eval_counts *counts = &chief->last_eval;
-    double samples = (double)counts->samples;
+    struct eval_means means = eval_means(&chief->last_eval);
     if (!chief->last_eval_step) return json_null();
     return json_pack("{sI so so so}", "step", (json_int_t)chief->last_eval_step, "top1",
-                     real_or_null((double)counts->correct1 / samples), "top5",
-                     real_or_null((double)counts->correct5 / samples), "loss",
-                     real_or_null(counts->loss_sum / samples));
+                     real_or_null(means.top1), "top5", real_or_null(means.top5), "loss",
+                     real_or_null(means.loss));
 }
 
 static void describe_progress(const struct chief *chief, uint64_t step, json_t *status)
@@ -143,9 +141,7 @@ void status_as_metrics(void *context, FILE *out)
     http_metric(out, "step_update_seconds", "Of the last step, waiting for the servers' update.",
                 last->time_split.update);
     if (!chief->last_eval_step) return;
-    double samples = (double)chief->last_eval.samples;
-    http_metric(out, "eval_top1_ratio", "The last evaluation's top-1 accuracy.",
-                (double)chief->last_eval.correct1 / samples);
-    http_metric(out, "eval_top5_ratio", "The last evaluation's top-5 accuracy.",
-                (double)chief->last_eval.correct5 / samples);
+    struct eval_means means = eval_means(&chief->last_eval);
+    http_metric(out, "eval_top1_ratio", "The last evaluation's top-1 accuracy.", means.top1);
+    http_metric(out, "eval_top5_ratio", "The last evaluation's top-5 accuracy.", means.top5);
 }

@@ -106,10 +106,9 @@ bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,
 bool tensorboard_log_eval(struct tensorboard *board, uint64_t step, double time,
                           const struct eval_counts *counts, struct error *err)
 {
-    double samples = (double)counts->samples;
-    const struct scalar scalars[] = {{EVAL_PREFIX "loss", counts->loss_sum / samples},
-                                     {EVAL_PREFIX "top1", (double)counts->correct1 / samples},
-                                     {EVAL_PREFIX "top5", (double)counts->correct5 / samples}};
+    struct eval_means means = eval_means(counts);
+    const struct scalar scalars[] = {
+        {EVAL_PREFIX "loss", means.loss}, {EVAL_PREFIX "top1", means.top1}, {EVAL_PREFIX "top5", means.top5}};
     return (board->bytes > 0 || begin_file(board, step + 1, time, err)) &&
            log_scalars(board, event_at(step, time), scalars, COUNT_OF(scalars), err);
 }

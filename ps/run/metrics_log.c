@@ -86,13 +86,14 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
 bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, uint64_t step, double time,
                       const struct eval_counts *counts, struct error *err)
 {
+    struct eval_means means = eval_means(counts);
     struct line line = begin_line("eval", step, time);
     add_count(&line, "samples", counts->samples);
     add_count(&line, "correct1", counts->correct1);
     add_count(&line, "correct5", counts->correct5);
-    add_real(&line, "loss", counts->loss_sum / (double)counts->samples, 9);
-    add_real(&line, "top1", (double)counts->correct1 / (double)counts->samples, 6);
-    add_real(&line, "top5", (double)counts->correct5 / (double)counts->samples, 6);
+    add_real(&line, "loss", means.loss, 9);
+    add_real(&line, "top1", means.top1, 6);
+    add_real(&line, "top5", means.top5, 6);
     add_count(&line, "damaged", counts->damaged);
     add_real(&line, "epoch", (double)step / (double)plan->epoch_steps, 9);
     return append(log, &line, err);

@@ -134,8 +134,7 @@ void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, uint64_t s
     emit(log, log->last_step_time > 0 ? log->last_step_time : time, start, "eval_start", NULL,
          json_incref(epoch));
     emit(log, time, end, "eval_stop", NULL, json_incref(epoch));
-    emit(log, time, point, "eval_accuracy", json_real((double)counts->correct1 / (double)counts->samples),
-         epoch);
+    emit(log, time, point, "eval_accuracy", json_real(eval_means(counts).top1), epoch);
 }
 
 void mlperf_log_end(struct mlperf_log *log, const struct progress *progress)
