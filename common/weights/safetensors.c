@@ -167,13 +167,7 @@ bool safetensors_checksum_holds(const struct tensor_file *file)
 
 static void add_piece(struct safetensors_writer *writer, struct safetensors_piece piece)
 {
-    if (!writer->failed && writer->piece_count == writer->piece_capacity) {
-        writer->piece_capacity = 2 * writer->piece_capacity + 64;
-        void *pieces = realloc(writer->pieces, writer->piece_capacity * sizeof piece);
-        writer->failed = !pieces;
-        if (pieces) writer->pieces = pieces;
-    }
-    if (!writer->failed) writer->pieces[writer->piece_count++] = piece;
+    writer->failed = writer->failed || !VECTOR_PUSH(&writer->pieces, piece);
 }
 
 void safetensors_declare(struct safetensors_writer *writer, const char *name, const char *dtype,
@@ -203,12 +197,12 @@ void safetensors_append(struct safetensors_writer *writer, const void *data, siz
 static bool digest_pieces(const struct safetensors_writer *writer, uint64_t *digest)
 {
     XXH3_state_t *state = XXH3_createState();
-    for (size_t i = 0; state && i < writer->piece_count;) {
-        struct file_tensor tensor = {.name = (char *)writer->pieces[i++].name};
+    for (size_t i = 0; state && i < writer->pieces.count;) {
+        struct file_tensor tensor = {.name = (char *)writer->pieces.items[i++].name};
         read_form(&tensor, json_object_get(writer->header, tensor.name));
         XXH3_64bits_reset(state);
-        for (; i < writer->piece_count && !writer->pieces[i].name; i++)
-            XXH3_64bits_update(state, writer->pieces[i].data, writer->pieces[i].bytes);
+        for (; i < writer->pieces.count && !writer->pieces.items[i].name; i++)
+            XXH3_64bits_update(state, writer->pieces.items[i].data, writer->pieces.items[i].bytes);
         *digest += tensor_term(&tensor, XXH3_64bits_digest(state));
     }
     bool done = state != NULL;
@@ -236,14 +230,15 @@ bool safetensors_write(struct safetensors_writer *writer, json_t *metadata, FILE
     fwrite(&length, sizeof length, 1, stream);
     fprintf(stream, "%-*s", (int)length, header);
     free(header);
-    for (size_t i = 0; i < writer->piece_count && !ferror(stream); i++)
-        if (writer->pieces[i].bytes) fwrite(writer->pieces[i].data, 1, writer->pieces[i].bytes, stream);
+    for (size_t i = 0; i < writer->pieces.count && !ferror(stream); i++)
+        if (writer->pieces.items[i].bytes)
+            fwrite(writer->pieces.items[i].data, 1, writer->pieces.items[i].bytes, stream);
     return true;
 }
 
 void safetensors_writer_free(struct safetensors_writer *writer)
 {
     json_decref(writer->header);
-    free(writer->pieces);
+    free(writer->pieces.items);
     *writer = (struct safetensors_writer){0};
 }

@@ -2,6 +2,7 @@
 #pragma once
 #include <stdio.h>
 
+#include "common/vector.h"
 #include "common/weights/tensor_file.h"
 
 /* For tensor_file_parse. */
@@ -19,8 +20,7 @@ bool safetensors_checksum_holds(const struct tensor_file *file);
 /* Collects tensors without copying them. Start it as {0}; a lack of memory surfaces when it is written. */
 struct safetensors_writer {
     json_t *header, *tensor;
-    struct safetensors_piece *pieces;
-    size_t piece_count, piece_capacity;
+    VECTOR(struct safetensors_piece) pieces;
     uint64_t bytes;
     bool failed;
 };
