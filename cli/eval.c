@@ -5,7 +5,6 @@
 
 #include "cli/commands.h"
 #include "cli/local/inference.h"
-#include "cli/local/output.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "feeder/loader.h"
@@ -117,7 +116,7 @@ int eval_main(const struct settings *settings)
     struct dataset *dataset =
         dataset_open_for_eval(job, trained->classes.items, (uint32_t)job->model.num_classes, &err);
     bool evaluated = dataset && evaluate(trained, dataset, &err);
-    if (dataset) dataset_close(dataset);
+    dataset_close(dataset);
     trained_close(trained);
-    return finish_output(evaluated, &err);
+    return evaluated ? 0 : log_failure(&err);
 }

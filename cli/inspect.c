@@ -243,5 +243,5 @@ static bool inspect(const struct settings *settings, struct error *err)
 int inspect_main(const struct settings *settings)
 {
     struct error err;
-    return finish_output(inspect(settings, &err), &err);
+    return inspect(settings, &err) ? 0 : log_failure(&err);
 }

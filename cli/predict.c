@@ -198,5 +198,5 @@ int predict_main(const struct settings *settings)
     dump_close(&prediction.dump);
     names_free(&prediction.read);
     names_free(&prediction.files);
-    return finish_output(predicted, &err);
+    return predicted ? 0 : log_failure(&err);
 }
