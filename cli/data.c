@@ -2,7 +2,6 @@
 
 #include "cli/commands.h"
 #include "cli/data/inspection.h"
-#include "common/host.h"
 #include "common/log.h"
 #include "common/util.h"
 
@@ -34,8 +33,7 @@ int data_main(const struct settings *settings)
     if (!find_action(settings, &action, &err)) return log_failure(&err);
     struct dataset *dataset = dataset_open(&settings->job, &err);
     struct settings resolved = *settings;
-    struct inspection inspection = {
-        dataset, &resolved, settings->device.threads ? (int)settings->device.threads : host_cpu_count()};
+    struct inspection inspection = {dataset, &resolved, device_threads(&settings->device)};
     resolved.feeder.retry_seconds = 0;
     bool ok = dataset &&
               data_settings_resolve(&resolved.job.data, dataset_facts(dataset), USUAL_IMAGE_SIZE, &err) &&

@@ -6,7 +6,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "common/host.h"
 #include "common/util.h"
 #include "feeder/pipeline.h"
 
@@ -177,7 +176,7 @@ struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
                         .lock = PTHREAD_MUTEX_INITIALIZER,
                         .has_work = PTHREAD_COND_INITIALIZER,
                         .has_unread = PTHREAD_COND_INITIALIZER};
-    int threads = settings->device.threads > 0 ? (int)settings->device.threads : host_cpu_count();
+    int threads = device_threads(&settings->device);
     if (loader->pipeline && start_threads(loader, threads, err)) return loader;
     loader_destroy(loader);
     return NULL;

@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "common/host.h"
 #include "common/util.h"
 #include "worker/engine/devices.h"
 
@@ -148,7 +147,7 @@ static struct weight_set *encode_weights(const struct plan *plan, const float *f
 static bool make_couriers(struct depot *depot, const struct device_settings *settings)
 {
     /* Enough to keep every device fed, and every core decoding where the devices are GPUs. */
-    uint32_t cores = (uint32_t)(settings->threads ? settings->threads : host_cpu_count());
+    uint32_t cores = (uint32_t)device_threads(settings);
     uint32_t count =
         MIN_OF(MAX_OF(devices_towers_at_once(depot->devices) + 2, cores), depot->plan->eval_slices);
     depot->couriers = calloc(count, sizeof *depot->couriers);

@@ -1,3 +1,4 @@
+#include "common/host.h"
 #include "common/settings/settings.h"
 #include "common/util.h"
 
@@ -18,3 +19,8 @@ static const struct option options[] = {
 /* clang-format on */
 
 const struct option_group device_options = {"Device", options, COUNT_OF(options)};
+
+int device_threads(const struct device_settings *settings)
+{
+    return settings->threads ? (int)settings->threads : host_cpu_count();
+}

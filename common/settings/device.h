@@ -11,4 +11,7 @@ struct device_settings {
     bool autotune;                  /* Lets timing choose GPU convolutions, which gives up equal bits. */
 };
 
+/* --threads, or else the cores that this process may use. */
+int device_threads(const struct device_settings *settings);
+
 extern const struct option_group device_options;
