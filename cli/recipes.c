@@ -1,8 +1,9 @@
 /* belfry recipes: lists the built-in recipes, or prints one. */
+#include <string.h>
+
 #include "cli/commands.h"
 #include "common/log.h"
 #include "common/settings/recipe.h"
-#include "common/util.h"
 
 static void list_recipes(void)
 {

@@ -4,8 +4,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "common/util.h"
-
 struct loop {
     parallel_body *body;
     void *context;

@@ -1,7 +1,8 @@
 #include "feeder/synthetic.h"
 
+#include <string.h>
+
 #include "common/random.h"
-#include "common/util.h"
 
 enum { WORD_BYTES = 8, BLOCK_BYTES = IMAGE_CHANNELS * WORD_BYTES };
 

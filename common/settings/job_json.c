@@ -1,10 +1,10 @@
 /* A job as text: for the wire, for files, and to tell a user what has changed. */
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 #include "common/json_text.h"
 #include "common/settings/table.h"
-#include "common/util.h"
 
 static size_t offset_in_job(const struct option *option)
 {

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <yaml.h>
 
 #include "common/settings/table.h"
 #include "common/suggest.h"
-#include "common/util.h"
 
 enum { MAX_RECIPE_BYTES = 1 << 20, MAX_NESTING = 2 };
 

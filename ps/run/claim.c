@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -13,7 +14,6 @@
 
 #include "common/durable_file.h"
 #include "common/log.h"
-#include "common/util.h"
 
 enum { BEAT_MILLISECONDS = 250, LOOK_MILLISECONDS = 20, BOOT_ID_BYTES = 36, SIGNATURE_BYTES = 200 };
 

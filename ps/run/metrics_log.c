@@ -5,10 +5,10 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/durable_file.h"
-#include "common/util.h"
 
 enum { MAX_BACKLOG_BYTES = 16 << 20 };
 
