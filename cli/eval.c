@@ -110,7 +110,7 @@ int eval_main(const struct settings *settings)
         error_usage(&err, "no data is chosen; give --data PATH");
         return log_failure(&err);
     }
-    struct trained *trained = trained_open(settings, settings->job.model.weights, &err);
+    struct trained *trained = trained_open(settings, settings->job.model.weights, true, &err);
     if (!trained) return log_failure(&err);
     const struct job *job = &trained->settings.job;
     struct dataset *dataset =

@@ -86,11 +86,12 @@ static bool export_as(const struct trained *trained, json_t *metadata, const cha
                 err, "%s files cannot be written; end --out in .safetensors, .npz or .onnx, or name a folder",
                 ending);
     if (!spares_source(trained, out, err)) return false;
-    if (strcasecmp(ending, ".onnx") == 0) return export_onnx(trained, metadata, out, err);
+    if (strcasecmp(ending, ".onnx") == 0)
+        return trained_require_head(trained, err) && export_onnx(trained, metadata, out, err);
     if (strcasecmp(ending, ".npz") == 0) return export_npz(trained, out, err);
     if (strcasecmp(ending, ".safetensors") == 0)
         return weights_save(out, trained->plan.model, trained->flat, metadata, err);
-    return export_folder(trained, metadata, out, err);
+    return trained_require_head(trained, err) && export_folder(trained, metadata, out, err);
 }
 
 static bool export(struct trained *trained, struct error *err)
@@ -115,7 +116,7 @@ int export_main(const struct settings *settings)
                     "there is nowhere to write; give --out FOLDER, FILE.safetensors, FILE.npz or FILE.onnx");
         path = NULL;
     }
-    struct trained *trained = path ? trained_open(settings, path, &err) : NULL;
+    struct trained *trained = path ? trained_open(settings, path, false, &err) : NULL;
     bool exported = trained && export(trained, &err);
     trained_close(trained);
     return exported ? 0 : log_failure(&err);

@@ -17,7 +17,7 @@ static const char *const layer_kinds[LAYER_KIND_COUNT] = {
     [LAYER_INPUT] = "input",         [LAYER_CONV] = "conv",         [LAYER_NORM] = "batch norm",
     [LAYER_BIAS] = "bias",           [LAYER_MAX_POOL] = "max pool", [LAYER_GLOBAL_POOL] = "mean pool",
     [LAYER_LINEAR] = "linear",       [LAYER_ADD] = "add",           [LAYER_GATE] = "gate",
-    [LAYER_SUBSAMPLE] = "subsample", [LAYER_DROPOUT] = "dropout",   [LAYER_LOSS] = "loss"};
+    [LAYER_SUBSAMPLE] = "subsample", [LAYER_DROPOUT] = "dropout",   [LAYER_UNIT] = "unit length"};
 
 /* Everything is described as JSON first, so that both forms of output state the same. */
 static bool print_json(json_t *description, struct error *err)
@@ -57,13 +57,15 @@ static json_t *describe_tensors(const struct model *model)
 static json_t *describe_layers(const struct model *model)
 {
     json_t *layers = json_array();
-    for (const struct layer *layer = model->layers; layer->kind != LAYER_LOSS; layer++) {
+    for (const struct layer *layer = model->layers; layer->kind < LAYER_LOSS; layer++) {
         char kind[64];
         int used = snprintf(kind, sizeof kind, "%s", layer_kinds[layer->kind]);
         if (layer->window.size)
             used += sprintf(kind + used, " %ux%u/%u", layer->window.size, layer->window.size,
                             layer->window.stride);
-        if (layer->groups > 1) used += sprintf(kind + used, ", %u groups", layer->groups);
+        if (layer->groups > 1)
+            used += sprintf(kind + used, ", %u %s", layer->groups,
+                            layer->kind == LAYER_NORM ? "sub-batches" : "groups");
         sprintf(kind + used, "%s%s", layer->inputs[1] != NONE && layer->kind != LAYER_ADD ? ", add" : "",
                 layer->relu ? ", ReLU" : "");
         append(&layers, json_pack("{ss ss s[iii] sI}", "name", layer->name, "kind", kind, "shape",
@@ -119,8 +121,12 @@ static void print_summary(const struct plan *plan, const json_t *description,
                           const struct memory_needs *needs)
 {
     const struct data_settings *data = &plan->job.data;
-    printf("%s, %" PRId64 " classes%s\n", plan->job.model.name, plan->job.model.num_classes,
-           plan->model->first_class ? " and a background class" : "");
+    if (plan->model->averages)
+        printf("%s twice, for MoCo, and a queue of %" PRId64 " keys\n", plan->job.model.name,
+               plan->job.objective.queue_size);
+    else
+        printf("%s, %" PRId64 " classes%s\n", plan->job.model.name, plan->job.model.num_classes,
+               plan->model->first_class ? " and a background class" : "");
     printf("input          %u px, crop fraction %g, %s, mean %g,%g,%g, std %g,%g,%g\n", plan->image_size,
            data->crop_fraction, data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear",
            data->mean[0], data->mean[1], data->mean[2], data->std[0], data->std[1], data->std[2]);
@@ -176,12 +182,12 @@ static bool show_built_in(const struct settings *settings, const char *name, boo
 {
     uint32_t usual_size = 0;
     if (!model_usual_image_size(name, &usual_size, err)) return false;
-    struct plan plan = {.job = settings->job};
+    struct plan plan = {.job = settings->job, .tower_images = tower_images_asked(settings)};
     copy_text(plan.job.model.name, sizeof plan.job.model.name, name);
     if (plan.job.model.num_classes == 0)
         plan.job.model.num_classes = usual_size <= SMALL_IMAGE_SIZE ? SMALL_IMAGE_CLASSES : IMAGENET_CLASSES;
     struct data_facts facts = {.image_size = usual_size <= SMALL_IMAGE_SIZE ? usual_size : 0};
-    bool shown = plan_model(&plan, &facts, err) &&
+    bool shown = plan_build_model(&plan, &facts, err) &&
                  (briefly ? show_size(&plan, settings->tool.json, err) : show_model(&plan, settings, err));
     chunk_table_free(&plan.chunks);
     model_destroy(plan.model);
@@ -220,7 +226,7 @@ static bool show_raw_tensors(const char *path, bool json, struct error *err)
 
 static bool show_file(const struct settings *settings, const char *path, struct error *err)
 {
-    struct trained *trained = trained_open(settings, path, err);
+    struct trained *trained = trained_open(settings, path, true, err);
     bool shown = trained && trained_build(trained, NULL, err)
                      ? show_model(&trained->plan, settings, err)
                      : show_raw_tensors(path, settings->tool.json, err);

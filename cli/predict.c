@@ -190,7 +190,7 @@ int predict_main(const struct settings *settings)
     struct error err;
     struct prediction prediction = {0};
     struct trained *trained = find_files(settings, &prediction.files, &err)
-                                  ? trained_open(settings, settings->job.model.weights, &err)
+                                  ? trained_open(settings, settings->job.model.weights, true, &err)
                                   : NULL;
     bool predicted = trained && predict(&prediction, trained, &err);
     trained_close(trained);

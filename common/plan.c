@@ -126,23 +126,31 @@ static bool count_steps(struct plan *plan, struct error *err)
     return true;
 }
 
-static bool build_model(struct plan *plan, struct error *err)
+static bool settle_classes(struct plan *plan, struct error *err)
 {
     struct model_settings *model = &plan->job.model;
-    uint32_t usual_size = 0;
-    if (!model_usual_image_size(model->name, &usual_size, err) ||
-        !data_settings_resolve(&plan->job.data, &plan->facts, usual_size, err))
-        return false;
-    plan->image_size = (uint32_t)plan->job.data.image_size;
     if (model->num_classes == 0) model->num_classes = plan->facts.class_count;
-    if (model->num_classes < plan->facts.class_count)
-        return error_usage(
-            err, "the data has %u classes, more than --num-classes %" PRId64 "; raise it or leave it out",
-            plan->facts.class_count, model->num_classes);
-    plan->model = plan->job.objective.kind == OBJECTIVE_MOCO
-                      ? model_create_moco(model, &plan->job.objective, plan->image_size,
-                                          (uint32_t)plan->job.training.batch, err)
-                      : model_create(model, plan->image_size, err);
+    if (model->num_classes == 0) return error_fail(err, "the data has no classes; give other --data");
+    return model->num_classes >= plan->facts.class_count ||
+           error_usage(
+               err, "the data has %u classes, more than --num-classes %" PRId64 "; raise it or leave it out",
+               plan->facts.class_count, model->num_classes);
+}
+
+bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err)
+{
+    struct job *job = &plan->job;
+    uint32_t usual_size = 0;
+    if (!model_usual_image_size(job->model.name, &usual_size, err) ||
+        !data_settings_resolve(&job->data, facts, usual_size, err) ||
+        !objective_resolve(&job->objective, job->training.batch, plan->tower_images, err))
+        return false;
+    uint32_t size = plan->image_size = (uint32_t)job->data.image_size;
+    if (job->objective.kind == OBJECTIVE_MOCO)
+        plan->model =
+            model_create_moco(&job->model, &job->objective, size, (uint32_t)job->training.batch, err);
+    else
+        plan->model = (job->model.num_classes ? model_create : model_create_backbone)(&job->model, size, err);
     return plan->model && chunk_table_build(&plan->chunks, plan->model, err);
 }
 
@@ -206,8 +214,8 @@ static bool settle(struct plan *plan, struct error *err)
     if (training->precision == PRECISION_FP16 &&
         !parse_loss_scale(training->loss_scale, &plan->loss_scale, &plan->dynamic_loss_scale, err))
         return false;
-    if (!objective_resolve(&plan->job.objective, training->batch, plan->tower_images, err) ||
-        !count_steps(plan, err) || !build_model(plan, err) || !choose_decays(plan, err))
+    if (!count_steps(plan, err) || !settle_classes(plan, err) || !plan_build_model(plan, &plan->facts, err) ||
+        !choose_decays(plan, err))
         return false;
     plan->digest = digest_of(plan);
     return true;

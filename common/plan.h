@@ -29,7 +29,8 @@ static inline bool plan_rounds_push(const struct plan *plan, uint32_t chunk)
 
 static inline size_t plan_push_bytes(const struct plan *plan, uint32_t chunk)
 {
-    return plan->chunks.chunks[chunk].count * (plan_rounds_push(plan, chunk) ? sizeof(uint16_t) : sizeof(float));
+    return plan->chunks.chunks[chunk].count *
+           (plan_rounds_push(plan, chunk) ? sizeof(uint16_t) : sizeof(float));
 }
 
 /* Of one tower or slice. */
@@ -45,3 +46,7 @@ bool job_check(const struct job *job, struct error *err);
 /* Settles the defaults. Given its own plan->job and plan->facts, it makes the same plan again. */
 struct plan *plan_create(const struct job *job, const struct data_facts *facts, struct error *err);
 void plan_destroy(struct plan *plan);
+
+/* For tools, which fill a plan only in part: from job (and for MoCo tower_images) to image_size, model and
+ * chunks. Without classes the model is a backbone. */
+bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err);

@@ -107,7 +107,7 @@ static bool open_unlabelled(struct dataset *dataset, const struct data_settings 
                             struct error *err)
 {
     names_free(classes);
-    if (!names_add(classes, "unlabelled", err)) return false;
+    if (!names_add(classes, UNLABELLED_CLASS, err)) return false;
     if (is_synthetic(data->path)) {
         dataset->splits[SPLIT_TRAIN].count = (size_t)data->synthetic_samples;
         return true;

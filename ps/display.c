@@ -73,6 +73,11 @@ static void print_moco(const struct plan *plan)
            plan->facts.train_samples, plan->image_size, moco->queue_size,
            plan->tower_images / moco->sub_batches);
     fflush(stdout);
+    if (moco->sub_batches == 1)
+        log_warning("with one sub-batch, batch norm can leak the answer; give --sub-batches 2 or more");
+    if (plan->job.data.augment.kind <= AUGMENT_FLIP)
+        log_warning(
+            "without crops an image's two views are too alike to learn from; give --augment resized-crop");
     if ((uint64_t)moco->queue_size > plan->facts.train_samples)
         log_warning(
             "the queue is longer than the data, so every image meets its own old keys as wrong answers; "
@@ -92,7 +97,8 @@ void display_job(struct display *display, const char *run_path)
     printf("  checkpoints and metrics in %s\n", run_path);
     fflush(stdout);
     if (plan->job.training.wire == WIRE_BF16)
-        log_info("gradients travel as bf16, so the result's bits depend on which worker computes which towers");
+        log_info(
+            "gradients travel as bf16, so the result's bits depend on which worker computes which towers");
 }
 
 static uint64_t epoch_of(const struct plan *plan, uint64_t step)

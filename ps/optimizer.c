@@ -123,7 +123,8 @@ static bool update_without_state(const struct plan *plan, const struct tensor *t
         for (size_t i = 0; i < count; i++) {
             finite &= isfinite(sums[i]) != 0;
             if (tensor->kind != TENSOR_METRICS)
-                update->after[at + i] = (float)((1 - share) * update->before[at + i] + share * sums[i] / plan->towers);
+                update->after[at + i] =
+                    (float)((1 - share) * update->before[at + i] + share * sums[i] / plan->towers);
         }
     }
     return finite;

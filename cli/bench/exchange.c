@@ -11,6 +11,7 @@
 #include "cli/train.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "ps/run_folder.h"
 
 enum { USUAL_STEPS = 40, MOST_MEASURED_STEPS = 1000 };
 
@@ -29,7 +30,7 @@ static bool describe_job(struct settings *settings, const char *folder, struct e
         return error_usage(err, "name the model to exchange, as in --model resnet50");
     return settings_set(settings, "data", "synthetic", err) && settings_set(settings, "dir", folder, err) &&
            set_count(settings, "workers", towers, err) && set_count(settings, "towers", towers, err) &&
-           set_count(settings, "batch", 2 * towers, err) && set_count(settings, "steps", steps, err) &&
+           set_count(settings, "batch", 4 * towers, err) && set_count(settings, "steps", steps, err) &&
            set_count(settings, "image-size", 32, err);
 }
 
@@ -52,10 +53,11 @@ static int compare_seconds(const void *a, const void *b)
 }
 
 /* Of the steps in which every worker took part, after the first third. Sorted. */
-static size_t read_seconds(const struct settings *settings, const char *folder, double seconds[MOST_MEASURED_STEPS])
+static size_t read_seconds(const struct settings *settings, const char *folder,
+                           double seconds[MOST_MEASURED_STEPS])
 {
     char path[PATH_MAX + 16];
-    snprintf(path, sizeof path, "%s/metrics.jsonl", folder);
+    snprintf(path, sizeof path, "%s/" METRICS_FILE, folder);
     FILE *file = fopen(path, "re");
     size_t count = 0;
     for (json_t *line;

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "cli/bench/benchmarks.h"
-#include "common/host.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "feeder/server.h"
@@ -18,7 +17,7 @@ enum { USUAL_IMAGE_SIZE = 224, BATCH_IMAGES = 32, LEAST_REQUESTS = 4 };
 struct offer {
     struct address address;
     uint32_t batch_images, image_size;
-    uint64_t batches_per_pass;
+    uint64_t batch_bytes, batches_per_pass;
 };
 
 struct consumer {
@@ -50,6 +49,7 @@ static bool make_plan(struct plan *plan, const struct job *job, const struct dat
                           .tower_images = (uint32_t)MIN_OF(BATCH_IMAGES, facts->train_samples),
                           .total_steps = UINT64_MAX};
     if (facts->train_samples == 0) return error_usage(err, "there are no training images; lower --val-split");
+    plan->job.objective.sub_batches = 1;
     bool resolved = data_settings_resolve(&plan->job.data, facts, USUAL_IMAGE_SIZE, err);
     plan->image_size = (uint32_t)plan->job.data.image_size;
     return resolved;
@@ -76,6 +76,7 @@ static int serve(const struct settings *settings, int to_parent)
     uv_signal_start(&stop, stop_serving, SIGTERM);
     offer.batch_images = plan.tower_images;
     offer.image_size = plan.image_size;
+    offer.batch_bytes = plan_batch_bytes(&plan);
     offer.batches_per_pass = dataset_facts(dataset)->train_samples / plan.tower_images;
     if (write(to_parent, &offer, sizeof offer) != sizeof offer) net_exit(net, ERROR_FAILED);
     net_exit(net, uv_run(uv_default_loop(), UV_RUN_DEFAULT));
@@ -108,7 +109,7 @@ static void report(const struct consumer *consumer, double seconds)
 {
     const struct offer *offer = &consumer->offer;
     double images = (double)(consumer->received - consumer->warm_up_batches) * offer->batch_images;
-    double megabytes_per_s = images * (double)batch_bytes(1, offer->image_size) / seconds / 1e6;
+    double megabytes_per_s = images / offer->batch_images * (double)offer->batch_bytes / seconds / 1e6;
     if (consumer->settings->tool.json)
         printf(
             "{\"images_per_s\":%.1f,\"megabytes_per_s\":%.1f,\"images\":%.0f,\"seconds\":%.3f,\"threads\":%d,"
@@ -123,8 +124,7 @@ static void on_link(void *context, const struct link_event *event)
 {
     struct consumer *consumer = context;
     if (event->kind == LINK_DOWN || event->kind == LINK_REFUSED) finish(consumer, false);
-    if (event->kind == LINK_MESSAGE &&
-        payload_is(event, batch_bytes(consumer->offer.batch_images, consumer->offer.image_size))) {
+    if (event->kind == LINK_MESSAGE && payload_is(event, consumer->offer.batch_bytes)) {
         double now = monotonic_seconds();
         if (++consumer->received <= consumer->warm_up_batches) consumer->started = now;
         if (now - consumer->started >= consumer->settings->feeder.seconds) {
@@ -143,7 +143,7 @@ static void on_link(void *context, const struct link_event *event)
 static int consume(struct consumer *consumer)
 {
     const struct settings *settings = consumer->settings;
-    consumer->threads = settings->device.threads ? (int)settings->device.threads : host_cpu_count();
+    consumer->threads = device_threads(&settings->device);
     /* With a cache, the figure is for a warm one. */
     consumer->warm_up_batches =
         LEAST_REQUESTS + (settings->feeder.cache_bytes ? 2 * consumer->offer.batches_per_pass : 0);

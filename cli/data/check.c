@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/data/inspection.h"
+#include "cli/local/output.h"
 #include "common/json_text.h"
 #include "common/util.h"
 #include "feeder/data/read.h"
@@ -78,9 +79,11 @@ static void print_table(const struct check *check)
 {
     const struct dataset *dataset = check->inspection->dataset;
     printf("%7s %9s %9s  class\n", "label", split_names[SPLIT_TRAIN], split_names[SPLIT_VAL]);
-    for (uint32_t i = 0; i < dataset->facts.class_count; i++)
-        printf("%7u %9zu %9zu  %s\n", i, check->counts[i][SPLIT_TRAIN], check->counts[i][SPLIT_VAL],
-               dataset->facts.class_names[i]);
+    for (uint32_t i = 0; i < dataset->facts.class_count; i++) {
+        printf("%7u %9zu %9zu  ", i, check->counts[i][SPLIT_TRAIN], check->counts[i][SPLIT_VAL]);
+        print_text(dataset->facts.class_names[i]);
+        putchar('\n');
+    }
     for (int split = 0; split < SPLIT_COUNT; split++)
         if (dataset->splits[split].count > 0)
             printf("%s: %zu images, from %s\n", split_names[split], dataset->splits[split].count,
@@ -88,9 +91,12 @@ static void print_table(const struct check *check)
     for (size_t i = 0; i < check->total; i++) {
         if (!check->faults[i]) continue;
         struct located at = locate(check, i);
-        printf("damaged: %s: %s\n", sample_title(at.set, at.sample).text, check->faults[i]);
+        fputs("damaged: ", stdout);
+        print_text(sample_title(at.set, at.sample).text);
+        printf(": %s\n", check->faults[i]);
     }
-    printf("%u classes, %zu damaged images\n", dataset->facts.class_count, check->damaged);
+    printf("%u class%s, %zu damaged images\n", dataset->facts.class_count,
+           dataset->facts.class_count == 1 ? "" : "es", check->damaged);
 }
 
 static void print_json(const struct check *check)

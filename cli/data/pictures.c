@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/data/inspection.h"
+#include "cli/local/output.h"
 #include "common/durable_file.h"
 #include "common/host.h"
 #include "common/json_text.h"
@@ -48,6 +49,8 @@ static bool choose_pictures(struct pictures *pictures, const struct inspection *
     const struct settings *settings = inspection->settings;
     pictures->split = settings->feeder.split;
     size_t all = inspection->dataset->splits[pictures->split].count;
+    if (all == 0 && settings->job.objective.kind == OBJECTIVE_MOCO)
+        return error_usage(err, "MoCo has no validation split; leave out --split");
     if (all == 0)
         return error_usage(err, "%s has no validation split; give --val or --val-split",
                            settings->job.data.path);
@@ -132,7 +135,9 @@ static void print_labels(const struct inspection *inspection, const struct pictu
         int64_t label = pictures->labels[i];
         const char *name = label < 0 ? "(damaged)" : inspection->dataset->facts.class_names[label];
         json_array_append_new(names, json_from_text(name));
-        if (!json) printf("%s%s", name, (i + 1) % columns && i + 1 < pictures->count ? " | " : "\n");
+        if (json || inspection->settings->job.objective.kind == OBJECTIVE_MOCO) continue;
+        print_text(name);
+        fputs((i + 1) % columns && i + 1 < pictures->count ? " | " : "\n", stdout);
     }
     json_t *result = json_pack("{sI so}", "columns", (json_int_t)columns, "labels", names);
     if (json && json_dumpf(result, stdout, JSON_COMPACT) == 0) putchar('\n');
@@ -166,13 +171,16 @@ bool data_dump(const struct inspection *inspection, struct error *err)
                                              (settings_given(settings, "augment") || job.data.shuffle)};
     bool ok = choose_pictures(&pictures, inspection, SIZE_MAX, false, err) &&
               make_pictures(&pictures, inspection, &job, err);
-    const struct npy_array arrays[] = {
-        {"images",
-         NPY_UINT8,
-         4,
-         {pictures.count * pictures.views, pictures.side, pictures.side, IMAGE_CHANNELS},
-         pictures.pixels},
+    size_t side = pictures.side;
+    struct npy_array arrays[] = {
+        {"images", NPY_UINT8, 4, {pictures.count, side, side, IMAGE_CHANNELS}, pictures.pixels},
         {"labels", NPY_INT64, 1, {pictures.count}, pictures.labels}};
+    if (pictures.views > 1)
+        arrays[0] = (struct npy_array){"images",
+                                       NPY_UINT8,
+                                       5,
+                                       {pictures.count, pictures.views, side, side, IMAGE_CHANNELS},
+                                       pictures.pixels};
     ok = ok && npz_write(settings->tool.out, arrays, COUNT_OF(arrays), err);
     if (ok)
         log_info("wrote %zu images of %zu x %zu to %s", pictures.count, pictures.side, pictures.side,

@@ -66,14 +66,23 @@ static bool settle(struct trained *trained, const char *path, struct error *err)
     if (!trained->weights || !weights_settle(trained->weights, &trained->settings, err)) return false;
     struct model_settings *model = &trained->settings.job.model;
     model->num_classes = (int64_t)trained->weights->outputs - model->background_class;
-    if (model->num_classes < 1)
-        return error_fail(
-            err, "%s has no classifier; train one with `belfry train --weights FILE --freeze backbone`",
-            path);
-    return name_classes(trained, err);
+    if (model->num_classes > 0) return name_classes(trained, err);
+    model->num_classes = 0;
+    model->background_class = false;
+    return true;
 }
 
-struct trained *trained_open(const struct settings *settings, const char *path, struct error *err)
+bool trained_require_head(const struct trained *trained, struct error *err)
+{
+    return trained->settings.job.model.num_classes > 0 ||
+           error_fail(err,
+                      "%s is a backbone and has no classifier; train one on it with `belfry train --recipe "
+                      "linear-probe`",
+                      trained->weights->path);
+}
+
+struct trained *trained_open(const struct settings *settings, const char *path, bool needs_head,
+                             struct error *err)
 {
     struct trained *trained = calloc(1, sizeof *trained);
     if (!trained) {
@@ -81,27 +90,17 @@ struct trained *trained_open(const struct settings *settings, const char *path, 
         return NULL;
     }
     trained->settings = *settings;
-    if (settle(trained, path, err)) return trained;
+    trained->settings.job.objective.kind = OBJECTIVE_CLASSIFY;
+    if (settle(trained, path, err) && (!needs_head || trained_require_head(trained, err))) return trained;
     trained_close(trained);
     return NULL;
-}
-
-bool plan_model(struct plan *plan, const struct data_facts *facts, struct error *err)
-{
-    uint32_t usual_size = 0;
-    if (!model_usual_image_size(plan->job.model.name, &usual_size, err) ||
-        !data_settings_resolve(&plan->job.data, facts ? facts : &(struct data_facts){0}, usual_size, err))
-        return false;
-    plan->image_size = (uint32_t)plan->job.data.image_size;
-    plan->model = model_create(&plan->job.model, plan->image_size, err);
-    return plan->model && chunk_table_build(&plan->chunks, plan->model, err);
 }
 
 bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err)
 {
     struct plan *plan = &trained->plan;
     plan->job = trained->settings.job;
-    if (!plan_model(plan, facts, err)) return false;
+    if (!plan_build_model(plan, facts ? facts : &(struct data_facts){0}, err)) return false;
     trained->flat = calloc(plan->model->floats, sizeof *trained->flat);
     if (!trained->flat) return error_fail(err, "no memory for the weights; free some");
     return weights_load(trained->weights, plan->model, HEAD_MUST_MATCH, trained->flat, err);

@@ -16,13 +16,12 @@ const char *trained_path(const struct settings *settings, struct error *err);
 
 /* Settles the model, its classes and its preprocessing. A run's folder stands for its last model, finished or
  * not, or with --best for its best. */
-struct trained *trained_open(const struct settings *settings, const char *path, struct error *err);
+struct trained *trained_open(const struct settings *settings, const char *path, bool needs_head,
+                             struct error *err);
+bool trained_require_head(const struct trained *trained, struct error *err);
 /* Makes the model and loads it. `facts` help where the file states no image size, and may be NULL. */
 bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err);
 void trained_close(struct trained *trained); /* Accepts NULL. */
-
-/* The part of that which needs no file: from plan->job to the image size, the model and its chunks. */
-bool plan_model(struct plan *plan, const struct data_facts *facts, struct error *err);
 
 /* The images that a device takes at once: what --batch, --towers and --tower-images come to, or 32. */
 uint32_t tower_images_asked(const struct settings *settings);

@@ -84,7 +84,7 @@ struct caller {
     link_id link;
     uv_timer_t timer;
     bool answered;
-    char shown[MAX_HOST_BYTES + 16];
+    char shown[ADDRESS_TEXT_BYTES];
 };
 
 static void ask(uv_timer_t *timer)

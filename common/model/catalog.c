@@ -94,6 +94,19 @@ bool model_usual_image_size(const char *name, uint32_t *size, struct error *err)
     return entry != NULL;
 }
 
+enum { INPUT = 0 }; /* The layer that builder_start makes. */
+
+static const struct entry *begin(struct builder *builder, const struct model_settings *settings,
+                                 uint32_t image_size, struct error *err)
+{
+    const struct entry *entry = find_entry(settings->name, err);
+    if (!entry) return NULL;
+    if (builder_start(builder, settings, (struct shape){image_size, image_size, IMAGE_CHANNELS}) == INPUT)
+        return entry;
+    builder_finish(builder, err);
+    return NULL;
+}
+
 static struct model *finish(struct builder *builder, struct features features, struct error *err)
 {
     struct model *model = builder_finish(builder, err);
@@ -107,26 +120,32 @@ static struct model *finish(struct builder *builder, struct features features, s
 
 struct model *model_create(const struct model_settings *settings, uint32_t image_size, struct error *err)
 {
-    const struct entry *entry = find_entry(settings->name, err);
-    if (!entry) return NULL;
     if (settings->num_classes < 1 || settings->num_classes > MAX_CLASSES) {
         error_usage(err, "a model needs from 1 to %d classes; set --num-classes", MAX_CLASSES);
         return NULL;
     }
     struct builder builder;
-    int input = builder_start(&builder, settings, (struct shape){image_size, image_size, IMAGE_CHANNELS});
-    struct features features = entry->build(&builder, input, &entry->form);
+    const struct entry *entry = begin(&builder, settings, image_size, err);
+    if (!entry) return NULL;
+    struct features features = entry->build(&builder, INPUT, &entry->form);
     int head = build_head(&builder, features.head_name, features.layer);
     if (features.head_is_conv) builder_state_as_conv(&builder, head);
     return finish(&builder, features, err);
 }
 
+struct model *model_create_backbone(const struct model_settings *settings, uint32_t image_size,
+                                    struct error *err)
+{
+    struct builder builder;
+    const struct entry *entry = begin(&builder, settings, image_size, err);
+    return entry ? finish(&builder, entry->build(&builder, INPUT, &entry->form), err) : NULL;
+}
+
 struct model *model_create_moco(const struct model_settings *settings, const struct objective_settings *moco,
                                 uint32_t image_size, uint32_t batch, struct error *err)
 {
-    const struct entry *entry = find_entry(settings->name, err);
-    if (!entry) return NULL;
     struct builder builder;
-    int input = builder_start(&builder, settings, (struct shape){image_size, image_size, IMAGE_CHANNELS});
-    return finish(&builder, build_moco(&builder, input, entry->build, &entry->form, moco, batch), err);
+    const struct entry *entry = begin(&builder, settings, image_size, err);
+    if (!entry) return NULL;
+    return finish(&builder, build_moco(&builder, INPUT, entry->build, &entry->form, moco, batch), err);
 }

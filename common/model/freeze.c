@@ -9,7 +9,8 @@
 static bool names_tensor(const struct model *model, const char *pattern, const struct tensor *tensor)
 {
     if (tensor->kind >= TENSOR_QUEUE || tensor < model->tensors + model->averages) return false;
-    if (strcmp(pattern, "backbone") == 0) return !model->layers[tensor->layer].logits && !name_is_mocos(tensor->name);
+    if (strcmp(pattern, "backbone") == 0)
+        return !model->layers[tensor->layer].logits && !name_is_mocos(tensor->name);
     char name[TENSOR_NAME_BYTES];
     copy_text(name, sizeof name, tensor->name);
     for (;;) {

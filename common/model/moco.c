@@ -13,7 +13,6 @@ struct features build_moco(struct builder *builder, int input, family_function *
                            const struct architecture *form, const struct objective_settings *moco,
                            uint32_t batch)
 {
-    if (input == NONE) return (struct features){0};
     struct model *model = builder->model;
     builder->sub_batches = (uint32_t)moco->sub_batches;
     builder->keys = batch;

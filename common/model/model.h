@@ -137,6 +137,9 @@ bool model_usual_image_size(const char *name, uint32_t *size, struct error *err)
 
 /* The caller owns the result. */
 struct model *model_create(const struct model_settings *settings, uint32_t image_size, struct error *err);
+/* The network without its head, to be loaded and saved but not run. */
+struct model *model_create_backbone(const struct model_settings *settings, uint32_t image_size,
+                                    struct error *err);
 /* Two encoders and a queue, for resolved settings. */
 struct model *model_create_moco(const struct model_settings *settings, const struct objective_settings *moco,
                                 uint32_t image_size, uint32_t batch, struct error *err);

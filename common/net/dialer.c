@@ -45,7 +45,7 @@ static void hang_up(struct dialer *dialer)
 
 void dialer_refused(struct dialer *dialer, const char *refusal)
 {
-    char shown[MAX_HOST_BYTES + 16];
+    char shown[ADDRESS_TEXT_BYTES];
     char reason[1024];
     address_format(&dialer->address, shown, sizeof shown);
     snprintf(reason, sizeof reason, "refused by %s: %s", shown, refusal);
@@ -71,7 +71,7 @@ static void try_later(struct dialer *dialer)
         (!dialer->address.identity && !unresolved) || now - dialer->failing_since < COMPLAIN_AFTER_SECONDS)
         return;
     dialer->complained = true;
-    char shown[MAX_HOST_BYTES + 16];
+    char shown[ADDRESS_TEXT_BYTES];
     address_format(&dialer->address, shown, sizeof shown);
     if (unresolved)
         log_warning("%s; still trying, in case that host is yet to start", dialer->lookup_error.message);

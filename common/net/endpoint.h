@@ -16,6 +16,7 @@ struct endpoint {
 /* Reads HOST:PORT, [IPV6]:PORT, HOST, :PORT or PORT; what is left out stays as it is. `option` is for errors.
  */
 bool address_parse(struct address *address, const char *text, const char *option, struct error *err);
+enum { ADDRESS_TEXT_BYTES = MAX_HOST_BYTES + 16 };
 void address_format(const struct address *address, char *text, size_t capacity);
 
 /* Successive values of `choice` go round the name's addresses, IPv4 first. */

@@ -197,7 +197,7 @@ static bool bind_port(struct listener *listener, const struct endpoint *endpoint
 
 bool net_listen(struct net *net, struct address *address, struct error *err)
 {
-    char shown[MAX_HOST_BYTES + 16];
+    char shown[ADDRESS_TEXT_BYTES];
     address_format(address, shown, sizeof shown);
     struct endpoint endpoint;
     if (!endpoint_resolve(&endpoint, address, 0, err))

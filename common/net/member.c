@@ -26,7 +26,7 @@ struct member {
     struct task_pool *pool;
     char name[MAX_NAME_BYTES];
     struct address own, chief;
-    char chief_text[MAX_HOST_BYTES + 16];
+    char chief_text[ADDRESS_TEXT_BYTES];
     bool advertises_route; /* Its host is whichever address leads to the chief. */
     uv_timer_t tick;
     uv_signal_t signals[2];

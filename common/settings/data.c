@@ -43,7 +43,7 @@ static const struct option options[] = {
      LABELLED, .help = "class names, one a line, in label order"},
     {.name = "first-label", .type = OPTION_CHOICE, JOB(first_label), .commands = READERS, .initial = "auto",
      .choices = first_labels,
-     .help = "the number of the first class; auto is 1 for ImageNet-style TFRecords that hold no 0, else 0"},
+     LABELLED, .help = "the number of the first class; auto is 1 for ImageNet-style TFRecords that hold no 0, else 0"},
     {.name = "synthetic-samples", .type = OPTION_INTEGER, JOB(synthetic_samples), .commands = READERS,
      .initial = "1281167", .min = 1, .max = 1e8, .value_name = "N", .help = "the size of --data synthetic"},
     {.name = "shuffle", .type = OPTION_BOOL, JOB(shuffle), .commands = TRAINERS, .initial = "true",

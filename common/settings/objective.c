@@ -65,7 +65,8 @@ static int64_t usual_sub_batches(int64_t images)
     return best;
 }
 
-static bool resolve_sub_batches(struct objective_settings *moco, int64_t towers, int64_t images, struct error *err)
+static bool resolve_sub_batches(struct objective_settings *moco, int64_t towers, int64_t images,
+                                struct error *err)
 {
     int64_t usual = usual_sub_batches(images), count = moco->sub_batches ? moco->sub_batches : usual;
     if (count == 1 || (count > 0 && images % count == 0 && images / count >= 2)) {
@@ -79,7 +80,8 @@ static bool resolve_sub_batches(struct objective_settings *moco, int64_t towers,
                            images, count, usual);
     int64_t even = MAX_OF(images + images % 2, 4);
     return error_usage(err,
-                       "towers of %" PRId64 " do not divide into sub-batches, which keep batch norm from leaking "
+                       "towers of %" PRId64
+                       " do not divide into sub-batches, which keep batch norm from leaking "
                        "MoCo's answer; give --batch %" PRId64 " --towers %" PRId64,
                        images, even * towers, towers);
 }
@@ -88,5 +90,6 @@ bool objective_resolve(struct objective_settings *objective, int64_t batch, int6
                        struct error *err)
 {
     return objective->kind != OBJECTIVE_MOCO ||
-           (resolve_queue(objective, batch, err) && resolve_sub_batches(objective, batch / tower_images, tower_images, err));
+           (resolve_queue(objective, batch, err) &&
+            resolve_sub_batches(objective, batch / tower_images, tower_images, err));
 }

@@ -161,21 +161,35 @@ static bool lists_word(const char *words, const char *word)
     return false;
 }
 
+/* The option that `only_with` names. */
+static const struct option *decider_of(const struct option *option)
+{
+    char name[NAME_BYTES];
+    copy_text(name, MIN_OF(sizeof name, strcspn(option->only_with, "=") + 1), option->only_with);
+    return table_find(name);
+}
+
+bool settings_has_effect(const struct settings *settings, const char *name)
+{
+    const struct option *option = table_find(name);
+    if (!option || !option->only_with) return true;
+    char actual[OPTION_TEXT_BYTES];
+    setting_format(settings, decider_of(option), actual);
+    return lists_word(strchr(option->only_with, '='), actual);
+}
+
 /* An option that has no effect is no part of the job. That is no news where a stronger source overruled it.
  */
-static void drop_if_idle(struct settings *settings, const struct option *option)
+static void drop_idle(struct settings *settings, const struct option *option)
 {
-    const char *wanted = strchr(option->only_with, '=');
-    char name[NAME_BYTES];
-    copy_text(name, MIN_OF(sizeof name, (size_t)(wanted - option->only_with) + 1), option->only_with);
-    const struct option *other = table_find(name);
+    const struct option *decider = decider_of(option);
     char actual[OPTION_TEXT_BYTES];
-    setting_format(settings, other, actual);
-    if (lists_word(wanted, actual)) return;
+    setting_format(settings, decider, actual);
     enum source source = setting_source(settings, option);
-    if (setting_source(settings, other) <= source)
+    if (setting_source(settings, decider) <= source)
         log_warning("%s has no effect with --%s %s; drop it, or choose --%s %s",
-                    option_spelling(option->name, source).text, name, actual, name, wanted + 1);
+                    option_spelling(option->name, source).text, decider->name, actual, decider->name,
+                    strchr(option->only_with, '=') + 1);
     setting_reset(settings, option);
 }
 
@@ -190,7 +204,8 @@ bool settings_parse(struct settings *settings, enum command command, int argc, c
 
     const struct option *option = NULL;
     for (size_t row = 0; (option = table_row(row)); row++)
-        if (option->only_with && settings->sources[row]) drop_if_idle(settings, option);
+        if (settings->sources[row] && !settings_has_effect(settings, option->name))
+            drop_idle(settings, option);
     return true;
 }
 

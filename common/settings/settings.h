@@ -42,6 +42,9 @@ void settings_init(struct settings *settings);
 /* Sets one option from text, as its flag would. */
 bool settings_set(struct settings *settings, const char *name, const char *value, struct error *err);
 
+/* False for an option that means nothing with the others, as --mixup with --objective moco. */
+bool settings_has_effect(const struct settings *settings, const char *name);
+
 /* Whether a flag, a variable, a recipe or settings_set gave the option. */
 bool settings_given(const struct settings *settings, const char *name);
 

@@ -52,7 +52,8 @@ static const struct option training[] = {
      LABELLED, .help = "blend each image with another of its tower, by a share drawn from Beta(ALPHA, ALPHA)"},
     {.name = "eval-samples", .type = OPTION_INTEGER, .offset = SETTING(job.training.eval_samples),
      .role = OPTION_JOB_PATH, .commands = COMMANDS_WITH_JOB | COMMAND_EVAL, .min = 1, .max = 1e12,
-     .initial_help = "all", .value_name = "N", .help = "evaluate only the first N validation samples"},
+     .initial_help = "all", .value_name = "N",
+     LABELLED, .help = "evaluate only the first N validation samples"},
 };
 
 static const struct option optimizer[] = {

@@ -164,7 +164,8 @@ bool weights_settle(const struct weights *weights, struct settings *settings, st
     json_t *value = NULL;
     json_object_foreach(weights->options, name, value)
     {
-        if (!settings_given(settings, name) && !settings_set(settings, name, json_string_value(value), err))
+        if (!settings_given(settings, name) && settings_has_effect(settings, name) &&
+            !settings_set(settings, name, json_string_value(value), err))
             return error_fail(err, "%s states a value that is not supported (%s); override it with --%s",
                               weights->path, err->message, name);
     }

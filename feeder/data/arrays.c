@@ -19,6 +19,7 @@ bool idx_is_recognised(struct bytes start)
 static bool add_pixels(struct sample_set *set, const char *label_path, int32_t labels[256], uint8_t number,
                        size_t offset, size_t size, struct error *err)
 {
+    if (set->ignores_labels) return samples_add(set, "", offset, size, 0, err);
     if (labels[number] == NO_LABEL &&
         !samples_add_label(set, NULL, number, label_path, 0, &labels[number], err))
         return false;
@@ -92,19 +93,20 @@ static bool check_idx_labels(const struct data_source *labels, size_t count, str
 
 bool idx_index(struct sample_set *set, const char *path, struct error *err)
 {
-    struct path label_path;
+    struct path label_path = {""};
     struct data_source labels = {.path = label_path.text},
                        *images = samples_add_source(set, SOURCE_ARRAY, path, err);
     size_t count = 0, pixels_at = 0;
-    bool ok = images && find_idx_labels(path, &label_path, err) && read_into_memory(images, err) &&
-              read_idx_shape(images, &count, &pixels_at, err) && read_into_memory(&labels, err) &&
-              check_idx_labels(&labels, count, err);
+    bool ok = images && read_into_memory(images, err) && read_idx_shape(images, &count, &pixels_at, err);
+    if (ok && !set->ignores_labels)
+        ok = find_idx_labels(path, &label_path, err) && read_into_memory(&labels, err) &&
+             check_idx_labels(&labels, count, err);
     int32_t known[256];
     forget_labels(known);
     for (size_t i = 0; ok && i < count; i++) {
         size_t size = (size_t)images->width * images->height * images->channels;
-        ok = add_pixels(set, labels.path, known, labels.memory[IDX_LABELS_AT + i], pixels_at + i * size, size,
-                        err);
+        ok = add_pixels(set, labels.path, known, labels.memory ? labels.memory[IDX_LABELS_AT + i] : 0,
+                        pixels_at + i * size, size, err);
     }
     free(labels.memory);
     return ok;

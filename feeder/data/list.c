@@ -91,8 +91,8 @@ static bool read_row(struct reader *reader, const char *line, struct error *err)
             err, "%s line %zu: cannot read %s (%s); correct or remove the line%s", reader->list,
             reader->text.line_number, path.text, strerror(cause),
             text_is_ascii(field) ? "" : ", and mind that macOS encodes accents in a way of its own (NFD)");
-    int32_t label;
-    return read_label(reader, &label, err) &&
+    int32_t label = 0;
+    return (reader->set->ignores_labels || read_label(reader, &label, err)) &&
            samples_add(reader->set, name.text, 0, (uint64_t)status.st_size, label, err);
 }
 
@@ -144,7 +144,7 @@ static bool settle_indices(struct sample_set *set, bool by_blanks, struct error 
 
 static bool read_pairs(struct reader *reader, const char *folder, struct error *err)
 {
-    if (reader->form.label_column < 0)
+    if (reader->form.label_column < 0 && !reader->set->ignores_labels)
         return error_usage(err,
                            "%s has several columns, and none is headed label or class; head the one with the "
                            "labels so",
@@ -200,6 +200,9 @@ bool list_index(struct sample_set *set, const char *list, const char *folder, st
 {
     struct reader reader = {.set = set, .list = list};
     bool ok = list_form_find(&reader.form, list, folder, err) && text_load(&reader.text, list, SIZE_MAX, err);
+    if (ok && !reader.form.found && set->ignores_labels) /* Paths alone, then. */
+        reader.form = (struct list_form){
+            .found = true, .separator = BY_TAB, .base = path_parent(list), .extension = ""};
     if (ok && reader.form.found)
         ok = read_pairs(&reader, folder, err);
     else if (ok)

@@ -140,10 +140,9 @@ bool location_index_unlabelled(struct sample_set *set, const struct location *lo
     const char *path = location->paths.items[0];
     bool in_folders = location->format == FORMAT_FLAT_FOLDER || location->format == FORMAT_CLASS_FOLDERS;
     set->format = in_folders ? "a folder of images" : format_names[location->format];
-    if (!(in_folders ? folder_index(set, path, NO_LABEL, err) : index_files(set, location, err)))
-        return false;
-    /* A record that has no label is a damaged one. */
-    for (size_t i = 0; i < set->count; i++)
-        if (in_folders || set->samples[i].label != NO_LABEL) set->samples[i].label = 0;
-    return holds_images(set, path, err);
+    set->ignores_labels = true;
+    int32_t label = 0;
+    return samples_add_label(set, UNLABELLED_CLASS, NO_NUMBER, path, 0, &label, err) &&
+           (in_folders ? folder_index(set, path, label, err) : index_files(set, location, err)) &&
+           holds_images(set, path, err);
 }

@@ -2,6 +2,8 @@
 #pragma once
 #include "feeder/data/layout.h"
 
+#define UNLABELLED_CLASS "unlabelled"
+
 /* The label file in or beside a flat folder; empty if there is none. */
 struct path location_label_file(const struct location *location);
 

@@ -48,6 +48,7 @@ struct sample_set {
     struct string_map label_places;
     struct names class_names; /* What a file beside the data calls the numbers. */
     bool usually_from_one;    /* The format's custom is to number classes from 1. */
+    bool ignores_labels;      /* Set before indexing: readers then give every sound sample label 0. */
     const char *format;
 };
 

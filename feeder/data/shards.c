@@ -104,6 +104,27 @@ static const char *take_name(const uint8_t **at, const uint8_t *end)
     return stop ? (const char *)name : NULL;
 }
 
+static bool find_label(struct sample_set *set, const struct shard *shard, const struct shard_entry *entry,
+                       const char *name, const char *class_name, int32_t *label, struct error *err)
+{
+    const char *path = shard->source.path;
+    if (!entry->flags && !class_name[0]) return true;
+    *label = 0;
+    if (set->ignores_labels) return true;
+    if (entry->flags != ENTRY_UNLABELLED)
+        return samples_add_label(set, class_name[0] ? class_name : NULL,
+                                 entry->flags & ENTRY_NUMBERED ? entry->number : NO_NUMBER, path, 0, label,
+                                 err);
+    if (shard->source.kind == SOURCE_TAR)
+        return error_usage(err,
+                           "%s has no .cls or .json label for %s; if it is an archive of folders and no "
+                           "WebDataset shard, unpack it",
+                           path, name);
+    return error_usage(
+        err, "%s: the record at byte %" PRIu64 " has no label; write the feature image/class/label, or label",
+        path, entry->offset);
+}
+
 static bool merge(struct sample_set *set, struct shard *shard, struct error *err)
 {
     const char *path = shard->source.path;
@@ -121,12 +142,8 @@ static bool merge(struct sample_set *set, struct shard *shard, struct error *err
         at += sizeof entry;
         const char *name = take_name(&at, end), *class_name = take_name(&at, end);
         if (!name || !class_name) break;
-        bool numbered = entry.flags & ENTRY_NUMBERED;
         int32_t label = NO_LABEL;
-        if ((numbered || class_name[0]) &&
-            !samples_add_label(set, class_name[0] ? class_name : NULL, numbered ? entry.number : NO_NUMBER,
-                               path, 0, &label, err))
-            return false;
+        if (!find_label(set, shard, &entry, name, class_name, &label, err)) return false;
         if (!samples_add(set, name, entry.offset, entry.size, label, err)) return false;
         set->usually_from_one |= (entry.flags & ENTRY_FROM_ONE) != 0;
     }

@@ -27,9 +27,9 @@ struct shard {
     size_t index_bytes, index_capacity;
 };
 
-enum entry_flags { ENTRY_NUMBERED = 1, ENTRY_FROM_ONE = 2 };
+enum entry_flags { ENTRY_NUMBERED = 1, ENTRY_FROM_ONE = 2, ENTRY_UNLABELLED = 4 };
 
-/* One with neither a number nor a class name is damaged. */
+/* One with neither a flag nor a class name is damaged. */
 struct shard_entry {
     uint64_t offset, size;
     int64_t number;

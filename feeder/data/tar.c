@@ -178,15 +178,14 @@ static bool pair_image(struct shard *shard, struct contents *contents, size_t im
         *dot = '\0';
         place = string_map_find(&contents->label_of, key.text);
     }
-    if (!place)
-        return error_usage(err,
-                           "%s has no .cls or .json label for %s; if it is an archive of folders and no "
-                           "WebDataset shard, unpack it",
-                           shard->source.path, name);
+    struct shard_entry *entry = &contents->entries[image];
+    if (!place) {
+        entry->flags = ENTRY_UNLABELLED;
+        return shard_add(shard, entry, name, "", err);
+    }
     if (*place < 0) return true;
     const char *label = contents->labels.items[*place];
     *place = -1;
-    struct shard_entry *entry = &contents->entries[image];
     if (text_to_integer(label, &entry->number)) entry->flags = ENTRY_NUMBERED;
     return shard_add(shard, entry, name, entry->flags ? "" : label, err);
 }
@@ -196,8 +195,7 @@ bool tar_scan(struct shard *shard, struct error *err)
     struct contents contents = {0};
     bool ok = read_members(shard, &contents, err);
     if (ok && contents.images.count == 0)
-        ok = error_usage(err,
-                         "%s holds no images with labels; if it is an archive of other data files, unpack it",
+        ok = error_usage(err, "%s holds no images; if it is an archive of other data files, unpack it",
                          shard->source.path);
     for (size_t i = 0; ok && i < contents.images.count; i++) ok = pair_image(shard, &contents, i, err);
     names_free(&contents.images);

@@ -127,12 +127,12 @@ static bool add_record(struct shard *shard, uint64_t offset, struct bytes record
         entry.number = (int64_t)number;
         entry.flags = ENTRY_NUMBERED | (key == 0 ? ENTRY_FROM_ONE : 0);
     }
-    bool has_image = find_feature(example, image_keys, BYTES_LIST, &value) >= 0;
-    if (has_image && (entry.flags || class_name[0])) return shard_add(shard, &entry, name, class_name, err);
-    return error_usage(err,
-                       "%s: the record at byte %" PRIu64 " has no %s; write the features image/encoded and "
-                       "image/class/label, or image and label",
-                       shard->source.path, offset, has_image ? "label" : "image");
+    if (!entry.flags && !class_name[0]) entry.flags = ENTRY_UNLABELLED;
+    if (find_feature(example, image_keys, BYTES_LIST, &value) >= 0)
+        return shard_add(shard, &entry, name, class_name, err);
+    return error_usage(
+        err, "%s: the record at byte %" PRIu64 " has no image; write the feature image/encoded, or image",
+        shard->source.path, offset);
 }
 
 bool tfrecord_scan(struct shard *shard, struct error *err)

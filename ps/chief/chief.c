@@ -81,24 +81,24 @@ static void save(void *context, struct snapshot *snapshot, bool last)
                                            .record.step = snapshot->progress.step});
 }
 
-static void say_outcome(const struct chief *chief, enum outcome outcome)
+static void say_outcome(const struct chief *chief, enum job_end outcome)
 {
-    if (outcome == OUTCOME_DONE && !chief->saved_model)
+    if (outcome == JOB_DONE && !chief->saved_model)
         log_info("this job has already finished, and its model is %s/" MODEL_FILE
                  "; --overwrite starts it again",
                  chief->run_path);
-    else if (outcome == OUTCOME_DONE)
+    else if (outcome == JOB_DONE)
         log_info("done: the model is %s/" MODEL_FILE, chief->run_path);
-    else if (outcome == OUTCOME_STOPPED && chief->loaded)
+    else if (outcome == JOB_STOPPED && chief->loaded)
         log_info("stopped; the same command goes on from step %llu", (unsigned long long)chief->saved_step);
 }
 
-static void on_exit_due(void *context, enum outcome outcome, int failure_status)
+static void on_exit_due(void *context, enum job_end outcome, int failure_status)
 {
     struct chief *chief = context;
     chief->ended_as = (const char *[]){"done", "stopped", "failed"}[outcome];
     chief->exit_status =
-        outcome == OUTCOME_STOPPED && chief->stop_signal ? 128 + chief->stop_signal : failure_status;
+        outcome == JOB_STOPPED && chief->stop_signal ? 128 + chief->stop_signal : failure_status;
     reports_on_exit(chief);
     say_outcome(chief, outcome);
     commands_on_exit(chief, outcome);
@@ -259,7 +259,7 @@ static bool start(struct chief *chief, struct error *err)
     if (!chief->coordinator || !chief->timeline)
         return error_fail(err, "no memory to start; free some memory");
 
-    char shown[MAX_HOST_BYTES + 16];
+    char shown[ADDRESS_TEXT_BYTES];
     address_format(&chief->address, shown, sizeof shown);
     log_info("listening on %s", shown);
     net_serve(chief->net, WIRE__SERVICE__SERVICE_COORDINATOR, (struct link_handler){on_link, chief});

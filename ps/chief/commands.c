@@ -99,15 +99,15 @@ void commands_on_link(void *context, const struct link_event *event)
     }
 }
 
-void commands_on_exit(struct chief *chief, enum outcome outcome)
+void commands_on_exit(struct chief *chief, enum job_end outcome)
 {
     char text[OPTION_TEXT_BYTES + 128];
-    if (outcome == OUTCOME_FAILED)
+    if (outcome == JOB_FAILED)
         strcpy(text, "the job has failed instead of stopping; the chief's log says why");
     else if (!chief->loaded)
         strcpy(text, "stopped before it trained");
     else
         snprintf(text, sizeof text, "%s at step %llu, saved in %s", chief->ended_as,
                  (unsigned long long)chief->saved_step, chief->run_path);
-    answer(chief, chief->stopper, outcome == OUTCOME_FAILED ? ERROR_FAILED : ERROR_NONE, text);
+    answer(chief, chief->stopper, outcome == JOB_FAILED ? ERROR_FAILED : ERROR_NONE, text);
 }

@@ -52,7 +52,7 @@ void chief_submit(struct chief *chief, struct disk_work work);
 /* commands.c */
 void commands_on_link(void *context, const struct link_event *event);
 void commands_on_changes_written(struct chief *chief, const struct disk_work *work);
-void commands_on_exit(struct chief *chief, enum outcome outcome);
+void commands_on_exit(struct chief *chief, enum job_end outcome);
 
 /* reports.c */
 void reports_on_step(void *context, const struct step_record *closed);

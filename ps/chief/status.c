@@ -55,7 +55,7 @@ static json_t *describe_members(const struct chief *chief)
 static json_t *describe_address(const struct chief *chief)
 {
     struct address address = chief->address;
-    char text[MAX_HOST_BYTES + 16];
+    char text[ADDRESS_TEXT_BYTES];
     if (strcmp(address.host, "0.0.0.0") == 0 || strcmp(address.host, "::") == 0)
         gethostname(address.host, sizeof address.host - 1);
     address_format(&address, text, sizeof text);

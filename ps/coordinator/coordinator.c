@@ -9,7 +9,7 @@
 /* Time enough for members to redial a chief that has just come back. */
 #define REDIAL_SECONDS 1.0
 
-static void exit_with(struct coordinator *c, enum outcome outcome)
+static void exit_with(struct coordinator *c, enum job_end outcome)
 {
     c->exited = true;
     c->config.io.exit(c->config.io.context, outcome, (int)c->failure.code);
@@ -68,7 +68,7 @@ static void advance_stopping(struct coordinator *c)
     if (c->dismisses_members)
         end_job(c, NULL);
     else
-        exit_with(c, OUTCOME_STOPPED);
+        exit_with(c, JOB_STOPPED);
 }
 
 static void fail_as_diverged(struct coordinator *c)
@@ -137,7 +137,7 @@ static void advance(struct coordinator *c)
     if (c->ending && !c->exited &&
         ((c->stopping && !c->dismisses_members) ||
          (c->now >= c->exit_not_before && (members_all_gone(c) || c->now >= c->exit_by))))
-        exit_with(c, c->failure.code ? OUTCOME_FAILED : c->stopped ? OUTCOME_STOPPED : OUTCOME_DONE);
+        exit_with(c, c->failure.code ? JOB_FAILED : c->stopped ? JOB_STOPPED : JOB_DONE);
 }
 
 void coordinator_on_link(struct coordinator *c, const struct link_event *event, double now)
@@ -198,7 +198,7 @@ void coordinator_on_saved(struct coordinator *c, const struct error *failure, do
     } else if (c->stopping) {
         c->failure = *failure;
         log_failure(failure);
-        exit_with(c, OUTCOME_FAILED);
+        exit_with(c, JOB_FAILED);
     } else {
         if (!checkpoints->failing)
             log_warning("%s. Earlier checkpoints are kept, and this one will be tried again",

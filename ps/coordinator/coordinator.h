@@ -8,7 +8,7 @@ enum { WAIT_TEXT_BYTES = 128 };
 
 struct coordinator;
 
-enum outcome { OUTCOME_DONE, OUTCOME_STOPPED, OUTCOME_FAILED };
+enum job_end { JOB_DONE, JOB_STOPPED, JOB_FAILED };
 
 /* None of these may call back into the coordinator before it returns. */
 struct coordinator_io {
@@ -24,7 +24,7 @@ struct coordinator_io {
     void (*log_step)(void *context, const struct step_record *record); /* Without its time of day. */
     void (*log_eval)(void *context, uint64_t step, const struct eval_counts *counts, double seconds);
     /* Nothing is left to do or to say. A failure has been logged. */
-    void (*exit)(void *context, enum outcome outcome, int failure_status);
+    void (*exit)(void *context, enum job_end outcome, int failure_status);
 };
 
 struct coordinator_config {

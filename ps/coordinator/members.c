@@ -119,7 +119,7 @@ static void release(struct coordinator *c, size_t index, const char *failure)
 {
     const struct peer *peer = c->peers.items[index];
     if (*failure)
-        log_info("%s has failed: %s", peer->name, failure);
+        log_warning("%s has failed: %s", peer->name, failure);
     else if (!c->ending && !c->stopping)
         log_info("%s has left", peer->name);
     c->out->close(c->out->context, peer->link, NULL);

@@ -16,8 +16,9 @@ static void consider_next_offer(struct keeper *keeper);
 static void answer(struct keeper *keeper)
 {
     keeper->busy = false;
-    free(keeper->changes);
-    keeper->changes = keeper->offer.changes;
+    free(keeper->changes_unwritten ? keeper->offer.changes : keeper->changes);
+    if (!keeper->changes_unwritten) keeper->changes = keeper->offer.changes;
+    keeper->changes_unwritten = false;
     transfer_offer(
         &keeper->transfer, keeper->offered_on,
         (struct offer){.number = keeper->offer.number, .file = keeper->newest, .changes = keeper->changes});
@@ -72,8 +73,10 @@ static void look_for_offered(struct task *chore)
     struct error err;
     const char *changes = keeper->offer.changes;
     if (changes && strcmp(changes, keeper->changes ? keeper->changes : "") != 0 &&
-        !side_file_write(keeper->run->dir, CHANGES_FILE, changes, true, &err))
+        !side_file_write(keeper->run->dir, CHANGES_FILE, changes, true, &err)) {
         log_warning("%s", err.message);
+        keeper->changes_unwritten = true;
+    }
     struct shelved own = shelved_at(keeper->run->dir, keeper->offer.file.step);
     keeper->has_offered_file =
         own.bytes == keeper->offer.file.bytes && own.digest == keeper->offer.file.digest;
@@ -115,8 +118,9 @@ bool keeper_on_chief(struct keeper *keeper, const struct link_event *event)
         const Wire__FileBlock *offer = event->message->file_offer;
         struct shelved file =
             offer->file_bytes || offer->discards ? shelved_from_wire(offer) : keeper->next.file;
+        bool discards = offer->discards || (keeper->next.discards && !offer->file_bytes);
         free(keeper->next.changes);
-        keeper->next = (struct offer){offer->number, file, strdup(offer->changes), offer->discards};
+        keeper->next = (struct offer){offer->number, file, strdup(offer->changes), discards};
         consider_next_offer(keeper);
         return true;
     }

@@ -13,7 +13,7 @@ struct keeper {
     /* The offer that it works on, and those that have come since, merged. */
     struct offer offer, next;
     link_id offered_on;
-    bool busy, has_offered_file;
+    bool busy, has_offered_file, changes_unwritten;
 };
 
 /* Makes the folder and finds its newest checkpoint. Blocks. Borrows `run`. */

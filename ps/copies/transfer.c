@@ -190,6 +190,11 @@ static void write_block(struct transfer *transfer, struct buffer *bytes)
                                                    .step = transfer->wanted.step,
                                                    .offset = transfer->offset,
                                                    .bytes = bytes});
+    if (transfer->writing) return;
+    if (transfer->offset > 0) durable_file_discard(&transfer->file);
+    transfer->fetching = false;
+    transfer->fetched(transfer->context,
+                      &(struct error){ERROR_FAILED, "no memory to copy a checkpoint; free some"});
 }
 
 static void on_block(struct transfer *transfer, const struct link_event *event)

@@ -56,7 +56,8 @@ static void state_optimizer(struct mlperf_log *log, const struct plan *plan)
     state(log, lars ? prefix : "opt_", "learning_rate_warmup_epochs",
           number(schedule_warmup_steps(plan) / (double)plan->epoch_steps));
     if (lars) state(log, "", "lars_epsilon", number(optimizer->epsilon));
-    state(log, "", "model_bn_span", number(plan->tower_images));
+    state(log, "", "model_bn_span",
+          number((double)plan->tower_images / (double)MAX_OF(plan->job.objective.sub_batches, 1)));
 }
 
 static void state_job(struct mlperf_log *log, const struct plan *plan)

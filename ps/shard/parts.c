@@ -60,7 +60,8 @@ static bool merge_one_pair(struct parts *parts, uint32_t towers)
         if (!are_siblings(left.node, right.node, towers)) continue;
         struct buffer *sum = buffer_create(floats_in(&left) * sizeof(float));
         if (!sum) return false;
-        const struct parts pair = {.list = {.items = &parts->list.items[i - 1], .count = 2}, .covered = towers};
+        const struct parts pair = {.list = {.items = &parts->list.items[i - 1], .count = 2},
+                                   .covered = towers};
         parts_sum(&pair, 0, floats_in(&left), sum->data);
         splice(parts, i - 1, i + 1, (struct part){.node = tree_parent(left.node, right.node), .values = sum});
         return true;

@@ -324,7 +324,9 @@ static bool on_push(struct shard *shard, const struct link_event *event)
     struct slot *slot = &shard->slots[push->chunk];
     if (!is_open(shard, version_from_wire(push->round)) || slot->stage != GATHERING) return true;
     if (!slot->owned) return false;
-    if (parts_add(&slot->parts, (struct part){node, event->payload, plan_rounds_push(shard->plan, push->chunk)}, shard->plan->towers))
+    if (parts_add(&slot->parts,
+                  (struct part){node, event->payload, plan_rounds_push(shard->plan, push->chunk)},
+                  shard->plan->towers))
         start_update(shard, update_group(shard->plan, push->chunk));
     else
         fail_for_memory(shard);

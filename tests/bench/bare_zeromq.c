@@ -58,7 +58,8 @@ static _Noreturn void work(const char *endpoint, uint8_t number)
     zmq_msg_t *weights = calloc(pieces, sizeof *weights);
     void *socket = new_socket(ZMQ_DEALER);
     uint8_t name = number + 1;
-    require(weights && zmq_setsockopt(socket, ZMQ_ROUTING_ID, &name, 1) == 0 && zmq_connect(socket, endpoint) == 0);
+    require(weights && zmq_setsockopt(socket, ZMQ_ROUTING_ID, &name, 1) == 0 &&
+            zmq_connect(socket, endpoint) == 0);
     for (;;) {
         for (size_t piece = 0; piece < pieces; piece++) send_piece(socket, gradient, piece);
         for (size_t piece = 0; piece < pieces; piece++) receive(socket, &weights[piece]);
@@ -66,8 +67,8 @@ static _Noreturn void work(const char *endpoint, uint8_t number)
     }
 }
 
-__attribute__((target_clones("avx2", "default"))) static void update(zmq_msg_t *parts, float *restrict weights,
-                                                                      float *restrict velocities)
+__attribute__((target_clones("avx2", "default"))) static void
+update(zmq_msg_t *parts, float *restrict weights, float *restrict velocities)
 {
     for (size_t first = 0; first < piece_floats; first += BLOCK_FLOATS) {
         float sum[BLOCK_FLOATS] = {0};
@@ -94,8 +95,9 @@ static void serve_step(void *socket, zmq_msg_t *parts, float *weights, float *ve
             }
         }
         update(&parts[piece * workers], weights + piece * piece_floats, velocities + piece * piece_floats);
-        for (uint8_t name = 1; name <= workers; name++) {
-            zmq_msg_close(&parts[piece * workers + name - 1]);
+        for (size_t worker = 0; worker < workers; worker++) {
+            uint8_t name = (uint8_t)(worker + 1);
+            zmq_msg_close(&parts[piece * workers + worker]);
             require(zmq_send(socket, &name, 1, ZMQ_SNDMORE) == 1);
             send_piece(socket, weights, piece);
         }

@@ -1,4 +1,4 @@
-"""resnet50 through a link on which a step's traffic, each way, takes half as long as its compute. Needs root."""
+"""resnet50 through a link on which a step's traffic each way takes half of its compute's time. Needs root."""
 
 import argparse
 import os
@@ -30,7 +30,8 @@ def run(steps, bits_a_second=None):
         return {
             "images/s": BATCH / statistics.mean(record["seconds"] for record in records),
             "seconds of compute a step": statistics.mean(record["compute_s"] for record in records),
-            "MB each way a step": sum(t.nbytes for t in read_safetensors(belfry.folder / "run")[0].values()) / 1e6,
+            "MB each way a step": sum(t.nbytes for t in read_safetensors(belfry.folder / "run")[0].values())
+            / 1e6,
         }
 
 

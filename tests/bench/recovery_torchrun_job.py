@@ -1,4 +1,4 @@
-"""The peer of recovery.py and launch.py under torchrun: DDP on synthetic images, resuming from its last checkpoint."""
+"""The peer of recovery.py and launch.py: DDP on noise under torchrun, resuming from its last checkpoint."""
 
 import argparse
 import itertools

@@ -41,7 +41,7 @@ REFUSALS = {
     "d/shard is cut short": {"d/shard": RECORD + RECORD[:-3]},
     f"d/shard is corrupt at byte {len(RECORD)}": {"d/shard": RECORD + b"\1" + RECORD[1:]},
     "d/train-1-of-2 is empty": {"d/train-0-of-2": RECORD, "d/train-1-of-2": b""},
-    "has no label; write the features": {"d/shard": tf_record({"image": b"x"})},
+    "has no label; write the feature": {"d/shard": tf_record({"image": b"x"})},
     "d/a.tar is cut short": {"d/a.tar": TAR[:540]},
     "no .cls or .json label for cat/a.png": {"d/a.tar": tar([("cat/a.png", b"x")])},
 }

@@ -1,8 +1,10 @@
 """Pre-training without labels: the bit promise, what travels, and what becomes of the result."""
 
+import json
 import re
 import shutil
 import signal
+import struct
 import sys
 
 import numpy as np
@@ -21,6 +23,8 @@ from harness import (
     read_safetensors,
     wait_until,
 )
+from harness.data_tools import grey_png, put, shades
+from harness.formats import tar, tf_record
 
 MOCO = {"recipe": "moco-v2", "model": "resnet8", "batch": 24, "towers": 6, "queue_size": 72}
 
@@ -109,6 +113,40 @@ def test_the_result_goes_straight_into_a_classifier(belfry, pretrained, tiny_dat
 def test_the_model_is_a_backbone_alone(belfry, pretrained, tiny_data):
     assert not [name for name in read_safetensors(pretrained)[0] if name.startswith(("moco.", "fc."))]
     assert "has no classifier" in belfry.refused("eval", weights=pretrained, data=tiny_data, status=1)
+
+
+def test_a_checkpoint_is_exported_as_the_same_backbone(belfry, pretrained):
+    belfry.run("export", last_checkpoint(pretrained), out="backbone.safetensors")
+    ours, final = (read_safetensors(path)[0] for path in (belfry.folder / "backbone.safetensors", pretrained))
+    assert ours.keys() == final.keys()
+    assert all(np.array_equal(ours[name], final[name]) for name in final if "num_batches" not in name)
+    assert "has no classifier" in belfry.refused("export", pretrained, out="backbone.onnx", status=1)
+
+
+def test_it_goes_on_from_a_classifier_without_a_warning(belfry, job, tiny_data):
+    start = belfry.train("classifier", model="resnet8", data=tiny_data, batch=8, steps=1)
+    run = belfry.train(**job | {"steps": 1, "lr": 0}, weights=start, freeze="layer1")
+    assert "warning" not in belfry.processes[-1].stderr
+    keys = read_safetensors(last_checkpoint(run))[0]["moco.key.conv1.weight"]
+    assert np.array_equal(keys, read_safetensors(start)[0]["conv1.weight"])
+
+
+def test_inspect_shows_both_encoders_and_the_queue(belfry):
+    tensors = json.loads(belfry.run("inspect", recipe="moco-v2", json=True, device="cpu").stdout)["tensors"]
+    shapes = {tensor["name"]: tensor["shape"] for tensor in tensors}
+    assert shapes["moco.queue"] == [65536, 128]
+    assert shapes["moco.projection.0.weight"] == shapes["moco.key.projection.0.weight"] == [2048, 2048]
+
+
+def test_every_format_does_without_labels(belfry):
+    images = {f"pictures/my {shade}.png": grey_png(shade) for shade in (10, 20, 30)}
+    put(belfry, images | {"paths.txt": "\ufeff" + "\r\n".join(images) + "\r\n\r\n"})
+    put(belfry, {"train-images-idx3-ubyte": struct.pack(">IIII3B", 0x803, 3, 1, 1, 10, 20, 30)})
+    records = b"".join(tf_record({"image": image}) for image in images.values())
+    put(belfry, {"shard.tar": tar(images.items()), "shard.tfrecord": records})
+    for data in ("pictures", "paths.txt", "train-images-idx3-ubyte", "shard.tar", "shard.tfrecord"):
+        assert shades(belfry, data, objective="moco") == [(10, 0), (20, 0), (30, 0)]
+        assert "label" in belfry.refused("data", "check", data=data)
 
 
 def test_labels_and_validation_images_are_ignored(belfry, job, tiny_data):

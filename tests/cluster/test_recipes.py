@@ -123,7 +123,9 @@ def test_a_few_steps_on_photographs(belfry, photos, backbone, recipe):
     }
     run = belfry.train(recipe=recipe, data=photos, **start, batch=8, image_size=32, steps=2, keep_best=False)
     assert [math.isfinite(record["loss"]) for record in read_metrics(run, "step")] == [True, True]
-    assert read_metrics(run, "eval")[-1]["samples"] == 6
+    assert [record["samples"] for record in read_metrics(run, "eval")][-1:] == (
+        [] if "moco" in recipe else [6]
+    )
     assert read_safetensors(run)[1]["step"] == "2"
     for path in run.glob("*.safetensors"):
         path.unlink()  # A ResNet-50 leaves 300 MB.

@@ -15,8 +15,7 @@ def dump_views(belfry, **options):
     """uint8 pixels by image, then view: one pass over the data, as a job with these options sees it."""
     belfry.run("data", "dump", out="views.npz", shuffle=True, augment="resized-crop", **options)
     with np.load(belfry.folder / "views.npz") as arrays:
-        pixels = torch.from_numpy(arrays["images"])
-    return pixels.view(-1, 2, *pixels.shape[1:]).permute(0, 1, 4, 2, 3)
+        return torch.from_numpy(arrays["images"]).permute(0, 1, 4, 2, 3)
 
 
 class SubBatchNorm(nn.BatchNorm2d):

@@ -144,13 +144,13 @@ static void log_eval(void *context, uint64_t step, const struct eval_counts *cou
     queue_disk_work(context, 1e-3, (struct event){.fire = write_eval, .number = step});
 }
 
-static void on_exit_due(void *context, enum outcome outcome, int failure_status)
+static void on_exit_due(void *context, enum job_end outcome, int failure_status)
 {
     (void)failure_status;
     struct process *process = context;
     struct world *world = process->world;
-    if (outcome == OUTCOME_DONE && !world->model_saved) violate(world, "the chief exited without a model");
-    world->over |= outcome == OUTCOME_DONE;
+    if (outcome == JOB_DONE && !world->model_saved) violate(world, "the chief exited without a model");
+    world->over |= outcome == JOB_DONE;
     process_kill(process, false);
 }
 

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "common/host.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "worker/cuda_loader.h"
@@ -63,6 +62,6 @@ bool device_choose(const struct device_settings *settings, bool warns, struct de
             log_warning("using the CPU, though this host has a GPU: %s", missing.message);
     }
     choice->backend = &cpu_backend;
-    choice->count = (uint32_t)(settings->threads > 0 ? settings->threads : host_cpu_count());
+    choice->count = (uint32_t)device_threads(settings);
     return true;
 }

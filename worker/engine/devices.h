@@ -27,12 +27,13 @@ enum device_event_kind {
 struct device_event {
     enum device_event_kind kind;
     uint64_t ticket;
-    struct span node;   /* SUM */
-    uint32_t chunk;     /* SUM */
-    struct buffer *sum; /* SUM: as it travels; the callback's to release, on any thread, even after devices_destroy. */
-    uint32_t unit;      /* DONE */
-    double seconds;     /* DONE: how long it would take with the device to itself. */
-    double started;     /* DONE: by monotonic_seconds. */
+    struct span node; /* SUM */
+    uint32_t chunk;   /* SUM */
+    struct buffer
+        *sum; /* SUM: as it travels; the callback's to release, on any thread, even after devices_destroy. */
+    uint32_t unit;             /* DONE */
+    double seconds;            /* DONE: how long it would take with the device to itself. */
+    double started;            /* DONE: by monotonic_seconds. */
     struct eval_counts counts; /* DONE, in evaluation */
     float *const *taps;        /* DONE, in evaluation: each tap's output as NHWC, borrowed during the call. */
     const struct error *error; /* FAILED: borrowed during the call. */

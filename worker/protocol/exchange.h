@@ -28,7 +28,7 @@ struct exchange {
     size_t server_count;
     uint32_t *owners;
     struct weight_set *frozen; /* Holds only the frozen chunks, which so outlast a time as a spare. */
-    uint32_t *missing; /* Room to list every chunk in a wish. */
+    uint32_t *missing;         /* Room to list every chunk in a wish. */
 
     /* The round's input, and its result, which streams in before it is committed. */
     struct held_weights {
