@@ -112,7 +112,9 @@ static void on_tick(void *context)
 static bool prepare(void *context, const struct plan *plan, struct error *err)
 {
     struct worker_process *process = context;
-    process->devices = devices_create(plan, &process->settings->device, on_device, process, err);
+    struct devices_config config = {
+        .plan = plan, .settings = &process->settings->device, .callback = on_device, .context = process};
+    process->devices = devices_open(&config, err);
     return process->devices != NULL;
 }
 

@@ -170,15 +170,6 @@ failed:
     return NULL;
 }
 
-struct devices *devices_create(const struct plan *plan, const struct device_settings *settings,
-                               device_callback *callback, void *context, struct error *err)
-{
-    return devices_open(
-        &(struct devices_config){
-            .plan = plan, .settings = settings, .callback = callback, .context = context},
-        err);
-}
-
 bool devices_check(const struct device_settings *settings, struct error *err)
 {
     struct device_choice choice;

@@ -45,11 +45,7 @@ typedef void device_callback(void *context, const struct device_event *event);
 /* Refuses a --device that this host cannot give, without waiting for a job. */
 bool devices_check(const struct device_settings *settings, struct error *err);
 
-/* Opens the devices, says which, takes all memory and warms up. Borrows the plan. */
-struct devices *devices_create(const struct plan *plan, const struct device_settings *settings,
-                               device_callback *callback, void *context, struct error *err);
-
-/* The same, with the choices that only tools and tests make. Everything here is borrowed. */
+/* Everything here is borrowed. Only tools and tests set what follows `context`. */
 struct devices_config {
     const struct plan *plan; /* Read: job, model, chunks, towers, tower_images and image_size. */
     const struct device_settings *settings;
@@ -61,6 +57,8 @@ struct devices_config {
     size_t tap_count;
     const struct backend *backend; /* If set, replaces --device, with as many devices as --threads says. */
 };
+
+/* Opens the devices, says which, takes all memory and warms up. */
 struct devices *devices_open(const struct devices_config *config, struct error *err);
 
 struct memory_needs {
