@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/net/endpoint.h"
 #include "common/net/http.h"
+#include "common/net/joined_job.h"
 #include "common/net/trace.h"
 #include "common/util.h"
 
@@ -31,9 +32,7 @@ struct member {
     uv_timer_t tick;
     uv_signal_t signals[2];
 
-    char *requested_text, *settled_text;
-    struct job requested;
-    struct plan *plan;
+    struct joined_job job;
 
     /* Of the present link. */
     link_id link;
@@ -74,15 +73,17 @@ void member_fail(struct member *member, const struct error *err)
 static void open_data(struct task *task)
 {
     struct member *member = (struct member *)task;
-    member->facts = member->role.open_data(member->role.context, &member->requested, &member->setup_error);
+    member->facts =
+        member->role.open_data(member->role.context, &member->job.requested, &member->setup_error);
     member->setup_succeeded = member->facts != NULL;
 }
 
 static void prepare(struct task *task)
 {
     struct member *member = (struct member *)task;
-    member->setup_succeeded = !member->role.prepare ||
-                              member->role.prepare(member->role.context, member->plan, &member->setup_error);
+    member->setup_succeeded =
+        !member->role.prepare ||
+        member->role.prepare(member->role.context, member->job.plan, &member->setup_error);
 }
 
 static void begin_setup(struct member *member, void (*run)(struct task *))
@@ -106,7 +107,7 @@ static void advance(struct member *member)
     }
     /* The chief refuses a feeder whose data differ, and says how. */
     if (!member->plan_confirmed || member->role_linked ||
-        (member->facts && !data_facts_equal(member->facts, &member->plan->facts)))
+        (member->facts && !data_facts_equal(member->facts, &member->job.plan->facts)))
         return;
     if (!member->started) {
         begin_setup(member, prepare);
@@ -122,47 +123,22 @@ static void after_setup(struct task *task)
     member->setting_up = false;
     if (member->setup_succeeded && task->run == prepare)
         member->setup_succeeded = member->started =
-            member->role.start(member->role.context, member->plan, &member->setup_error);
+            member->role.start(member->role.context, member->job.plan, &member->setup_error);
     if (!member->setup_succeeded) member_fail(member, &member->setup_error);
     advance(member);
 }
 
-static bool adopt_job(struct job *job, char **kept, const char *text, struct error *err)
+static void on_job(struct member *member, const Wire__Job *job)
 {
-    if (!job_from_json(job, text, err)) return error_wrap(err, "the chief's job");
-    free(*kept);
-    *kept = strdup(text);
-    return *kept || error_fail(err, "no memory for the job; free some memory");
-}
-
-static bool take_job(struct member *member, const Wire__Job *job, struct error *err)
-{
-    struct data_facts facts = {0};
-    bool settled = *job->settled != '\0';
-    if (settled && !facts_from_wire(&facts, job->facts))
-        return error_fail(err, "the chief at %s sent a malformed job; run the same build everywhere",
-                          member->chief_text);
-    if ((member->requested_text && strcmp(member->requested_text, job->requested) != 0) ||
-        (settled && member->plan &&
-         (strcmp(member->settled_text, job->settled) != 0 ||
-          !data_facts_equal(&facts, &member->plan->facts))))
-        return error_fail(err,
-                          "the chief at %s now runs another job than the one this process joined; "
-                          "start this process again to work on the new one",
-                          member->chief_text);
-    if (!member->requested_text &&
-        !adopt_job(&member->requested, &member->requested_text, job->requested, err))
-        return false;
-    if (settled && !member->plan) {
-        struct job whole;
-        if (!adopt_job(&whole, &member->settled_text, job->settled, err)) return false;
-        member->plan = plan_create(&whole, &facts, err);
-        if (!member->plan) return false;
+    struct error err;
+    if (joined_job_take(&member->job, job, member->chief_text, &err)) {
+        trace_choose_steps(job->first_traced_step, job->last_traced_step);
+        member->asked_for_facts = true;
+        member->plan_confirmed |= *job->settled != '\0';
+    } else {
+        member_fail(member, &err);
     }
-    trace_choose_steps(job->first_traced_step, job->last_traced_step);
-    member->asked_for_facts = true;
-    member->plan_confirmed |= settled;
-    return true;
+    advance(member);
 }
 
 static void on_message(struct member *member, const struct link_event *event)
@@ -170,8 +146,7 @@ static void on_message(struct member *member, const struct link_event *event)
     const Wire__Envelope *message = event->message;
     struct error err;
     if (message->body_case == WIRE__ENVELOPE__BODY_JOB) {
-        if (!take_job(member, message->job, &err)) member_fail(member, &err);
-        advance(member);
+        on_job(member, message->job);
     } else if (message->body_case != WIRE__ENVELOPE__BODY_END) {
         if (member->role_linked) member->role.on_chief(member->role.context, event);
     } else if (*message->end->failure && member->settings) {
@@ -192,7 +167,6 @@ static void send_join(struct member *member)
     join.role = member->role.role;
     join.name = member->name;
     join.address = &address;
-
     send_to_chief(member, ENVELOPE(JOIN, join, &join));
 }
 
