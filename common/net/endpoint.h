@@ -1,7 +1,6 @@
-/* endpoint.h: host names, numeric addresses and the paths of local sockets. Resolving blocks. */
+/* endpoint.h: host names and numeric addresses. Resolving blocks. */
 #pragma once
 #include <netdb.h>
-#include <sys/un.h>
 
 #include "common/net/wire.h"
 
@@ -38,10 +37,3 @@ enum greeting { GREETING_NONE, GREETING_PLAIN, GREETING_CURVE };
 
 /* What a ZeroMQ listener there says of its security, which a failed handshake does not tell. */
 enum greeting endpoint_greeting(const struct endpoint *endpoint);
-
-/* The ipc:// name of a process's socket in this user's private folder. False if there is no safe folder. */
-bool local_socket_name(uint64_t identity, char name[ENDPOINT_BYTES]);
-const char *local_socket_path(const char *name);
-
-/* Deletes the sockets that killed processes have left. */
-void local_sockets_sweep(void);

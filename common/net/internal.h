@@ -2,6 +2,7 @@
 #pragma once
 #include "common/net/endpoint.h"
 #include "common/net/key.h"
+#include "common/net/local_socket.h"
 #include "common/net/net.h"
 #include "common/net/socket.h"
 

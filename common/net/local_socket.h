@@ -1,0 +1,10 @@
+/* local_socket.h: the Unix sockets through which processes of one user reach each other on one host. */
+#pragma once
+#include "common/net/endpoint.h"
+
+/* The ipc:// name of a process's socket in this user's private folder. False if there is no safe folder. */
+bool local_socket_name(uint64_t identity, char name[ENDPOINT_BYTES]);
+const char *local_socket_path(const char *name);
+
+/* Deletes the sockets that killed processes have left. */
+void local_sockets_sweep(void);
