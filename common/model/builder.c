@@ -140,11 +140,6 @@ struct tensor *builder_weight(struct builder *builder, int layer)
     return failed(builder) ? NULL : &builder->model->tensors[builder->model->layers[layer].weight];
 }
 
-struct tensor *builder_bias(struct builder *builder, int layer)
-{
-    return failed(builder) ? NULL : &builder->model->tensors[builder->model->layers[layer].bias];
-}
-
 void builder_state_as_conv(struct builder *builder, int linear)
 {
     struct tensor *kernel = builder_weight(builder, linear);
@@ -310,9 +305,10 @@ int build_head(struct builder *builder, const char *name, int x)
     if (head == NONE) return NONE;
     builder->model->first_class = settings->background_class;
     if (settings->head_init_std > 0) {
-        builder_weight(builder, head)->start =
-            (struct tensor_start){START_NORMAL, (float)settings->head_init_std};
-        builder_bias(builder, head)->start = (struct tensor_start){START_CONSTANT, 0};
+        const struct layer *layer = &builder->model->layers[head];
+        struct tensor *tensors = builder->model->tensors;
+        tensors[layer->weight].start = (struct tensor_start){START_NORMAL, (float)settings->head_init_std};
+        tensors[layer->bias].start = (struct tensor_start){START_CONSTANT, 0};
     }
     return build_loss(builder, head) == NONE ? NONE : head;
 }

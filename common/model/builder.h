@@ -55,7 +55,5 @@ int build_head(struct builder *builder, const char *name, int x);
 /* timm writes some linear layers as 1x1 convolutions. */
 void builder_state_as_conv(struct builder *builder, int linear);
 
-/* The weight or the bias of `layer`, to adjust its start or stated shape before the next layer is added.
- * NULL after a failure. */
+/* To adjust its start or stated shape before the next layer is added. NULL after a failure. */
 struct tensor *builder_weight(struct builder *builder, int layer);
-struct tensor *builder_bias(struct builder *builder, int layer);

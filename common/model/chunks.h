@@ -24,7 +24,7 @@ struct chunk_table {
     struct chunk *chunks;
     uint32_t count;
     uint32_t averages; /* The first so many chunks; each has its source that many further on. */
-    uint32_t queued;   /* So many before the last. */
+    uint32_t queued;   /* The queue's chunks, which come just before the last. */
 };
 
 static inline bool chunk_is_pushed(const struct chunk *chunk)

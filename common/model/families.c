@@ -39,7 +39,7 @@ static bool changes_shape(const struct builder *builder, int x, const struct bra
     return branch->stride != 1 || builder_shape(builder, x).channels != branch->channels;
 }
 
-static int build_projection(struct builder *builder, const char *name, int x, const struct branch *branch)
+static int build_shortcut_conv(struct builder *builder, const char *name, int x, const struct branch *branch)
 {
     return build_conv(builder, name, x,
                       (struct conv_form){.channels = branch->channels, .size = 1, .stride = branch->stride});
@@ -78,7 +78,7 @@ static int build_shortcut(struct builder *builder, int x, const struct architect
     if (!changes_shape(builder, x, branch)) return x;
     if (form->padded_shortcuts)
         return build_subsample(builder, "downsample", x, branch->channels, branch->stride);
-    return build_norm(builder, "downsample.1", build_projection(builder, "downsample.0", x, branch), NONE,
+    return build_norm(builder, "downsample.1", build_shortcut_conv(builder, "downsample.0", x, branch), NONE,
                       false);
 }
 
@@ -133,7 +133,7 @@ static int build_v2_block(struct builder *builder, int x, const struct branch *b
     for (int i = 0; i < branch->length; i++) {
         x = build_norm(builder, norm_names[i], x, NONE, true);
         if (i == 0 && changes_shape(builder, x, branch))
-            shortcut = build_projection(builder, "downsample.conv", x, branch);
+            shortcut = build_shortcut_conv(builder, "downsample.conv", x, branch);
         x = build_conv(builder, conv_names[i], x, branch->convs[i]);
     }
     start_residual_at_zero(builder, x);

@@ -149,7 +149,7 @@ void model_destroy(struct model *model);
 int model_find_tensor(const struct model *model, const char *name);
 int model_find_layer(const struct model *model, const char *name);
 
-/* The linear layer that gives the logits. Its tensors are the head, which depends on the classes. */
+/* The linear layer that gives the logits: the head, which depends on the classes; or MoCo's queue. */
 static inline const struct layer *model_head(const struct model *model)
 {
     return &model->layers[model->layers[model->layer_count - 1].inputs[0]];
