@@ -226,10 +226,10 @@ static bool show_raw_tensors(const char *path, bool json, struct error *err)
 
 static bool show_file(const struct settings *settings, const char *path, struct error *err)
 {
-    struct trained *trained = trained_open(settings, path, true, err);
-    bool shown = trained && trained_build(trained, NULL, err)
+    struct trained *trained = trained_open(settings, path, false, err);
+    bool shown = trained && trained_require_head(trained, err) && trained_build(trained, NULL, err)
                      ? show_model(&trained->plan, settings, err)
-                     : show_raw_tensors(path, settings->tool.json, err);
+                     : show_raw_tensors(trained ? trained->weights->path : path, settings->tool.json, err);
     trained_close(trained);
     return shown;
 }

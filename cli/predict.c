@@ -127,6 +127,7 @@ static bool print_slice(void *context, const struct slice_result *result, struct
                 file);
         if (!names_add(&prediction->read, file, err)) return false;
         dump_add(&prediction->dump, result->taps, i);
+        if (prediction->trained->weights->outputs == 0) continue;
         if (!prediction->trained->settings.tool.json)
             print_plain(prediction, file);
         else if (!print_json(prediction, file, err))
@@ -161,10 +162,14 @@ static bool predict(struct prediction *prediction, struct trained *trained, stru
 {
     const struct tool_settings *tool = &trained->settings.tool;
     size_t images = prediction->files.count;
+    /* A backbone runs under a head of zeros, of which nothing is printed. */
+    bool classifies = trained->weights->outputs > 0;
+    if (!classifies) trained->settings.job.model.num_classes = 1;
     if (!trained_build(trained, NULL, err) || !inference_plan(trained, images, err) ||
         !dump_open(&prediction->dump, trained->plan.model, tool->dump, images, err))
         return false;
-    if (trained->classes.count == 0) log_info("the weights do not name their classes; --classes FILE does");
+    if (classifies && trained->classes.count == 0)
+        log_info("the weights do not name their classes; --classes FILE does");
     prediction->trained = trained;
     prediction->top_k = (uint32_t)MIN_OF(tool->top_k, trained->plan.job.model.num_classes);
     prediction->guesses = calloc(prediction->top_k, sizeof *prediction->guesses);
@@ -189,9 +194,10 @@ int predict_main(const struct settings *settings)
 {
     struct error err;
     struct prediction prediction = {0};
-    struct trained *trained = find_files(settings, &prediction.files, &err)
-                                  ? trained_open(settings, settings->job.model.weights, true, &err)
-                                  : NULL;
+    struct trained *trained =
+        find_files(settings, &prediction.files, &err)
+            ? trained_open(settings, settings->job.model.weights, !settings->tool.dump[0], &err)
+            : NULL;
     bool predicted = trained && predict(&prediction, trained, &err);
     trained_close(trained);
     free(prediction.guesses);

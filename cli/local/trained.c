@@ -103,7 +103,8 @@ bool trained_build(struct trained *trained, const struct data_facts *facts, stru
     if (!plan_build_model(plan, facts ? facts : &(struct data_facts){0}, err)) return false;
     trained->flat = calloc(plan->model->floats, sizeof *trained->flat);
     if (!trained->flat) return error_fail(err, "no memory for the weights; free some");
-    return weights_load(trained->weights, plan->model, HEAD_MUST_MATCH, trained->flat, err);
+    return weights_load(trained->weights, plan->model,
+                        trained->weights->outputs ? HEAD_MUST_MATCH : HEAD_LEFT_OUT, trained->flat, err);
 }
 
 void trained_close(struct trained *trained)

@@ -108,7 +108,8 @@ static bool copy_tensor(const struct weights *weights, const struct tensor *tens
 bool weights_load(const struct weights *weights, const struct model *model, enum weights_head head,
                   float *flat, struct error *err)
 {
-    bool with_head = head == HEAD_MUST_MATCH || !head_needs_replacing(weights, model);
+    bool with_head =
+        head == HEAD_MUST_MATCH || (head == HEAD_MAY_BE_NEW && !head_needs_replacing(weights, model));
     if (!check_tensors(weights, model, with_head, err)) {
         const char *own_model = json_string_value(json_object_get(weights->options, "model"));
         if (own_model && !check_tensors(weights, model, false, &(struct error){0}))
@@ -123,7 +124,7 @@ bool weights_load(const struct weights *weights, const struct model *model, enum
         if (!copy_tensor(weights, &model->tensors[i], flat, err)) return false;
         loaded++;
     }
-    if (head == HEAD_MUST_MATCH) return true;
+    if (head != HEAD_MAY_BE_NEW) return true;
     if (with_head)
         log_info("all %d tensors matched in %s", loaded, weights->path);
     else if (model->averages)

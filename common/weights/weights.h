@@ -33,7 +33,7 @@ bool weights_settle(const struct weights *weights, struct settings *settings, st
  * after settings_parse and before job_check. */
 bool settings_adopt_weights(struct settings *settings, struct error *err);
 
-enum weights_head { HEAD_MUST_MATCH, HEAD_MAY_BE_NEW };
+enum weights_head { HEAD_MUST_MATCH, HEAD_MAY_BE_NEW, HEAD_LEFT_OUT };
 
 /* Overwrites each tensor of `flat`, and nothing between them. Any gap is an error; but a head that may be
  * new, and is absent or has another number of classes, keeps what `flat` holds. Training logs what matched.

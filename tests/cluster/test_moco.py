@@ -115,6 +115,16 @@ def test_the_model_is_a_backbone_alone(belfry, pretrained, tiny_data):
     assert "has no classifier" in belfry.refused("eval", weights=pretrained, data=tiny_data, status=1)
 
 
+def test_a_backbone_gives_the_features_that_its_probe_sees(belfry, pretrained, tiny_data, flat):
+    probe = belfry.train(recipe="linear-probe", weights=pretrained, data=tiny_data, batch=8, steps=1)
+    belfry.run("predict", flat, weights=probe, dump="features", out="probe.npz")
+    assert not belfry.run("predict", flat, weights=pretrained, dump="features", out="own.npz").stdout
+    own, probes = (np.load(belfry.folder / name)["features"] for name in ("own.npz", "probe.npz"))
+    assert own.std() > 0
+    assert np.array_equal(own, probes)
+    assert "layer3.0.conv2.weight" in belfry.run("inspect", pretrained).stdout
+
+
 def test_a_checkpoint_is_exported_as_the_same_backbone(belfry, pretrained):
     belfry.run("export", last_checkpoint(pretrained), out="backbone.safetensors")
     ours, final = (read_safetensors(path)[0] for path in (belfry.folder / "backbone.safetensors", pretrained))
