@@ -110,11 +110,11 @@ static void on_socket_event(void *context, int event)
     link->dialer->shook_hands |= event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
 }
 
-static bool connect_lane(struct link *link, uint32_t index, const char *endpoint)
+static bool connect_lane(struct link *link, Wire__Hello hello, const char *endpoint)
 {
     struct net *net = link->net;
     struct socket *socket = socket_open(net->zmq, net->loop, ZMQ_DEALER, read_message, link);
-    link->lanes[index].socket = socket;
+    link->lanes[hello.lane].socket = socket;
     int events = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
     if (!socket || !socket_watch(socket, net->zmq, events, on_socket_event)) return false;
     void *dealer = socket_handle(socket);
@@ -127,13 +127,6 @@ static bool connect_lane(struct link *link, uint32_t index, const char *endpoint
          zmq_setsockopt(dealer, ZMQ_CURVE_SECRETKEY, net->key.secret, KEY_BYTES) != 0))
         return false;
 
-    Wire__Hello hello = WIRE__HELLO__INIT;
-    hello.protocol = PROTOCOL_VERSION;
-    hello.token = link->token;
-    hello.lane = index;
-    hello.lanes = link->lane_count;
-    hello.service = link->dialer->service;
-    hello.callee = link->dialer->address.identity;
     return zmq_connect(dealer, endpoint) == 0 &&
            socket_send(socket, NULL, ENVELOPE(HELLO, hello, &hello), NULL);
 }
@@ -150,8 +143,15 @@ static void connect_link(struct dialer *dialer, const char *endpoint)
     link->dialer = dialer;
     link->callee = dialer->address.identity == dialer->net->identity ? 0 : dialer->address.identity;
     link->token = net_random();
-    for (uint32_t i = 0; i < link->lane_count && link->state == LINK_OPENING; i++)
-        if (!connect_lane(link, i, endpoint)) link_close(link, "no socket could be opened");
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.protocol = PROTOCOL_VERSION;
+    hello.token = link->token;
+    hello.lanes = link->lane_count;
+    hello.service = dialer->service;
+    hello.callee = dialer->address.identity;
+    if (link->lane_count > 1 && has_prefix(endpoint, "ipc:")) link->rings = rings_offer(&hello);
+    for (; hello.lane < link->lane_count && link->state == LINK_OPENING; hello.lane++)
+        if (!connect_lane(link, hello, endpoint)) link_close(link, "no socket could be opened");
 }
 
 static void look_up(uv_work_t *work)

@@ -12,7 +12,7 @@ typedef uint64_t link_id; /* Never used twice; 0 is no link. */
 enum link_event_kind {
     LINK_UP,
     LINK_MESSAGE,
-    LINK_ROOM, /* has_room has become true. */
+    LINK_ROOM, /* has_room said no, and would now say yes. */
     LINK_DOWN,
     LINK_REFUSED, /* A dialled peer will never admit us; `reason` is for the user. There is no link. */
 };

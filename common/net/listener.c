@@ -60,7 +60,9 @@ static struct link *opening_link(struct net *net, const Wire__Hello *hello)
             return link;
     }
     struct link *link = link_create(net, net->services[hello->service], hello->lanes);
-    if (link) link->token = hello->token;
+    if (!link) return NULL;
+    link->token = hello->token;
+    link->rings = rings_accept(hello);
     return link;
 }
 

@@ -56,14 +56,23 @@ void link_open(struct link *link)
     raise_event(link, (struct link_event){.kind = LINK_UP});
 }
 
+static bool link_has_room(const struct link *link)
+{
+    uint64_t credit = (uint64_t)CREDIT_BYTES * MAX_OF(link->lane_count - 1, 1);
+    return link->sent_bytes - link->acknowledged_bytes < credit && rings_have_room(link->rings);
+}
+
 void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload)
 {
-    struct lane *lane = &link->lanes[0];
-    if (payload && link->lane_count > 1) lane += 1 + link->next_lane++ % (link->lane_count - 1);
     size_t bytes = payload ? payload->bytes : 0;
     link->sent_bytes += bytes;
     link->net->traffic.sent_bytes += bytes;
-    if (!socket_send(lane->socket, link->dialer ? NULL : &lane->route, message, payload))
+    Wire__Envelope sent = *message;
+    /* Then it takes the control lane, which keeps the ring's order. */
+    if (payload && rings_put(link->rings, payload, &sent)) payload = NULL;
+    struct lane *lane = &link->lanes[0];
+    if (payload && link->lane_count > 1) lane += 1 + link->next_lane++ % (link->lane_count - 1);
+    if (!socket_send(lane->socket, link->dialer ? NULL : &lane->route, &sent, payload))
         link_close(link, "its connection closed");
 }
 
@@ -72,12 +81,6 @@ void link_ping(struct link *link)
     Wire__Ping ping = WIRE__PING__INIT;
     ping.received_bytes = link->reported_bytes = link->received_bytes;
     link_send(link, ENVELOPE(PING, ping, &ping), NULL);
-}
-
-static bool link_has_room(const struct link *link)
-{
-    return link->sent_bytes - link->acknowledged_bytes <
-           (uint64_t)CREDIT_BYTES * MAX_OF(link->lane_count - 1, 1);
 }
 
 static void reap(uv_idle_t *reaper)
@@ -94,6 +97,7 @@ static void reap(uv_idle_t *reaper)
             listener_release(net->listener, link);
         if (link->announced)
             raise_event(link, (struct link_event){.kind = LINK_DOWN, .reason = link->close_reason});
+        rings_close(link->rings);
         free(link);
     }
 }
@@ -129,10 +133,21 @@ static void take_credit(struct link *link, uint64_t received_bytes)
         reject(link, "credit for bytes that were never sent");
         return;
     }
-    bool had_room = link_has_room(link);
     link->net->traffic.delivered_bytes += received_bytes - link->acknowledged_bytes;
     link->acknowledged_bytes = received_bytes;
-    if (!had_room && link_has_room(link)) raise_event(link, (struct link_event){.kind = LINK_ROOM});
+    if (!link->was_full || !link_has_room(link)) return;
+    link->was_full = false;
+    raise_event(link, (struct link_event){.kind = LINK_ROOM});
+}
+
+static void deliver(struct link *link, const Wire__Envelope *message, struct buffer *payload)
+{
+    size_t bytes = payload ? payload->bytes : 0;
+    link->received_bytes += bytes;
+    link->net->traffic.received_bytes += bytes;
+    if (link->received_bytes - link->reported_bytes >= (link->rings ? RING_BYTES : CREDIT_BYTES) / 4)
+        link_ping(link);
+    raise_event(link, (struct link_event){.kind = LINK_MESSAGE, .message = message, .payload = payload});
 }
 
 void link_receive(struct link *link, const struct received *received)
@@ -161,12 +176,16 @@ void link_receive(struct link *link, const struct received *received)
         take_credit(link, message->ping->received_bytes);
         return;
     }
-    size_t bytes = received->payload ? received->payload->bytes : 0;
-    link->received_bytes += bytes;
-    link->net->traffic.received_bytes += bytes;
-    if (link->received_bytes - link->reported_bytes >= CREDIT_BYTES / 4) link_ping(link);
-    raise_event(link,
-                (struct link_event){.kind = LINK_MESSAGE, .message = message, .payload = received->payload});
+    if (!message->ring_bytes) {
+        deliver(link, message, received->payload);
+        return;
+    }
+    struct buffer *payload = rings_take(link->rings, message);
+    if (payload)
+        deliver(link, message, payload);
+    else
+        reject(link, "a payload that cannot be taken from shared memory");
+    buffer_unref(payload);
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -196,8 +215,11 @@ static void outbox_on_send(void *net, link_id id, const Wire__Envelope *message,
 
 static bool outbox_on_has_room(void *net, link_id id)
 {
-    const struct link *link = find_open(net, id);
-    return link && link_has_room(link);
+    struct link *link = find_open(net, id);
+    if (!link) return false;
+    bool has_room = link_has_room(link);
+    link->was_full |= !has_room;
+    return has_room;
 }
 
 static void outbox_on_close(void *net, link_id id, const char *refusal)

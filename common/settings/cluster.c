@@ -29,7 +29,7 @@ static const struct option options[] = {
      .help = "listen beyond loopback without a key, admitting anyone who can connect"},
     {.name = "local-sockets", .type = OPTION_BOOL, .offset = SETTING(cluster.local_sockets),
      .commands = COMMANDS_IN_CLUSTER | COMMAND_BENCH, .initial = "true",
-     .help = "reach peers on this host through private Unix sockets instead of TCP"},
+     .help = "reach peers on this host through private Unix sockets and shared memory instead of TCP"},
     {.name = "connections", .type = OPTION_INTEGER, .offset = SETTING(cluster.connections),
      .commands = COMMANDS_IN_CLUSTER | COMMAND_BENCH, .initial_help = "one for every 8 cores, at most 4",
      .min = 1, .max = 16, .value_name = "N", .help = "connections to each peer for tensors and images, and I/O threads"},
