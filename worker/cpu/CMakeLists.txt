@@ -8,6 +8,10 @@ endif()
 belfry_library(belfry_cpu EXCLUDE "/avx2/[^/]*$" LINK belfry_common ${DNNL_LIBRARY})
 target_include_directories(belfry_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
+if(BELFRY_SANITIZE MATCHES fuzzer) # No fuzzer comes here, and its counters make the unrolled kernels slow to compile.
+  target_compile_options(belfry_cpu PRIVATE -fno-sanitize=fuzzer-no-link)
+endif()
+
 # Otherwise GCC will not vectorise arithmetic under a condition. No value changes.
 set_source_files_properties(loops.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 

@@ -44,6 +44,10 @@ target_include_directories(belfry_cuda_headers SYSTEM INTERFACE
 
 # The kernels use nothing newer than sm_80's instructions, so that PTX serves all later GPUs, and is kept for those
 # not listed. ptxas reports each kernel's registers and spills, which tests/gpu reads.
+set(architectures -gencode=arch=compute_75,code=sm_75 "-gencode=arch=compute_80,code=[sm_80,sm_90,sm_100,compute_80]")
+if(BELFRY_SANITIZE) # Sanitizers watch the host's code alone.
+  set(architectures -gencode=arch=compute_80,code=compute_80)
+endif()
 set(kernels ${CMAKE_CURRENT_BINARY_DIR}/kernels.o)
 set(report ${CMAKE_CURRENT_BINARY_DIR}/ptxas.txt)
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels.h kernels/*)
@@ -51,7 +55,7 @@ add_custom_command(OUTPUT ${kernels} ${report} DEPENDS ${kernel_sources} VERBATI
   COMMENT "Building the CUDA kernels" WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   COMMAND sh -c "\"$@\" 2>\"$0\" || ! cat \"$0\" >&2" ${report}
     ${CMAKE_C_COMPILER_LAUNCHER} ${BELFRY_NVCC} -std=c++17 -O3 -I. -Xptxas=-v
-    -gencode=arch=compute_75,code=sm_75 "-gencode=arch=compute_80,code=[sm_80,sm_90,sm_100,compute_80]"
+    ${architectures}
     -Xcompiler=-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics
     $<$<BOOL:${BELFRY_WERROR}>:--Werror=all-warnings> -c worker/cuda/kernels/entries.cu -o ${kernels}
   COMMAND_EXPAND_LISTS)
