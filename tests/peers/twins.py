@@ -106,6 +106,8 @@ def condition(model):
         last = getattr(block, "bn3", None) or getattr(block, "bn2", None)
         if last:
             nn.init.constant_(last.weight, 0.1)
+        elif hasattr(block, "norm2"):  # A pre-activation block ends in a convolution.
+            getattr(block, "conv3", block.conv2).weight.data.mul_(0.1)
     return model
 
 
