@@ -239,6 +239,12 @@ static struct snapshot *find_state(struct run_folder *folder, const struct plan 
     }
     struct checkpoint *checkpoint = NULL;
     if (!shelf_open_newest(folder->path, &checkpoint, err)) return NULL;
+    /* The last checkpoint is lost, but the job's members have heard "done" and will not come back. */
+    if (checkpoint && !schedule_finished(plan, &checkpoint->progress) && !folder->loaded &&
+        run_folder_finished(folder)) {
+        checkpoint_close(checkpoint);
+        checkpoint = NULL;
+    }
     if (!checkpoint && !open_lone_model(folder, &checkpoint, err)) return NULL;
     if (!checkpoint) return initial_snapshot(plan, err);
     struct snapshot *snapshot = resume(folder, checkpoint, plan, err);

@@ -17,6 +17,7 @@ from harness import (
     figures,
     free_port,
     last_step,
+    read_metrics,
     wait_until,
 )
 
@@ -163,3 +164,12 @@ def test_a_chief_restarted_on_a_finished_run_tells_members_so(belfry, short_job,
     cluster.start("chief").wait_until_done()
     assert last_step(cluster.run) == short_job["steps"]
     assert_same_tensors(cluster.run, undisturbed)
+
+
+def test_a_finished_job_stays_finished_when_its_last_checkpoint_is_damaged(belfry, tiny_data):
+    job = endless_job(tiny_data, steps=4, checkpoint_steps=2)
+    run = belfry.train(**job)
+    before = read_metrics(run)
+    (run / "checkpoint-4.safetensors").write_bytes(b"damaged")
+    assert "already finished" in belfry.run("train", **job, dir=run, device="cpu").stderr
+    assert read_metrics(run) == before

@@ -87,7 +87,7 @@ static void spoil_disk(struct process *process)
     struct world *world = process->world;
     if (draw(world, 2))
         extend(world, &world->disk_full_until);
-    else if (world->checkpoints.count)
+    else if (world->checkpoints.count && !world->model_saved) /* The model stands in for the last. */
         snapshot_destroy(world->checkpoints.items[--world->checkpoints.count]);
 }
 
