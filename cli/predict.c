@@ -31,7 +31,7 @@ static struct buffer *read_slice(void *context, uint32_t slice, struct error *er
 {
     const struct prediction *prediction = context;
     const struct plan *plan = &prediction->trained->plan;
-    struct buffer *batch = buffer_create(batch_bytes(plan->tower_images, plan->image_size));
+    struct buffer *batch = buffer_create(plan_batch_bytes(plan));
     if (!batch) {
         error_fail(err, "no memory for the images; free some, or lower --tower-images");
         return NULL;

@@ -226,7 +226,7 @@ bool pipeline_evaluate(struct pipeline *pipeline, struct workspace *workspace, e
     if (is_newly_damaged(pipeline, &wanted))
         log_warning("%s: %s; it is left out of evaluation", title_of(pipeline, &wanted).text, err->message);
     *label = LABEL_DAMAGED;
-    memset(pixels, 0, (size_t)(pipeline->data->image_size * pipeline->data->image_size) * IMAGE_CHANNELS);
+    memset(pixels, 0, view_bytes(1, (size_t)pipeline->data->image_size));
     return true;
 }
 

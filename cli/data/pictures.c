@@ -59,7 +59,7 @@ static bool choose_pictures(struct pictures *pictures, const struct inspection *
         MIN_OF(settings->feeder.count ? (size_t)settings->feeder.count : most / pictures->views, all);
     pictures->stride = spread ? all / pictures->count : 1;
     pictures->side = (size_t)settings->job.data.image_size;
-    pictures->image_bytes = pictures->side * pictures->side * IMAGE_CHANNELS;
+    pictures->image_bytes = view_bytes(1, pictures->side);
     double bytes = (double)(pictures->count * pictures->views) * (double)pictures->image_bytes;
     if (bytes <= (double)host_available_memory() / 2) return true;
     return error_usage(
