@@ -5,28 +5,29 @@ if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
   message(FATAL_ERROR "The development files of oneDNN are missing; deploy/install-packages installs them")
 endif()
 
-belfry_library(belfry_cpu EXCLUDE "/avx2/[^/]*$" LINK belfry_common ${DNNL_LIBRARY})
+belfry_library(belfry_cpu EXCLUDE "/simd/[^/]*$" LINK belfry_common ${DNNL_LIBRARY})
 target_include_directories(belfry_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
 if(BELFRY_SANITIZE MATCHES fuzzer) # No fuzzer comes here, and its counters make the unrolled kernels slow to compile.
-  target_compile_options(belfry_cpu PRIVATE -fno-sanitize=fuzzer-no-link)
+  set(without_fuzzer -fno-sanitize=fuzzer-no-link)
 endif()
+target_compile_options(belfry_cpu PRIVATE ${without_fuzzer})
 
 # Otherwise GCC will not vectorise arithmetic under a condition. No value changes.
 set_source_files_properties(loops.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 
-# loops.c once more for each wider instruction set, as the table loops_<name>.
-function(belfry_cpu_loops name)
-  add_library(belfry_loops_${name} OBJECT loops.c)
-  target_compile_definitions(belfry_loops_${name} PRIVATE LOOPS_NAME=${name})
-  target_compile_options(belfry_loops_${name} PRIVATE ${ARGN})
-  target_sources(belfry_cpu PRIVATE $<TARGET_OBJECTS:belfry_loops_${name}>)
+# The files that are compiled once for each instruction set, into tables whose names end in _<name>.
+function(belfry_cpu_width name)
+  add_library(belfry_cpu_${name} OBJECT loops.c simd/matrix.c simd/transforms.c)
+  target_compile_definitions(belfry_cpu_${name} PRIVATE LOOPS_NAME=${name})
+  target_compile_options(belfry_cpu_${name} PRIVATE ${ARGN} ${without_fuzzer})
+  target_sources(belfry_cpu PRIVATE $<TARGET_OBJECTS:belfry_cpu_${name}>)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  file(GLOB avx2_sources CONFIGURE_DEPENDS avx2/*.c)
-  target_sources(belfry_cpu PRIVATE ${avx2_sources})
-  set_source_files_properties(${avx2_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
-  belfry_cpu_loops(avx2 -mavx2)
-  belfry_cpu_loops(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mprefer-vector-width=512)
+  set(method_sources simd/direct.c simd/direct_gradient.c simd/kernel.c simd/winograd.c)
+  target_sources(belfry_cpu PRIVATE ${method_sources})
+  set_source_files_properties(${method_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  belfry_cpu_width(avx2 -mavx2 -mfma)
+  belfry_cpu_width(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mprefer-vector-width=512)
 endif()

@@ -8,12 +8,14 @@
 static const struct convolution_method *choose_method(const struct device *device,
                                                       const struct convolution_shape *shape)
 {
-    /* With AVX-512, oneDNN has vectors twice as wide as ours, and is only spared the narrow groups. */
-    bool own = device->isa == ISA_AVX2, narrow = shape->in.channels / shape->groups < LINE_FLOATS;
+    bool own = device->isa != ISA_BASELINE, narrow = shape->in.channels / shape->groups < LINE_FLOATS;
     if ((own || narrow) && grouped_method.suits(shape)) return &grouped_method;
 #ifdef __x86_64__
+    /* These cannot fill the direct method's AVX-512 tile, and oneDNN is faster on them. */
+    size_t window_floats = (size_t)shape->window.size * shape->window.size * shape->in.channels;
+    bool thin = device->isa == ISA_AVX512 && MIN_OF(window_floats, shape->out.channels) < 4 * LINE_FLOATS;
     if (own && winograd_method.suits(shape)) return &winograd_method;
-    if (own && direct_method.suits(shape)) return &direct_method;
+    if (own && !thin && direct_method.suits(shape)) return &direct_method;
 #endif
     return &onednn_method;
 }

@@ -43,6 +43,11 @@ const struct op_case op_cases[] = {
     {"conv 3x3, more tiles than channels", CASE(CONV, 2, 21, 19, 48), TO(32, 3, 1, 1), .large = true},
     {"conv 3x3 stride 2, many pixels", CASE(CONV, 4, 57, 54, 16), TO(16, 3, 2, 1), .large = true},
     {"conv 3x3 stride 2, many channels", CASE(CONV, 2, 5, 5, 160), TO(176, 3, 2, 1), .large = true},
+    {"conv 7x7 stem, many channels", CASE(CONV, 2, 27, 22, 3), TO(64, 7, 2, 3), AFTER_INPUT, .large = true},
+    {"conv 3x3, seven panels", CASE(CONV, 1, 10, 27, 112), TO(112, 3, 1, 1), .large = true},
+    {"conv 3x3, seven panels, many tiles", CASE(CONV, 121, 4, 4, 16), TO(112, 3, 1, 1), .large = true},
+    {"conv 1x1 stride 2, seven panels", CASE(CONV, 3, 53, 52, 112), TO(112, 1, 2, 0), .large = true},
+    {"conv 3x3 stride 2, deep", CASE(CONV, 1, 3, 3, 368), TO(80, 3, 2, 1), .large = true},
     {"conv 1x1, many pixels", CASE(CONV, 4, 33, 31, 16), TO(32, 1, 1, 0), .large = true},
     {"conv 1x1, many channels", CASE(CONV, 2, 3, 4, 528), TO(544, 1, 1, 0), .large = true},
 

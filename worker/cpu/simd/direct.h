@@ -1,7 +1,7 @@
 /* direct.h: what the direct method's passes share. */
 #pragma once
-#include "worker/cpu/avx2/kernel.h"
-#include "worker/cpu/avx2/slide.h"
+#include "worker/cpu/simd/kernel.h"
+#include "worker/cpu/simd/slide.h"
 
 struct direct_convolution {
     struct convolution base;
@@ -14,10 +14,10 @@ static inline float *member_memory(const struct direct_convolution *conv, void *
     return (float *)scratch + (size_t)member * conv->member_floats;
 }
 
-/* Cuts `total` into the fewest equal blocks of whole panels, none above `most`. Returns their size. */
-static inline size_t even_block(size_t total, size_t most)
+/* Cuts `total` into the fewest equal blocks of whole units, none above `most`. Returns their size. */
+static inline size_t even_block(size_t total, size_t most, size_t unit)
 {
-    return round_up(divide_up(total, divide_up(total, most)), PANEL);
+    return round_up(divide_up(total, divide_up(total, most)), unit);
 }
 
 /* Cuts the kernel's gradient into pieces. Raises member_floats, and returns the floats of the parts. */

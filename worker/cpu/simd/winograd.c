@@ -2,8 +2,8 @@
  *
  * Transformed kernels are four times the size of plain ones, and transformed images over twice. Whichever
  * is smaller is made whole first; the other is made a piece at a time and used while it is in the cache. */
-#include "worker/cpu/avx2/kernel.h"
-#include "worker/cpu/avx2/transforms.h"
+#include "worker/cpu/simd/kernel.h"
+#include "worker/cpu/simd/transforms.h"
 
 enum {
     BLOCK_TILES = 48, /* Transformed and multiplied together. */
@@ -21,6 +21,8 @@ struct winograd_convolution {
 struct pass {
     const struct winograd_convolution *conv;
     const struct convolution_data *data;
+    const struct products *products;
+    const struct transforms *transforms;
     bool turned;
     const float *source;
     float *target;
@@ -38,6 +40,7 @@ static struct pass pass_of(const struct winograd_convolution *conv, bool turned)
 {
     const struct convolution_shape *shape = &conv->base.shape;
     struct pass pass = {.conv = conv,
+                        .products = products_for(&conv->base),
                         .turned = turned,
                         .from = turned ? shape->out : shape->in,
                         .to = turned ? shape->in : shape->out,
@@ -56,6 +59,7 @@ static struct pass begin_pass(const struct convolution *base, const struct convo
 {
     struct pass pass = pass_of((const struct winograd_convolution *)base, turned);
     pass.data = data;
+    pass.transforms = base->device->isa == ISA_AVX512 ? &transforms_avx512 : &transforms_avx2;
     pass.source = turned ? data->dy : data->x;
     pass.target = turned ? data->dx : data->y;
     pass.shared = member_memory(&pass, base->device->members);
@@ -123,7 +127,7 @@ static void transform_block(const struct pass *pass, const struct block *block, 
     size_t channels = pass->from.channels, stride = point_stride(block->count, channels);
     for (size_t t = 0; t < block->count; t++)
         for (size_t c = 0; c < channels; c += PANEL)
-            transform_patch(&block->patches[t], pass->source + c, patches + t * channels + c, stride);
+            pass->transforms->patch(&block->patches[t], pass->source + c, patches + t * channels + c, stride);
 }
 
 /* For each point, a panel of source channels by target channels. `taps` is room for the plain kernel. */
@@ -136,19 +140,8 @@ static void transform_panel(const struct pass *pass, size_t panel, float *kernel
         kernel_tap_panel(shape, pass->data->packed, panel * PANEL, TAPS - 1 - tap,
                          taps + tap * channels * PANEL);
     for (size_t c = 0; c < channels; c++)
-        transform_kernel(taps + c * PANEL, channels * PANEL, kernels + c * PANEL,
-                         point_stride(channels, PANEL));
-}
-
-static void finish_block(const struct pass *pass, const struct block *block, size_t panel,
-                         const float *patches, const float *kernels, float *products)
-{
-    size_t depth = pass->from.channels, stride = point_stride(block->count, PANEL);
-    for (size_t point = 0; point < POINTS; point++)
-        multiply_rows(block->count, depth, patches + point * point_stride(block->count, depth),
-                      kernels + point * point_stride(depth, PANEL), products + point * stride);
-    for (size_t t = 0; t < block->count; t++)
-        restore_tile(products + t * PANEL, stride, &block->tiles[t], pass->target + panel * PANEL);
+        pass->transforms->kernel(taps + c * PANEL, channels * PANEL, kernels + c * PANEL,
+                                 point_stride(channels, PANEL));
 }
 
 static size_t block_floats(const struct pass *pass)
@@ -166,6 +159,35 @@ static size_t block_count(const struct pass *pass)
     return divide_up(pass->tiles, BLOCK_TILES);
 }
 
+/* A band is the panels that one tile of a product spans. The last may be narrower. */
+static size_t band_panels(const struct pass *pass, size_t channels, size_t first)
+{
+    return MIN_OF(pass->products->tile_panels, channels / PANEL - first);
+}
+
+/* For the band that begins with panel `first`. */
+static void finish_block(const struct pass *pass, const struct block *block, size_t first,
+                         const float *patches, const float *kernels, float *products)
+{
+    size_t depth = pass->from.channels, panels = band_panels(pass, pass->to.channels, first);
+    size_t stride = point_stride(block->count, panels * PANEL);
+    struct row_product product = {.rows = block->count,
+                                  .depth = depth,
+                                  .panels = panels,
+                                  .b_stride = panel_floats(pass),
+                                  .c_stride = block->count * PANEL};
+    for (size_t point = 0; point < POINTS; point++) {
+        product.a = patches + point * point_stride(block->count, depth);
+        product.b = kernels + point * point_stride(depth, PANEL);
+        product.c = products + point * stride;
+        pass->products->rows(&product);
+    }
+    for (size_t t = 0; t < block->count; t++)
+        for (size_t i = 0; i < panels; i++)
+            pass->transforms->restore_tile(products + i * product.c_stride + t * PANEL, stride,
+                                           &block->tiles[t], pass->target + (first + i) * PANEL);
+}
+
 static void share_panel(const void *job, size_t panel, int member)
 {
     const struct pass *pass = job;
@@ -179,7 +201,7 @@ static void convolve_block(const void *job, size_t index, int member)
     struct block block;
     find_block(pass, index * BLOCK_TILES, pass->tiles, &block);
     transform_block(pass, &block, patches);
-    for (size_t panel = 0; panel < pass->to.channels / PANEL; panel++)
+    for (size_t panel = 0; panel < pass->to.channels / PANEL; panel += pass->products->tile_panels)
         finish_block(pass, &block, panel, patches, pass->shared + panel * panel_floats(pass), products);
 }
 
@@ -192,15 +214,17 @@ static void share_block(const void *job, size_t index, int member)
     transform_block(pass, &block, pass->shared + index * block_floats(pass));
 }
 
-static void convolve_panel(const void *job, size_t panel, int member)
+static void convolve_band(const void *job, size_t band, int member)
 {
     const struct pass *pass = job;
-    float *kernels = member_memory(pass, member), *spare = kernels + panel_floats(pass);
-    transform_panel(pass, panel, kernels, spare);
+    size_t first = band * pass->products->tile_panels, panels = band_panels(pass, pass->to.channels, first);
+    float *kernels = member_memory(pass, member), *spare = kernels + panels * panel_floats(pass);
+    for (size_t i = 0; i < panels; i++)
+        transform_panel(pass, first + i, kernels + i * panel_floats(pass), spare);
     for (size_t index = 0; index < block_count(pass); index++) {
         struct block block;
         find_block(pass, index * BLOCK_TILES, pass->tiles, &block);
-        finish_block(pass, &block, panel, pass->shared + index * block_floats(pass), kernels, spare);
+        finish_block(pass, &block, first, pass->shared + index * block_floats(pass), kernels, spare);
     }
 }
 
@@ -210,7 +234,7 @@ static void convolve(const struct convolution *base, const struct convolution_da
     struct team *team = base->device->team;
     if (has_few_tiles(&pass)) {
         team_run(team, block_count(&pass), share_block, &pass);
-        team_run(team, pass.to.channels / PANEL, convolve_panel, &pass);
+        team_run(team, divide_up(pass.to.channels / PANEL, pass.products->tile_panels), convolve_band, &pass);
     } else {
         team_run(team, pass.to.channels / PANEL, share_panel, &pass);
         team_run(team, block_count(&pass), convolve_block, &pass);
@@ -223,10 +247,11 @@ static void transform_column(const struct pass *pass, const struct block *block,
 {
     for (size_t t = 0; t < block->count; t++) {
         if (gradient)
-            transform_tile_gradient(&block->tiles[t], pass->data->dy + panel * PANEL, points + t * PANEL,
-                                    stride);
+            pass->transforms->tile_gradient(&block->tiles[t], pass->data->dy + panel * PANEL,
+                                            points + t * PANEL, stride);
         else
-            transform_patch(&block->patches[t], pass->source + panel * PANEL, points + t * PANEL, stride);
+            pass->transforms->patch(&block->patches[t], pass->source + panel * PANEL, points + t * PANEL,
+                                    stride);
     }
 }
 
@@ -240,18 +265,21 @@ static void transform_whole_column(const struct pass *pass, bool gradient, size_
     }
 }
 
-/* `sums` has, for each point, a square of one panel's output channels by another's input channels. */
-static void multiply_points(size_t depth, size_t stride, const float *gradients, const float *patches,
-                            float *sums, bool accumulate)
+/* `sums` gets a square for each panel of `patches`: for each point, output channels by input channels. */
+static void multiply_points(const struct pass *pass, size_t depth, size_t stride, const float *gradients,
+                            const float *patches, size_t panels, float *sums, bool accumulate)
 {
     for (size_t point = 0; point < POINTS; point++)
-        multiply_columns(&(struct column_product){.depth = depth,
-                                                  .ahead = patches + (point + 1) * stride,
-                                                  .a = gradients + point * stride,
-                                                  .b = patches + point * stride,
-                                                  .c = sums + point * point_stride(PANEL, PANEL),
-                                                  .c_stride = PANEL,
-                                                  .accumulate = accumulate});
+        pass->products->columns(&(struct column_product){.depth = depth,
+                                                         .panels = panels,
+                                                         .ahead = patches + (point + 1) * stride,
+                                                         .a = gradients + point * stride,
+                                                         .b = patches + point * stride,
+                                                         .c = sums + point * point_stride(PANEL, PANEL),
+                                                         .b_stride = POINTS * stride,
+                                                         .c_stride = points_floats(PANEL, PANEL),
+                                                         .c_row_stride = PANEL,
+                                                         .accumulate = accumulate});
 }
 
 static size_t gradient_ranges(const struct pass *pass)
@@ -272,9 +300,9 @@ static void restore_square(const struct pass *pass, const float *sums, size_t ou
 {
     size_t channels = pass->from.channels;
     for (size_t k = 0; k < PANEL; k++)
-        restore_kernel_gradient(sums + k * PANEL, point_stride(PANEL, PANEL),
-                                part + (out_panel * PANEL + k) * TAPS * channels + in_panel * PANEL,
-                                channels);
+        pass->transforms->restore_kernel_gradient(
+            sums + k * PANEL, point_stride(PANEL, PANEL),
+            part + (out_panel * PANEL + k) * TAPS * channels + in_panel * PANEL, channels);
 }
 
 static void gradient_of_range(const void *job, size_t range, int member)
@@ -293,8 +321,9 @@ static void gradient_of_range(const void *job, size_t range, int member)
             transform_column(pass, &block, false, in, patches + in * POINTS * stride, stride);
         for (size_t out = 0; out < out_panels; out++) {
             transform_column(pass, &block, true, out, gradients, stride);
-            for (size_t in = 0; in < in_panels; in++)
-                multiply_points(block.count, stride, gradients, patches + in * POINTS * stride,
+            for (size_t in = 0; in < in_panels; in += pass->products->tile_panels)
+                multiply_points(pass, block.count, stride, gradients, patches + in * POINTS * stride,
+                                band_panels(pass, pass->from.channels, in),
                                 sums + (out * in_panels + in) * square, first > begin);
         }
     }
@@ -319,10 +348,12 @@ static void gradient_of_panel(const void *job, size_t out, int member)
     const struct pass *pass = job;
     float *gradients = member_memory(pass, member), *sums = gradients + points_floats(pass->tiles, PANEL);
     transform_whole_column(pass, true, out, gradients);
-    for (size_t in = 0; in < pass->from.channels / PANEL; in++) {
-        multiply_points(pass->tiles, point_stride(pass->tiles, PANEL), gradients, shared_column(pass, in),
-                        sums, false);
-        restore_square(pass, sums, out, in, pass->shared);
+    for (size_t in = 0; in < pass->from.channels / PANEL; in += pass->products->tile_panels) {
+        size_t panels = band_panels(pass, pass->from.channels, in);
+        multiply_points(pass, pass->tiles, point_stride(pass->tiles, PANEL), gradients,
+                        shared_column(pass, in), panels, sums, false);
+        for (size_t i = 0; i < panels; i++)
+            restore_square(pass, sums + i * points_floats(PANEL, PANEL), out, in + i, pass->shared);
     }
 }
 
@@ -357,9 +388,11 @@ struct room {
 
 static struct room room_to_convolve(const struct pass *pass)
 {
-    size_t spare = MAX_OF(points_floats(BLOCK_TILES, PANEL), (size_t)TAPS * pass->from.channels * PANEL);
+    size_t spare = MAX_OF(points_floats(BLOCK_TILES, band_panels(pass, pass->to.channels, 0) * PANEL),
+                          (size_t)TAPS * pass->from.channels * PANEL);
     if (has_few_tiles(pass))
-        return (struct room){panel_floats(pass) + spare, block_count(pass) * block_floats(pass)};
+        return (struct room){band_panels(pass, pass->to.channels, 0) * panel_floats(pass) + spare,
+                             block_count(pass) * block_floats(pass)};
     return (struct room){block_floats(pass) + spare, pass->to.channels / PANEL * panel_floats(pass)};
 }
 
@@ -367,7 +400,9 @@ static struct room room_for_gradient(const struct pass *pass)
 {
     size_t in_panels = pass->from.channels / PANEL, square = points_floats(PANEL, PANEL);
     size_t column = points_floats(has_few_tiles(pass) ? pass->tiles : BLOCK_TILES, PANEL);
-    if (has_few_tiles(pass)) return (struct room){column + square, part_floats(pass) + in_panels * column};
+    if (has_few_tiles(pass))
+        return (struct room){column + band_panels(pass, pass->from.channels, 0) * square,
+                             part_floats(pass) + in_panels * column};
     return (struct room){(1 + in_panels) * column + pass->to.channels / PANEL * in_panels * square,
                          gradient_ranges(pass) * part_floats(pass)};
 }

@@ -1,4 +1,38 @@
-#include "worker/cpu/avx2/kernel.h"
+#include "worker/cpu/simd/kernel.h"
+
+#include <immintrin.h>
+
+/* Eight rows by four columns. */
+static void transpose_block(const float *from, size_t from_stride, float *to, size_t to_stride)
+{
+    __m256 rows[4];
+    for (size_t i = 0; i < 4; i++)
+        rows[i] =
+            _mm256_set_m128(_mm_loadu_ps(from + (i + 4) * from_stride), _mm_loadu_ps(from + i * from_stride));
+    __m256 low01 = _mm256_unpacklo_ps(rows[0], rows[1]), high01 = _mm256_unpackhi_ps(rows[0], rows[1]);
+    __m256 low23 = _mm256_unpacklo_ps(rows[2], rows[3]), high23 = _mm256_unpackhi_ps(rows[2], rows[3]);
+    _mm256_storeu_ps(to, _mm256_shuffle_ps(low01, low23, 0x44));
+    _mm256_storeu_ps(to + to_stride, _mm256_shuffle_ps(low01, low23, 0xee));
+    _mm256_storeu_ps(to + 2 * to_stride, _mm256_shuffle_ps(high01, high23, 0x44));
+    _mm256_storeu_ps(to + 3 * to_stride, _mm256_shuffle_ps(high01, high23, 0xee));
+}
+
+/* to[column][row] = from[row][column] */
+static void transpose(size_t rows, size_t columns, const float *from, size_t from_stride, float *to,
+                      size_t to_stride)
+{
+    size_t block_rows = rows - rows % 8, block_columns = columns - columns % 4;
+    for (size_t row = 0; row < block_rows; row += 8)
+        for (size_t column = 0; column < block_columns; column += 4)
+            transpose_block(from + row * from_stride + column, from_stride, to + column * to_stride + row,
+                            to_stride);
+    for (size_t column = block_columns; column < columns; column++)
+        for (size_t row = 0; row < block_rows; row++)
+            to[column * to_stride + row] = from[row * from_stride + column];
+    for (size_t row = block_rows; row < rows; row++)
+        for (size_t column = 0; column < columns; column++)
+            to[column * to_stride + row] = from[row * from_stride + column];
+}
 
 struct reordering {
     const struct convolution *conv;

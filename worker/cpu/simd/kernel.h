@@ -1,8 +1,13 @@
-/* kernel.h: a convolution's weights and their gradient, as the AVX2 methods keep them: OHWI.
+/* kernel.h: a convolution's weights and their gradient, as our own methods keep them: OHWI.
  * One copy serves all passes, each of which cuts the panels that it needs straight into the cache. */
 #pragma once
-#include "worker/cpu/avx2/matrix.h"
 #include "worker/cpu/convolution.h"
+#include "worker/cpu/simd/matrix.h"
+
+static inline const struct products *products_for(const struct convolution *conv)
+{
+    return conv->device->isa == ISA_AVX512 ? &products_avx512 : &products_avx2;
+}
 
 static inline size_t kernel_taps(const struct convolution_shape *shape)
 {

@@ -1,8 +1,7 @@
 /* Convolution, and its input's gradient, as the product of windows and the kernel's panels. */
-#include "worker/cpu/avx2/direct.h"
+#include "worker/cpu/simd/direct.h"
 
 enum {
-    CACHED_FLOATS = 64 << 10, /* Of panels that are used again and again: half of a small L2 cache. */
     LEAST_RANGE_POINTS = 256,
     PIECES_PER_HELPER = 8,
 };
@@ -68,13 +67,16 @@ static void sweep_piece(const void *job, size_t piece, int member)
             product.c[row] = sweep->target + pixel * to.channels + first_channel;
             if (at + row + 1 < end) slide_advance(&slide, &point); /* Else the last point fills the tile. */
         }
-        multiply_gathered(&product);
+        products_for(&sweep->conv->base)->gathered(&product);
     }
 }
 
-static size_t sweep_block_channels(size_t channels, size_t depth)
+/* The channels whose panels stay in the cache while all points go by. */
+static size_t sweep_block_channels(const struct products *products, size_t channels, size_t depth)
 {
-    return even_block(channels, MAX_OF(CACHED_FLOATS / depth / PANEL, 1) * PANEL);
+    size_t fitting = MAX_OF(products->cached_floats / depth / PANEL, 1);
+    size_t unit = MIN_OF(products->tile_panels, fitting) * PANEL;
+    return even_block(channels, fitting * PANEL / unit * unit, unit);
 }
 
 static void run_sweep(struct sweep *sweep)
@@ -84,7 +86,8 @@ static void run_sweep(struct sweep *sweep)
     size_t points = sweep->conv->base.shape.images * slide->grid_rows * slide->grid_columns;
     if (points == 0) return;
     sweep->block_channels =
-        sweep_block_channels(sweep->target_shape.channels, slide->window_rows * segment_floats(slide));
+        sweep_block_channels(products_for(&sweep->conv->base), sweep->target_shape.channels,
+                             slide->window_rows * segment_floats(slide));
     sweep->blocks = divide_up(sweep->target_shape.channels, sweep->block_channels);
     /* No sum spans two points, so this cut may follow the number of threads. Each range cuts its panels anew.
      */
@@ -167,7 +170,8 @@ static bool prepare(struct convolution *base, struct error *err)
     struct direct_convolution *conv = (struct direct_convolution *)base;
     const struct convolution_shape *shape = &base->shape;
     size_t deepest = kernel_taps(shape) * MAX_OF(shape->in.channels, shape->out.channels);
-    conv->member_floats = round_up(MAX_OF(CACHED_FLOATS, deepest * PANEL) + deepest * TILE_ROWS, LINE_FLOATS);
+    conv->member_floats = round_up(
+        MAX_OF(products_for(base)->cached_floats, deepest * PANEL) + deepest * TILE_ROWS, LINE_FLOATS);
     size_t parts_floats = shape->kernel_gradient ? direct_plan_gradient(conv) : 0;
     base->scratch_bytes =
         sizeof(float) * ((size_t)base->device->members * conv->member_floats + parts_floats);

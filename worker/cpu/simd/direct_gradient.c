@@ -1,8 +1,7 @@
 /* The kernel's gradient as transpose(dy) * windows. Pixels are the depth, and are packed a block at a time.
  * A piece takes a rectangle of the gradient and a range of pixels; the shape alone decides the ranges. */
-#include <immintrin.h>
-
-#include "worker/cpu/avx2/direct.h"
+#include "worker/cpu/simd/direct.h"
+#include "worker/cpu/simd/lanes.h"
 
 enum {
     BLOCK_PIXELS = 128,
@@ -38,8 +37,8 @@ static void spread(const float *from, size_t count, float *panel_row)
 /* For a vector or a few, where calling memcpy would take longer. `to` may be `from`. */
 static inline void copy_short(float *to, const float *from, size_t count)
 {
-    for (size_t i = 0; i + LANES < count; i += LANES) _mm256_storeu_ps(to + i, _mm256_loadu_ps(from + i));
-    _mm256_storeu_ps(to + count - LANES, _mm256_loadu_ps(from + count - LANES));
+    for (size_t i = 0; i + LANES < count; i += LANES) lanes_store(to + i, lanes_load(from + i));
+    lanes_store(to + count - LANES, lanes_load(from + count - LANES));
 }
 
 /* Columns [first, first + count) of `depth` windows become panels. Moves `point` on past them. */
@@ -112,9 +111,10 @@ static struct lookahead look_ahead(const struct gradient_job *job, const struct 
     return next;
 }
 
-static const float *take_ahead(struct lookahead *next, const float *otherwise)
+static const float *take_ahead(struct lookahead *next, size_t panels, const float *otherwise)
 {
-    size_t run = next->left[0] == 0, floats = MIN_OF(next->left[run], column_product_reach(BLOCK_PIXELS));
+    size_t run = next->left[0] == 0,
+           floats = MIN_OF(next->left[run], column_product_reach(BLOCK_PIXELS, panels));
     if (floats == 0) return otherwise;
     next->left[run] -= floats;
     next->at[run] += floats;
@@ -127,6 +127,7 @@ static void gradient_piece(const void *argument, size_t piece, int member)
     const struct direct_convolution *conv = job->conv;
     const struct convolution_shape *shape = &conv->base.shape;
     const struct slide slide = forward_slide(shape, job->data->x);
+    const struct products *products = products_for(&conv->base);
     size_t column_blocks = divide_up(gradient_columns(shape), conv->block_columns);
     size_t range = piece % conv->ranges, block = piece / conv->ranges;
     size_t first_column = block % column_blocks * conv->block_columns;
@@ -153,15 +154,20 @@ static void gradient_piece(const void *argument, size_t piece, int member)
             spread(job->data->dy + (at + i) * shape->out.channels + first_channel, channels, dy + i * PANEL);
         struct lookahead next =
             look_ahead(job, &slide, point, at + depth, MIN_OF(at + depth + BLOCK_PIXELS, end));
-        for (size_t k = 0; k < channels; k += PANEL)
-            for (size_t column = 0; column < columns; column += PANEL)
-                multiply_columns(&(struct column_product){.depth = depth,
-                                                          .a = dy + k / PANEL * PANEL_STRIDE,
-                                                          .b = windows + column / PANEL * PANEL_STRIDE,
-                                                          .c = sums + k * parts.stride + column,
-                                                          .c_stride = parts.stride,
-                                                          .accumulate = at > begin,
-                                                          .ahead = take_ahead(&next, dy)});
+        for (size_t first = 0; first < columns / PANEL; first += products->tile_panels) {
+            size_t panels = MIN_OF(products->tile_panels, columns / PANEL - first);
+            for (size_t k = 0; k < channels; k += PANEL)
+                products->columns(&(struct column_product){.depth = depth,
+                                                           .panels = panels,
+                                                           .a = dy + k / PANEL * PANEL_STRIDE,
+                                                           .b = windows + first * PANEL_STRIDE,
+                                                           .c = sums + k * parts.stride + first * PANEL,
+                                                           .b_stride = PANEL_STRIDE,
+                                                           .c_stride = PANEL,
+                                                           .c_row_stride = parts.stride,
+                                                           .accumulate = at > begin,
+                                                           .ahead = take_ahead(&next, panels, dy)});
+        }
     }
 }
 
@@ -174,8 +180,8 @@ static size_t gradient_blocks(const struct direct_convolution *conv)
 size_t direct_plan_gradient(struct direct_convolution *conv)
 {
     const struct convolution_shape *shape = &conv->base.shape;
-    conv->block_channels = even_block(shape->out.channels, BLOCK_CHANNELS);
-    conv->block_columns = even_block(gradient_columns(shape), BLOCK_COLUMNS);
+    conv->block_channels = even_block(shape->out.channels, BLOCK_CHANNELS, PANEL);
+    conv->block_columns = even_block(gradient_columns(shape), BLOCK_COLUMNS, PANEL);
     size_t most_ranges = shape->images * shape_pixels(shape->out) / LEAST_RANGE_PIXELS;
     conv->ranges = MAX_OF(MIN_OF(divide_up(WANTED_PIECES, gradient_blocks(conv)), most_ranges), 1);
     size_t panels = (conv->block_columns + conv->block_channels) / PANEL;

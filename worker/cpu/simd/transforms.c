@@ -1,11 +1,6 @@
-#include "worker/cpu/avx2/transforms.h"
+#include "worker/cpu/simd/transforms.h"
 
-#include <immintrin.h>
-
-#include "worker/cpu/avx2/matrix.h"
-
-#define SPECIALIZED static inline __attribute__((always_inline))
-#define UNROLLED(i, count) _Pragma("GCC unroll 6") for (size_t i = 0; (i) < (count); (i)++)
+#include "worker/cpu/simd/lanes.h"
 
 /* The polynomials are evaluated at 0, +-P, +-Q and infinity. With the customary 1 and 2 for P and Q, the
  * rounding error would be several times as large. */
@@ -16,19 +11,13 @@ static const float P = 0.625F, Q = 1.5F;
 #define AT_P (1 / (2 * P * P * (P * P - Q * Q)))
 #define AT_Q (1 / (2 * Q * Q * (Q * Q - P * P)))
 
-/* base + factor * x */
-SPECIALIZED __m256 plus(__m256 base, float factor, __m256 x)
-{
-    return _mm256_fmadd_ps(_mm256_set1_ps(factor), x, base);
-}
-
 /* Each of these multiplies a column by one of the matrices. */
-typedef void line_function(const __m256 *in, __m256 *out);
+typedef void line_function(const lanes *in, lanes *out);
 
-SPECIALIZED void times_b_transposed(const __m256 *d, __m256 *v)
+SPECIALIZED void times_b_transposed(const lanes *d, lanes *v)
 {
-    __m256 even_p = plus(d[4], -Q * Q, d[2]), odd_p = plus(d[3], -Q * Q, d[1]);
-    __m256 even_q = plus(d[4], -P * P, d[2]), odd_q = plus(d[3], -P * P, d[1]);
+    lanes even_p = plus(d[4], -Q * Q, d[2]), odd_p = plus(d[3], -Q * Q, d[1]);
+    lanes even_q = plus(d[4], -P * P, d[2]), odd_q = plus(d[3], -P * P, d[1]);
     v[0] = plus(plus(d[4], -(P * P + Q * Q), d[2]), P * P * Q * Q, d[0]);
     v[1] = plus(even_p, P, odd_p);
     v[2] = plus(even_p, -P, odd_p);
@@ -37,10 +26,10 @@ SPECIALIZED void times_b_transposed(const __m256 *d, __m256 *v)
     v[5] = plus(plus(d[5], -(P * P + Q * Q), d[3]), P * P * Q * Q, d[1]);
 }
 
-SPECIALIZED void times_a(const __m256 *y, __m256 *m)
+SPECIALIZED void times_a(const lanes *y, lanes *m)
 {
-    __m256 even_p = plus(y[0], P * P, y[2]), odd_p = plus(y[1], P * P, y[3]);
-    __m256 even_q = plus(y[0], Q * Q, y[2]), odd_q = plus(y[1], Q * Q, y[3]);
+    lanes even_p = plus(y[0], P * P, y[2]), odd_p = plus(y[1], P * P, y[3]);
+    lanes even_q = plus(y[0], Q * Q, y[2]), odd_q = plus(y[1], Q * Q, y[3]);
     m[0] = y[0];
     m[1] = plus(even_p, P, odd_p);
     m[2] = plus(even_p, -P, odd_p);
@@ -49,18 +38,18 @@ SPECIALIZED void times_a(const __m256 *y, __m256 *m)
     m[5] = y[3];
 }
 
-SPECIALIZED void times_a_transposed(const __m256 *m, __m256 *y)
+SPECIALIZED void times_a_transposed(const lanes *m, lanes *y)
 {
-    __m256 sum_p = m[1] + m[2], difference_p = m[1] - m[2], sum_q = m[3] + m[4], difference_q = m[3] - m[4];
+    lanes sum_p = m[1] + m[2], difference_p = m[1] - m[2], sum_q = m[3] + m[4], difference_q = m[3] - m[4];
     y[0] = m[0] + sum_p + sum_q;
     y[1] = plus(difference_p * P, Q, difference_q);
     y[2] = plus(sum_p * (P * P), Q * Q, sum_q);
     y[3] = plus(plus(m[5], P * P * P, difference_p), Q * Q * Q, difference_q);
 }
 
-SPECIALIZED void times_g(const __m256 *g, __m256 *u)
+SPECIALIZED void times_g(const lanes *g, lanes *u)
 {
-    __m256 even_p = plus(g[0], P * P, g[2]) * AT_P, even_q = plus(g[0], Q * Q, g[2]) * AT_Q;
+    lanes even_p = plus(g[0], P * P, g[2]) * AT_P, even_q = plus(g[0], Q * Q, g[2]) * AT_Q;
     u[0] = g[0] * AT_ZERO;
     u[1] = plus(even_p, P * AT_P, g[1]);
     u[2] = plus(even_p, -P * AT_P, g[1]);
@@ -69,9 +58,9 @@ SPECIALIZED void times_g(const __m256 *g, __m256 *u)
     u[5] = g[2];
 }
 
-SPECIALIZED void times_g_transposed(const __m256 *u, __m256 *g)
+SPECIALIZED void times_g_transposed(const lanes *u, lanes *g)
 {
-    __m256 sum_p = (u[1] + u[2]) * AT_P, sum_q = (u[3] + u[4]) * AT_Q;
+    lanes sum_p = (u[1] + u[2]) * AT_P, sum_q = (u[3] + u[4]) * AT_Q;
     g[0] = plus(sum_p + sum_q, AT_ZERO, u[0]);
     g[1] = plus((u[1] - u[2]) * (P * AT_P), Q * AT_Q, u[3] - u[4]);
     g[2] = plus(plus(u[5], P * P, sum_p), Q * Q, sum_q);
@@ -88,29 +77,30 @@ SPECIALIZED size_t place(struct region region, size_t row, size_t column)
            (column - region.first_column) * region.column_stride;
 }
 
-typedef __m256 square[PATCH_SIDE][PATCH_SIDE][2];
+typedef lanes square[PATCH_SIDE][PATCH_SIDE][PANEL_VECTORS];
 
 /* With `clipped`, rows outside the region are read from one inside and then masked, to spare branches. */
 SPECIALIZED void down_columns(line_function *line, size_t in, size_t out, const float *from,
                               struct region source, bool clipped, square half)
 {
     const float *rows[PATCH_SIDE];
-    __m256 masks[PATCH_SIDE], before[PATCH_SIDE], after[PATCH_SIDE];
+    lanes masks[PATCH_SIDE], before[PATCH_SIDE], after[PATCH_SIDE];
     UNROLLED (row, in) {
         bool inside = !clipped || (row >= source.first_row && row < source.end_row);
         rows[row] = from + place(source, inside ? row : source.first_row, source.first_column);
-        masks[row] = _mm256_castsi256_ps(_mm256_set1_epi32(-(int)inside));
+        masks[row] = mask_of(inside);
     }
     for (size_t column = 0; column < in; column++) {
         if (column < source.first_column || column >= source.end_column) {
-            UNROLLED (row, out) half[row][column][0] = half[row][column][1] = _mm256_setzero_ps();
+            UNROLLED (row, out)
+                UNROLLED (v, PANEL_VECTORS) half[row][column][v] = lanes_of(0);
             continue;
         }
-        UNROLLED (v, 2) {
+        UNROLLED (v, PANEL_VECTORS) {
             size_t at = (column - source.first_column) * source.column_stride + v * LANES;
-            UNROLLED (row, in) before[row] = _mm256_loadu_ps(rows[row] + at);
+            UNROLLED (row, in) before[row] = lanes_load(rows[row] + at);
             UNROLLED (row, in)
-                if (clipped) before[row] = _mm256_and_ps(before[row], masks[row]);
+                if (clipped) before[row] = masked(before[row], masks[row]);
             line(before, after);
             UNROLLED (row, out) half[row][column][v] = after[row];
         }
@@ -122,47 +112,52 @@ SPECIALIZED void both_ways(line_function *line, size_t in, size_t out, const flo
                            struct region source, float *to, struct region target)
 {
     square half;
-    __m256 before[PATCH_SIDE], after[PATCH_SIDE];
+    lanes before[PATCH_SIDE], after[PATCH_SIDE];
     if (source.end_row - source.first_row == in)
         down_columns(line, in, out, from, source, false, half);
     else
         down_columns(line, in, out, from, source, true, half);
     for (size_t row = 0; row < target.end_row; row++) {
-        UNROLLED (v, 2) {
+        UNROLLED (v, PANEL_VECTORS) {
             UNROLLED (column, in) before[column] = half[row][column][v];
             line(before, after);
             UNROLLED (column, out)
                 if (column < target.end_column)
-                    _mm256_storeu_ps(to + place(target, row, column) + v * LANES, after[column]);
+                    lanes_store(to + place(target, row, column) + v * LANES, after[column]);
         }
     }
 }
 
-void transform_patch(const struct region *region, const float *images, float *points, size_t point_stride)
+static void transform_patch(const struct region *region, const float *images, float *points,
+                            size_t point_stride)
 {
     both_ways(times_b_transposed, PATCH_SIDE, PATCH_SIDE, images, *region, points,
               whole(PATCH_SIDE, point_stride));
 }
 
-void transform_tile_gradient(const struct region *region, const float *images, float *points,
-                             size_t point_stride)
+static void transform_tile_gradient(const struct region *region, const float *images, float *points,
+                                    size_t point_stride)
 {
     both_ways(times_a, TILE_SIDE, PATCH_SIDE, images, *region, points, whole(PATCH_SIDE, point_stride));
 }
 
-void restore_tile(const float *points, size_t point_stride, const struct region *region, float *images)
+static void restore_tile(const float *points, size_t point_stride, const struct region *region, float *images)
 {
     both_ways(times_a_transposed, PATCH_SIDE, TILE_SIDE, points, whole(PATCH_SIDE, point_stride), images,
               *region);
 }
 
-void transform_kernel(const float *taps, size_t tap_stride, float *points, size_t point_stride)
+static void transform_kernel(const float *taps, size_t tap_stride, float *points, size_t point_stride)
 {
     both_ways(times_g, 3, PATCH_SIDE, taps, whole(3, tap_stride), points, whole(PATCH_SIDE, point_stride));
 }
 
-void restore_kernel_gradient(const float *points, size_t point_stride, float *taps, size_t tap_stride)
+static void restore_kernel_gradient(const float *points, size_t point_stride, float *taps, size_t tap_stride)
 {
     both_ways(times_g_transposed, PATCH_SIDE, 3, points, whole(PATCH_SIDE, point_stride), taps,
               whole(3, tap_stride));
 }
+
+const struct transforms FOR_THIS_WIDTH(transforms) = {
+    transform_patch, transform_tile_gradient, restore_tile, transform_kernel, restore_kernel_gradient,
+};

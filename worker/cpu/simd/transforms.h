@@ -15,14 +15,17 @@ struct region {
     size_t row_stride, column_stride;
 };
 
-/* B' d B */
-void transform_patch(const struct region *region, const float *images, float *points, size_t point_stride);
-/* A dy A' */
-void transform_tile_gradient(const struct region *region, const float *images, float *points,
-                             size_t point_stride);
-/* A' m A */
-void restore_tile(const float *points, size_t point_stride, const struct region *region, float *images);
-/* G g G' */
-void transform_kernel(const float *taps, size_t tap_stride, float *points, size_t point_stride);
-/* G' u G */
-void restore_kernel_gradient(const float *points, size_t point_stride, float *taps, size_t tap_stride);
+struct transforms {
+    /* B' d B */
+    void (*patch)(const struct region *, const float *images, float *points, size_t point_stride);
+    /* A dy A' */
+    void (*tile_gradient)(const struct region *, const float *images, float *points, size_t point_stride);
+    /* A' m A */
+    void (*restore_tile)(const float *points, size_t point_stride, const struct region *, float *images);
+    /* G g G' */
+    void (*kernel)(const float *taps, size_t tap_stride, float *points, size_t point_stride);
+    /* G' u G */
+    void (*restore_kernel_gradient)(const float *points, size_t point_stride, float *taps, size_t tap_stride);
+};
+
+extern const struct transforms transforms_avx2, transforms_avx512;
