@@ -46,7 +46,9 @@ bool image_file_preprocess(const char *path, const struct data_settings *data, u
     if (read_file(path, &workspace.file, &bytes, err)) {
         struct image image;
         outcome = image_open(&image, bytes, data, false, err);
-        if (outcome == OUTCOME_OK) outcome = render_image(&workspace, data, &image, NULL, pixels, err);
+        if (outcome == OUTCOME_OK)
+            outcome =
+                render_image(&workspace, data, &image, &(struct views){.count = 1, .to = {pixels}}, err);
     }
     workspace_free(&workspace);
     if (outcome == OUTCOME_DAMAGED)

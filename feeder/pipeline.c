@@ -31,8 +31,7 @@ struct pipeline {
 struct wanted_image {
     enum split split;
     size_t index;
-    const struct random *random; /* NULL for evaluation's pixels. */
-    uint8_t *pixels;
+    struct views views;
 };
 
 static size_t slot_of(const struct pipeline *pipeline, enum split split, size_t index)
@@ -122,21 +121,22 @@ static enum outcome render_file(struct pipeline *pipeline, struct workspace *wor
 {
     const struct data_settings *data = pipeline->data;
     size_t slot = slot_of(pipeline, wanted->split, wanted->index);
+    bool augments = wanted->views.random[0] != NULL;
     struct image image;
-    enum outcome outcome = image_open(&image, file, data, wanted->random != NULL, err);
+    enum outcome outcome = image_open(&image, file, data, augments, err);
     if (outcome != OUTCOME_OK) return outcome;
     struct pixels whole;
     /* If only some of it decodes, it is left to the crop to fail or not, as it would be without a cache. */
-    if (wanted->random && cache_has_room(pipeline->cache, image.width, image.height) &&
+    if (augments && cache_has_room(pipeline->cache, image.width, image.height) &&
         image_decode(&workspace->decoder, &image, (struct rect){0, 0, image.width, image.height}, &whole,
                      err) == OUTCOME_OK) {
         cache_store(pipeline->cache, slot, whole);
-        return render_pixels(workspace, data, whole, wanted->random, wanted->pixels, err);
+        return render_pixels(workspace, data, whole, &wanted->views, err);
     }
-    outcome = render_image(workspace, data, &image, wanted->random, wanted->pixels, err);
+    outcome = render_image(workspace, data, &image, &wanted->views, err);
     uint32_t side = (uint32_t)data->image_size;
     if (outcome == OUTCOME_OK && wanted->split == SPLIT_VAL)
-        cache_store(pipeline->cache, slot, pixels_packed(wanted->pixels, side, side));
+        cache_store(pipeline->cache, slot, pixels_packed(wanted->views.to[0], side, side));
     return outcome;
 }
 
@@ -146,18 +146,18 @@ static enum outcome fulfil(struct pipeline *pipeline, struct workspace *workspac
     const struct data_settings *data = pipeline->data;
     const struct split_index *split = &pipeline->dataset->splits[wanted->split];
     if (!split->set) {
-        *label =
-            synthetic_image(pipeline->seed, wanted->split, wanted->index,
-                            pipeline->dataset->facts.class_count, (uint32_t)data->image_size, wanted->pixels);
+        for (size_t i = 0; i < wanted->views.count; i++)
+            *label = synthetic_image(pipeline->seed, wanted->split, wanted->index,
+                                     pipeline->dataset->facts.class_count, (uint32_t)data->image_size,
+                                     wanted->views.to[i]);
         return OUTCOME_OK;
     }
     const struct sample *sample = split_sample(split, wanted->index);
     *label = sample->label;
     struct pixels pixels;
     if (cache_find(pipeline->cache, slot_of(pipeline, wanted->split, wanted->index), &pixels)) {
-        if (wanted->split == SPLIT_TRAIN)
-            return render_pixels(workspace, data, pixels, wanted->random, wanted->pixels, err);
-        memcpy(wanted->pixels, pixels.data, pixels.stride * pixels.height);
+        if (wanted->split == SPLIT_TRAIN) return render_pixels(workspace, data, pixels, &wanted->views, err);
+        memcpy(wanted->views.to[0], pixels.data, pixels.stride * pixels.height);
         return OUTCOME_OK;
     }
     struct bytes bytes;
@@ -168,7 +168,7 @@ static enum outcome fulfil(struct pipeline *pipeline, struct workspace *workspac
     const struct data_source *source = &split->set->sources[sample->source];
     if (source->kind != SOURCE_ARRAY) return render_file(pipeline, workspace, wanted, bytes, err);
     if (!array_pixels(source, bytes, &workspace->expanded, &pixels, err)) return OUTCOME_FAILED;
-    return render_pixels(workspace, data, pixels, wanted->random, wanted->pixels, err);
+    return render_pixels(workspace, data, pixels, &wanted->views, err);
 }
 
 static struct path title_of(const struct pipeline *pipeline, const struct wanted_image *wanted)
@@ -194,13 +194,11 @@ bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint
     struct random augment = random_stream(pipeline->seed, RANDOM_AUGMENT, pass, position);
     struct random again = random_stream(pipeline->seed, RANDOM_SECOND_VIEW, pass, position);
     struct random replacement = random_stream(pipeline->seed, RANDOM_REPLACEMENT, pass, position);
-    struct wanted_image wanted = {SPLIT_TRAIN, index_at(pipeline, pass, position), &augment, pixels};
+    struct wanted_image wanted = {SPLIT_TRAIN,
+                                  index_at(pipeline, pass, position),
+                                  {second_view ? 2 : 1, {&augment, &again}, {pixels, second_view}}};
     for (int tries = 1;; tries++) {
         enum outcome outcome = fulfil(pipeline, workspace, &wanted, label, err);
-        if (outcome == OUTCOME_OK && second_view)
-            outcome =
-                fulfil(pipeline, workspace,
-                       &(struct wanted_image){SPLIT_TRAIN, wanted.index, &again, second_view}, label, err);
         if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
         bool fresh = is_newly_damaged(pipeline, &wanted);
         size_t count = fresh ? ++pipeline->damaged_in_training : pipeline->damaged_in_training;
@@ -220,7 +218,7 @@ bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint
 bool pipeline_evaluate(struct pipeline *pipeline, struct workspace *workspace, enum split split, size_t index,
                        int32_t *label, uint8_t *pixels, struct error *err)
 {
-    struct wanted_image wanted = {split, index, NULL, pixels};
+    struct wanted_image wanted = {split, index, {.count = 1, .to = {pixels}}};
     enum outcome outcome = fulfil(pipeline, workspace, &wanted, label, err);
     if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
     if (is_newly_damaged(pipeline, &wanted))

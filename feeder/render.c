@@ -1,5 +1,6 @@
 #include "feeder/render.h"
 
+#include "common/util.h"
 #include "feeder/image/color.h"
 #include "feeder/image/crop.h"
 
@@ -14,47 +15,66 @@ void workspace_free(struct workspace *workspace)
     scratch_free(&workspace->expanded);
     scratch_free(&workspace->color);
     decoder_free(&workspace->decoder);
-    resizer_free(&workspace->resizer);
+    for (size_t i = 0; i < MAX_VIEWS; i++) resizer_free(&workspace->resizers[i]);
 }
 
 static bool prepare(struct workspace *workspace, const struct data_settings *data, uint32_t width,
-                    uint32_t height, const struct random *random, struct edit *edit, struct error *err)
+                    uint32_t height, const struct views *views, struct edit *edits, struct error *err)
 {
-    *edit = (struct edit){0};
-    struct view view;
-    if (random) {
-        struct random draws = *random;
-        view = crop_for_training(data, width, height, &draws);
-        edit->color = color_draw(&data->augment, &draws);
-    } else {
-        view = crop_for_evaluation(data, width, height);
+    for (size_t i = 0; i < views->count; i++) {
+        struct view view;
+        if (views->random[i]) {
+            struct random draws = *views->random[i];
+            view = crop_for_training(data, width, height, &draws);
+            edits[i].color = color_draw(&data->augment, &draws);
+        } else {
+            view = crop_for_evaluation(data, width, height);
+        }
+        if (!resize_prepare(&workspace->resizers[i], &view, data->interpolation, &edits[i].needed, err))
+            return false;
     }
-    return resize_prepare(&workspace->resizer, &view, data->interpolation, &edit->needed, err);
+    return true;
 }
 
+/* `pixels` are those of the image's `part`. */
 static enum outcome finish(struct workspace *workspace, const struct data_settings *data,
-                           const struct edit *edit, struct pixels needed, uint8_t *to, struct error *err)
+                           const struct views *views, const struct edit *edits, struct pixels pixels,
+                           struct rect part, struct error *err)
 {
-    resize_run(&workspace->resizer, needed, to);
-    return color_apply(&edit->color, to, (uint32_t)data->image_size, &workspace->color, err) ? OUTCOME_OK
-                                                                                             : OUTCOME_FAILED;
+    for (size_t i = 0; i < views->count; i++) {
+        struct rect needed = edits[i].needed;
+        needed.x -= part.x;
+        needed.y -= part.y;
+        resize_run(&workspace->resizers[i], pixels_within(pixels, needed), views->to[i]);
+        if (!color_apply(&edits[i].color, views->to[i], (uint32_t)data->image_size, &workspace->color, err))
+            return OUTCOME_FAILED;
+    }
+    return OUTCOME_OK;
 }
 
 enum outcome render_pixels(struct workspace *workspace, const struct data_settings *data, struct pixels whole,
-                           const struct random *random, uint8_t *to, struct error *err)
+                           const struct views *views, struct error *err)
 {
-    struct edit edit;
-    if (!prepare(workspace, data, whole.width, whole.height, random, &edit, err)) return OUTCOME_FAILED;
-    return finish(workspace, data, &edit, pixels_within(whole, edit.needed), to, err);
+    struct edit edits[MAX_VIEWS] = {0};
+    if (!prepare(workspace, data, whole.width, whole.height, views, edits, err)) return OUTCOME_FAILED;
+    return finish(workspace, data, views, edits, whole, (struct rect){0, 0, whole.width, whole.height}, err);
+}
+
+static struct rect around_both(struct rect a, struct rect b)
+{
+    uint32_t x = MIN_OF(a.x, b.x), y = MIN_OF(a.y, b.y);
+    return (struct rect){x, y, MAX_OF(a.x + a.width, b.x + b.width) - x,
+                         MAX_OF(a.y + a.height, b.y + b.height) - y};
 }
 
 enum outcome render_image(struct workspace *workspace, const struct data_settings *data,
-                          const struct image *image, const struct random *random, uint8_t *to,
-                          struct error *err)
+                          const struct image *image, const struct views *views, struct error *err)
 {
-    struct edit edit;
-    if (!prepare(workspace, data, image->width, image->height, random, &edit, err)) return OUTCOME_FAILED;
-    struct pixels needed;
-    enum outcome outcome = image_decode(&workspace->decoder, image, edit.needed, &needed, err);
-    return outcome == OUTCOME_OK ? finish(workspace, data, &edit, needed, to, err) : outcome;
+    struct edit edits[MAX_VIEWS] = {0};
+    if (!prepare(workspace, data, image->width, image->height, views, edits, err)) return OUTCOME_FAILED;
+    struct rect part = edits[0].needed;
+    for (size_t i = 1; i < views->count; i++) part = around_both(part, edits[i].needed);
+    struct pixels pixels;
+    enum outcome outcome = image_decode(&workspace->decoder, image, part, &pixels, err);
+    return outcome == OUTCOME_OK ? finish(workspace, data, views, edits, pixels, part, err) : outcome;
 }

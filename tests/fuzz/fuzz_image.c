@@ -4,13 +4,14 @@
 
 #include "feeder/render.h"
 
-enum { SIDE = 11, MAX_PIXELS = 1 << 16 };
+enum { SIDE = 11, VIEW_BYTES = SIDE * SIDE * IMAGE_CHANNELS, MAX_PIXELS = 1 << 16 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size < 2) return 0;
     unsigned choice = data[size - 1];
-    struct random random = {.key = data[size - 2]};
+    struct random random = {.key = data[size - 2]}, again = {.key = choice};
+    size_t count = choice & 32 ? 2 : 1;
     const struct data_settings settings = {.image_size = SIDE,
                                            .crop_fraction = 0.875,
                                            .max_pixels = MAX_PIXELS,
@@ -28,14 +29,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (image_open(&image, (struct bytes){data, size}, &settings, true, &err) != OUTCOME_OK) return 0;
 
     struct workspace workspace = {0};
-    uint8_t cropped[SIDE * SIDE * IMAGE_CHANNELS], cached[sizeof cropped];
-    enum outcome outcome = render_image(&workspace, &settings, &image, &random, cropped, &err);
+    uint8_t cropped[2][VIEW_BYTES], cached[2][VIEW_BYTES];
+    struct views views = {count, {&random, &again}, {cropped[0], cropped[1]}};
+    enum outcome outcome = render_image(&workspace, &settings, &image, &views, &err);
+    views = (struct views){count, {&random, &again}, {cached[0], cached[1]}};
     /* What decodes whole may be cached, and must then give what decoding only the crop gives. */
     struct pixels whole;
     if (image_decode(&workspace.decoder, &image, (struct rect){0, 0, image.width, image.height}, &whole,
                      &err) == OUTCOME_OK &&
-        (render_pixels(&workspace, &settings, whole, &random, cached, &err) != outcome ||
-         memcmp(cropped, cached, sizeof cached) != 0))
+        (render_pixels(&workspace, &settings, whole, &views, &err) != outcome ||
+         memcmp(cropped, cached, count * VIEW_BYTES) != 0))
         abort();
     workspace_free(&workspace);
     return 0;

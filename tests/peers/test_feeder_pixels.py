@@ -287,3 +287,15 @@ def test_all_containers_give_the_same_batches(belfry):
     for data in ("list.txt", "tar", "imagenet", "tfds"):
         images, labels = dump(belfry, data, **training)
         assert np.array_equal(images, expected_images) and np.array_equal(labels, expected_labels), data
+
+
+def test_two_views_from_one_decoding_equal_those_from_the_whole_image(belfry):
+    folder = one_class(belfry)
+    for seed in range(24):
+        texture(150 + seed, 131, seed).save(folder / f"{seed}.jpg")
+    job = {"augment": "resized-crop", "image_size": 32}
+    pairs, _ = dump(belfry, "data", objective="moco", **job)
+    assert np.array_equal(pairs, dump(belfry, "data", objective="moco", cache="8M", **job)[0])
+    first, second = pairs.reshape(24, 2, 32, 32, 3).swapaxes(0, 1)
+    assert np.array_equal(first, dump(belfry, "data", **job)[0])
+    assert all(distance(a, b) > 1 for a, b in zip(first, second, strict=True))
