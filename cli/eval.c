@@ -110,11 +110,13 @@ int eval_main(const struct settings *settings)
         error_usage(&err, "no data is chosen; give --data PATH");
         return log_failure(&err);
     }
-    struct trained *trained = trained_open(settings, settings->job.model.weights, true, &err);
+    struct trained *trained = trained_open(settings, settings->job.model.weights, &err);
     if (!trained) return log_failure(&err);
     const struct job *job = &trained->settings.job;
     struct dataset *dataset =
-        dataset_open_for_eval(job, trained->classes.items, (uint32_t)job->model.num_classes, &err);
+        trained_require_head(trained, &err)
+            ? dataset_open_for_eval(job, trained->classes.items, (uint32_t)job->model.num_classes, &err)
+            : NULL;
     bool evaluated = dataset && evaluate(trained, dataset, &err);
     dataset_close(dataset);
     trained_close(trained);

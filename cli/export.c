@@ -116,7 +116,7 @@ int export_main(const struct settings *settings)
                     "there is nowhere to write; give --out FOLDER, FILE.safetensors, FILE.npz or FILE.onnx");
         path = NULL;
     }
-    struct trained *trained = path ? trained_open(settings, path, false, &err) : NULL;
+    struct trained *trained = path ? trained_open(settings, path, &err) : NULL;
     bool exported = trained && export(trained, &err);
     trained_close(trained);
     return exported ? 0 : log_failure(&err);

@@ -226,7 +226,7 @@ static bool show_raw_tensors(const char *path, bool json, struct error *err)
 
 static bool show_file(const struct settings *settings, const char *path, struct error *err)
 {
-    struct trained *trained = trained_open(settings, path, false, err);
+    struct trained *trained = trained_open(settings, path, err);
     bool shown = trained && trained_require_head(trained, err) && trained_build(trained, NULL, err)
                      ? show_model(&trained->plan, settings, err)
                      : show_raw_tensors(trained ? trained->weights->path : path, settings->tool.json, err);

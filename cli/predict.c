@@ -162,6 +162,7 @@ static bool predict(struct prediction *prediction, struct trained *trained, stru
 {
     const struct tool_settings *tool = &trained->settings.tool;
     size_t images = prediction->files.count;
+    if (!tool->dump[0] && !trained_require_head(trained, err)) return false;
     /* A backbone runs under a head of zeros, of which nothing is printed. */
     bool classifies = trained->weights->outputs > 0;
     if (!classifies) trained->settings.job.model.num_classes = 1;
@@ -194,10 +195,9 @@ int predict_main(const struct settings *settings)
 {
     struct error err;
     struct prediction prediction = {0};
-    struct trained *trained =
-        find_files(settings, &prediction.files, &err)
-            ? trained_open(settings, settings->job.model.weights, !settings->tool.dump[0], &err)
-            : NULL;
+    struct trained *trained = find_files(settings, &prediction.files, &err)
+                                  ? trained_open(settings, settings->job.model.weights, &err)
+                                  : NULL;
     bool predicted = trained && predict(&prediction, trained, &err);
     trained_close(trained);
     free(prediction.guesses);

@@ -38,10 +38,9 @@ static inline size_t view_bytes(size_t images, size_t image_size)
     return images * image_size * image_size * IMAGE_CHANNELS;
 }
 
-/* With one view. */
-static inline size_t batch_bytes(size_t images, size_t image_size)
+static inline size_t batch_bytes(size_t images, size_t views, size_t image_size)
 {
-    return images * sizeof(int32_t) + view_bytes(images, image_size);
+    return images * sizeof(int32_t) + views * view_bytes(images, image_size);
 }
 
 static inline int32_t *batch_labels(void *batch)

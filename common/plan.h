@@ -36,8 +36,7 @@ static inline size_t plan_push_bytes(const struct plan *plan, uint32_t chunk)
 /* Of one tower or slice. */
 static inline size_t plan_batch_bytes(const struct plan *plan)
 {
-    return plan->tower_images * sizeof(int32_t) +
-           objective_views(&plan->job.objective) * view_bytes(plan->tower_images, plan->image_size);
+    return batch_bytes(plan->tower_images, objective_views(&plan->job.objective), plan->image_size);
 }
 
 /* What can be refused before any data is opened: a missing model, towers that do not divide the batch. */

@@ -81,8 +81,7 @@ bool trained_require_head(const struct trained *trained, struct error *err)
                       trained->weights->path);
 }
 
-struct trained *trained_open(const struct settings *settings, const char *path, bool needs_head,
-                             struct error *err)
+struct trained *trained_open(const struct settings *settings, const char *path, struct error *err)
 {
     struct trained *trained = calloc(1, sizeof *trained);
     if (!trained) {
@@ -91,7 +90,7 @@ struct trained *trained_open(const struct settings *settings, const char *path, 
     }
     trained->settings = *settings;
     trained->settings.job.objective.kind = OBJECTIVE_CLASSIFY;
-    if (settle(trained, path, err) && (!needs_head || trained_require_head(trained, err))) return trained;
+    if (settle(trained, path, err)) return trained;
     trained_close(trained);
     return NULL;
 }

@@ -16,8 +16,7 @@ const char *trained_path(const struct settings *settings, struct error *err);
 
 /* Settles the model, its classes and its preprocessing. A run's folder stands for its last model, finished or
  * not, or with --best for its best. */
-struct trained *trained_open(const struct settings *settings, const char *path, bool needs_head,
-                             struct error *err);
+struct trained *trained_open(const struct settings *settings, const char *path, struct error *err);
 bool trained_require_head(const struct trained *trained, struct error *err);
 /* Makes the model and loads it. `facts` help where the file states no image size, and may be NULL. */
 bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err);

@@ -138,7 +138,7 @@ int main(int argc, char **argv)
     };
     if (traffic) {
         /* Zeros move as many bytes as anything else. */
-        tower.pass.tower.pixels = need(cuda->allocate(tower.device, batch_bytes(images, side), &err));
+        tower.pass.tower.pixels = need(cuda->allocate(tower.device, batch_bytes(images, 1, side), &err));
         tower.pass.tower.constants = (const void *)tower.pass.tower.pixels;
         queue_layers(&tower, ALL_KINDS & ~(1U << LAYER_CONV));
     } else {

@@ -89,7 +89,7 @@ static struct bench *bench_create(const char *freeze, enum precision precision)
     for (size_t i = 0; i < COUNT_OF(bench->weights); i++) bench->weights[i] = make_weights(plan, i);
     struct random random = {.key = 1};
     for (int tower = 0; tower < TOWERS; tower++) {
-        struct buffer *batch = bench->batches[tower] = buffer_create(batch_bytes(IMAGES, SIDE));
+        struct buffer *batch = bench->batches[tower] = buffer_create(batch_bytes(IMAGES, 1, SIDE));
         for (size_t i = 0; i < batch->bytes; i++) ((uint8_t *)batch->data)[i] = (uint8_t)random_bits(&random);
         for (int i = 0; i < IMAGES; i++)
             batch_labels(batch->data)[i] = (int32_t)random_below(&random, CLASSES);

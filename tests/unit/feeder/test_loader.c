@@ -265,7 +265,7 @@ static void evaluation_marks_padding_and_damage(void **state)
         24, LABEL_DAMAGED, 26, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING, LABEL_PADDING};
     assert_memory_equal(await(&cold)->data, labels, sizeof labels);
     ask(&feeder, (struct batch_key){SPLIT_VAL, 0, 3}, &warm);
-    assert_memory_equal(await(&warm)->data, cold.batch->data, batch_bytes(BATCH, SIDE));
+    assert_memory_equal(await(&warm)->data, cold.batch->data, batch_bytes(BATCH, 1, SIDE));
     assert_false(loader_request(feeder.loader, (struct batch_key){SPLIT_VAL, 0, 4}, &warm, &warm.err));
     buffer_unref(cold.batch);
     buffer_unref(warm.batch);
