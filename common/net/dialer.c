@@ -149,7 +149,10 @@ static void connect_link(struct dialer *dialer, const char *endpoint)
     hello.lanes = link->lane_count;
     hello.service = dialer->service;
     hello.callee = dialer->address.identity;
-    if (link->lane_count > 1 && has_prefix(endpoint, "ipc:")) link->rings = rings_offer(&hello);
+    /* Pools keep their pages, which is not worth it for the rare checkpoints on a link to the chief. */
+    bool streams =
+        hello.service == WIRE__SERVICE__SERVICE_SHARD || hello.service == WIRE__SERVICE__SERVICE_FEEDER;
+    if (streams && has_prefix(endpoint, "ipc:")) link->pools = pools_offer(&hello);
     for (; hello.lane < link->lane_count && link->state == LINK_OPENING; hello.lane++)
         if (!connect_lane(link, hello, endpoint)) link_close(link, "no socket could be opened");
 }

@@ -4,7 +4,7 @@
 #include "common/net/key.h"
 #include "common/net/local_socket.h"
 #include "common/net/net.h"
-#include "common/net/rings.h"
+#include "common/net/pools.h"
 #include "common/net/socket.h"
 
 #define OWN_ENDPOINT "inproc://self"
@@ -36,7 +36,7 @@ struct link {
     const char *close_reason;
     double heard_at;
     uint64_t sent_bytes, acknowledged_bytes, received_bytes, reported_bytes;
-    struct rings *rings; /* May be NULL. */
+    struct pools *pools; /* May be NULL. */
     bool was_full;       /* LINK_ROOM is owed. */
     uint32_t lane_count, next_lane;
     struct lane lanes[MAX_LANES];

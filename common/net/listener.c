@@ -62,7 +62,7 @@ static struct link *opening_link(struct net *net, const Wire__Hello *hello)
     struct link *link = link_create(net, net->services[hello->service], hello->lanes);
     if (!link) return NULL;
     link->token = hello->token;
-    link->rings = rings_accept(hello);
+    link->pools = pools_accept(hello);
     return link;
 }
 

@@ -59,7 +59,7 @@ void link_open(struct link *link)
 static bool link_has_room(const struct link *link)
 {
     uint64_t credit = (uint64_t)CREDIT_BYTES * MAX_OF(link->lane_count - 1, 1);
-    return link->sent_bytes - link->acknowledged_bytes < credit && rings_have_room(link->rings);
+    return link->sent_bytes - link->acknowledged_bytes < credit;
 }
 
 void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload)
@@ -68,8 +68,7 @@ void link_send(struct link *link, const Wire__Envelope *message, struct buffer *
     link->sent_bytes += bytes;
     link->net->traffic.sent_bytes += bytes;
     Wire__Envelope sent = *message;
-    /* Then it takes the control lane, which keeps the ring's order. */
-    if (payload && rings_put(link->rings, payload, &sent)) payload = NULL;
+    if (payload && pools_put(link->pools, payload, &sent)) payload = NULL;
     struct lane *lane = &link->lanes[0];
     if (payload && link->lane_count > 1) lane += 1 + link->next_lane++ % (link->lane_count - 1);
     if (!socket_send(lane->socket, link->dialer ? NULL : &lane->route, &sent, payload))
@@ -97,7 +96,7 @@ static void reap(uv_idle_t *reaper)
             listener_release(net->listener, link);
         if (link->announced)
             raise_event(link, (struct link_event){.kind = LINK_DOWN, .reason = link->close_reason});
-        rings_close(link->rings);
+        pools_close(link->pools);
         free(link);
     }
 }
@@ -145,8 +144,7 @@ static void deliver(struct link *link, const Wire__Envelope *message, struct buf
     size_t bytes = payload ? payload->bytes : 0;
     link->received_bytes += bytes;
     link->net->traffic.received_bytes += bytes;
-    if (link->received_bytes - link->reported_bytes >= (link->rings ? RING_BYTES : CREDIT_BYTES) / 4)
-        link_ping(link);
+    if (link->received_bytes - link->reported_bytes >= CREDIT_BYTES / 4) link_ping(link);
     raise_event(link, (struct link_event){.kind = LINK_MESSAGE, .message = message, .payload = payload});
 }
 
@@ -176,11 +174,11 @@ void link_receive(struct link *link, const struct received *received)
         take_credit(link, message->ping->received_bytes);
         return;
     }
-    if (!message->ring_bytes) {
+    if (!message->pool_bytes) {
         deliver(link, message, received->payload);
         return;
     }
-    struct buffer *payload = rings_take(link->rings, message);
+    struct buffer *payload = pools_take(link->pools, message);
     if (payload)
         deliver(link, message, payload);
     else

@@ -12,7 +12,7 @@ OWN_PROCESSES = ["unshare", "--pid", "--kill-child", "--mount-proc"]
 
 
 def shared_links(process):
-    return Path(f"/proc/{process.pid}/maps").read_text().count("belfry-rings")
+    return Path(f"/proc/{process.pid}/maps").read_text().count("belfry-pools")
 
 
 def test_a_worker_whose_memory_is_out_of_reach_trains_all_the_same(belfry, tiny_data):
