@@ -295,7 +295,10 @@ def test_two_views_from_one_decoding_equal_those_from_the_whole_image(belfry):
         texture(150 + seed, 131, seed).save(folder / f"{seed}.jpg")
     job = {"augment": "resized-crop", "image_size": 32}
     pairs, _ = dump(belfry, "data", objective="moco", **job)
-    assert np.array_equal(pairs, dump(belfry, "data", objective="moco", cache="8M", **job)[0])
     first, second = pairs.reshape(24, 2, 32, 32, 3).swapaxes(0, 1)
     assert np.array_equal(first, dump(belfry, "data", **job)[0])
     assert all(distance(a, b) > 1 for a, b in zip(first, second, strict=True))
+    for jpeg in list(folder.glob("*.jpg")):
+        load(jpeg).save(jpeg.with_suffix(".png"))
+        jpeg.unlink()
+    assert np.array_equal(pairs, dump(belfry, "data", objective="moco", **job)[0])

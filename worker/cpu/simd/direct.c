@@ -74,9 +74,10 @@ static void sweep_piece(const void *job, size_t piece, int member)
 /* The channels whose panels stay in the cache while all points go by. */
 static size_t sweep_block_channels(const struct products *products, size_t channels, size_t depth)
 {
-    size_t fitting = MAX_OF(products->cached_floats / depth / PANEL, 1);
-    size_t unit = MIN_OF(products->tile_panels, fitting) * PANEL;
-    return even_block(channels, fitting * PANEL / unit * unit, unit);
+    size_t fitting = products->cached_floats / depth / PANEL;
+    size_t band = MIN_OF(products->tile_panels, fitting);
+    if (band == 0) return PANEL;
+    return even_block(channels, fitting / band * band * PANEL, band * PANEL);
 }
 
 static void run_sweep(struct sweep *sweep)
