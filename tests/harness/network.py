@@ -83,7 +83,8 @@ class Network:
         self._switch.run("ip", "link", "set", f"to-{host.name}", "master", "bridge")
 
     def limit(self, host, rate):
-        shaper = ["root", "tbf", "rate", rate, "burst", "64kb", "latency", "20ms"]
+        # The bucket holds a whole offloaded segment. Else the kernel cuts each up, on the cores under test.
+        shaper = ["root", "tbf", "rate", rate, "burst", "128kb", "latency", "20ms"]
         host.run("tc", "qdisc", "add", "dev", "eth0", *shaper)
         self._switch.run("tc", "qdisc", "add", "dev", f"to-{host.name}", *shaper)
 
