@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -51,16 +52,23 @@ struct loan {
     size_t first, count;
 };
 
+/* Under `ulimit -v` unused pages count too, and pools would take the room that the job needs. */
+static bool addresses_are_limited(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
+
 /* Takes over the file. */
 static struct pools *map(int file, enum side side)
 {
-    struct pools *pools = malloc(sizeof *pools);
-    void *shared = mmap(NULL, sizeof(struct shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (pools && shared != MAP_FAILED) {
+    struct pools *pools = addresses_are_limited() ? NULL : malloc(sizeof *pools);
+    void *shared =
+        pools ? mmap(NULL, sizeof(struct shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+    if (shared != MAP_FAILED) {
         *pools = (struct pools){.shared = shared, .side = side, .file = file, .references = 1};
         return pools;
     }
-    if (shared != MAP_FAILED) munmap(shared, sizeof(struct shared));
     free(pools);
     close(file);
     return NULL;

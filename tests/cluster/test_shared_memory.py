@@ -27,3 +27,12 @@ def test_a_worker_whose_memory_is_out_of_reach_trains_all_the_same(belfry, tiny_
     cluster.train_on(10)
     wait_until(lambda: shared_links(cluster["ps-2"]) == 0, "the end of the first worker's link")
     cluster.assert_undisturbed()
+
+
+@pytest.mark.parametrize("limited", ["worker-1", "ps-2"])
+def test_limited_address_space_is_left_to_the_job(belfry, tiny_data, limited):
+    cluster = Cluster(belfry, endless_job(tiny_data), shards=2)
+    cluster.configure(limited, prefix=["prlimit", f"--as={1 << 46}"])
+    cluster.start().train_on(10)
+    assert shared_links(cluster[limited]) == 0
+    cluster.assert_undisturbed()
