@@ -111,7 +111,9 @@ def test_the_demo_survives_a_kill_a_scaling_and_a_restart(engine, belfry, out):
     wait_for_step(out, last_step(out) + 5, up)
     engine.compose("exec", "-T", "--detach", "chief", "belfry", "stop")
 
-    up.wait(0)
+    up.wait(None)
+    # Some versions of Compose cancel their log stream of a restarted container, and report that as a failure.
+    assert up.returncode == 0 or up.stdout.endswith("\ncontext canceled\n"), up.stdout
     names = ["setup-1", "chief-1", "ps-1", "feeder-1", "worker-1", "worker-2", "worker-3"]
     assert engine.statuses() == dict.fromkeys(names, 0), up.stdout
     assert_undisturbed(belfry, out, {"recipe": "fashion-mnist", "epochs": 1000})
