@@ -27,7 +27,8 @@ keep() {
 
 # One node's roles. A role that fails for good ends the node's task, and srun then ends the others.
 run_node() {
-    trap 'exit 1' USR2
+    # Without cgroups, Slurm loses track of roles that outlive the task.
+    trap 'kill -- -$$; exit 1' USR2
     trap : TERM
     if ((SLURM_NODEID == 0)); then
         local port=${BELFRY_JOIN##*:}

@@ -1,7 +1,9 @@
 """The batch script under a real Slurm of two nodes."""
 
+import contextlib
 import os
 import re
+from pathlib import Path
 
 import pytest
 from roots import output_of, poll, require
@@ -64,6 +66,13 @@ class Slurm:
     def log(self, job):
         return (self.folder / f"slurm-{job}.out").read_text()
 
+    def has_processes(self, job):
+        for environment in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if f"BELFRY_KEY={self.folder}/.belfry-{job}.key".encode() in environment.read_bytes():
+                    return True
+        return False
+
 
 @pytest.fixture(scope="module")
 def module_slurm(module_belfry):
@@ -125,3 +134,4 @@ def test_a_refused_job_frees_its_nodes(slurm, tiny_data, tmp_path, option, mista
     job = slurm.submit(**endless_job(tiny_data) | {option: mistake}, dir=tmp_path / "run")
     slurm.wait_for_state(job, "FAILED")
     assert re.search(f"error: .*{mistake}", slurm.log(job))
+    poll(lambda: not slurm.has_processes(job), "the end of the job's processes")
