@@ -27,6 +27,11 @@ struct link_event {
     const char *reason;     /* DOWN and REFUSED */
 };
 
+/* The payload bytes that a link's two ends hold at one time, which size its shared memory. */
+struct link_load {
+    size_t to_callee, to_caller;
+};
+
 /* Calls that name a link which is gone do nothing. */
 struct outbox {
     void *context;
@@ -39,7 +44,7 @@ struct outbox {
     /* Closes a link whose peer has broken the protocol, and logs that once. */
     void (*reject)(void *context, link_id link, const char *fault);
     /* Keeps a link to `address` up until hang_up. No event follows hang_up. */
-    void (*dial)(void *context, Wire__Service service, const struct address *address);
+    void (*dial)(void *context, Wire__Service service, const struct address *address, struct link_load load);
     void (*hang_up)(void *context, uint64_t callee);
     bool (*is_near)(void *context, const struct address *address); /* Whether the peer is on this host. */
 };

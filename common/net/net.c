@@ -232,8 +232,10 @@ static void outbox_on_reject(void *net, link_id id, const char *fault)
     if (link) reject(link, fault);
 }
 
-static void outbox_on_dial(void *context, Wire__Service service, const struct address *address)
+static void outbox_on_dial(void *context, Wire__Service service, const struct address *address,
+                           struct link_load load)
 {
+    (void)load;
     struct net *net = context;
     struct address whole = *address;
     if (!*whole.host) copy_text(whole.host, sizeof whole.host, net->chief.host);

@@ -260,8 +260,10 @@ static void on_reject(void *context, link_id link, const char *fault)
     on_close(context, link, fault);
 }
 
-static void on_dial(void *process, Wire__Service service, const struct address *address)
+static void on_dial(void *process, Wire__Service service, const struct address *address,
+                    struct link_load load)
 {
+    (void)load;
     network_dial(process, service, address->identity);
 }
 

@@ -5,18 +5,26 @@
 #define ASK_ANOTHER_AFTER_SECONDS 10.0
 
 enum {
-    PREFETCH_BYTES = 256 << 20,
-    USUAL_MAX_BATCHES = 64,
+    TOWERS_PER_DEVICE = 4, /* The most that one device computes at once. */
+    SMALL_BATCHES_BYTES = 256 << 20,
+    MAX_SMALL_BATCHES = 64,
     FAR_HANDICAP = 2, /* A feeder on another host is asked once a near one has this many more to do. */
 };
+
+/* Room for the batches that the devices compute on, and as many again to follow them. Evaluation keeps every
+ * device busy, however few the towers. Small batches cost little memory, so more of them may wait. */
+static uint32_t prefetch_capacity(const struct plan *plan, size_t devices)
+{
+    size_t computing = MAX_OF(MIN_OF(plan->towers, TOWERS_PER_DEVICE * devices), devices);
+    size_t small = MIN_OF(SMALL_BATCHES_BYTES / plan_batch_bytes(plan), MAX_SMALL_BATCHES);
+    return (uint32_t)MIN_OF(MAX_OF(2 * computing, small), MAX_BATCH_REQUESTS);
+}
 
 void batches_init(struct batches *batches, const struct plan *plan, const struct outbox *out,
                   uint64_t identity, uint32_t devices)
 {
-    size_t fit = MIN_OF(PREFETCH_BYTES / plan_batch_bytes(plan), USUAL_MAX_BATCHES);
-    size_t capacity = MIN_OF(MAX_OF(fit, 2 * (size_t)devices), MAX_BATCH_REQUESTS);
-    *batches =
-        (struct batches){.plan = plan, .out = out, .identity = identity, .capacity = (uint32_t)capacity};
+    *batches = (struct batches){
+        .plan = plan, .out = out, .identity = identity, .capacity = prefetch_capacity(plan, devices)};
 }
 
 void batches_free(struct batches *batches)
@@ -60,6 +68,7 @@ static bool is_listed(const Wire__Roster *roster, uint64_t identity)
 static bool add_feeders(struct batches *batches, const Wire__Roster *roster, bool near)
 {
     const struct outbox *out = batches->out;
+    struct link_load load = {.to_caller = batches->capacity * plan_batch_bytes(batches->plan)};
     size_t start = batches->identity % MAX_MEMBERS;
     for (size_t i = 0; i < roster->n_feeders && batches->feeder_count < MAX_FEEDERS; i++) {
         struct address address;
@@ -68,7 +77,7 @@ static bool add_feeders(struct batches *batches, const Wire__Roster *roster, boo
             continue;
         batches->feeders[batches->feeder_count++] =
             (struct feeder){.identity = address.identity, .near = near};
-        out->dial(out->context, WIRE__SERVICE__SERVICE_FEEDER, &address);
+        out->dial(out->context, WIRE__SERVICE__SERVICE_FEEDER, &address, load);
     }
     return true;
 }

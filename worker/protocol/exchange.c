@@ -46,6 +46,15 @@ bool exchange_roster_is_sound(const struct exchange *exchange, const Wire__Roste
     return true;
 }
 
+/* A share of the towers splits into at most two tree nodes of each size, and each node is a whole gradient.
+ * A worker holds two versions of the weights, and its devices may still be reading a third. */
+static struct link_load shard_load(const struct plan *plan)
+{
+    size_t model_bytes = plan->model->floats * sizeof(float), nodes = 1;
+    for (uint32_t size = 2; size < plan->towers; size *= 2) nodes += 2;
+    return (struct link_load){.to_callee = nodes * model_bytes, .to_caller = 3 * model_bytes};
+}
+
 bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *roster)
 {
     exchange_reset(exchange);
@@ -62,7 +71,8 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
         struct address address;
         exchange->servers[i].identity = roster->shards[i]->identity;
         if (address_from_wire(&address, roster->shards[i]))
-            exchange->out->dial(exchange->out->context, WIRE__SERVICE__SERVICE_SHARD, &address);
+            exchange->out->dial(exchange->out->context, WIRE__SERVICE__SERVICE_SHARD, &address,
+                                shard_load(exchange->plan));
     }
     return true;
 }

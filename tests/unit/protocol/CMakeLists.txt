@@ -1,0 +1,1 @@
+belfry_unit_tests(belfry_worker job_support)
