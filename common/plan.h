@@ -4,6 +4,11 @@
 #include "common/model/chunks.h"
 #include "common/settings/settings.h"
 
+/* A run's engines are one text, which says how GPUs compute each convolution. Only the CUDA backend reads
+ * it; the chief makes all workers use the same, and checkpoints keep it. */
+enum { ENGINES_BYTES = 8192 };
+#define UNTUNED_ENGINES "heuristics"
+
 struct plan {
     struct job job;
     struct data_facts facts;

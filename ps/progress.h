@@ -19,6 +19,7 @@ struct progress {
 /* The whole state after one step. */
 struct snapshot {
     struct progress progress;
+    char engines[ENGINES_BYTES]; /* Empty if no GPU has worked on the run. */
     uint32_t chunk_count;
     /* Each holds chunk.count weights, then as many floats for each of the optimizer's slots, if any. */
     struct buffer *chunks[];

@@ -9,8 +9,11 @@
 #include <unistd.h>
 
 #include "common/durable_file.h"
+#include "common/json_text.h"
 #include "common/log.h"
+#include "common/settings/defaults.h"
 #include "common/util.h"
+#include "common/weights/safetensors.h"
 #include "ps/run/claim.h"
 #include "ps/run/metrics_log.h"
 #include "ps/run/mlperf_log.h"
@@ -27,6 +30,8 @@ struct run_folder {
     const struct settings *settings;
     char path[FOLDER_BYTES];
     char model_path[PATH_MAX], mlperf_path[PATH_MAX];
+    char *defaults; /* From defaults_keep. */
+    char engines[ENGINES_BYTES];
     bool made, loaded;
     double open_time;
     struct claim *claim;
@@ -61,7 +66,29 @@ static bool make_folder(struct run_folder *folder, struct error *err)
                       strerror(errno));
 }
 
-struct run_folder *run_folder_open(const struct settings *settings, struct error *err)
+/* --autotune with --allow-changes asks to tune a run that began without. */
+static void take_engines(const struct settings *settings, const json_t *metadata, char engines[ENGINES_BYTES])
+{
+    copy_text(engines, ENGINES_BYTES, json_string_at(metadata, "engines"));
+    if (settings->device.autotune && settings->run.allow_changes && strcmp(engines, UNTUNED_ENGINES) == 0)
+        engines[0] = '\0';
+}
+
+/* Members are told the job before any checkpoint is loaded, so this goes by the newest one's header. */
+static bool recall_run(struct run_folder *folder, struct settings *settings, struct error *err)
+{
+    json_t *metadata = NULL;
+    if (!settings->run.overwrite && !(metadata = shelf_peek_newest(folder->path)))
+        metadata = safetensors_peek_metadata(folder->model_path);
+    const char *recorded = json_string_at(metadata, "defaults");
+    if (!*recorded) recorded = *json_string_at(metadata, "job") ? FIRST_DEFAULTS : NULL;
+    folder->defaults = defaults_keep(settings, recorded);
+    take_engines(settings, metadata, folder->engines);
+    json_decref(metadata);
+    return folder->defaults || error_fail(err, "no memory to open the run folder; free some");
+}
+
+struct run_folder *run_folder_open(struct settings *settings, struct error *err)
 {
     struct run_folder *folder = malloc(sizeof *folder);
     if (!folder) {
@@ -73,7 +100,7 @@ struct run_folder *run_folder_open(const struct settings *settings, struct error
     if (make_folder(folder, err))
         folder->claim =
             claim_acquire(folder->path, fmax(settings->cluster.silence_seconds, least_patience_seconds), err);
-    if (!folder->claim) {
+    if (!folder->claim || !recall_run(folder, settings, err)) {
         run_folder_close(folder);
         return NULL;
     }
@@ -88,12 +115,18 @@ void run_folder_close(struct run_folder *folder)
     mlperf_log_close(&folder->mlperf);
     claim_release(folder->claim);
     if (folder->made) rmdir(folder->path); /* Succeeds only where the job was refused. */
+    free(folder->defaults);
     free(folder);
 }
 
 const char *run_folder_path(const struct run_folder *folder)
 {
     return folder->path;
+}
+
+const char *run_folder_engines(const struct run_folder *folder)
+{
+    return folder->engines;
 }
 
 bool run_folder_lost(struct run_folder *folder)
@@ -186,6 +219,7 @@ static struct snapshot *resume(struct run_folder *folder, const struct checkpoin
         error_prefix(err, "cannot resume %s", folder->path);
         return NULL;
     }
+    take_engines(folder->settings, checkpoint->file->metadata, snapshot->engines);
     adapt_progress(&snapshot->progress, checkpoint, plan, run, changes[0]);
     if (changes[0] && !folder->loaded)
         log_warning("the job changes after step %" PRIu64 ": %s", step, changes);
@@ -283,8 +317,8 @@ static bool write_state(struct run_folder *folder, const char *path, const struc
     /* So that the checkpoint does not get ahead of the log. It matters more, though, if only one fits. */
     if (folder->metrics.file >= 0 && metrics_log_flush(&folder->metrics, err))
         fdatasync(folder->metrics.file);
-    if (checkpoint_write(file.stream, plan, snapshot, content, err) && durable_file_sync(&file, err) &&
-        run_folder_check_claim(folder, err))
+    if (checkpoint_write(file.stream, plan, folder->defaults, snapshot, content, err) &&
+        durable_file_sync(&file, err) && run_folder_check_claim(folder, err))
         return durable_file_finish(&file, err);
     durable_file_discard(&file);
     return false;

@@ -26,10 +26,13 @@ struct step_record {
 };
 
 /* Makes and claims settings->run.dir, or the default for the job. Refuses one that a live chief holds.
- * Changes no earlier run. Borrows `settings`. */
-struct run_folder *run_folder_open(const struct settings *settings, struct error *err);
+ * Changes no earlier run. Borrows `settings`, and gives them the defaults that the folder's run began with.
+ */
+struct run_folder *run_folder_open(struct settings *settings, struct error *err);
 void run_folder_close(struct run_folder *folder);
 const char *run_folder_path(const struct run_folder *folder);
+/* The engines that the run had when the folder was opened; empty if it had none. */
+const char *run_folder_engines(const struct run_folder *folder);
 
 /* Whether another chief has taken the folder. */
 bool run_folder_lost(struct run_folder *folder);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/util.h"
+
 static bool adopt(struct job *job, char **kept, const char *text, struct error *err)
 {
     if (!job_from_json(job, text, err)) return error_wrap(err, "the chief's job");
@@ -28,6 +30,8 @@ bool joined_job_take(struct joined_job *joined, const Wire__Job *job, const char
                           "the chief at %s now runs another job than the one this process joined; "
                           "start this process again to work on the new one",
                           chief);
+    copy_text(joined->engines, sizeof joined->engines, job->engines);
+    joined->autotune = job->autotune;
     if (!joined->requested_text && !adopt(&joined->requested, &joined->requested_text, job->requested, err))
         return false;
     if (!*job->settled || joined->plan) return true;

@@ -7,7 +7,9 @@
 struct joined_job {
     char *requested_text, *settled_text; /* JSON. */
     struct job requested;
-    struct plan *plan; /* NULL until the chief has settled the job. */
+    struct plan *plan;           /* NULL until the chief has settled the job. */
+    char engines[ENGINES_BYTES]; /* As the present chief has named them. */
+    bool autotune;
 };
 
 /* Keeps what is new in the message, and fails if it names another job. `chief` is its address, for errors. */

@@ -7,7 +7,6 @@
 #include "common/log.h"
 #include "common/net/endpoint.h"
 #include "common/net/http.h"
-#include "common/net/joined_job.h"
 #include "common/net/trace.h"
 #include "common/util.h"
 
@@ -109,7 +108,8 @@ static void advance(struct member *member)
     if (!member->plan_confirmed || member->role_linked ||
         (member->facts && !data_facts_equal(member->facts, &member->job.plan->facts)))
         return;
-    if (!member->started) {
+    const struct member_role *role = &member->role;
+    if (role->needs_preparing ? role->needs_preparing(role->context, &member->job) : !member->started) {
         begin_setup(member, prepare);
         return;
     }

@@ -1,5 +1,6 @@
 /* member.h: what workers, shards and feeders have in common: joining the chief, learning the job, leaving. */
 #pragma once
+#include "common/net/joined_job.h"
 #include "common/net/net.h"
 #include "common/net/tasks.h"
 #include "common/plan.h"
@@ -10,10 +11,13 @@ struct member_role {
     Wire__Role role;
 
     void *context;
-    /* These two run once each, off the loop, and may be slow. Only feeders have the first. */
+    /* These two run off the loop, and may be slow. Only feeders have the first, which runs once. */
     const struct data_facts *(*open_data)(void *context, const struct job *requested, struct error *err);
     bool (*prepare)(void *context, const struct plan *plan, struct error *err);
-    /* Once, on the loop, after prepare. */
+    /* On the loop, before the role is linked to a chief. True asks for prepare, for the first time or again.
+     * May be NULL, and then prepare runs once. */
+    bool (*needs_preparing)(void *context, const struct joined_job *job);
+    /* On the loop, after each prepare. */
     bool (*start)(void *context, const struct plan *plan, struct error *err);
     /* The link to the chief. It comes up only after start, and once the chief has named the same job. */
     void (*on_chief)(void *context, const struct link_event *event);

@@ -13,8 +13,14 @@ static const struct option options[] = {
      .commands = COMPUTING | COMMANDS_IN_CLUSTER | COMMAND_DATA | COMMAND_BENCH,
      .initial_help = "from the cores that this process may use", .min = 1, .max = 4096, .value_name = "N",
      .help = "threads of each process for computing or decoding; the result is the same for any number"},
-    {.name = "autotune", .type = OPTION_BOOL, .offset = SETTING(device.autotune), .commands = COMPUTING,
-     .help = "on GPUs, time cuDNN's convolutions at start and take the fastest; bits then differ between runs"},
+    {.name = "autotune", .type = OPTION_BOOL, .offset = SETTING(device.autotune), .commands = COMPUTING | COMMAND_PS,
+     .help = "on GPUs, time cuDNN's deterministic engines when a run begins, and keep the fastest for the whole run"},
+    {.name = "gpu-towers", .type = OPTION_INTEGER, .offset = SETTING(device.gpu_towers), .commands = COMPUTING,
+     .initial_help = "enough to fill it, if they fit its memory", .min = 1, .max = MAX_GPU_TOWERS, .value_name = "N",
+     .help = "the most towers that one GPU computes at once; the result is the same for any number"},
+    {.name = "cuda-graphs", .type = OPTION_BOOL, .offset = SETTING(device.cuda_graphs), .commands = COMPUTING,
+     .initial = "true",
+     .help = "replay each tower as CUDA graphs; without them it is slower, has the same bits, and a failure names its layer"},
 };
 /* clang-format on */
 

@@ -5,10 +5,14 @@
 
 #include "common/settings/option.h"
 
+enum { MAX_GPU_TOWERS = 8 };
+
 struct device_settings {
     char device[OPTION_TEXT_BYTES]; /* auto, cpu, cuda or cuda:0,1 */
     int64_t threads;                /* Also a feeder's and a shard's. 0: from host_cpu_count. */
-    bool autotune;                  /* Lets timing choose GPU convolutions, which gives up equal bits. */
+    int64_t gpu_towers;             /* 0: as many as suit the GPU. */
+    bool autotune;                  /* Lets timing choose the engines of a run that has none yet. */
+    bool cuda_graphs;
 };
 
 /* --threads, or else the cores that this process may use. */

@@ -215,8 +215,11 @@ static size_t format_flag(const struct settings *settings, enum command command,
 {
     if ((option->commands & command) != command || !setting_source(settings, option)) return 0;
     if (command & COMMAND_PS && settings->cluster.join[0] && describes_job(option)) return 0;
-    /* The recipe's values are all among the flags, and its file may have changed since. */
-    if (strcmp(option->name, "recipe") == 0) return 0;
+    /* A recipe's file may have changed since, so its values go as flags. A built-in recipe goes by name, so
+     * that a chief can tell its values from the user's. */
+    const struct option *recipe = table_find("recipe");
+    bool by_name = settings_builtin_recipe(settings) && (recipe->commands & command) == command;
+    if (by_name ? setting_source(settings, option) == SOURCE_RECIPE : option == recipe) return 0;
     char value[OPTION_TEXT_BYTES];
     setting_format(settings, option, value);
     return (size_t)snprintf(flag, NAME_BYTES + OPTION_TEXT_BYTES, "--%.64s=%s", option->name, value) + 1;

@@ -148,6 +148,12 @@ const struct recipe *recipe_find(const char *name, struct error *err)
     return NULL;
 }
 
+const struct recipe *settings_builtin_recipe(const struct settings *settings)
+{
+    struct error unknown;
+    return recipe_find(settings->run.recipe, &unknown);
+}
+
 static bool parse_file(struct settings *settings, enum command command, FILE *file, struct error *err)
 {
     char *text = malloc(MAX_RECIPE_BYTES);

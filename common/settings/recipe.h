@@ -17,3 +17,6 @@ const struct recipe *recipe_find(const char *name, struct error *err);
 bool recipe_load(struct settings *settings, enum command command, const char *name, struct error *err);
 bool recipe_parse(struct settings *settings, enum command command, const char *text, size_t bytes,
                   struct error *err);
+
+/* The recipe that --recipe names, or NULL if it names none or a file. */
+const struct recipe *settings_builtin_recipe(const struct settings *settings);

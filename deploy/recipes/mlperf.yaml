@@ -9,6 +9,7 @@ epochs: 42
 batch: 4096
 tower-images: 128 # The rules leave this open.
 optimizer: lars
+precision: fp16
 weight-decay: 2e-4
 decay-on: kernels
 lr: 10

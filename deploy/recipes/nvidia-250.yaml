@@ -10,6 +10,7 @@ epochs: 250
 batch: 2048
 tower-images: 256
 momentum: 0.875
+precision: fp16
 weight-decay: 3.0517578125e-5
 decay-on: no-bn
 lr-per-256: 0.256

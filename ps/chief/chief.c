@@ -226,10 +226,10 @@ static bool open_ports(struct chief *chief, struct error *err)
                       (struct http_pages){chief, is_ready, status_as_metrics}, err);
 }
 
-static bool open_folder(struct chief *chief, struct error *err)
+static bool open_folder(struct chief *chief, struct settings *settings, struct error *err)
 {
     chief->disk = (struct disk){.settings = chief->settings,
-                                .folder = run_folder_open(chief->settings, err),
+                                .folder = run_folder_open(settings, err),
                                 .done = on_disk_done,
                                 .context = chief,
                                 .board.file = -1};
@@ -240,18 +240,19 @@ static bool open_folder(struct chief *chief, struct error *err)
     return chief->disk.thread != NULL;
 }
 
-static bool start(struct chief *chief, struct error *err)
+static bool start(struct chief *chief, struct settings *settings, struct error *err)
 {
     const double *traced = chief->settings->watch.trace_steps;
     if (traced[0] > traced[1])
         return error_usage(err, "--trace-steps ends before it begins; give the first step, then the last");
-    if (!open_ports(chief, err) || !open_folder(chief, err)) return false;
+    if (!open_ports(chief, err) || !open_folder(chief, settings, err)) return false;
     struct coordinator_config config = {
         .settings = chief->settings,
         .identity = chief->address.identity,
         .finished = run_folder_finished(chief->disk.folder),
         .io = {net_outbox(chief->net), chief, make_plan, learning_rate, load, save, reports_on_step,
                reports_on_eval, on_exit_due},
+        .engines = run_folder_engines(chief->disk.folder),
     };
     chief->status_due_at = monotonic_seconds();
     chief->coordinator = coordinator_create(&config, monotonic_seconds());
@@ -270,13 +271,14 @@ static bool start(struct chief *chief, struct error *err)
     return shard_service_start_inside(chief->settings, chief->net, &chief->address, err);
 }
 
-int chief_main(const struct settings *settings)
+int chief_main(const struct settings *given)
 {
     struct error err;
-    struct chief chief = {.settings = settings,
-                          .net = net_create(uv_default_loop(), &settings->cluster, &err)};
+    struct settings settings = *given; /* The run folder may change their defaults. */
+    struct chief chief = {.settings = &settings,
+                          .net = net_create(uv_default_loop(), &settings.cluster, &err)};
     if (!chief.net) return log_failure(&err);
     watch_stop_signals(chief.signals, on_signal, &chief);
-    if (!start(&chief, &err)) abandon(&chief, &err);
+    if (!start(&chief, &settings, &err)) abandon(&chief, &err);
     return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
 }

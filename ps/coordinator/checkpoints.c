@@ -35,6 +35,7 @@ void checkpoints_begin(struct coordinator *c, bool last)
     checkpoints->missing = c->plan->chunks.count;
     checkpoints->last = last;
     checkpoints->begun = checkpoints->gathering->progress = c->progress;
+    memcpy(checkpoints->gathering->engines, c->engines, sizeof c->engines);
     checkpoints->begun_valid = true;
     checkpoints->begun_at = c->now;
 }

@@ -174,6 +174,7 @@ void coordinator_on_loaded(struct coordinator *c, struct snapshot *snapshot, uin
         log_info("a server is new, so all go on from the checkpoint of step %llu", step);
     else if (step > 0)
         c->exit_not_before = now + REDIAL_SECONDS;
+    members_adopt_engines(c, snapshot->engines);
     c->restoring = snapshot;
     c->progress = c->checkpoints.begun = snapshot->progress;
     c->checkpoints.begun_valid = true;
@@ -254,6 +255,7 @@ struct coordinator *coordinator_create(const struct coordinator_config *config, 
         coordinator_destroy(c);
         return NULL;
     }
+    if (config->engines) copy_text(c->engines, sizeof c->engines, config->engines);
     if (config->finished) c->exit_not_before = now + 1.5 * REDIAL_SECONDS;
     return c;
 }

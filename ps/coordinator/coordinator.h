@@ -32,6 +32,8 @@ struct coordinator_config {
     uint64_t identity;               /* The chief's, which its own shard shares. */
     bool finished;                   /* The run has ended before, with its model on disk. */
     struct coordinator_io io;
+    const char *engines; /* Those of the run's newest checkpoint, so that workers need not wait for it. May be
+                            NULL. */
 };
 
 /* NULL when memory is short. */

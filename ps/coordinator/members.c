@@ -36,6 +36,8 @@ static void send_job(struct coordinator *c, const struct peer *peer)
     job.requested = c->requested_job;
     job.first_traced_step = (uint64_t)c->config.settings->watch.trace_steps[0];
     job.last_traced_step = (uint64_t)c->config.settings->watch.trace_steps[1];
+    job.engines = c->engines;
+    job.autotune = c->config.settings->device.autotune;
     if (c->plan) {
         facts = facts_to_wire(&c->plan->facts);
         job.settled = c->settled_job;
@@ -105,12 +107,17 @@ static void forget_absentees(struct coordinator *c, uint64_t returned)
             VECTOR_REMOVE(&c->absentees, i);
 }
 
+static void await_return(struct coordinator *c, const struct peer *peer)
+{
+    struct absentee absentee = {peer->address.identity, c->now + c->config.settings->cluster.silence_seconds};
+    if (!VECTOR_PUSH(&c->absentees, absentee)) fail_for_memory(c);
+}
+
 static void on_down(struct coordinator *c, size_t index, const char *reason)
 {
     const struct peer *peer = c->peers.items[index];
     if (!c->ending && !c->stopping) log_warning("lost %s: %s", peer->name, reason);
-    struct absentee absentee = {peer->address.identity, c->now + c->config.settings->cluster.silence_seconds};
-    if (!VECTOR_PUSH(&c->absentees, absentee)) fail_for_memory(c);
+    await_return(c, peer);
     remove_peer(c, index);
     if (!c->ending) places_fill(c);
 }
@@ -236,12 +243,45 @@ static void compare_description(struct coordinator *c, const struct peer *peer, 
                 peer->name, description, first);
 }
 
+static bool is_plain_ascii(const char *text)
+{
+    while (*text >= ' ' && *text <= '~') text++;
+    return !*text;
+}
+
+/* The worker joins again at once, and then learns the run's engines with the job. */
+static void send_back_for_engines(struct coordinator *c, const struct peer *peer)
+{
+    size_t index = 0;
+    while (c->peers.items[index] != peer) index++;
+    await_return(c, peer);
+    c->out->close(c->out->context, peer->link, NULL);
+    remove_peer(c, index);
+}
+
+void members_adopt_engines(struct coordinator *c, const char *engines)
+{
+    if (!*engines || strcmp(engines, c->engines) == 0) return;
+    copy_text(c->engines, sizeof c->engines, engines);
+    for (size_t i = c->peers.count; i-- > 0;)
+        if (c->peers.items[i]->worker.uses_engines) send_back_for_engines(c, c->peers.items[i]);
+}
+
 static bool on_ready(struct coordinator *c, struct peer *peer, const Wire__Ready *ready)
 {
     bool is_worker = peer->role == WIRE__ROLE__ROLE_WORKER;
     if (!c->plan || peer->ready || (peer->role == WIRE__ROLE__ROLE_FEEDER && !peer->has_data) ||
-        (is_worker && (ready->devices == 0 || ready->devices > MAX_DEVICES)))
+        (is_worker && (ready->devices == 0 || ready->devices > MAX_DEVICES)) ||
+        strlen(ready->engines) >= ENGINES_BYTES || !is_plain_ascii(ready->engines))
         return false;
+    if (is_worker && *ready->engines) {
+        if (!*c->engines) members_adopt_engines(c, ready->engines);
+        if (strcmp(ready->engines, c->engines) != 0) {
+            send_back_for_engines(c, peer);
+            return true;
+        }
+        peer->worker.uses_engines = true;
+    }
     peer->ready = true;
     if (c->progress.step > c->input.step || c->input.attempt > 0 || *c->said_waiting)
         log_info("%s has joined", peer->name);

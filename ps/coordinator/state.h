@@ -14,6 +14,7 @@ struct lease {
 
 struct worker {
     uint32_t devices;
+    bool uses_engines;
     double seconds_per_tower; /* 0 while unknown. */
     double timed_at;
     struct span home; /* Its towers in every step, until the next cut. */
@@ -84,6 +85,7 @@ struct coordinator {
 
     char *requested_job, *settled_job; /* JSON. */
     const struct plan *plan;
+    char engines[ENGINES_BYTES]; /* Empty until a checkpoint or a worker has settled them. */
 
     VECTOR(struct peer *) peers;
     VECTOR(struct absentee) absentees;
@@ -133,6 +135,7 @@ void say_what_is_missing(struct coordinator *c);
 /* members.c */
 void members_on_link(struct coordinator *c, const struct link_event *event);
 void members_send_roster(struct coordinator *c);
+void members_adopt_engines(struct coordinator *c, const char *engines);
 void members_send_end(struct coordinator *c, const struct peer *peer);
 size_t members_count(const struct coordinator *c, Wire__Role role, bool only_ready);
 bool members_all_gone(const struct coordinator *c);

@@ -33,8 +33,9 @@ static const struct counter counters[] = {
     {"data-fingerprint", COUNT, AT(facts.fingerprint)},
 };
 
-static json_t *describe(const struct plan *plan, const struct progress *progress)
+static json_t *describe(const struct plan *plan, const char *defaults, const struct snapshot *snapshot)
 {
+    const struct progress *progress = &snapshot->progress;
     const struct checkpoint values = {
         .facts = plan->facts, .progress = *progress, .total_steps = plan->total_steps};
     json_t *metadata = weights_describe(&plan->job, plan->facts.class_names, plan->facts.class_count);
@@ -43,6 +44,9 @@ static json_t *describe(const struct plan *plan, const struct progress *progress
     failed |= json_object_set_new(metadata, "job", json_string(job));
     failed |= json_object_set_new(metadata, "data-image-size", json_sprintf("%u", plan->facts.image_size));
     failed |= json_object_set_new(metadata, "target-reached", json_sprintf("%d", progress->target_reached));
+    failed |= json_object_set_new(metadata, "defaults", json_string(defaults));
+    if (snapshot->engines[0])
+        failed |= json_object_set_new(metadata, "engines", json_string(snapshot->engines));
     free(job);
     for (const struct counter *counter = counters; counter < counters + COUNT_OF(counters); counter++) {
         const void *field = (const char *)&values + counter->offset;
@@ -55,10 +59,10 @@ static json_t *describe(const struct plan *plan, const struct progress *progress
     return NULL;
 }
 
-bool checkpoint_write(FILE *stream, const struct plan *plan, const struct snapshot *snapshot,
-                      enum checkpoint_content content, struct error *err)
+bool checkpoint_write(FILE *stream, const struct plan *plan, const char *defaults,
+                      const struct snapshot *snapshot, enum checkpoint_content content, struct error *err)
 {
-    json_t *metadata = describe(plan, &snapshot->progress);
+    json_t *metadata = describe(plan, defaults, snapshot);
     if (!metadata) return error_fail(err, "no memory to describe a checkpoint; free some");
     struct safetensors_writer writer = {0};
     state_tensors_add(&writer, plan, snapshot, content);

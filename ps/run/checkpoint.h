@@ -16,9 +16,9 @@ struct checkpoint {
 
 enum checkpoint_content { WITH_OPTIMIZER_STATE, WEIGHTS_ONLY };
 
-/* The stream keeps its own errors. */
-bool checkpoint_write(FILE *stream, const struct plan *plan, const struct snapshot *snapshot,
-                      enum checkpoint_content content, struct error *err);
+/* `defaults` is from defaults_keep. The stream keeps its own errors. */
+bool checkpoint_write(FILE *stream, const struct plan *plan, const char *defaults,
+                      const struct snapshot *snapshot, enum checkpoint_content content, struct error *err);
 
 /* On NULL, `damaged` tells a file that will never do from one that this build or host cannot read. */
 struct checkpoint *checkpoint_open(const char *path, bool *damaged, struct error *err);

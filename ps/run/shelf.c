@@ -13,6 +13,7 @@
 #include "common/durable_file.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "common/weights/safetensors.h"
 #include "ps/run_folder.h"
 
 #define PREFIX "checkpoint-"
@@ -88,6 +89,21 @@ bool shelf_open_newest(const char *folder, struct checkpoint **newest, struct er
     }
     free(listing.steps);
     return readable;
+}
+
+json_t *shelf_peek_newest(const char *folder)
+{
+    struct listing listing;
+    struct error ignored;
+    if (!list(folder, &listing, &ignored)) return NULL;
+    json_t *metadata = NULL;
+    for (size_t i = listing.count; !metadata && i-- > 0;) {
+        char path[PATH_MAX];
+        shelf_path(folder, listing.steps[i], path);
+        metadata = safetensors_peek_metadata(path);
+    }
+    free(listing.steps);
+    return metadata;
 }
 
 bool shelf_find(const char *folder, bool best, char path[PATH_MAX], struct error *err)

@@ -12,6 +12,9 @@ void shelf_path(const char *folder, uint64_t step, char path[PATH_MAX]);
  */
 bool shelf_open_newest(const char *folder, struct checkpoint **newest, struct error *err);
 
+/* The metadata of the newest checkpoint whose header can be read, unchecked; NULL if there is none. */
+json_t *shelf_peek_newest(const char *folder);
+
 /* The file of the best evaluation so far, or else the newest file. Neither is checked. */
 bool shelf_find(const char *folder, bool best, char path[PATH_MAX], struct error *err);
 

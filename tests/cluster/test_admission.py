@@ -146,7 +146,7 @@ def test_with_a_key_no_strangers_message_is_read(keyed_cluster):
 def test_a_message_on_half_a_link_harms_nobody(belfry, tiny_data):
     cluster = Cluster(belfry, endless_job(tiny_data)).start()
     cluster.train_on()
-    hello = b"\x0a\x06\x08\x01\x18\x01\x20\x02"  # Envelope {hello {protocol: 1, lane: 1, lanes: 2}}
+    hello = b"\x0a\x06\x08\x02\x18\x01\x20\x02"  # Envelope {hello {protocol: 2, lane: 1, lanes: 2}}
     with send_frames(cluster.address, [hello, hello]):
         cluster["chief"].wait_for_log("malformed")
         cluster.train_on()

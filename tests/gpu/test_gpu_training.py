@@ -96,7 +96,7 @@ def test_workers_and_gpus_may_be_grouped_in_any_way(belfry, job):
 )
 def test_other_kinds_of_layer_train_like_the_cpu(belfry, job, options):
     job = job | options | {"towers": 2, "batch": 8, "steps": 2, "lr": 0.002, "val": "none"}
-    run, _ = train(belfry, "gpu", **job)
+    run, _ = train(belfry, "gpu", **job, precision="fp32")
     cpu, start = belfry.train("cpu", **job), belfry.train("start", **job | {"lr": 1e-30})
     assert update_error(run, cpu, start) < 1e-3
 
@@ -166,7 +166,7 @@ def test_a_failing_gpu_ends_its_worker_with_one_line(belfry, job):
 
 def on_gpu_and_cpu(belfry, run, *arguments):
     """A local command's lines of JSON on each."""
-    options = {"weights": run / "model.safetensors", "json": True, "env": on_stand_in()}
+    options = {"weights": run / "model.safetensors", "json": True, "precision": "fp32", "env": on_stand_in()}
     texts = [belfry.run(*arguments, **options, device=device).stdout for device in ("cuda", "cpu")]
     return [[json.loads(line) for line in text.splitlines()] for text in texts]
 

@@ -167,7 +167,8 @@ void chief_start(struct process *process)
         process->settings,
         process->identity,
         world->model_saved,
-        {&process->out, process, make_plan, learning_rate, load, save, log_step, log_eval, on_exit_due}};
+        {&process->out, process, make_plan, learning_rate, load, save, log_step, log_eval, on_exit_due},
+        NULL};
     process->coordinator = need(coordinator_create(&config, world->now));
     schedule(world, 1, (struct event){.process = process, .fire = check_claim});
 }

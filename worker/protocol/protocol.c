@@ -17,6 +17,7 @@ struct cursor {
 
 struct protocol {
     struct protocol_config config;
+    const char *engines; /* NULL without GPUs. */
     link_id chief;
     struct exchange exchange;
     struct batches batches;
@@ -240,7 +241,13 @@ static void send_ready(struct protocol *p)
     Wire__Ready ready = WIRE__READY__INIT;
     ready.description = (char *)p->config.description;
     ready.devices = p->config.devices;
+    if (p->engines) ready.engines = (char *)p->engines;
     outbox_send(p->config.io.out, p->chief, ENVELOPE(READY, ready, &ready), NULL);
+}
+
+void protocol_set_engines(struct protocol *p, const char *engines)
+{
+    p->engines = engines;
 }
 
 void protocol_on_chief(struct protocol *p, const struct link_event *event, double now)

@@ -30,6 +30,9 @@ struct protocol_config {
 struct protocol *protocol_create(const struct protocol_config *config);
 void protocol_destroy(struct protocol *protocol);
 
+/* Names the engines that the devices use, for each chief that it reaches from now on. Borrows the text. */
+void protocol_set_engines(struct protocol *protocol, const char *engines);
+
 void protocol_on_chief(struct protocol *protocol, const struct link_event *event, double now);
 /* The links that it has dialled: to shards and feeders. */
 void protocol_on_peer(struct protocol *protocol, const struct link_event *event, double now);

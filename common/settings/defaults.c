@@ -1,0 +1,70 @@
+#include "common/settings/defaults.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/json_text.h"
+#include "common/log.h"
+#include "common/settings/recipe.h"
+#include "common/settings/table.h"
+
+static json_t *todays_defaults(const struct recipe *recipe)
+{
+    struct settings *plain = malloc(sizeof *plain);
+    if (!plain) return NULL;
+    struct error err;
+    settings_init(plain);
+    bool parsed = !recipe || recipe_parse(plain, COMMAND_PS, recipe->text, strlen(recipe->text), &err);
+    char *text = parsed ? job_to_json(&plain->job) : NULL;
+    json_t *defaults = text ? json_loads(text, 0, NULL) : NULL;
+    free(text);
+    free(plain);
+    if (json_object_set_new(defaults, "recipe", json_string(recipe ? recipe->name : "")) == 0)
+        return defaults;
+    json_decref(defaults);
+    return NULL;
+}
+
+/* An option that a rival has overruled no longer has today's default, and so is left alone too. */
+static void keep_default(struct settings *settings, const struct option *option, const char *today,
+                         const char *recorded)
+{
+    enum source strongest_default = settings_builtin_recipe(settings) ? SOURCE_RECIPE : SOURCE_DEFAULT;
+    char text[OPTION_TEXT_BYTES];
+    setting_format(settings, option, text);
+    if (setting_source(settings, option) > strongest_default || strcmp(text, today) != 0) return;
+
+    struct error err;
+    value_format_initial(option, text);
+    if (strcmp(text, recorded) == 0)
+        setting_reset(settings, option);
+    else if (!value_parse(option, recorded, (char *)settings + option->offset, &err))
+        return;
+    log_info("this run keeps --%s %s, the default that it began with", option->name, recorded);
+}
+
+char *defaults_keep(struct settings *settings, const char *recorded)
+{
+    json_t *defaults = todays_defaults(settings_builtin_recipe(settings));
+    json_t *old = recorded ? json_loads(recorded, 0, NULL) : NULL;
+    const json_t *old_recipe = json_object_get(old, "recipe");
+    bool applies = defaults && (!old_recipe || json_equal(old_recipe, json_object_get(defaults, "recipe")));
+
+    const struct option *option = NULL;
+    for (size_t row = 0; applies && (option = table_row(row)); row++) {
+        json_t *value = json_object_get(old, option->name);
+        const json_t *today = json_object_get(defaults, option->name);
+        if (option->role == OPTION_LOCAL || !json_is_string(value) || json_equal(value, today)) continue;
+        keep_default(settings, option, json_string_value(today), json_string_value(value));
+        json_object_set(defaults, option->name, value);
+    }
+    /* A --loss-scale, for one, was no part of a job that began in fp32. */
+    for (size_t row = 0; (option = table_row(row)); row++)
+        if (setting_source(settings, option) && !settings_has_effect(settings, option->name))
+            setting_reset(settings, option);
+
+    char *record = json_dumps(defaults, JSON_COMPACT);
+    json_decref(old);
+    json_decref(defaults);
+    return record;
+}

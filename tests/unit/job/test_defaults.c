@@ -1,0 +1,82 @@
+/* A run keeps the defaults that it began with, and never in place of what its user says. */
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/settings/defaults.h"
+#include "common/util.h"
+#include "tests/unit/job/support.h"
+
+static struct settings settings;
+
+/* Parses the chief's flags and resumes a run that recorded `recorded`. The caller frees the new record. */
+static char *resume(const char *flags, const char *recorded)
+{
+    struct error err;
+    if (!parse_flags(&settings, COMMAND_PS, flags, &err)) fail_msg("%s", err.message);
+    return defaults_keep(&settings, recorded);
+}
+
+static enum precision precision_after(const char *flags, const char *recorded)
+{
+    free(resume(flags, recorded));
+    return settings.job.training.precision;
+}
+
+static void new_runs_take_todays_precisions(void **state)
+{
+    (void)state;
+    assert_int_equal(precision_after("", NULL), PRECISION_TF32);
+    assert_int_equal(precision_after("--recipe goyal", NULL), PRECISION_TF32);
+    assert_int_equal(precision_after("--recipe nvidia-90", NULL), PRECISION_FP16);
+    assert_int_equal(precision_after("--recipe nvidia-250", NULL), PRECISION_FP16);
+    assert_int_equal(precision_after("--recipe mlperf", NULL), PRECISION_FP16);
+}
+
+static void a_released_run_stays_in_fp32_through_every_later_checkpoint(void **state)
+{
+    (void)state;
+    static const char *const commands[] = {"", "--recipe mlperf", "--recipe nvidia-90 --loss-scale 512"};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        char *record = resume(commands[i], FIRST_DEFAULTS);
+        assert_int_equal(settings.job.training.precision, PRECISION_FP32);
+        assert_string_equal(settings.job.training.loss_scale, "128");
+        assert_int_equal(precision_after(commands[i], record), PRECISION_FP32);
+        free(record);
+    }
+    assert_int_equal(precision_after("--precision tf32", FIRST_DEFAULTS), PRECISION_TF32);
+    assert_int_equal(precision_after("--recipe mlperf --precision fp16", FIRST_DEFAULTS), PRECISION_FP16);
+}
+
+static void any_changed_default_is_kept_unless_overruled(void **state)
+{
+    (void)state;
+    const char *recorded = "{\"recipe\":\"goyal\",\"epochs\":\"7\",\"momentum\":\"0.5\",\"mixup\":\"junk\"}";
+    const struct training_settings *training = &settings.job.training;
+    free(resume("--recipe goyal", recorded));
+    assert_true(training->epochs == 7 && training->optimizer.momentum == 0.5 && training->mixup == 0);
+    free(resume("--recipe goyal --steps 5 --momentum 0.8", recorded));
+    assert_true(training->epochs == 0 && training->optimizer.momentum == 0.8);
+    free(resume("--recipe nvidia-90", recorded));
+    assert_true(training->epochs == 90);
+}
+
+static void an_option_that_the_user_drops_is_not_taken_for_a_default(void **state)
+{
+    (void)state;
+    char *record = resume("--mixup 0.2 --precision bf16", NULL);
+    assert_int_equal(precision_after("", record), PRECISION_TF32);
+    assert_true(settings.job.training.mixup == 0);
+    free(record);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(new_runs_take_todays_precisions),
+        cmocka_unit_test(a_released_run_stays_in_fp32_through_every_later_checkpoint),
+        cmocka_unit_test(any_changed_default_is_kept_unless_overruled),
+        cmocka_unit_test(an_option_that_the_user_drops_is_not_taken_for_a_default),
+    };
+    log_set_level(LOG_ERROR);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
