@@ -37,7 +37,7 @@ static struct buffer *load_slice(void *context, uint32_t slice, struct error *er
     const struct evaluation *evaluation = context;
     struct request request = {.err = err};
     sem_init(&request.answered, 0, 0);
-    if (loader_request(evaluation->loader, (struct batch_key){SPLIT_VAL, 0, slice}, &request, err))
+    if (loader_request(evaluation->loader, (struct batch_key){SPLIT_VAL, 0, slice}, NULL, &request, err))
         while (sem_wait(&request.answered) != 0) continue;
     sem_destroy(&request.answered);
     return request.batch;

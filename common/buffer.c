@@ -8,8 +8,6 @@
 
 #include "common/util.h"
 
-enum { ALIGNMENT = 64 };
-
 struct counted_buffer {
     struct buffer buffer;
     atomic_size_t references;
@@ -30,10 +28,10 @@ struct buffer *buffer_create(size_t bytes)
 {
     /* Aligned by hand: glibc's memalign cannot reuse its own freed blocks, so the heap would creep. */
     if (bytes > PTRDIFF_MAX / 2) return NULL;
-    struct counted_buffer *counted = malloc(sizeof *counted + ALIGNMENT + bytes);
+    struct counted_buffer *counted = malloc(sizeof *counted + BUFFER_ALIGNMENT + bytes);
     if (!counted) return NULL;
     char *after = (char *)(counted + 1);
-    return adopt(counted, after + (round_up((uintptr_t)after, ALIGNMENT) - (uintptr_t)after), bytes);
+    return adopt(counted, after + (round_up((uintptr_t)after, BUFFER_ALIGNMENT) - (uintptr_t)after), bytes);
 }
 
 struct buffer *buffer_wrap(void *data, size_t bytes, void (*release)(void *context), void *context)
@@ -75,7 +73,9 @@ size_t buffer_live_bytes(void)
 
 void buffer_keep_freed_memory(void)
 {
-    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    /* A thread's heap holds blocks of up to 64 MiB, such as a batch of 256 images that ZeroMQ receives.
+     * Before 2.35, glibc refuses a threshold above half of that. */
+    if (!mallopt(M_MMAP_THRESHOLD, 64 << 20)) mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, INT_MAX);
     mallopt(M_TOP_PAD, 64 << 20);
 }

@@ -3,12 +3,14 @@
 #pragma once
 #include <stddef.h>
 
+enum { BUFFER_ALIGNMENT = 64 };
+
 struct buffer {
     void *data;
     size_t bytes;
 };
 
-/* Uninitialised and 64-byte aligned, with one reference. NULL when memory is short. */
+/* Uninitialised and aligned, with one reference. NULL when memory is short. */
 struct buffer *buffer_create(size_t bytes);
 /* Adopts foreign memory. The thread that drops the last reference calls `release(context)`.
  * On NULL the memory is still the caller's. */

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "common/recycler.h"
 #include "common/util.h"
 #include "feeder/pipeline.h"
 
@@ -33,6 +34,7 @@ struct loader {
     const struct plan *plan;
     const struct data_facts *facts;
     struct pipeline *pipeline;
+    struct recycler *buffers; /* For requests that bring none. */
     loader_callback *done;
     uint32_t side, run_images;
     pthread_t *threads;
@@ -85,7 +87,7 @@ static uint32_t take_run(struct loader *loader, struct ticket *ticket)
 {
     uint32_t images = loader->plan->tower_images;
     /* Not before now, so that waiting requests cost no memory. */
-    if (ticket->taken == 0 && !(ticket->batch = buffer_create(plan_batch_bytes(loader->plan))))
+    if (ticket->taken == 0 && !ticket->batch && !(ticket->batch = recycler_take(loader->buffers)))
         error_fail(&ticket->failure, "no memory for a batch of %u images; lower --cache or raise --towers",
                    images);
     ticket->taken = MIN_OF(ticket->taken + loader->run_images, images);
@@ -161,7 +163,10 @@ struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
                              const struct settings *settings, loader_callback *done, struct error *err)
 {
     struct loader *loader = malloc(sizeof *loader);
-    if (!loader) {
+    struct recycler *buffers = recycler_create(plan_batch_bytes(plan));
+    if (!loader || !buffers) {
+        free(loader);
+        recycler_destroy(buffers);
         error_fail(err, "no memory for a loader; free some memory");
         return NULL;
     }
@@ -170,6 +175,7 @@ struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
         (struct loader){.plan = plan,
                         .facts = &dataset->facts,
                         .pipeline = pipeline_create(dataset, &plan->job, &settings->feeder, err),
+                        .buffers = buffers,
                         .done = done,
                         .side = side,
                         .run_images = dataset->facts.image_size ? MAX_OF(RUN_PIXELS / (side * side), 1) : 1,
@@ -203,7 +209,8 @@ static bool find_images(const struct loader *loader, struct batch_key key, struc
     return true;
 }
 
-bool loader_request(struct loader *loader, struct batch_key key, void *request, struct error *err)
+bool loader_request(struct loader *loader, struct batch_key key, struct buffer *into, void *request,
+                    struct error *err)
 {
     struct stretch images;
     if (!find_images(loader, key, &images))
@@ -212,7 +219,7 @@ bool loader_request(struct loader *loader, struct batch_key key, void *request, 
             key.unit, key.step);
     struct ticket *ticket = malloc(sizeof *ticket);
     if (!ticket) return error_fail(err, "no memory for a request; lower --cache");
-    *ticket = (struct ticket){.request = request, .images = images};
+    *ticket = (struct ticket){.request = request, .images = images, .batch = buffer_ref(into)};
 
     pthread_mutex_lock(&loader->lock);
     *(loader->first ? &loader->last->next : &loader->first) = ticket;
@@ -241,6 +248,7 @@ void loader_destroy(struct loader *loader)
         deliver(loader, ticket);
     }
     pipeline_destroy(loader->pipeline);
+    recycler_destroy(loader->buffers);
     free(loader->threads);
     free(loader);
 }

@@ -15,8 +15,10 @@ typedef void loader_callback(void *request, struct buffer *batch, const struct e
 struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
                              const struct settings *settings, loader_callback *done, struct error *err);
 
-/* Never blocks. Requests are started in order. The key must lie within the plan. */
-bool loader_request(struct loader *loader, struct batch_key key, void *request, struct error *err);
+/* Never blocks. Requests are started in order. The key must lie within the plan. The batch is made in `into`,
+ * to which the loader takes its own reference, or with NULL in a buffer of the loader's. */
+bool loader_request(struct loader *loader, struct batch_key key, struct buffer *into, void *request,
+                    struct error *err);
 
 /* Waits for the threads. Requests that are still queued get their callback, with an error. */
 void loader_destroy(struct loader *loader);

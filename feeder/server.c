@@ -109,10 +109,14 @@ static bool on_request(struct feeder_server *server, struct client *client, cons
     else
         error_fail(&err, "this feeder has run out of memory; free some, or lower --cache");
     client->unanswered++;
-    if (!request || !loader_request(server->loader, key, request, &err)) {
+    /* For a worker on this host, the batch is made right where that worker will read it. */
+    struct buffer *room =
+        net_reserve(server->config.net, client->link, plan_batch_bytes(server->config.plan));
+    if (!request || !loader_request(server->loader, key, room, request, &err)) {
         free(request);
         server->config.fail(server->config.context, &err);
     }
+    buffer_unref(room);
     return true;
 }
 

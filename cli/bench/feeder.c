@@ -26,7 +26,7 @@ struct consumer {
     struct net *net;
     pid_t child;
     int threads;
-    uint64_t requested, received, warm_up_batches;
+    uint64_t ahead, requested, received, warm_up_batches;
     double started;
 };
 
@@ -132,8 +132,7 @@ static void on_link(void *context, const struct link_event *event)
             finish(consumer, true);
         }
     }
-    uint64_t ahead = MIN_OF(LEAST_REQUESTS + (uint64_t)consumer->threads / 2, MAX_BATCH_REQUESTS);
-    while (consumer->requested < consumer->received + ahead) {
+    while (consumer->requested < consumer->received + consumer->ahead) {
         Wire__BatchKey key = batch_key_to_wire((struct batch_key){SPLIT_TRAIN, ++consumer->requested, 0});
         outbox_send(net_outbox(consumer->net), event->link, ENVELOPE(BATCH_REQUEST, batch_request, &key),
                     NULL);
@@ -144,15 +143,19 @@ static int consume(struct consumer *consumer)
 {
     const struct settings *settings = consumer->settings;
     consumer->threads = device_threads(&settings->device);
+    consumer->ahead = MIN_OF(LEAST_REQUESTS + (uint64_t)consumer->threads / 2, MAX_BATCH_REQUESTS);
     /* With a cache, the figure is for a warm one. */
     consumer->warm_up_batches =
         LEAST_REQUESTS + (settings->feeder.cache_bytes ? 2 * consumer->offer.batches_per_pass : 0);
     if (settings->feeder.cache_bytes) log_info("filling the cache first, in two passes over the data");
     struct error err;
     consumer->net = net_create(uv_default_loop(), &settings->cluster, &err);
-    if (!consumer->net || !net_dial(consumer->net, WIRE__SERVICE__SERVICE_FEEDER, &consumer->offer.address,
-                                    true, (struct link_handler){on_link, consumer}, &err))
-        return log_failure(&err);
+    if (!consumer->net) return log_failure(&err);
+    const struct address *feeder = &consumer->offer.address;
+    const struct outbox *out = net_outbox(consumer->net);
+    net_route_dialled(consumer->net, feeder, (struct link_handler){on_link, consumer});
+    out->dial(out->context, WIRE__SERVICE__SERVICE_FEEDER, feeder,
+              (struct link_load){.to_caller = consumer->ahead * consumer->offer.batch_bytes});
     return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
 }
 

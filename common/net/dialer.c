@@ -20,6 +20,7 @@ struct dialer {
     struct address address;
     struct link_handler handler;
     uint32_t lane_count;
+    struct link_load load;
     bool hung_up, complained;
 
     struct link *link;
@@ -149,10 +150,8 @@ static void connect_link(struct dialer *dialer, const char *endpoint)
     hello.lanes = link->lane_count;
     hello.service = dialer->service;
     hello.callee = dialer->address.identity;
-    /* Pools keep their pages, which is not worth it for the rare checkpoints on a link to the chief. */
-    bool streams =
-        hello.service == WIRE__SERVICE__SERVICE_SHARD || hello.service == WIRE__SERVICE__SERVICE_FEEDER;
-    if (streams && has_prefix(endpoint, "ipc:")) link->pools = pools_offer(&hello);
+    bool has_load = dialer->load.to_callee || dialer->load.to_caller;
+    if (has_load && has_prefix(endpoint, "ipc:")) link->pools = pools_offer(&hello, dialer->load);
     for (; hello.lane < link->lane_count && link->state == LINK_OPENING; hello.lane++)
         if (!connect_lane(link, hello, endpoint)) link_close(link, "no socket could be opened");
 }
@@ -214,8 +213,8 @@ static void try_now(struct dialer *dialer)
     }
 }
 
-bool net_dial(struct net *net, Wire__Service service, const struct address *address, bool bulk,
-              struct link_handler handler, struct error *err)
+bool dialer_start(struct net *net, Wire__Service service, const struct address *address, uint32_t lane_count,
+                  struct link_load load, struct link_handler handler, struct error *err)
 {
     struct dialer *dialer = malloc(sizeof *dialer);
     if (!dialer) return error_fail(err, "no memory for a connection; free some memory");
@@ -224,10 +223,19 @@ bool net_dial(struct net *net, Wire__Service service, const struct address *addr
                               .service = service,
                               .address = *address,
                               .handler = handler,
-                              .lane_count = bulk ? 1 + net->bulk_lanes : 1};
+                              .lane_count = lane_count,
+                              .load = load};
     net->dialers = dialer;
     try_now(dialer);
     return true;
+}
+
+/* Pools keep their pages, which is not worth it for the rare checkpoints on a link to the chief. */
+bool net_dial(struct net *net, Wire__Service service, const struct address *address, bool bulk,
+              struct link_handler handler, struct error *err)
+{
+    return dialer_start(net, service, address, bulk ? 1 + net->bulk_lanes : 1, (struct link_load){0}, handler,
+                        err);
 }
 
 void dialers_tick(struct net *net, double now)

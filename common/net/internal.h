@@ -1,4 +1,4 @@
-/* internal.h: what net.c, listener.c and dialer.c share. */
+/* internal.h: what net.c, sending.c, listener.c and dialer.c share. */
 #pragma once
 #include "common/net/endpoint.h"
 #include "common/net/key.h"
@@ -6,6 +6,7 @@
 #include "common/net/net.h"
 #include "common/net/pools.h"
 #include "common/net/socket.h"
+#include "common/net/tasks.h"
 
 #define OWN_ENDPOINT "inproc://self"
 
@@ -52,6 +53,8 @@ struct net {
     uint32_t bulk_lanes;
     struct outbox outbox;
     struct traffic traffic;
+    struct task_pool *copy_threads; /* May be NULL. */
+    bool tried_copy_threads;
 
     uv_timer_t tick;
     uv_idle_t reaper;
@@ -71,6 +74,7 @@ struct net {
 
 /* NULL when memory is short or links are too many. */
 struct link *link_create(struct net *net, struct link_handler handler, uint32_t lane_count);
+struct link *link_find_open(struct net *net, link_id id); /* NULL if it is gone. */
 void link_open(struct link *link);
 void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload);
 void link_ping(struct link *link);
@@ -82,6 +86,9 @@ bool net_finds_local_socket(const struct net *net, const struct address *address
 
 void listener_release(struct listener *listener, struct link *link);
 
+/* A link without a load gets no shared memory. */
+bool dialer_start(struct net *net, Wire__Service service, const struct address *address, uint32_t lane_count,
+                  struct link_load load, struct link_handler handler, struct error *err);
 void dialer_release(struct dialer *dialer, struct link *link);
 const struct endpoint *dialer_endpoint(const struct dialer *dialer); /* While its link is up. */
 void dialer_refused(struct dialer *dialer, const char *refusal);

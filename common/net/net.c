@@ -17,7 +17,7 @@ enum {
     MAX_LINKS = 1 << SLOT_BITS,
 };
 
-static struct link *find_open(struct net *net, link_id id)
+struct link *link_find_open(struct net *net, link_id id)
 {
     size_t slot = id % MAX_LINKS;
     struct link *link = slot < net->link_slots ? net->links[slot] : NULL;
@@ -60,19 +60,6 @@ static bool link_has_room(const struct link *link)
 {
     uint64_t credit = (uint64_t)CREDIT_BYTES * MAX_OF(link->lane_count - 1, 1);
     return link->sent_bytes - link->acknowledged_bytes < credit;
-}
-
-void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload)
-{
-    size_t bytes = payload ? payload->bytes : 0;
-    link->sent_bytes += bytes;
-    link->net->traffic.sent_bytes += bytes;
-    Wire__Envelope sent = *message;
-    if (payload && pools_put(link->pools, payload, &sent)) payload = NULL;
-    struct lane *lane = &link->lanes[0];
-    if (payload && link->lane_count > 1) lane += 1 + link->next_lane++ % (link->lane_count - 1);
-    if (!socket_send(lane->socket, link->dialer ? NULL : &lane->route, &sent, payload))
-        link_close(link, "its connection closed");
 }
 
 void link_ping(struct link *link)
@@ -207,13 +194,13 @@ static void on_tick(uv_timer_t *timer)
 
 static void outbox_on_send(void *net, link_id id, const Wire__Envelope *message, struct buffer *payload)
 {
-    struct link *link = find_open(net, id);
+    struct link *link = link_find_open(net, id);
     if (link) link_send(link, message, payload);
 }
 
 static bool outbox_on_has_room(void *net, link_id id)
 {
-    struct link *link = find_open(net, id);
+    struct link *link = link_find_open(net, id);
     if (!link) return false;
     bool has_room = link_has_room(link);
     link->was_full |= !has_room;
@@ -222,26 +209,26 @@ static bool outbox_on_has_room(void *net, link_id id)
 
 static void outbox_on_close(void *net, link_id id, const char *refusal)
 {
-    struct link *link = find_open(net, id);
+    struct link *link = link_find_open(net, id);
     if (link) close_with_refusal(link, refusal ? refusal : "", "it was sent away");
 }
 
 static void outbox_on_reject(void *net, link_id id, const char *fault)
 {
-    struct link *link = find_open(net, id);
+    struct link *link = link_find_open(net, id);
     if (link) reject(link, fault);
 }
 
 static void outbox_on_dial(void *context, Wire__Service service, const struct address *address,
                            struct link_load load)
 {
-    (void)load;
     struct net *net = context;
     struct address whole = *address;
     if (!*whole.host) copy_text(whole.host, sizeof whole.host, net->chief.host);
     if (!whole.port) whole.port = net->chief.port;
     struct error err;
-    if (!net_dial(net, service, &whole, true, net->dialled, &err)) net_exit(net, log_failure(&err));
+    if (!dialer_start(net, service, &whole, 1 + net->bulk_lanes, load, net->dialled, &err))
+        net_exit(net, log_failure(&err));
 }
 
 static void outbox_on_hang_up(void *net, uint64_t callee)
@@ -334,7 +321,7 @@ uint64_t net_identity(const struct net *net)
 
 bool net_route_host(struct net *net, link_id id, char host[MAX_HOST_BYTES])
 {
-    const struct link *link = find_open(net, id);
+    const struct link *link = link_find_open(net, id);
     const struct endpoint *far = link && link->dialer ? dialer_endpoint(link->dialer) : NULL;
     return far && far->length && !endpoint_is_loopback(far) && endpoint_route_source(far, host);
 }

@@ -26,6 +26,7 @@ uint64_t net_random(void);
 struct traffic {
     uint64_t sent_bytes, received_bytes;
     uint64_t delivered_bytes; /* Of those sent, by the peers' word. */
+    uint64_t copied_bytes;    /* Of those sent, the ones that had to be copied into shared memory. */
 };
 struct traffic net_traffic(const struct net *net);
 
@@ -37,10 +38,14 @@ bool net_listen(struct net *net, struct address *address, struct error *err);
 /* Links that ask for `service` go to `handler` from now on; earlier callers try again. */
 void net_serve(struct net *net, Wire__Service service, struct link_handler handler);
 
-/* Keeps a link up for good. The process's own address is reached without a socket.
+/* Keeps a link up for good, without shared memory. The process's own address is reached without a socket.
  * Without `bulk`, the link has just one connection. */
 bool net_dial(struct net *net, Wire__Service service, const struct address *address, bool bulk,
               struct link_handler handler, struct error *err);
+
+/* Uninitialised room for a payload in the link's shared memory. Any thread may fill it, and sending it on
+ * that link then copies nothing. NULL where there is no such room; any other buffer can be sent instead. */
+struct buffer *net_reserve(struct net *net, link_id id, size_t bytes);
 
 /* This host's address on the way to a dialled peer. False if that is loopback. */
 bool net_route_host(struct net *net, link_id id, char host[MAX_HOST_BYTES]);

@@ -145,10 +145,10 @@ static void release_payload(void *data, void *buffer)
     buffer_unref(buffer);
 }
 
-static bool pack_header(zmq_msg_t *frame, const Wire__Envelope *message)
+bool socket_pack(zmq_msg_t *header, const Wire__Envelope *message)
 {
-    if (zmq_msg_init_size(frame, wire__envelope__get_packed_size(message)) != 0) return false;
-    wire__envelope__pack(message, zmq_msg_data(frame));
+    if (zmq_msg_init_size(header, wire__envelope__get_packed_size(message)) != 0) return false;
+    wire__envelope__pack(message, zmq_msg_data(header));
     return true;
 }
 
@@ -159,8 +159,8 @@ static bool lend_payload(zmq_msg_t *frame, struct buffer *payload)
     return true;
 }
 
-bool socket_send(struct socket *socket, const struct route *route, const Wire__Envelope *message,
-                 struct buffer *payload)
+bool socket_send_packed(struct socket *socket, const struct route *route, zmq_msg_t *header,
+                        struct buffer *payload)
 {
     /* All frames are made first, since half a message would spoil the next one. */
     zmq_msg_t frames[3];
@@ -169,9 +169,11 @@ bool socket_send(struct socket *socket, const struct route *route, const Wire__E
         zmq_msg_init_size(&frames[count], sizeof *route);
         memcpy(zmq_msg_data(&frames[count++]), route, sizeof *route);
     }
-    bool ok = pack_header(&frames[count], message);
-    count += ok;
-    if (ok && payload) {
+    zmq_msg_init(&frames[count]);
+    zmq_msg_move(&frames[count++], header);
+    zmq_msg_close(header);
+    bool ok = true;
+    if (payload) {
         ok = lend_payload(&frames[count], payload);
         count += ok;
     }
@@ -182,6 +184,13 @@ bool socket_send(struct socket *socket, const struct route *route, const Wire__E
     }
     uv_idle_start(&socket->again, on_idle);
     return ok;
+}
+
+bool socket_send(struct socket *socket, const struct route *route, const Wire__Envelope *message,
+                 struct buffer *payload)
+{
+    zmq_msg_t header;
+    return socket_pack(&header, message) && socket_send_packed(socket, route, &header, payload);
 }
 
 size_t socket_receive_frames(struct socket *socket, zmq_msg_t *frames, size_t capacity)

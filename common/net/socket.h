@@ -36,6 +36,12 @@ struct received {
 /* `route` is NULL except on a ROUTER. False if the connection is gone. */
 bool socket_send(struct socket *socket, const struct route *route, const Wire__Envelope *message,
                  struct buffer *payload);
+/* The same in two steps, for a message that must outlive its envelope. Packing fails when memory is short.
+ * Sending closes `header`. */
+bool socket_pack(zmq_msg_t *header, const Wire__Envelope *message);
+bool socket_send_packed(struct socket *socket, const struct route *route, zmq_msg_t *header,
+                        struct buffer *payload);
+
 struct received socket_receive(struct socket *socket, bool routed);
 void received_free(struct received *received);
 

@@ -143,7 +143,7 @@ static void stop(struct feeder *feeder)
 static void ask(struct feeder *feeder, struct batch_key key, struct answer *answer)
 {
     sem_init(&answer->ready, 0, 0);
-    assert_true(loader_request(feeder->loader, key, answer, &answer->err));
+    assert_true(loader_request(feeder->loader, key, NULL, answer, &answer->err));
 }
 
 static struct buffer *await(struct answer *answer)
@@ -266,7 +266,7 @@ static void evaluation_marks_padding_and_damage(void **state)
     assert_memory_equal(await(&cold)->data, labels, sizeof labels);
     ask(&feeder, (struct batch_key){SPLIT_VAL, 0, 3}, &warm);
     assert_memory_equal(await(&warm)->data, cold.batch->data, batch_bytes(BATCH, 1, SIDE));
-    assert_false(loader_request(feeder.loader, (struct batch_key){SPLIT_VAL, 0, 4}, &warm, &warm.err));
+    assert_false(loader_request(feeder.loader, (struct batch_key){SPLIT_VAL, 0, 4}, NULL, &warm, &warm.err));
     buffer_unref(cold.batch);
     buffer_unref(warm.batch);
     stop(&feeder);

@@ -1,0 +1,119 @@
+/* sending.c: how a message leaves on a link. Its payload takes one of three ways, and the loop's thread
+ * touches its bytes in none of them:
+ *   - one that was made in the link's shared memory is only named;
+ *   - another is copied there by a copy thread, and named once it is whole;
+ *   - without shared memory, ZeroMQ's I/O threads write it to one of the payload connections. */
+#include <stdlib.h>
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
+#include "common/net/internal.h"
+#include "common/util.h"
+
+enum { STREAMED_FROM_BYTES = 256 << 10 };
+
+/* A message that waits for its payload to be copied. */
+struct copy_task {
+    struct task task;
+    struct net *net;
+    link_id link;
+    struct buffer *from, *to;
+    zmq_msg_t header;
+};
+
+static void send_header(struct link *link, zmq_msg_t *header, struct buffer *payload)
+{
+    struct lane *lane = &link->lanes[0];
+    if (payload && link->lane_count > 1) lane += 1 + link->next_lane++ % (link->lane_count - 1);
+    if (!socket_send_packed(lane->socket, link->dialer ? NULL : &lane->route, header, payload))
+        link_close(link, "its connection closed");
+}
+
+/* A large payload leaves the cache before it is read, so its stores go around the cache. That spares fetching
+ * the memory that they overwrite. */
+static void copy_payload(struct task *task)
+{
+    const struct copy_task *copy = (struct copy_task *)task;
+    const uint8_t *from = copy->from->data;
+    uint8_t *to = copy->to->data;
+    size_t bytes = copy->from->bytes, streamed = 0;
+#ifdef __x86_64__
+    if (bytes >= STREAMED_FROM_BYTES) streamed = bytes - bytes % sizeof(__m128i);
+    for (size_t i = 0; i < streamed / sizeof(__m128i); i++)
+        _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+    _mm_sfence();
+#endif
+    memcpy(to + streamed, from + streamed, bytes - streamed);
+}
+
+static void after_copy(struct task *task)
+{
+    struct copy_task *copy = (struct copy_task *)task;
+    struct link *link = link_find_open(copy->net, copy->link);
+    if (link)
+        send_header(link, &copy->header, NULL);
+    else
+        zmq_msg_close(&copy->header);
+    buffer_unref(copy->from);
+    buffer_unref(copy->to);
+    free(copy);
+}
+
+/* Started at the first need, and tried only once. NULL if the system refused them. */
+static struct task_pool *copy_threads(struct net *net)
+{
+    struct error ignored;
+    if (!net->tried_copy_threads)
+        net->copy_threads = task_pool_create(net->loop, (int)net->bulk_lanes, &ignored);
+    net->tried_copy_threads = true;
+    return net->copy_threads;
+}
+
+/* False if the payload must go by socket. */
+static bool start_copy(struct link *link, Wire__Envelope message, struct buffer *payload)
+{
+    struct buffer *room = pools_reserve(link->pools, payload->bytes);
+    struct copy_task *copy = room && copy_threads(link->net) ? malloc(sizeof *copy) : NULL;
+    if (!copy) {
+        buffer_unref(room);
+        return false;
+    }
+    *copy = (struct copy_task){.task = {.run = copy_payload, .done = after_copy},
+                               .net = link->net,
+                               .link = link->id,
+                               .from = buffer_ref(payload),
+                               .to = room};
+    if (!pools_lend(link->pools, room, &message) || !socket_pack(&copy->header, &message)) {
+        zmq_msg_init(&copy->header);
+        link_close(link, "a message could not be made");
+    }
+    link->net->traffic.copied_bytes += payload->bytes;
+    task_submit(link->net->copy_threads, &copy->task);
+    return true;
+}
+
+void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload)
+{
+    Wire__Envelope sent = *message;
+    if (payload) {
+        link->sent_bytes += payload->bytes;
+        link->net->traffic.sent_bytes += payload->bytes;
+        if (pools_lend(link->pools, payload, &sent))
+            payload = NULL;
+        else if (start_copy(link, sent, payload))
+            return;
+    }
+    zmq_msg_t header;
+    if (socket_pack(&header, &sent))
+        send_header(link, &header, payload);
+    else
+        link_close(link, "a message could not be made");
+}
+
+struct buffer *net_reserve(struct net *net, link_id id, size_t bytes)
+{
+    struct link *link = link_find_open(net, id);
+    return link ? pools_reserve(link->pools, bytes) : NULL;
+}

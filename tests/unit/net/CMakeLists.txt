@@ -1,0 +1,1 @@
+belfry_unit_tests(belfry_feeder job_support)
