@@ -1,0 +1,108 @@
+"""The share of its time that each event loop spends copying, with a worker that computes nothing."""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+
+from harness import Belfry, Cluster, last_step
+
+TOWER_IMAGES, IMAGE_SIZE = 256, 224
+BATCH_BYTES = TOWER_IMAGES * IMAGE_SIZE * IMAGE_SIZE * 3
+SAMPLES_A_SECOND = 2000
+WARM_UP_STEPS = 8
+ROLES = ("feeder-1", "worker-1", "ps-2", "chief")
+# In the C library, the kernel and Belfry, whose release 0.1 copies in pools_put.
+COPYING = re.compile(
+    r"mem(cpy|move|set)|copy_user|rep_movs|_copy_(to|from)_iter|copy_page|clear_page|copy_payload|pools_put"
+)
+
+
+def profile(threads, seconds, file):
+
+    record = ["perf", "record", "-q", "-g", "-e", "cpu-clock", f"-F{SAMPLES_A_SECOND}", "-o", file]
+    subprocess.run([*record, "-t", ",".join(map(str, threads)), "--", "sleep", str(seconds)], check=True)
+
+
+def read_samples(file):
+    """Yields each sample's thread, and its functions from the innermost up to the first outside the kernel.
+
+    So a page fault counts as copying if a copy caused it. Frames further out would need frame pointers.
+    """
+    command = ["perf", "script", "-i", file, "--no-inline", "-F", "tid,ip,sym,dso"]
+    for sample in subprocess.run(command, check=True, capture_output=True, text=True).stdout.split("\n\n"):
+        if not sample.strip():
+            continue
+        thread, *frames = sample.strip().splitlines()
+        in_kernel = sum("[kernel." in frame for frame in frames)
+        yield int(thread), frames[: in_kernel + 1]
+
+
+def is_copying(frames):
+    """Without libc6-dbg, memcpy has no name, so all that is nameless in the C library counts."""
+    return any(COPYING.search(frame) or re.search(r"\[unknown\].*/libc\.", frame) for frame in frames)
+
+
+def start_cluster(belfry, towers, tcp):
+    job = {
+        "model": "resnet50",
+        "data": "synthetic",
+        "val": "none",
+        "image_size": IMAGE_SIZE,
+        "steps": 1_000_000,
+    }
+    job |= {"num_classes": 1000, "towers": towers, "batch": towers * TOWER_IMAGES, "lr": 0.001}
+    cluster = Cluster(belfry, job, shards=2, workers=0, local_sockets=not tcp)
+    cluster.configure("feeder-1", threads=None)
+    cluster.roles["worker-1"] = ("bench", {"join": cluster.address})
+    cluster.start().train_until(WARM_UP_STEPS)
+    return cluster
+
+
+def measure(towers, seconds, tcp):
+    with tempfile.TemporaryDirectory() as folder, Belfry(folder) as belfry:
+        cluster, file = start_cluster(belfry, towers, tcp), f"{folder}/perf.data"
+        # A process's loop runs on its first thread, whose id is the process's.
+        loops = {cluster[role].pid: role for role in ROLES}
+        first_step, began = last_step(cluster.run), time.monotonic()
+        profile(loops, seconds, file)
+        rate = (last_step(cluster.run) - first_step) / (time.monotonic() - began)
+        cluster.kill(*ROLES)
+        busy, copying = Counter[str](), Counter[str]()
+        for thread, frames in read_samples(file):
+            busy[loops[thread]] += 1
+            copying[loops[thread]] += is_copying(frames)
+
+    pixels = rate * towers * BATCH_BYTES / 1e9
+    print(f"{towers} tower(s) a step: {rate:.1f} gradients/s, {pixels:.2f} GB/s of pixels")
+    print("  loop of     busy  copying, of the wall time  copying, of its busy time")
+    possible = seconds * SAMPLES_A_SECOND
+    for role in ROLES:
+        share = copying[role] / max(busy[role], 1)
+        print(
+            f"  {role:<9}{busy[role] / possible:7.1%}{copying[role] / possible:27.2%}{share:27.1%}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--towers",
+        type=int,
+        nargs="+",
+        default=[1, 8],
+        help="of 256 images; 1 gives most gradients, 8 most batches",
+    )
+    parser.add_argument("--seconds", type=float, default=8, help="of each profile")
+    parser.add_argument("--tcp", action="store_true", help="as between hosts, without shared memory")
+    arguments = parser.parse_args()
+    if not shutil.which("perf"):
+        print("skipped: this needs perf; install linux-perf", file=sys.stderr)
+        sys.exit()
+    for count in arguments.towers:
+        measure(count, arguments.seconds, arguments.tcp)
