@@ -79,7 +79,7 @@ def model(arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["growth", "model"], help="both by default")
-    parser.add_argument("--compute-ms", type=float, default=100, help="of a GPU's step, in the model")
+    parser.add_argument("--compute-ms", type=float, default=48, help="of a GPU's step, in the model")
     chosen = parser.parse_args()
     for part in (growth, model):
         if chosen.part in (None, part.__name__):
