@@ -16,7 +16,12 @@ BATCH_BYTES = TOWER_IMAGES * IMAGE_SIZE * IMAGE_SIZE * 3
 SAMPLES_A_SECOND = 2000
 WARM_UP_STEPS = 8
 ROLES = ("feeder-1", "worker-1", "ps-2", "chief")
-# In the C library, the kernel and Belfry, whose release 0.1 copies in pools_put.
+TRANSPORTS: dict[str, dict[str, object]] = {
+    "local": {},
+    "tcp": {"local_sockets": False},
+    "key": {"local_sockets": False, "key": "key"},
+}
+# Functions of the C library, the kernel and Belfry. pools_put is that of version 0.1.0, for comparison.
 COPYING = re.compile(
     r"mem(cpy|move|set)|copy_user|rep_movs|_copy_(to|from)_iter|copy_page|clear_page|copy_payload|pools_put"
 )
@@ -47,7 +52,7 @@ def is_copying(frames):
     return any(COPYING.search(frame) or re.search(r"\[unknown\].*/libc\.", frame) for frame in frames)
 
 
-def start_cluster(belfry, towers, tcp):
+def start_cluster(belfry, towers, transport):
     job = {
         "model": "resnet50",
         "data": "synthetic",
@@ -56,16 +61,17 @@ def start_cluster(belfry, towers, tcp):
         "steps": 1_000_000,
     }
     job |= {"num_classes": 1000, "towers": towers, "batch": towers * TOWER_IMAGES, "lr": 0.001}
-    cluster = Cluster(belfry, job, shards=2, workers=0, local_sockets=not tcp)
+    belfry.run("keygen", "key")
+    cluster = Cluster(belfry, job, shards=2, workers=0, **TRANSPORTS[transport])
     cluster.configure("feeder-1", threads=None)
     cluster.roles["worker-1"] = ("bench", {"join": cluster.address})
     cluster.start().train_until(WARM_UP_STEPS)
     return cluster
 
 
-def measure(towers, seconds, tcp):
+def measure(towers, seconds, transport):
     with tempfile.TemporaryDirectory() as folder, Belfry(folder) as belfry:
-        cluster, file = start_cluster(belfry, towers, tcp), f"{folder}/perf.data"
+        cluster, file = start_cluster(belfry, towers, transport), f"{folder}/perf.data"
         # A process's loop runs on its first thread, whose id is the process's.
         loops = {cluster[role].pid: role for role in ROLES}
         first_step, began = last_step(cluster.run), time.monotonic()
@@ -99,10 +105,10 @@ if __name__ == "__main__":
         help="of 256 images; 1 gives most gradients, 8 most batches",
     )
     parser.add_argument("--seconds", type=float, default=8, help="of each profile")
-    parser.add_argument("--tcp", action="store_true", help="as between hosts, without shared memory")
+    parser.add_argument("--transport", choices=TRANSPORTS, default="local", help="key is encrypted TCP")
     arguments = parser.parse_args()
     if not shutil.which("perf"):
         print("skipped: this needs perf; install linux-perf", file=sys.stderr)
         sys.exit()
     for count in arguments.towers:
-        measure(count, arguments.seconds, arguments.tcp)
+        measure(count, arguments.seconds, arguments.transport)
