@@ -11,7 +11,12 @@
 #include "common/log.h"
 #include "common/util.h"
 
-enum { MAX_EXTRA_FLAGS = 5 };
+enum {
+    MAX_EXTRA_FLAGS = 5,
+    /* Two fast GPUs keep about 16 decoding threads busy, which share one queue and one thread that reads
+       ahead. */
+    GPUS_PER_FEEDER = 2,
+};
 
 struct role {
     const char *subcommand;
@@ -88,6 +93,32 @@ static bool prepare_member(struct launch *launch, const struct settings *setting
     return launch->argv != NULL;
 }
 
+static int64_t list_length(const char *list)
+{
+    int64_t length = *list != '\0';
+    for (; *list; list++) length += *list == ',';
+    return length;
+}
+
+/* Loading the driver to ask it would start threads, and the supervisor must have none. */
+static int64_t gpus_in_use(const struct settings *settings)
+{
+    const char *device = settings->device.device, *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (settings->cluster.workers == 0 || strcmp(device, "cpu") == 0) return 0;
+    int64_t gpus = host_gpu_count();
+    if (visible) gpus = MIN_OF(gpus, list_length(visible));
+    if (has_prefix(device, "cuda:")) gpus = MIN_OF(gpus, list_length(device));
+    return gpus;
+}
+
+static int64_t feeder_count(const struct settings *settings)
+{
+    if (settings_given(settings, "feeders")) return settings->cluster.feeders;
+    /* Each feeder would fill a cache of its own with the same images. */
+    if (settings->feeder.cache_bytes) return 1;
+    return MAX_OF(1, (gpus_in_use(settings) + GPUS_PER_FEEDER - 1) / GPUS_PER_FEEDER);
+}
+
 static bool prepare_all(struct launch *launch, const struct settings *settings, const struct port *port,
                         struct role worker)
 {
@@ -95,7 +126,7 @@ static bool prepare_all(struct launch *launch, const struct settings *settings, 
     /* A further shard gets what all members take: neither the job nor --dir, which would make it a mirror. */
     const struct role roles[] = {
         {"ps", COMMAND_PS | COMMAND_WORKER | COMMAND_FEEDER, 2, cluster->shards, .listens = true},
-        {"feeder", COMMAND_FEEDER, 1, cluster->feeders, .listens = true, .shares_cores = true},
+        {"feeder", COMMAND_FEEDER, 1, feeder_count(settings), .listens = true, .shares_cores = true},
         worker,
     };
     if (!prepare_chief(launch++, settings, port)) return false;
@@ -108,7 +139,7 @@ static bool prepare_all(struct launch *launch, const struct settings *settings, 
 static int run_cluster(const struct settings *settings, const struct port *port, struct role worker)
 {
     const struct cluster_settings *cluster = &settings->cluster;
-    size_t count = (size_t)(cluster->shards + cluster->feeders + cluster->workers);
+    size_t count = (size_t)(cluster->shards + feeder_count(settings) + cluster->workers);
     struct launch *launches = calloc(count, sizeof *launches);
     int status = ERROR_FAILED;
     if (launches && prepare_all(launches, settings, port, worker)) {

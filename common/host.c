@@ -1,5 +1,6 @@
 #include "common/host.h"
 
+#include <glob.h>
 #include <limits.h>
 #include <math.h>
 #include <sched.h>
@@ -118,6 +119,14 @@ int host_cpu_count(void)
     long count = sched_getaffinity(0, sizeof allowed, allowed) == 0 ? CPU_COUNT_S(sizeof allowed, allowed)
                                                                     : sysconf(_SC_NPROCESSORS_ONLN);
     return (int)fmax(1, fmin((double)count, round(host_cpu_quota(""))));
+}
+
+int host_gpu_count(void)
+{
+    glob_t files = {0};
+    int count = glob("/dev/nvidia[0-9]*", GLOB_NOSORT, NULL, &files) == 0 ? (int)files.gl_pathc : 0;
+    globfree(&files);
+    return count;
 }
 
 static double resource_headroom(int resource, const char *usage_key)

@@ -5,6 +5,9 @@
 /* At least 1. */
 int host_cpu_count(void);
 
+/* The NVIDIA GPUs that have a device file here. It loads no driver, so it cannot tell whether they work. */
+int host_gpu_count(void);
+
 /* Bytes that can be touched without swapping or being killed; respects RLIMIT_AS too. */
 uint64_t host_available_memory(void);
 

@@ -31,7 +31,7 @@ static bool describe_job(struct settings *settings, const char *folder, struct e
     return settings_set(settings, "data", "synthetic", err) && settings_set(settings, "dir", folder, err) &&
            set_count(settings, "workers", towers, err) && set_count(settings, "towers", towers, err) &&
            set_count(settings, "batch", 4 * towers, err) && set_count(settings, "steps", steps, err) &&
-           set_count(settings, "image-size", 32, err);
+           set_count(settings, "image-size", 32, err) && set_count(settings, "feeders", 1, err);
 }
 
 /* The chief's progress is not this command's result. */

@@ -1,5 +1,5 @@
 #!/bin/bash
-# A server, a feeder and a worker on every node; the first node's server is the chief. Arguments go to the chief:
+# A server, feeders and a worker on every node; the first node's server is the chief. Arguments go to the chief:
 #   sbatch --nodes 4 --gpus-per-node 8 --time 4:00:00 train.sbatch --recipe goyal --data /scratch/imagenet
 # Submit it from a folder that all nodes share, with belfry on the PATH. A requeued job resumes.
 #SBATCH --job-name=belfry
@@ -25,6 +25,19 @@ keep() {
     ((status == 0)) || $stopping || kill -USR2 $$
 }
 
+# One feeder for every two GPUs, as in `belfry train`. They share the node's cores.
+start_feeders() {
+    local gpus=${SLURM_GPUS_ON_NODE:-$(compgen -G '/dev/nvidia[0-9]*' | wc -l)} feeders cores number
+    feeders=$((gpus > 2 ? (gpus + 1) / 2 : 1))
+    # Each feeder would fill a cache of its own with the same images.
+    [[ ${BELFRY_CACHE:-0} == 0 && ${BELFRY_DEVICE:-} != cpu ]] || feeders=1
+    feeders=${BELFRY_FEEDERS:-$feeders}
+    cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+    for ((number = 0; number < feeders; number++)); do
+        keep feeder --threads="${BELFRY_THREADS:-$(((cores + feeders - 1) / feeders))}" &
+    done
+}
+
 # One node's roles. A role that fails for good ends the node's task, and srun then ends the others.
 run_node() {
     # Without cgroups, Slurm loses track of roles that outlive the task.
@@ -36,11 +49,16 @@ run_node() {
     else
         keep ps &
     fi
-    keep feeder &
+    start_feeders
     keep worker &
     # TERM cuts a wait short, while the servers still write a checkpoint.
     until wait; do :; done
 }
+
+if [[ ! ${BELFRY_FEEDERS:-1} =~ ^[1-9][0-9]{0,2}$ ]]; then
+    echo "BELFRY_FEEDERS is '$BELFRY_FEEDERS'; give the number of feeders on each node, or unset it" >&2
+    exit 2
+fi
 
 # Jobs that share a node get different ports.
 chief=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
@@ -58,7 +76,7 @@ trap 'rm -f "$BELFRY_KEY"' EXIT
 trap 'echo "The time limit is near; requeueing" >&2; scontrol requeue "$SLURM_JOB_ID"' USR1
 trap : TERM
 srun --export=ALL --cpu-bind=none --kill-on-bad-exit --wait=120 \
-    bash -c "$(declare -f keep run_node)"$'\nrun_node "$@"' belfry "$@" &
+    bash -c "$(declare -f keep start_feeders run_node)"$'\nrun_node "$@"' belfry "$@" &
 step=$!
 while kill -0 "$step" 2>/dev/null; do wait "$step"; done
 wait "$step"

@@ -72,6 +72,11 @@ def test_pods_are_admitted_and_workers_scale(kubectl, manifests, variant):
     kubectl("-n", variant, "patch", "job", "belfry-workers", "-p", '{"spec": {"parallelism": 3}}')
     workers = [spec for spec in poll(lambda: pods(5), "a third worker") if "initContainers" in spec]
     assert [spec["initContainers"][0]["name"] for spec in workers] == ["feeder"] * 3
+    assert all(spec["shareProcessNamespace"] for spec in workers)
+    feeders = workers[0]["initContainers"]
+    assert len(feeders) == (4 if variant == "gpu" else 1)
+    listening = [word.rpartition(":")[2] for feeder in feeders for word in feeder["args"][1:]]
+    assert len(set(listening)) == 2 * len(feeders)
     limits = workers[0]["containers"][0]["resources"]["limits"]
     assert limits == ({"nvidia.com/gpu": "8"} if variant == "gpu" else {"cpu": "2"})
 

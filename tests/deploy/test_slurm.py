@@ -129,6 +129,22 @@ def test_a_slow_checkpoint_gets_its_time(slurm, tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("stopped-*"))) == 6, slurm.log(job)
 
 
+@pytest.mark.parametrize(
+    ("variables", "feeders"),
+    [({}, 4), ({"BELFRY_CACHE": "1G"}, 1), ({"BELFRY_FEEDERS": "3", "BELFRY_CACHE": "1G"}, 3)],
+)
+def test_a_node_has_a_feeder_for_every_two_gpus(slurm, tmp_path, monkeypatch, variables, feeders):
+    """These nodes have no GPUs, so the job's environment says what Slurm would."""
+    noting = tmp_path / "belfry"
+    noting.write_text(f'#!/bin/bash\necho "$SLURMD_NODENAME $*" >>{tmp_path}/commands\n')
+    noting.chmod(0o755)
+    path = f"{tmp_path}:{slurm.env['PATH']}"
+    monkeypatch.setattr(slurm, "env", slurm.env | variables | {"PATH": path, "SLURM_GPUS_ON_NODE": "8"})
+    slurm.wait_for_state(slurm.submit(), "COMPLETED")
+    nodes = re.findall(r"^(\w+) feeder --threads=[1-9]", (tmp_path / "commands").read_text(), re.M)
+    assert sorted(nodes) == ["alpha"] * feeders + ["beta"] * feeders
+
+
 @pytest.mark.parametrize(("option", "mistake"), [("model", "resnet51"), ("data", "/nowhere")])
 def test_a_refused_job_frees_its_nodes(slurm, tiny_data, tmp_path, option, mistake):
     job = slurm.submit(**endless_job(tiny_data) | {option: mistake}, dir=tmp_path / "run")

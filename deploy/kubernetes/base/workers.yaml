@@ -18,6 +18,8 @@ spec:
     metadata:
       labels: {app.kubernetes.io/component: worker}
     spec:
+      # A feeder opens its worker's shared memory under /proc. Without this, batches go through a socket.
+      shareProcessNamespace: true
       initContainers:
         - name: feeder
           image: belfry:cpu

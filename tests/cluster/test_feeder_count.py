@@ -1,0 +1,42 @@
+"""`belfry train` starts as many feeders as the host's GPUs need."""
+
+import subprocess
+
+import pytest
+
+from harness import TINY_JOB, wait_until
+
+# Runs a command with a /dev of its own, in which empty files stand for the given number of GPUs.
+WITH_GPUS = """
+    mount -t tmpfs none /dev && mknod /dev/null c 1 3 && mknod /dev/urandom c 1 9 || exit
+    for gpu in $(seq 0 $(($0 - 1))); do touch /dev/nvidia$gpu; done
+    exec "$@"
+"""
+
+
+def on_host_with(gpus):
+    prefix = ["unshare", "--mount", "sh", "-c", WITH_GPUS, str(gpus)]
+    if subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode != 0:
+        pytest.skip("this user may not make namespaces and device files")
+    return prefix
+
+
+@pytest.mark.parametrize(
+    ("gpus", "options", "feeders"),
+    [
+        (0, {}, 1),
+        (2, {}, 1),
+        (3, {}, 2),
+        (8, {}, 4),
+        (8, {"env": {"CUDA_VISIBLE_DEVICES": "4,5,6,7"}}, 2),
+        (8, {"device": "cpu"}, 1),
+        (8, {"cache": "1M"}, 1),
+        (8, {"feeders": 3, "cache": "1M"}, 3),
+    ],
+)
+def test_the_count_follows_the_gpus_in_use(belfry, monkeypatch, gpus, options, feeders):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    train = belfry.start("train", **TINY_JOB, steps=1_000_000, prefix=on_host_with(gpus), **options)
+    # Workers are started last.
+    wait_until(lambda: "worker-1" in train.children(), "the worker", train)
+    assert sum(name.startswith("feeder-") for name in train.children()) == feeders
