@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from pathlib import Path
 
 from harness import Belfry, Cluster, last_step
 
@@ -52,6 +53,14 @@ def is_copying(frames):
     return any(COPYING.search(frame) or re.search(r"\[unknown\].*/libc\.", frame) for frame in frames)
 
 
+def page_faults(cluster):
+    """Of each role's whole process so far. Memory that is used again causes none."""
+    fields = {
+        role: Path(f"/proc/{cluster[role].pid}/stat").read_text().rpartition(")")[2].split() for role in ROLES
+    }
+    return Counter({role: int(fields[role][7]) for role in ROLES})
+
+
 def start_cluster(belfry, towers, transport):
     job = {
         "model": "resnet50",
@@ -74,9 +83,10 @@ def measure(towers, seconds, transport):
         cluster, file = start_cluster(belfry, towers, transport), f"{folder}/perf.data"
         # A process's loop runs on its first thread, whose id is the process's.
         loops = {cluster[role].pid: role for role in ROLES}
-        first_step, began = last_step(cluster.run), time.monotonic()
+        first_step, began, faults = last_step(cluster.run), time.monotonic(), page_faults(cluster)
         profile(loops, seconds, file)
-        rate = (last_step(cluster.run) - first_step) / (time.monotonic() - began)
+        steps, faults = last_step(cluster.run) - first_step, page_faults(cluster) - faults
+        rate = steps / (time.monotonic() - began)
         cluster.kill(*ROLES)
         busy, copying = Counter[str](), Counter[str]()
         for thread, frames in read_samples(file):
@@ -85,14 +95,12 @@ def measure(towers, seconds, transport):
 
     pixels = rate * towers * BATCH_BYTES / 1e9
     print(f"{towers} tower(s) a step: {rate:.1f} gradients/s, {pixels:.2f} GB/s of pixels")
-    print("  loop of     busy  copying, of the wall time  copying, of its busy time")
+    print("  role      loop is busy  copies, of wall time  of busy time  process's page faults a step")
     possible = seconds * SAMPLES_A_SECOND
     for role in ROLES:
-        share = copying[role] / max(busy[role], 1)
-        print(
-            f"  {role:<9}{busy[role] / possible:7.1%}{copying[role] / possible:27.2%}{share:27.1%}",
-            flush=True,
-        )
+        shares = f"{busy[role] / possible:13.1%}{copying[role] / possible:22.2%}"
+        shares += f"{copying[role] / max(busy[role], 1):14.1%}"
+        print(f"  {role:<9}{shares}{faults[role] / max(steps, 1):30.0f}", flush=True)
 
 
 if __name__ == "__main__":
