@@ -1,0 +1,1 @@
+add_executable(fail_files fail_files.c)

@@ -1,0 +1,26 @@
+"""A disk that fails chosen system calls; fail_files.c says how."""
+
+import errno
+from pathlib import Path
+
+from harness.processes import ROOT
+
+EVERY, NONE = 0, -1
+
+
+def failing_disk(belfry, pattern, number=errno.EIO, nth=EVERY):
+    """A `prefix` for a command. `pattern` is matched against "CALL PATH", as in "read */checkpoint-*"."""
+    builds = (belfry.build, ROOT / "build")
+    tool = next(path for build in builds if (path := build / "tests" / "fail_files").exists())
+    return [tool, belfry.folder / "file-calls.log", pattern, number, nth]
+
+
+def matched_calls(belfry):
+    """What the last command with that prefix has matched so far."""
+    return (belfry.folder / "file-calls.log").read_text().splitlines()
+
+
+def contents(folder):
+    """The bytes of every file under a folder, by relative path."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
