@@ -6,11 +6,11 @@
 
 #include "cli/commands.h"
 #include "cli/formats/formats.h"
-#include "common/durable_file.h"
+#include "cli/local/output_file.h"
 #include "common/log.h"
 #include "common/npz_writer.h"
 #include "common/util.h"
-#include "ps/run_folder.h"
+#include "ps/run/run_files.h"
 
 /* A server's class 0 should be the data's class 0, so the head loses its background row. */
 static bool drop_background(struct trained *trained, struct error *err)
@@ -31,48 +31,78 @@ static bool drop_background(struct trained *trained, struct error *err)
     return true;
 }
 
-static bool export_npz(const struct trained *trained, const char *path, struct error *err)
+/* The archive's comment says which model it is, as shapes alone cannot. It has no room for class names. */
+static bool export_npz(const struct trained *trained, json_t *metadata, struct durable_file *file,
+                       struct error *err)
 {
     const struct model *model = trained->plan.model;
     size_t count = (size_t)model->tensor_count - 1; /* The last holds the metrics. */
     struct npy_array *arrays = calloc(count, sizeof *arrays);
-    if (!arrays) return error_fail(err, "no memory to write %s; free some", path);
-    for (size_t i = 0; i < count; i++) {
+    json_object_del(metadata, "classes");
+    char *comment = json_dumps(metadata, JSON_COMPACT | JSON_ENSURE_ASCII);
+    for (size_t i = 0; arrays && i < count; i++) {
         const struct tensor *tensor = &model->tensors[i];
         arrays[i] =
             (struct npy_array){tensor->name, NPY_FLOAT32, tensor->rank, {0}, trained->flat + tensor->offset};
         for (uint32_t axis = 0; axis < tensor->rank; axis++) arrays[i].shape[axis] = tensor->shape[axis];
     }
-    bool written = npz_write(path, arrays, count, err);
+    bool written = arrays && comment ? npz_write(file, arrays, count, comment, err)
+                                     : error_fail(err, "no memory to write %s; free some", file->path);
+    free(comment);
     free(arrays);
     return written;
 }
 
-static bool spares_source(const struct trained *trained, const char *path, struct error *err)
+static bool begin_export(const struct trained *trained, struct durable_file *file, const char *path,
+                         struct error *err)
 {
     struct stat source, target;
-    bool same = stat(trained->weights->path, &source) == 0 && stat(path, &target) == 0 &&
-                source.st_dev == target.st_dev && source.st_ino == target.st_ino;
-    return !same || error_usage(err, "%s is the file that is being exported; give another --out", path);
+    if (stat(trained->weights->path, &source) != 0) return error_reading(err, trained->weights->path, errno);
+    if (stat(path, &target) == 0 && source.st_dev == target.st_dev && source.st_ino == target.st_ino)
+        return error_usage(err, "%s is the file that is being exported; give another --out", path);
+    return output_begin(file, path, err);
 }
 
+static bool write_safetensors(const struct trained *trained, json_t *metadata, FILE *stream,
+                              struct error *err)
+{
+    return weights_write(stream, trained->plan.model, trained->flat, metadata, err);
+}
+
+/* Left there, another model's config.json would have timm run these weights wrongly. */
+static bool remove_config(const char *path, bool overwrite, struct error *err)
+{
+    if (overwrite) return unlink(path) == 0 || errno == ENOENT || error_writing(err, path, errno);
+    if (access(path, F_OK) == 0) return error_output_exists(err, path);
+    return errno == ENOENT || error_reading(err, path, errno);
+}
+
+/* Neither file takes its name until both may. */
 static bool export_folder(const struct trained *trained, json_t *metadata, const char *folder,
                           struct error *err)
 {
-    char path[OPTION_TEXT_BYTES + 32];
-    snprintf(path, sizeof path, "%s/" METRICS_FILE, folder);
-    if (access(path, F_OK) == 0) return error_usage(err, "%s is a run's folder; give another --out", folder);
+    char model_path[OPTION_TEXT_BYTES + 32], config_path[OPTION_TEXT_BYTES + 32];
+    snprintf(model_path, sizeof model_path, "%s/" MODEL_FILE, folder);
+    snprintf(config_path, sizeof config_path, "%s/config.json", folder);
+    if (!run_files_spare(model_path, err)) return false;
     if (!make_folders(folder)) return error_writing(err, folder, errno);
-    snprintf(path, sizeof path, "%s/" MODEL_FILE, folder);
-    if (!spares_source(trained, path, err) ||
-        !weights_save(path, trained->plan.model, trained->flat, metadata, err))
-        return false;
-    snprintf(path, sizeof path, "%s/config.json", folder);
+    bool overwrite = trained->settings.run.overwrite;
+    struct durable_file model = {0}, config = {0};
     struct error why;
-    if (timm_can_build(trained, &why)) return export_timm_config(trained, path, err);
-    log_warning("there is no config.json, since %s; ONNX holds every model", why.message);
-    /* One from an earlier export would have timm run these weights wrongly. */
-    return unlink(path) == 0 || errno == ENOENT || error_writing(err, path, errno);
+    bool for_timm = timm_can_build(trained, &why);
+    bool written = begin_export(trained, &model, model_path, err) &&
+                   write_safetensors(trained, metadata, model.stream, err) &&
+                   output_check(&model, overwrite, err) &&
+                   (for_timm ? output_begin(&config, config_path, err) &&
+                                   export_timm_config(trained, config.stream, err) &&
+                                   output_finish(&config, overwrite, err)
+                             : remove_config(config_path, overwrite, err)) &&
+                   durable_file_finish(&model, err);
+    durable_file_discard(&model);
+    durable_file_discard(&config);
+    if (written && !for_timm)
+        log_warning("there is no config.json, since %s; ONNX holds every model", why.message);
+    return written;
 }
 
 static bool export_as(const struct trained *trained, json_t *metadata, const char *out, struct error *err)
@@ -85,13 +115,17 @@ static bool export_as(const struct trained *trained, json_t *metadata, const cha
             return error_usage(
                 err, "%s files cannot be written; end --out in .safetensors, .npz or .onnx, or name a folder",
                 ending);
-    if (!spares_source(trained, out, err)) return false;
-    if (strcasecmp(ending, ".onnx") == 0)
-        return trained_require_head(trained, err) && export_onnx(trained, metadata, out, err);
-    if (strcasecmp(ending, ".npz") == 0) return export_npz(trained, out, err);
-    if (strcasecmp(ending, ".safetensors") == 0)
-        return weights_save(out, trained->plan.model, trained->flat, metadata, err);
-    return trained_require_head(trained, err) && export_folder(trained, metadata, out, err);
+    bool onnx = strcasecmp(ending, ".onnx") == 0, npz = strcasecmp(ending, ".npz") == 0;
+    bool folder = !onnx && !npz && strcasecmp(ending, ".safetensors") != 0;
+    if ((onnx || folder) && !trained_require_head(trained, err)) return false;
+    if (folder) return export_folder(trained, metadata, out, err);
+    struct durable_file file = {0};
+    bool written = begin_export(trained, &file, out, err) &&
+                   (npz ? export_npz(trained, metadata, &file, err)
+                        : (onnx ? export_onnx : write_safetensors)(trained, metadata, file.stream, err)) &&
+                   output_finish(&file, trained->settings.run.overwrite, err);
+    durable_file_discard(&file);
+    return written;
 }
 
 static bool export(struct trained *trained, struct error *err)

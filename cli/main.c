@@ -10,9 +10,9 @@
 #include "common/plan.h"
 #include "common/suggest.h"
 #include "common/util.h"
-#include "common/weights/weights.h"
 #include "feeder/process.h"
 #include "ps/chief.h"
+#include "ps/run/initial_state.h"
 #include "ps/shard_process.h"
 #include "worker/process.h"
 

@@ -136,15 +136,6 @@ static bool print_slice(void *context, const struct slice_result *result, struct
     return fflush(stdout) == 0 || error_writing(err, "standard output", errno);
 }
 
-/* Finds out before the work, rather than after it. */
-static bool can_write(const char *path, struct error *err)
-{
-    struct durable_file file;
-    if (!durable_file_begin(&file, path, err)) return false;
-    durable_file_discard(&file);
-    return true;
-}
-
 static bool find_files(const struct settings *settings, struct names *files, struct error *err)
 {
     const struct tool_settings *tool = &settings->tool;
@@ -152,7 +143,7 @@ static bool find_files(const struct settings *settings, struct names *files, str
     if (!tool->dump[0] != !tool->out[0])
         return error_usage(
             err, "--dump and --out go together; give both, such as --dump features --out features.npz");
-    if (tool->out[0] && !can_write(tool->out, err)) return false;
+    if (tool->out[0] && !dump_check_path(tool->out, settings->run.overwrite, err)) return false;
     for (int i = 0; i < settings->argument_count; i++)
         if (!image_files_find(settings->arguments[i], files, err)) return false;
     return true;
@@ -184,7 +175,9 @@ static bool predict(struct prediction *prediction, struct trained *trained, stru
                        err))
         return false;
     size_t read = prediction->read.count;
-    if (tool->out[0] && read > 0 && !dump_write(&prediction->dump, tool->out, prediction->read.items, err))
+    if (tool->out[0] && read > 0 &&
+        !dump_write(&prediction->dump, tool->out, trained->settings.run.overwrite, prediction->read.items,
+                    err))
         return false;
     return read == images ||
            error_fail(err, "%zu of %zu images could not be read; mend or leave out those named above",

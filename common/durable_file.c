@@ -13,8 +13,15 @@ bool error_writing(struct error *err, const char *path, int number)
 {
     bool full = number == ENOSPC || number == EDQUOT || number == EFBIG;
     return error_fail(err, "cannot write %s: %s; %s", path, strerror(number),
-                      full ? "free some space there"
-                           : "choose a folder that exists and that you may write to");
+                      full            ? "free some space there"
+                      : number == EIO ? "check the disk"
+                                      : "choose a folder that exists and that you may write to");
+}
+
+bool error_reading(struct error *err, const char *path, int number)
+{
+    return error_fail(err, "cannot read %s: %s; %s", path, strerror(number),
+                      number == EACCES ? "check its permissions" : "try again once it can be read");
 }
 
 bool durable_file_begin(struct durable_file *file, const char *path, struct error *err)
@@ -34,7 +41,7 @@ void durable_file_discard(struct durable_file *file)
 {
     if (file->stream) fclose(file->stream);
     file->stream = NULL;
-    unlink(file->temporary);
+    if (file->temporary[0]) unlink(file->temporary);
 }
 
 static bool give_up(struct durable_file *file, struct error *err)
@@ -57,13 +64,13 @@ bool durable_file_finish(struct durable_file *file, struct error *err)
 {
     if (!durable_file_sync(file, err)) return false;
     if (rename(file->temporary, file->path) != 0) return give_up(file, err);
-    /* Some file systems cannot sync a folder, and the file is in place either way. */
     int folder = open(dirname(file->temporary), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder >= 0) {
-        fsync(folder);
-        close(folder);
-    }
-    return true;
+    file->temporary[0] = '\0';
+    /* Some folders cannot be opened or synced at all. Only a fault of the disk puts the new name in doubt. */
+    bool synced = (folder >= 0 && fsync(folder) == 0) || (errno != EIO && errno != ENOSPC);
+    if (!synced) error_writing(err, file->path, errno);
+    if (folder >= 0) close(folder);
+    return synced;
 }
 
 bool make_folders(const char *path)

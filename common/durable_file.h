@@ -7,6 +7,8 @@
 #include "common/error.h"
 
 #define DURABLE_FILE_SUFFIX ".partial"
+/* For fnmatch: what follows the name of a file that is still being written. */
+#define DURABLE_FILE_PATTERN ".????????" DURABLE_FILE_SUFFIX
 
 struct durable_file {
     FILE *stream; /* Write to it freely: errors surface at the end. */
@@ -16,15 +18,17 @@ struct durable_file {
 bool durable_file_begin(struct durable_file *file, const char *path, struct error *err);
 /* Gets the bytes to the disk and closes the stream. Optional; a failure discards the file. */
 bool durable_file_sync(struct durable_file *file, struct error *err);
-/* Syncs and renames. A failure discards the file and leaves any older one. */
+/* Syncs and renames. After a failure, the name holds the older file or the whole new one. */
 bool durable_file_finish(struct durable_file *file, struct error *err);
-void durable_file_discard(struct durable_file *file);
+void durable_file_discard(struct durable_file *file); /* Accepts one that is zeroed, or finished. */
 
 /* Writes at `*end` and moves it on, or leaves the file as it was and sets errno. */
 bool append_whole(int file, off_t *end, const void *data, size_t bytes);
 
 /* Fills `err` with "cannot write PATH: REASON; REMEDY" for this errno, and returns false. */
 bool error_writing(struct error *err, const char *path, int number);
+/* The same for "cannot read". */
+bool error_reading(struct error *err, const char *path, int number);
 
 /* Makes the folder and those above it, where they are missing. Sets errno on failure. */
 bool make_folders(const char *path);

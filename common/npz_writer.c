@@ -5,10 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <zip.h>
 
-#include "common/durable_file.h"
 #include "common/utf8.h"
 #include "common/util.h"
 
@@ -82,19 +80,18 @@ static bool add_array(zip_t *zip, const struct npy_array *array, struct member *
            zip_file_set_dostime(zip, (zip_uint64_t)index, 0, DOS_JANUARY_1980, 0) == 0;
 }
 
-bool npz_write(const char *path, const struct npy_array *arrays, size_t count, struct error *err)
+static bool write_archive(const struct durable_file *file, const struct npy_array *arrays, size_t count,
+                          const char *comment, struct error *err)
 {
-    /* libzip writes beside the path and renames, which must not happen to a device. */
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return error_usage(err, "%s is not a plain file; give a name like out.npz", path);
+    const char *path = file->path;
     struct member *members = calloc(count + 1, sizeof *members);
     if (!members) return error_writing(err, path, ENOMEM);
-    zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, NULL);
+    zip_t *zip = zip_open(file->temporary, ZIP_CREATE | ZIP_TRUNCATE, NULL);
     bool ok = zip != NULL;
     if (!ok) error_writing(err, path, errno);
     for (size_t i = 0; ok && i < count; i++) ok = add_array(zip, &arrays[i], &members[i]);
-    ok = ok && zip_close(zip) == 0;
+    ok = ok && zip_set_archive_comment(zip, comment, (zip_uint16_t)strlen(comment)) == 0 &&
+         zip_close(zip) == 0;
     if (!ok && zip) {
         int cause = zip_error_code_system(zip_get_error(zip));
         if (cause)
@@ -107,4 +104,18 @@ bool npz_write(const char *path, const struct npy_array *arrays, size_t count, s
     for (size_t i = 0; i < count; i++) free(members[i].characters);
     free(members);
     return ok;
+}
+
+bool npz_write(struct durable_file *file, const struct npy_array *arrays, size_t count, const char *comment,
+               struct error *err)
+{
+    if (write_archive(file, arrays, count, comment, err)) {
+        /* libzip has put a file of its own under the temporary name, and that is the one to sync. */
+        fclose(file->stream);
+        file->stream = fopen(file->temporary, "r+be");
+        if (file->stream) return true;
+        error_writing(err, file->path, errno);
+    }
+    durable_file_discard(file);
+    return false;
 }

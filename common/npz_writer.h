@@ -3,7 +3,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "common/durable_file.h"
 
 enum npy_type { NPY_UINT8, NPY_INT64, NPY_FLOAT32, NPY_TEXT };
 enum { NPY_MAX_RANK = 6 };
@@ -17,5 +17,7 @@ struct npy_array {
                          back. */
 };
 
-/* Uncompressed, and equal bytes for equal arrays. A failure leaves any older file as it was. */
-bool npz_write(const char *path, const struct npy_array *arrays, size_t count, struct error *err);
+/* Fills a file that has just been begun. Uncompressed, and equal bytes for equal arrays. A failure discards
+ * it. `comment` is the archive's, in ASCII, and may be empty. */
+bool npz_write(struct durable_file *file, const struct npy_array *arrays, size_t count, const char *comment,
+               struct error *err);

@@ -93,8 +93,10 @@ static void resolve_training(struct training_settings *training)
     if (optimizer->form == MOMENTUM_AUTO)
         optimizer->form = optimizer->kind == OPTIMIZER_LARS ? MOMENTUM_INNER : MOMENTUM_OUTER;
 
-    if (optimizer->kind == OPTIMIZER_LARS && strcmp(optimizer->decay_on, "no-bn") == 0)
-        copy_text(optimizer->decay_on, sizeof optimizer->decay_on, "kernels"); /* MLPerf spares biases too. */
+    /* MLPerf's LARS spares biases too. */
+    if (strcmp(optimizer->decay_on, "auto") == 0)
+        copy_text(optimizer->decay_on, sizeof optimizer->decay_on,
+                  optimizer->kind == OPTIMIZER_LARS ? "kernels" : "no-bn");
 
     struct schedule_settings *schedule = &training->schedule;
     double batches = (double)training->batch / REFERENCE_BATCH;

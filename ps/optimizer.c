@@ -24,10 +24,24 @@ uint32_t optimizer_slots(const struct plan *plan)
     return is_adam(&plan->job.training.optimizer) ? 2 : 1;
 }
 
+bool optimizer_counts_updates(const struct plan *plan)
+{
+    return is_adam(&plan->job.training.optimizer);
+}
+
+size_t missed_updates_offset(const struct plan *plan, uint32_t chunk, int tensor)
+{
+    const struct chunk *layout = &plan->chunks.chunks[chunk];
+    return layout->count * (1 + optimizer_slots(plan)) * sizeof(float) +
+           (size_t)(tensor - layout->first_tensor) * sizeof(uint64_t);
+}
+
 size_t chunk_state_bytes(const struct plan *plan, uint32_t chunk)
 {
     const struct chunk *layout = &plan->chunks.chunks[chunk];
-    return layout->count * (1 + (layout->source == chunk ? optimizer_slots(plan) : 0)) * sizeof(float);
+    if (layout->source != chunk) return layout->count * sizeof(float);
+    size_t counts = optimizer_counts_updates(plan) ? (size_t)layout->tensor_count : 0;
+    return layout->count * (1 + optimizer_slots(plan)) * sizeof(float) + counts * sizeof(uint64_t);
 }
 
 const char *optimizer_slot_name(const struct plan *plan, uint32_t slot)
@@ -71,7 +85,7 @@ static double trust_ratio(const struct plan *plan, const struct step_hyper *hype
 }
 
 static struct update_pass pass_for(const struct plan *plan, const struct step_hyper *hyper, int tensor,
-                                   double trust)
+                                   double trust, uint64_t missed_updates)
 {
     const struct optimizer_settings *optimizer = &plan->job.training.optimizer;
     double decay = plan->decays[tensor] ? optimizer->weight_decay : 0;
@@ -88,7 +102,7 @@ static struct update_pass pass_for(const struct plan *plan, const struct step_hy
                                     .rate = inner ? 1 : (float)rate};
     }
     bool decoupled = optimizer->kind == OPTIMIZER_ADAMW;
-    double age = (double)hyper->updates + 1;
+    double age = (double)(hyper->updates - missed_updates) + 1;
     return (struct update_pass){.rule = RULE_ADAM,
                                 .unscale = (float)(1 / hyper->loss_scale),
                                 .decay = decoupled ? 0 : (float)decay,
@@ -145,6 +159,16 @@ static bool update_with_state(struct update_pass pass, const struct chunk_update
     return finite;
 }
 
+static uint64_t carry_missed_updates(const struct plan *plan, const struct chunk_update *update, int tensor)
+{
+    uint64_t missed = 0;
+    if (!optimizer_counts_updates(plan)) return missed;
+    size_t offset = missed_updates_offset(plan, update->chunk, tensor);
+    memcpy(&missed, (const char *)update->before + offset, sizeof missed);
+    memcpy((char *)update->after + offset, &missed, sizeof missed);
+    return missed;
+}
+
 /* `trust` carries a tensor's ratio from its first piece to the others. */
 static bool update_chunk(const struct plan *plan, const struct step_hyper *hyper,
                          const struct chunk_update *update, size_t remaining, double *trust)
@@ -160,13 +184,14 @@ static bool update_chunk(const struct plan *plan, const struct step_hyper *hyper
             memset(update->after + part * chunk->count + piece.start + written, 0,
                    (piece.count - written + piece.gap) * sizeof(float));
         }
+        uint64_t missed_updates = carry_missed_updates(plan, update, index);
         if (!has_state) {
             finite &= update_without_state(plan, tensor, update, piece);
             continue;
         }
         if (optimizer_needs_whole_tensors(plan) && tensor->offset >= chunk->offset)
             *trust = tensor->kind == TENSOR_KERNEL ? trust_ratio(plan, hyper, index, update, remaining) : 1;
-        struct update_pass pass = pass_for(plan, hyper, index, *trust);
+        struct update_pass pass = pass_for(plan, hyper, index, *trust, missed_updates);
         pass.slot_stride = chunk->count;
         finite &= update_with_state(pass, update, piece);
     }

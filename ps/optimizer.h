@@ -13,7 +13,7 @@ struct step_hyper {
 struct chunk_update {
     uint32_t chunk;
     const float *gradient; /* The tree's root: of the batch's mean loss, and statistics summed over towers. */
-    const float *before;   /* chunk.count weights, then as many floats for each slot. */
+    const float *before;   /* The chunk's state: see chunk_state_bytes. */
     float *after;          /* Likewise; every float is written. */
     /* If `gradient` is NULL, these are summed on the way, so the sum never leaves the cache. Not for LARS. */
     const struct parts *parts;
@@ -21,8 +21,13 @@ struct chunk_update {
 
 /* Floats of state for each weight. All start as zeros. */
 uint32_t optimizer_slots(const struct plan *plan);
-/* A chunk's weights, and its slots if it is its own source. */
+/* A chunk's state is its weights and, if it is its own source, as many floats for each slot. Under Adam one
+ * uint64_t follows for each of its tensors: the updates that the tensor missed while it was frozen. Adam's
+ * bias correction counts only the others. */
 size_t chunk_state_bytes(const struct plan *plan, uint32_t chunk);
+bool optimizer_counts_updates(const struct plan *plan);
+/* Where in a chunk's state that count lies, in bytes. */
+size_t missed_updates_offset(const struct plan *plan, uint32_t chunk, int tensor);
 /* What checkpoints call a slot. State under one name means the same to every optimizer. */
 const char *optimizer_slot_name(const struct plan *plan, uint32_t slot);
 

@@ -21,7 +21,7 @@ struct snapshot {
     struct progress progress;
     char engines[ENGINES_BYTES]; /* Empty if no GPU has worked on the run. */
     uint32_t chunk_count;
-    /* Each holds chunk.count weights, then as many floats for each of the optimizer's slots, if any. */
+    /* Each holds a chunk's weights, then its optimizer state: see chunk_state_bytes. */
     struct buffer *chunks[];
 };
 

@@ -1,27 +1,21 @@
 #include "ps/run_folder.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <libgen.h>
 #include <math.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/durable_file.h"
-#include "common/json_text.h"
-#include "common/log.h"
-#include "common/settings/defaults.h"
 #include "common/util.h"
-#include "common/weights/safetensors.h"
 #include "ps/run/claim.h"
+#include "ps/run/folder_name.h"
 #include "ps/run/metrics_log.h"
 #include "ps/run/mlperf_log.h"
-#include "ps/run/shelf.h"
-#include "ps/schedule.h"
+#include "ps/run/resume.h"
+#include "ps/run/run_files.h"
 
 /* Leaves room for the names of the files within. */
-enum { FOLDER_BYTES = PATH_MAX - 128, CHANGES_BYTES = 600 };
+enum { FOLDER_BYTES = PATH_MAX - 128 };
 
 /* Some file systems keep times in steps of a second. */
 static const double least_patience_seconds = 1.5;
@@ -29,63 +23,29 @@ static const double least_patience_seconds = 1.5;
 struct run_folder {
     const struct settings *settings;
     char path[FOLDER_BYTES];
-    char model_path[PATH_MAX], mlperf_path[PATH_MAX];
-    char *defaults; /* From defaults_keep. */
-    char engines[ENGINES_BYTES];
-    bool made, loaded;
+    bool made;
     double open_time;
     struct claim *claim;
+    struct resume resume;
     struct metrics_log metrics;
     struct mlperf_log mlperf;
 };
-
-static void name_after_job(const struct job *job, char path[FOLDER_BYTES])
-{
-    char data[PATH_MAX];
-    copy_text(data, sizeof data, job->data.path);
-    if (basename(data)[0] == '.' && !realpath(job->data.path, data)) copy_text(data, sizeof data, "data");
-    snprintf(path, FOLDER_BYTES, "runs/%s%.64s-%.128s", job->objective.kind == OBJECTIVE_MOCO ? "moco-" : "",
-             job->model.name, basename(data));
-}
 
 static bool make_folder(struct run_folder *folder, struct error *err)
 {
     const char *dir = folder->settings->run.dir;
     if (strlen(dir) >= FOLDER_BYTES) return error_usage(err, "--dir is too long; give a shorter path");
-    copy_text(folder->path, FOLDER_BYTES, dir);
-    if (!dir[0]) name_after_job(&folder->settings->job, folder->path);
+    char by_default[PATH_MAX];
+    default_folder_name(&folder->settings->job, by_default);
+    copy_text(folder->path, FOLDER_BYTES, dir[0] ? dir : by_default);
     for (size_t length = strlen(folder->path); length > 1 && folder->path[length - 1] == '/';)
         folder->path[--length] = '\0';
-    snprintf(folder->model_path, PATH_MAX, "%s/" MODEL_FILE, folder->path);
-    snprintf(folder->mlperf_path, PATH_MAX, "%s/mlperf.log", folder->path);
     snprintf(folder->metrics.path, PATH_MAX, "%s/" METRICS_FILE, folder->path);
 
-    folder->made = access(folder->path, F_OK) != 0;
+    folder->made = access(folder->path, F_OK) != 0 && errno == ENOENT;
     return make_folders(folder->path) ||
            error_fail(err, "cannot make the run folder %s: %s; choose another with --dir", folder->path,
                       strerror(errno));
-}
-
-/* --autotune with --allow-changes asks to tune a run that began without. */
-static void take_engines(const struct settings *settings, const json_t *metadata, char engines[ENGINES_BYTES])
-{
-    copy_text(engines, ENGINES_BYTES, json_string_at(metadata, "engines"));
-    if (settings->device.autotune && settings->run.allow_changes && strcmp(engines, UNTUNED_ENGINES) == 0)
-        engines[0] = '\0';
-}
-
-/* Members are told the job before any checkpoint is loaded, so this goes by the newest one's header. */
-static bool recall_run(struct run_folder *folder, struct settings *settings, struct error *err)
-{
-    json_t *metadata = NULL;
-    if (!settings->run.overwrite && !(metadata = shelf_peek_newest(folder->path)))
-        metadata = safetensors_peek_metadata(folder->model_path);
-    const char *recorded = json_string_at(metadata, "defaults");
-    if (!*recorded) recorded = *json_string_at(metadata, "job") ? FIRST_DEFAULTS : NULL;
-    folder->defaults = defaults_keep(settings, recorded);
-    take_engines(settings, metadata, folder->engines);
-    json_decref(metadata);
-    return folder->defaults || error_fail(err, "no memory to open the run folder; free some");
 }
 
 struct run_folder *run_folder_open(struct settings *settings, struct error *err)
@@ -95,17 +55,21 @@ struct run_folder *run_folder_open(struct settings *settings, struct error *err)
         error_fail(err, "no memory to open the run folder; free some");
         return NULL;
     }
-    *folder = (struct run_folder){
-        .settings = settings, .open_time = unix_seconds(), .metrics.file = -1, .mlperf.run = &settings->run};
+    *folder = (struct run_folder){.settings = settings,
+                                  .open_time = unix_seconds(),
+                                  .resume = {.folder = folder->path, .settings = settings},
+                                  .metrics.file = -1,
+                                  .mlperf.run = &settings->run};
     if (make_folder(folder, err))
         folder->claim =
             claim_acquire(folder->path, fmax(settings->cluster.silence_seconds, least_patience_seconds), err);
-    if (!folder->claim || !recall_run(folder, settings, err)) {
-        run_folder_close(folder);
-        return NULL;
-    }
-    shelf_remove_partial_files(folder->path);
-    return folder;
+    /* First, so that a chief that has lost the claim cannot add a checkpoint behind the search. */
+    if (folder->claim) run_files_remove_partial(folder->path);
+    if (folder->claim && (settings->run.overwrite || run_files_check(folder->path, settings, err)) &&
+        resume_begin(&folder->resume, err))
+        return folder;
+    run_folder_close(folder);
+    return NULL;
 }
 
 void run_folder_close(struct run_folder *folder)
@@ -115,7 +79,7 @@ void run_folder_close(struct run_folder *folder)
     mlperf_log_close(&folder->mlperf);
     claim_release(folder->claim);
     if (folder->made) rmdir(folder->path); /* Succeeds only where the job was refused. */
-    free(folder->defaults);
+    resume_end(&folder->resume);
     free(folder);
 }
 
@@ -126,7 +90,27 @@ const char *run_folder_path(const struct run_folder *folder)
 
 const char *run_folder_engines(const struct run_folder *folder)
 {
-    return folder->engines;
+    return folder->resume.engines;
+}
+
+bool run_folder_finished(const struct run_folder *folder)
+{
+    return folder->resume.finished;
+}
+
+bool run_folder_discarded(const struct run_folder *folder)
+{
+    return folder->resume.discards;
+}
+
+uint64_t run_folder_origin(const struct run_folder *folder)
+{
+    return folder->resume.history.origin;
+}
+
+struct plan *run_folder_plan(struct run_folder *folder, const struct data_facts *facts, struct error *err)
+{
+    return resume_plan(&folder->resume, facts, err);
 }
 
 bool run_folder_lost(struct run_folder *folder)
@@ -144,166 +128,44 @@ bool run_folder_check_claim(struct run_folder *folder, struct error *err)
                folder->path);
 }
 
-/* A target that was reached ends the run only while it is still the one asked for. */
-static bool target_holds(const struct run_settings *run, const struct progress *progress)
+/* The first changes to the folder, once it is known to be this job's or --overwrite has given it up. */
+static bool clear_the_way(struct run_folder *folder, const struct checkpoint_search *search,
+                          struct error *err)
 {
-    return progress->target_reached && schedule_meets_target(run, progress->best_accuracy);
-}
-
-bool run_folder_finished(struct run_folder *folder)
-{
-    const struct settings *settings = folder->settings;
-    struct error ignored;
-    bool damaged = false;
-    if (settings->run.overwrite && !folder->loaded) return false;
-    struct checkpoint *model = checkpoint_open(folder->model_path, &damaged, &ignored);
-    /* Without the data, its place is all that there is to go by. */
-    bool same_data = model && strcmp(model->job.data.path, settings->job.data.path) == 0 &&
-                     strcmp(model->job.data.val, settings->job.data.val) == 0;
-    struct plan *plan = same_data ? plan_create(&settings->job, &model->facts, &ignored) : NULL;
-    bool finished = false;
-    if (plan) {
-        char changes[CHANGES_BYTES];
-        checkpoint_list_changes(model, plan, changes, sizeof changes);
-        finished = !changes[0] && (model->progress.step == plan->total_steps ||
-                                   target_holds(&settings->run, &model->progress));
-    }
-    plan_destroy(plan);
-    checkpoint_close(model);
-    return finished;
-}
-
-static void adapt_progress(struct progress *progress, const struct checkpoint *checkpoint,
-                           const struct plan *plan, const struct run_settings *run, bool changed)
-{
-    progress->target_reached = target_holds(run, progress);
-    if (!changed) return;
-    const struct training_settings *old = &checkpoint->job.training;
-    progress->skipped_in_a_row = 0;
-    if (old->precision != plan->job.training.precision ||
-        strcmp(old->loss_scale, plan->job.training.loss_scale) != 0) {
-        progress->loss_scale = plan->loss_scale;
-        progress->steps_at_loss_scale = 0;
-    }
-    /* Accuracies on other data do not compare. */
-    if (!data_facts_equal(&checkpoint->facts, &plan->facts)) {
-        progress->best_step = 0;
-        progress->best_accuracy = 0;
-        progress->target_reached = false;
-    }
-}
-
-static struct snapshot *resume(struct run_folder *folder, const struct checkpoint *checkpoint,
-                               const struct plan *plan, struct error *err)
-{
-    const struct run_settings *run = &folder->settings->run;
-    uint64_t step = checkpoint->progress.step;
-    char changes[CHANGES_BYTES];
-    checkpoint_list_changes(checkpoint, plan, changes, sizeof changes);
-    if (changes[0] && !run->allow_changes) {
-        error_usage(err,
-                    "%s holds step %" PRIu64 " of a different job (%s); go on from it with --allow-changes, "
-                    "discard it with --overwrite, or choose another --dir",
-                    folder->path, step, changes);
-        return NULL;
-    }
-    if (step > plan->total_steps) {
-        error_usage(err,
-                    "%s is at step %" PRIu64 ", past this job's %" PRIu64
-                    "; train for longer, discard it with --overwrite, or choose another --dir",
-                    folder->path, step, plan->total_steps);
-        return NULL;
-    }
-    struct snapshot *snapshot = checkpoint_restore(checkpoint, plan, err);
-    if (!snapshot) {
-        error_prefix(err, "cannot resume %s", folder->path);
-        return NULL;
-    }
-    take_engines(folder->settings, checkpoint->file->metadata, snapshot->engines);
-    adapt_progress(&snapshot->progress, checkpoint, plan, run, changes[0]);
-    if (changes[0] && !folder->loaded)
-        log_warning("the job changes after step %" PRIu64 ": %s", step, changes);
-    return snapshot;
-}
-
-/* A model whose checkpoints were cleared away is still somebody's result. If it is this job's, it stands in.
- */
-static bool open_lone_model(struct run_folder *folder, struct checkpoint **model, struct error *err)
-{
-    bool damaged = false;
-    if (access(folder->model_path, F_OK) != 0) return true;
-    if (!run_folder_finished(folder))
-        return folder->loaded ||
-               error_usage(err,
-                           "%s holds another job's model and no checkpoint to go on from; discard it with "
-                           "--overwrite, or choose another --dir",
-                           folder->path);
-    *model = checkpoint_open(folder->model_path, &damaged, err);
-    return *model != NULL;
-}
-
-static bool lies_in(const char *file, const char *folder)
-{
-    char real_file[PATH_MAX];
-    char real_folder[PATH_MAX];
-    return realpath(file, real_file) && realpath(folder, real_folder) &&
-           (strcmp(real_file, real_folder) == 0 || strcmp(dirname(real_file), real_folder) == 0);
-}
-
-static bool discard_earlier_run(struct run_folder *folder, const struct plan *plan, struct error *err)
-{
-    if (lies_in(plan->job.model.weights, folder->path))
-        return error_usage(err, "--overwrite would clear %s, where --weights lies; choose another --dir",
-                           folder->path);
-    /* The model goes first, so that a crash in between leaves nothing that looks finished. */
-    if (unlink(folder->model_path) != 0 && errno != ENOENT)
-        return error_writing(err, folder->model_path, errno);
-    unlink(folder->mlperf_path);
-    return shelf_clear(folder->path, err);
-}
-
-static struct snapshot *find_state(struct run_folder *folder, const struct plan *plan, struct error *err)
-{
-    if (folder->settings->run.overwrite && !folder->loaded) {
-        struct snapshot *snapshot = initial_snapshot(plan, err);
-        if (!snapshot || (run_folder_check_claim(folder, err) && discard_earlier_run(folder, plan, err)))
-            return snapshot;
-        snapshot_destroy(snapshot);
-        return NULL;
-    }
-    struct checkpoint *checkpoint = NULL;
-    if (!shelf_open_newest(folder->path, &checkpoint, err)) return NULL;
-    /* The last checkpoint is lost, but the job's members have heard "done" and will not come back. */
-    if (checkpoint && !schedule_finished(plan, &checkpoint->progress) && !folder->loaded &&
-        run_folder_finished(folder)) {
-        checkpoint_close(checkpoint);
-        checkpoint = NULL;
-    }
-    if (!checkpoint && !open_lone_model(folder, &checkpoint, err)) return NULL;
-    if (!checkpoint) return initial_snapshot(plan, err);
-    struct snapshot *snapshot = resume(folder, checkpoint, plan, err);
-    checkpoint_close(checkpoint);
-    return snapshot;
+    if (folder->resume.discards) return run_files_remove_all(folder->path, folder->settings, err);
+    struct checkpoint_store store = shelf_store(folder->path);
+    return (folder->resume.loaded || !folder->settings->run.overwrite ||
+            run_files_remove_foreign(folder->path, folder->settings, err)) &&
+           store_set_damaged_aside(&store, search, err);
 }
 
 static bool open_logs(struct run_folder *folder, const struct plan *plan, const struct progress *progress,
                       struct error *err)
 {
+    char mlperf_path[PATH_MAX];
+    snprintf(mlperf_path, PATH_MAX, "%s/" MLPERF_FILE, folder->path);
+    bool detach = claim_was_seized(folder->claim) && !folder->resume.loaded;
     return run_folder_check_claim(folder, err) &&
-           metrics_log_rewind(&folder->metrics, progress, claim_was_seized(folder->claim) && !folder->loaded,
-                              err) &&
-           (!folder->settings->run.mllog || mlperf_log_open(&folder->mlperf, folder->mlperf_path, plan,
-                                                            progress->step, folder->open_time, err));
+           metrics_log_rewind(&folder->metrics, progress, detach, err) &&
+           (!folder->settings->run.mllog ||
+            mlperf_log_open(&folder->mlperf, mlperf_path, plan, progress->step, folder->open_time, err));
 }
 
 struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err)
 {
-    struct snapshot *snapshot = run_folder_check_claim(folder, err) ? find_state(folder, plan, err) : NULL;
-    if (!snapshot || !open_logs(folder, plan, &snapshot->progress, err)) {
+    struct checkpoint_search search = {0};
+    struct snapshot *snapshot =
+        run_folder_check_claim(folder, err) && shelf_search(folder->path, &search, err)
+            ? resume_state(&folder->resume, &search, plan, err)
+            : NULL;
+    bool loaded = snapshot && run_folder_check_claim(folder, err) && clear_the_way(folder, &search, err) &&
+                  open_logs(folder, plan, &snapshot->progress, err);
+    shelf_end_search(&search);
+    if (!loaded) {
         snapshot_destroy(snapshot);
         return NULL;
     }
-    folder->loaded = true;
+    folder->resume.loaded = true;
     return snapshot;
 }
 
@@ -312,13 +174,15 @@ struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *p
 static bool write_state(struct run_folder *folder, const char *path, const struct plan *plan,
                         const struct snapshot *snapshot, enum checkpoint_content content, struct error *err)
 {
+    const struct resume *resume = &folder->resume;
     struct durable_file file;
     if (!run_folder_check_claim(folder, err) || !durable_file_begin(&file, path, err)) return false;
     /* So that the checkpoint does not get ahead of the log. It matters more, though, if only one fits. */
     if (folder->metrics.file >= 0 && metrics_log_flush(&folder->metrics, err))
         fdatasync(folder->metrics.file);
-    if (checkpoint_write(file.stream, plan, folder->defaults, snapshot, content, err) &&
-        durable_file_sync(&file, err) && run_folder_check_claim(folder, err))
+    if (checkpoint_write(file.stream, plan, resume->defaults, resume->history, snapshot, content, err) &&
+        durable_file_sync(&file, err) && run_folder_check_claim(folder, err) &&
+        run_files_retire_model(folder->path, resume->history.origin, snapshot->progress.step, err))
         return durable_file_finish(&file, err);
     durable_file_discard(&file);
     return false;
@@ -330,14 +194,17 @@ bool run_folder_save(struct run_folder *folder, const struct plan *plan, const s
     char path[PATH_MAX];
     shelf_path(folder->path, snapshot->progress.step, path);
     if (!write_state(folder, path, plan, snapshot, WITH_OPTIMIZER_STATE, err)) return false;
-    if (!run_folder_lost(folder)) shelf_prune(folder->path, &folder->settings->run);
+    struct checkpoint_store store = shelf_store(folder->path);
+    if (!run_folder_lost(folder)) store_prune(&store, snapshot->progress.step, &folder->settings->run);
     return true;
 }
 
 bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
                            const struct snapshot *snapshot, struct error *err)
 {
-    if (!write_state(folder, folder->model_path, plan, snapshot, WEIGHTS_ONLY, err)) return false;
+    char path[PATH_MAX];
+    shelf_model_path(folder->path, path);
+    if (!write_state(folder, path, plan, snapshot, WEIGHTS_ONLY, err)) return false;
     mlperf_log_end(&folder->mlperf, &snapshot->progress);
     return true;
 }

@@ -47,7 +47,7 @@ static double count_drops(const struct plan *plan, const struct points *list, do
 {
     const struct schedule_settings *schedule = &plan->job.training.schedule;
     if (schedule->drop_every > 0) return floor(done / fmax(step_at(plan, schedule->drop_every), 1));
-    if (list->count == 0) return floor(3 * done / (double)plan->total_steps);
+    if (!schedule->drops[0]) return floor(3 * done / (double)plan->total_steps);
     double drops = 0;
     for (size_t i = 0; i < list->count; i++) drops += step_at(plan, list->points[i].at) <= done;
     return drops;

@@ -4,7 +4,7 @@
 
 #include "cli/data/inspection.h"
 #include "cli/local/output.h"
-#include "common/durable_file.h"
+#include "cli/local/output_file.h"
 #include "common/host.h"
 #include "common/json_text.h"
 #include "common/log.h"
@@ -92,23 +92,26 @@ static void pictures_free(struct pictures *pictures)
     free(pictures->pixels);
 }
 
-static bool write_png(const char *path, const uint8_t *pixels, size_t width, size_t height, struct error *err)
+static bool write_png(const struct settings *settings, const uint8_t *pixels, size_t width, size_t height,
+                      struct error *err)
 {
+    const char *path = settings->tool.out;
     struct durable_file file;
-    if (!durable_file_begin(&file, path, err)) return false;
+    if (!output_begin(&file, path, err)) return false;
     png_image image = {.version = PNG_IMAGE_VERSION,
                        .width = (uint32_t)width,
                        .height = (uint32_t)height,
                        .format = PNG_FORMAT_RGB,
                        .flags = PNG_IMAGE_FLAG_FAST};
     if (png_image_write_to_stdio(&image, file.stream, 0, pixels, 0, NULL))
-        return durable_file_finish(&file, err);
+        return output_finish(&file, settings->run.overwrite, err);
     durable_file_discard(&file);
     return error_fail(err, "cannot write %s (%s); check the free space, or give a smaller --count", path,
                       image.message);
 }
 
-static bool write_sheet(const char *path, const struct pictures *pictures, size_t columns, struct error *err)
+static bool write_sheet(const struct settings *settings, const struct pictures *pictures, size_t columns,
+                        struct error *err)
 {
     size_t cell = pictures->side + SHEET_GAP, row_bytes = pictures->side * IMAGE_CHANNELS;
     size_t cells = pictures->count * pictures->views;
@@ -122,7 +125,7 @@ static bool write_sheet(const char *path, const struct pictures *pictures, size_
         for (size_t y = 0; y < pictures->side; y++)
             memcpy(sheet + ((i / columns * cell + y) * width + i % columns * cell) * IMAGE_CHANNELS,
                    pictures->pixels + i * pictures->image_bytes + y * row_bytes, row_bytes);
-    bool ok = write_png(path, sheet, width, height, err);
+    bool ok = write_png(settings, sheet, width, height, err);
     free(sheet);
     return ok;
 }
@@ -152,7 +155,7 @@ bool data_preview(const struct inspection *inspection, struct error *err)
               make_pictures(&pictures, inspection, &settings->job, err);
     size_t columns = 1;
     while (ok && columns * columns * pictures.views < pictures.count) columns++;
-    ok = ok && write_sheet(settings->tool.out, &pictures, columns * pictures.views, err);
+    ok = ok && write_sheet(settings, &pictures, columns * pictures.views, err);
     if (ok) {
         print_labels(inspection, &pictures, columns);
         log_info("wrote %zu images to %s", pictures.count, settings->tool.out);
@@ -181,7 +184,10 @@ bool data_dump(const struct inspection *inspection, struct error *err)
                                        5,
                                        {pictures.count, pictures.views, side, side, IMAGE_CHANNELS},
                                        pictures.pixels};
-    ok = ok && npz_write(settings->tool.out, arrays, COUNT_OF(arrays), err);
+    struct durable_file file;
+    ok = ok && output_begin(&file, settings->tool.out, err) &&
+         npz_write(&file, arrays, COUNT_OF(arrays), "", err) &&
+         output_finish(&file, settings->run.overwrite, err);
     if (ok)
         log_info("wrote %zu images of %zu x %zu to %s", pictures.count, pictures.side, pictures.side,
                  settings->tool.out);

@@ -1,8 +1,9 @@
-/* formats.h: a trained model as files for other tools. `metadata` is what weights_describe gives. */
+/* formats.h: a trained model as files for other tools. `metadata` is what weights_describe gives.
+ * The streams keep their own errors. */
 #pragma once
 #include "cli/local/trained.h"
 
-bool export_onnx(const struct trained *trained, json_t *metadata, const char *path, struct error *err);
+bool export_onnx(const struct trained *trained, json_t *metadata, FILE *stream, struct error *err);
 /* Whether timm can build the model; otherwise fills `why`. */
 bool timm_can_build(const struct trained *trained, struct error *why);
-bool export_timm_config(const struct trained *trained, const char *path, struct error *err);
+bool export_timm_config(const struct trained *trained, FILE *stream, struct error *err);

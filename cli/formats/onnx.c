@@ -126,7 +126,7 @@ static void translate(struct translation *t)
     onnx_output(graph, "logits", ONNX__ELEMENT__FLOAT, LIST(classes));
 }
 
-bool export_onnx(const struct trained *trained, json_t *metadata, const char *path, struct error *err)
+bool export_onnx(const struct trained *trained, json_t *metadata, FILE *stream, struct error *err)
 {
     static const char description[] =
         "The input is RGB, NCHW, (pixel / 255 - mean) / std: the centre of an image whose short side was "
@@ -136,7 +136,8 @@ bool export_onnx(const struct trained *trained, json_t *metadata, const char *pa
                             .values = calloc((size_t)trained->plan.model->layer_count, sizeof(char *))};
     t.graph.short_of_memory = !t.values;
     if (t.values) translate(&t);
-    bool written = onnx_graph_write(&t.graph, path, trained->plan.job.model.name, description, metadata, err);
+    bool written =
+        onnx_graph_write(&t.graph, stream, trained->plan.job.model.name, description, metadata, err);
     onnx_graph_free(&t.graph);
     free(t.values);
     return written;

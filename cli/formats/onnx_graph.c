@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/durable_file.h"
-
 enum { IR_VERSION = 7, OPERATOR_SET = 13 };
 
 /* Zeroed, and freed with the graph. NULL from the first shortage on. */
@@ -201,7 +199,7 @@ static void append_to_file(ProtobufCBuffer *buffer, size_t bytes, const uint8_t 
     fwrite(data, 1, bytes, ((struct file_sink *)buffer)->stream);
 }
 
-bool onnx_graph_write(struct onnx_graph *graph, const char *path, const char *name, const char *description,
+bool onnx_graph_write(struct onnx_graph *graph, FILE *stream, const char *name, const char *description,
                       json_t *metadata, struct error *err)
 {
     Onnx__Graph body = ONNX__GRAPH__INIT;
@@ -231,9 +229,7 @@ bool onnx_graph_write(struct onnx_graph *graph, const char *path, const char *na
         return error_fail(err,
                           "the model exceeds the 2 GiB that an ONNX file holds; export it as safetensors");
 
-    struct durable_file file;
-    if (!durable_file_begin(&file, path, err)) return false;
-    struct file_sink sink = {{append_to_file}, file.stream};
+    struct file_sink sink = {{append_to_file}, stream};
     onnx__model__pack_to_buffer(&model, &sink.buffer);
-    return durable_file_finish(&file, err);
+    return true;
 }

@@ -3,6 +3,7 @@
 #pragma once
 #include <jansson.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "common/error.h"
 #include "common/vector.h"
@@ -46,5 +47,5 @@ void onnx_input(struct onnx_graph *graph, const char *name, struct onnx_list sha
 void onnx_output(struct onnx_graph *graph, const char *name, Onnx__Element type, struct onnx_list shape);
 
 /* `metadata` holds strings. */
-bool onnx_graph_write(struct onnx_graph *graph, const char *path, const char *name, const char *description,
+bool onnx_graph_write(struct onnx_graph *graph, FILE *stream, const char *name, const char *description,
                       json_t *metadata, struct error *err);

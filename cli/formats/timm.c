@@ -1,6 +1,5 @@
 /* The config.json from which timm builds a model and its preprocessing. */
 #include "cli/formats/formats.h"
-#include "common/durable_file.h"
 #include "common/json_text.h"
 
 bool timm_can_build(const struct trained *trained, struct error *why)
@@ -29,7 +28,7 @@ static bool add_label_names(json_t *config, const struct names *classes)
            json_object_set_new(config, "label_names", json_from_texts(classes->items, classes->count)) == 0;
 }
 
-bool export_timm_config(const struct trained *trained, const char *path, struct error *err)
+bool export_timm_config(const struct trained *trained, FILE *stream, struct error *err)
 {
     const struct plan *plan = &trained->plan;
     json_t *config =
@@ -37,14 +36,10 @@ bool export_timm_config(const struct trained *trained, const char *path, struct 
                   (json_int_t)plan->job.model.num_classes, "num_features",
                   (int)model_head(plan->model)->in.channels, "pretrained_cfg", describe_input(plan));
     bool described = config && add_label_names(config, &trained->classes);
-    struct durable_file file;
-    bool written = described ? durable_file_begin(&file, path, err)
-                             : error_fail(err, "no memory to write %s; free some", path);
-    if (written) {
-        json_dumpf(config, file.stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15) | JSON_ENSURE_ASCII);
-        fputc('\n', file.stream);
-        written = durable_file_finish(&file, err);
+    if (described) {
+        json_dumpf(config, stream, JSON_INDENT(2) | JSON_REAL_PRECISION(15) | JSON_ENSURE_ASCII);
+        fputc('\n', stream);
     }
     json_decref(config);
-    return written;
+    return described || error_fail(err, "no memory to write config.json; free some");
 }

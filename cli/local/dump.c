@@ -1,11 +1,16 @@
 #include "cli/local/dump.h"
 
 #include <stdlib.h>
+#include <unistd.h>
+#include <zip.h>
 
+#include "cli/local/output_file.h"
 #include "common/host.h"
 #include "common/npz_writer.h"
 #include "common/suggest.h"
 #include "common/util.h"
+
+#define FILES_ARRAY "files"
 
 /* A module's output is that of the last layer within it. */
 static int find_activation(const struct model *model, const char *name, struct error *err)
@@ -97,10 +102,25 @@ static struct npy_array describe_array(const struct dump *dump, size_t index)
                               dump->values[index]};
 }
 
-bool dump_write(const struct dump *dump, const char *path, char *const *files, struct error *err)
+bool dump_check_path(const char *path, bool overwrite, struct error *err)
+{
+    struct durable_file file;
+    if (!output_begin(&file, path, err)) return false;
+    durable_file_discard(&file);
+    if (overwrite || access(path, F_OK) != 0) return true;
+    zip_t *archive = zip_open(path, ZIP_RDONLY, NULL);
+    bool is_dump = archive && zip_name_locate(archive, FILES_ARRAY ".npy", 0) >= 0;
+    zip_discard(archive);
+    return is_dump || error_output_exists(err, path);
+}
+
+bool dump_write(const struct dump *dump, const char *path, bool overwrite, char *const *files,
+                struct error *err)
 {
     struct npy_array arrays[MAX_DUMPS + 1];
     for (size_t i = 0; i < dump->count; i++) arrays[i] = describe_array(dump, i);
-    arrays[dump->count] = (struct npy_array){"files", NPY_TEXT, 1, {dump->rows}, files};
-    return npz_write(path, arrays, dump->count + 1, err);
+    arrays[dump->count] = (struct npy_array){FILES_ARRAY, NPY_TEXT, 1, {dump->rows}, files};
+    struct durable_file file;
+    return output_begin(&file, path, err) && npz_write(&file, arrays, dump->count + 1, "", err) &&
+           output_finish(&file, overwrite, err);
 }

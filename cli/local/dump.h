@@ -20,5 +20,8 @@ void dump_close(struct dump *dump);
 
 /* Adds a row from one image of a slice. `taps` are the outputs of dump->layers. */
 void dump_add(struct dump *dump, float *const *taps, size_t image);
+/* Finds out before the work whether `path` can be written. A dump there may yet prove equal to this one. */
+bool dump_check_path(const char *path, bool overwrite, struct error *err);
 /* `files` names each row. */
-bool dump_write(const struct dump *dump, const char *path, char *const *files, struct error *err);
+bool dump_write(const struct dump *dump, const char *path, bool overwrite, char *const *files,
+                struct error *err);

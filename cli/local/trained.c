@@ -1,12 +1,9 @@
 #include "cli/local/trained.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "common/log.h"
 #include "common/util.h"
-#include "ps/run/shelf.h"
+#include "ps/run/run_weights.h"
 
 enum { USUAL_IMAGES = 32 };
 
@@ -42,27 +39,10 @@ static bool name_classes(struct trained *trained, struct error *err)
     return true;
 }
 
-static struct weights *open_weights(const char *path, bool best, struct error *err)
-{
-    struct stat status;
-    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) {
-        if (!best) return weights_open(path, err);
-        error_usage(err, "--best chooses among a run's checkpoints, and %s is no folder; name the run's",
-                    path);
-        return NULL;
-    }
-    char file[PATH_MAX];
-    snprintf(file, sizeof file, "%s/" MODEL_FILE, path);
-    if (!best && access(file, F_OK) == 0) return weights_open(path, err);
-    if (!shelf_find(path, best, file, err)) return best ? NULL : weights_open(path, err);
-    if (!best) log_info("the run has not ended; using %s", file);
-    return weights_open(file, err);
-}
-
 static bool settle(struct trained *trained, const char *path, struct error *err)
 {
     if (!path[0]) return error_usage(err, "no weights are chosen; give --weights FILE, or a run's folder");
-    trained->weights = open_weights(path, trained->settings.tool.best, err);
+    trained->weights = run_weights_open(path, trained->settings.tool.best, err);
     if (!trained->weights || !weights_settle(trained->weights, &trained->settings, err)) return false;
     struct model_settings *model = &trained->settings.job.model;
     model->num_classes = (int64_t)trained->weights->outputs - model->background_class;

@@ -102,7 +102,7 @@ static void hear_line(void *context, const char *text)
         copy_text(member->last_words, sizeof member->last_words, line.text);
         member->said_error = line.level == LOG_ERROR;
     }
-    member->has_overwritten |= strcmp(line.text, CHIEF_HAS_OVERWRITTEN) == 0;
+    member->has_overwritten |= has_prefix(line.text, CHIEF_HAS_OVERWRITTEN);
     supervisor->heard_error |= line.level == LOG_ERROR;
     if (line.level == LOG_ERROR) return;
     bool winding_up = supervisor->heard_error || supervisor->phase >= PHASE_DONE;

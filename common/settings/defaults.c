@@ -26,24 +26,24 @@ static json_t *todays_defaults(const struct recipe *recipe)
 }
 
 /* An option that a rival has overruled no longer has today's default, and so is left alone too. */
-static void keep_default(struct settings *settings, const struct option *option, const char *today,
+static bool keep_default(struct settings *settings, const struct option *option, const char *today,
                          const char *recorded)
 {
     enum source strongest_default = settings_builtin_recipe(settings) ? SOURCE_RECIPE : SOURCE_DEFAULT;
     char text[OPTION_TEXT_BYTES];
     setting_format(settings, option, text);
-    if (setting_source(settings, option) > strongest_default || strcmp(text, today) != 0) return;
+    if (setting_source(settings, option) > strongest_default || strcmp(text, today) != 0) return false;
 
     struct error err;
     value_format_initial(option, text);
     if (strcmp(text, recorded) == 0)
         setting_reset(settings, option);
     else if (!value_parse(option, recorded, (char *)settings + option->offset, &err))
-        return;
-    log_info("this run keeps --%s %s, the default that it began with", option->name, recorded);
+        return false;
+    return true;
 }
 
-char *defaults_keep(struct settings *settings, const char *recorded)
+static char *keep_defaults(struct settings *settings, const char *recorded, bool logs)
 {
     json_t *defaults = todays_defaults(settings_builtin_recipe(settings));
     json_t *old = recorded ? json_loads(recorded, 0, NULL) : NULL;
@@ -55,7 +55,9 @@ char *defaults_keep(struct settings *settings, const char *recorded)
         json_t *value = json_object_get(old, option->name);
         const json_t *today = json_object_get(defaults, option->name);
         if (option->role == OPTION_LOCAL || !json_is_string(value) || json_equal(value, today)) continue;
-        keep_default(settings, option, json_string_value(today), json_string_value(value));
+        if (keep_default(settings, option, json_string_value(today), json_string_value(value)) && logs)
+            log_info("this run keeps --%s %s, the default that it began with", option->name,
+                     json_string_value(value));
         json_object_set(defaults, option->name, value);
     }
     /* A --loss-scale, for one, was no part of a job that began in fp32. */
@@ -67,4 +69,17 @@ char *defaults_keep(struct settings *settings, const char *recorded)
     json_decref(old);
     json_decref(defaults);
     return record;
+}
+
+char *defaults_keep(struct settings *settings, const char *recorded)
+{
+    return keep_defaults(settings, recorded, true);
+}
+
+bool defaults_try(struct settings *settings, const char *recorded)
+{
+    char *record = keep_defaults(settings, recorded, false);
+    bool tried = record != NULL;
+    free(record);
+    return tried;
 }

@@ -14,3 +14,5 @@
  * new run, and is ignored if it names another recipe. Returns the record for the run's next checkpoints,
  * which the caller frees; NULL when memory is short. */
 char *defaults_keep(struct settings *settings, const char *recorded);
+/* Changes the settings in the same way, and logs nothing. False when memory is short. */
+bool defaults_try(struct settings *settings, const char *recorded);

@@ -35,7 +35,7 @@ static const struct option options[] = {
     {.name = "head-init-std", .type = OPTION_REAL, .offset = SETTING(job.model.head_init_std), .role = OPTION_JOB,
      .commands = COMMANDS_WITH_JOB, .initial_help = "PyTorch's uniform start", .max = 100, .value_name = "X",
      LABELLED, .help = "start the last layer normal with this deviation, and its bias at 0"},
-    {.name = "freeze", .type = OPTION_TEXT, .offset = SETTING(job.model.freeze), .role = OPTION_JOB,
+    {.name = "freeze", .type = OPTION_TEXT, .empty = "", .offset = SETTING(job.model.freeze), .role = OPTION_JOB,
      .commands = COMMANDS_WITH_JOB | COMMAND_INSPECT, .value_name = "PATTERN,...",
      .help = "tensors or modules to leave as they are: backbone, layer1, *.running_*; !PATTERN takes some back"},
 };

@@ -50,6 +50,7 @@ struct option {
     unsigned commands;          /* The commands that take it. None: only code sets it. */
     const char *initial;        /* Parsed like a user's text, but exempt from min and max. NULL: zero. */
     const char *initial_help;   /* Describes a default that is worked out later; else NULL. */
+    const char *empty;          /* What an empty list or text stands for; NULL if a recipe may give none. */
     double min, max;            /* Both 0: any value that is not negative. */
     size_t count;               /* Of OPTION_REALS. */
     const char *const *choices; /* Ends with NULL. */

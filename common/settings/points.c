@@ -1,5 +1,7 @@
 #include "common/settings/points.h"
 
+#include <string.h>
+
 #include "common/settings/value.h"
 
 static bool take_point(const char **cursor, bool with_rate, struct point *point)
@@ -16,6 +18,7 @@ bool points_parse(struct points *points, const struct schedule_settings *schedul
     const char *name = with_rates ? "--lr-points" : "--lr-drops";
     const char *text = with_rates ? schedule->points : schedule->drops;
     points->count = 0;
+    if (!with_rates && strcmp(text, NO_DROPS) == 0) return true;
     for (const char *cursor = text; *cursor; points->count++) {
         if (points->count == MAX_POINTS)
             return error_usage(err, "%s is too long; give at most %d", name, MAX_POINTS);

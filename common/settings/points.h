@@ -3,6 +3,8 @@
 #include "common/error.h"
 #include "common/settings/training.h"
 
+#define NO_DROPS "none"
+
 enum { MAX_POINTS = 256 };
 
 struct point {

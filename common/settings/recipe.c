@@ -63,6 +63,13 @@ static bool read_value(struct reader *reader, char value[OPTION_TEXT_BYTES], str
     return true;
 }
 
+static bool is_null(const yaml_event_t *event)
+{
+    if (event->type != YAML_SCALAR_EVENT || event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE) return false;
+    const char *text = (const char *)event->data.scalar.value;
+    return !text[0] || strcasecmp(text, "null") == 0 || strcmp(text, "~") == 0;
+}
+
 static bool refuse_key(const char *key, struct error *err)
 {
     const char *nearest = table_nearest(key + strspn(key, "-"), ~0U);
@@ -91,10 +98,14 @@ static bool read_entry(struct reader *reader, struct settings *settings, enum co
     yaml_mark_t start = reader->event.start_mark;
     char value[OPTION_TEXT_BYTES];
     if (!read_value(reader, value, err)) return false;
+    bool null = is_null(&reader->event);
     reader->event.start_mark = start;
-    bool blank = !value[0] || strcmp(value, "null") == 0 || strcmp(value, "~") == 0;
-    return blank || !(option->commands & command) ||
-           setting_assign(settings, option, value, SOURCE_RECIPE, err);
+    /* A blank may be there for a flag to fill in. */
+    if (!(option->commands & command) || setting_source(settings, option) > SOURCE_RECIPE) return true;
+    if (null || (!value[0] && !option->empty))
+        return error_usage(err, "%s has no value; give it one, or delete the line to take the default",
+                           option->name);
+    return setting_assign(settings, option, value, SOURCE_RECIPE, err);
 }
 
 static bool read_stream(struct reader *reader, struct settings *settings, enum command command,

@@ -126,6 +126,7 @@ bool setting_assign(struct settings *settings, const struct option *option, cons
                     enum source source, struct error *err)
 {
     if (setting_source(settings, option) > source) return true;
+    if (!text[0] && option->empty) text = option->empty;
     /* No shell has seen a recipe, or what follows an equals sign. */
     char expanded[OPTION_TEXT_BYTES + 1];
     const char *home = getenv("HOME");

@@ -1,3 +1,4 @@
+#include "common/settings/points.h"
 #include "common/settings/settings.h"
 #include "common/util.h"
 
@@ -75,7 +76,8 @@ static const struct option optimizer[] = {
      .only_with = "optimizer=lars", .value_name = "X", .help = "the coefficient of each kernel's trust ratio"},
     {.name = "weight-decay", .type = OPTION_REAL, OPTIMIZER(weight_decay), .initial = "0.0001", .max = 1e3,
      .value_name = "X", .help = "X times the weight is added to its gradient; adamw shrinks the weight by rate times X"},
-    {.name = "decay-on", .type = OPTION_TEXT, OPTIMIZER(decay_on), .initial = "no-bn",
+    {.name = "decay-on", .type = OPTION_TEXT, OPTIMIZER(decay_on), .initial = "auto",
+     .initial_help = "no-bn; kernels for lars",
      .value_name = "all|no-bn|kernels|PATTERN", .help = "the tensors that decay; a pattern is like fc.*,layer4.*.conv*"},
     {.name = "bn-momentum", .type = OPTION_REAL, OPTIMIZER(bn_momentum), .initial = "0.1", .max = 1, .value_name = "X",
      .help = "the share of each step's statistics, averaged over towers, in the running ones"},
@@ -107,7 +109,7 @@ static const struct option schedule[] = {
     {.name = "poly-power", .type = OPTION_REAL, SCHEDULE(poly_power), .initial = "2", .min = 0.01, .max = 100,
      .only_with = "schedule=poly", .value_name = "X", .help = "the polynomial's power"},
     {.name = "lr-drops", .type = OPTION_TEXT, SCHEDULE(drops), .initial_help = "after a third and two thirds of the run",
-     .only_with = "schedule=step", .rival = "lr-drop-every", .value_name = "A,B,...",
+     .empty = NO_DROPS, .only_with = "schedule=step", .rival = "lr-drop-every", .value_name = "A,B,...|none",
      .help = "the epochs after which the rate drops"},
     {.name = "lr-drop-every", .type = OPTION_REAL, SCHEDULE(drop_every), .min = 1e-6, .max = 1e12,
      .only_with = "schedule=step", .value_name = "N", .help = "drop the rate every N epochs"},

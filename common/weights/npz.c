@@ -105,6 +105,20 @@ static bool read_members(struct tensor_file *file, zip_t *archive, size_t bytes,
     return true;
 }
 
+/* `belfry export` keeps its metadata in the archive's comment. */
+static void read_comment(struct tensor_file *file, zip_t *archive)
+{
+    const char *comment = zip_get_archive_comment(archive, NULL, ZIP_FL_ENC_RAW);
+    json_t *metadata = comment ? json_loads(comment, 0, NULL) : NULL;
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(metadata, key, value)
+    {
+        if (json_is_string(value)) json_object_set(file->metadata, key, value);
+    }
+    json_decref(metadata);
+}
+
 bool npz_parse(struct tensor_file *file, const void *content, size_t bytes, struct error *err)
 {
     file->is_npz = true;
@@ -114,6 +128,7 @@ bool npz_parse(struct tensor_file *file, const void *content, size_t bytes, stru
         zip_source_free(source);
         return error_fail(err, "it is a zip file that is damaged or cut short; fetch it again");
     }
+    read_comment(file, archive);
     bool valid = read_members(file, archive, bytes, err);
     zip_discard(archive);
     return valid;

@@ -1,5 +1,6 @@
 #include "common/weights/safetensors.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <xxhash.h>
@@ -120,11 +121,16 @@ json_t *safetensors_peek_metadata(const char *path)
 {
     FILE *stream = fopen(path, "rbe");
     if (!stream) return NULL;
-    json_t *header = NULL;
-    if (fseek(stream, LENGTH_BYTES, SEEK_SET) == 0) header = json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL);
+    char length[LENGTH_BYTES];
+    errno = 0;
+    json_t *header =
+        fread(length, sizeof length, 1, stream) ? json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    int number = ferror(stream) || errno == ENOMEM ? errno : 0;
     fclose(stream);
     json_t *metadata = json_incref(json_object_get(header, metadata_key));
+    if (header && !metadata) metadata = json_object();
     json_decref(header);
+    errno = number;
     return metadata;
 }
 

@@ -9,7 +9,8 @@
 bool safetensors_recognize(const void *content, size_t bytes);
 bool safetensors_parse(struct tensor_file *file, const void *content, size_t bytes, struct error *err);
 
-/* Reads no tensors and checks nothing else. The caller owns the result; NULL if there is none. */
+/* Reads no tensors and checks nothing else. The caller owns the result, which is an empty object if the
+ * header has no metadata. On NULL, errno is 0 if the file could be read and has no such header. */
 json_t *safetensors_peek_metadata(const char *path);
 
 /* Of names, shapes and bytes. It survives being saved again in another order. */

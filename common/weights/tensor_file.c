@@ -173,7 +173,9 @@ struct tensor_file *tensor_file_open(const char *path, struct error *err)
     if (descriptor >= 0) close(descriptor);
     if (!content) {
         error_fail(err, "cannot read %s: %s; %s", path, strerror(number),
-                   number == ENOMEM ? "free some memory" : "give the path of a safetensors or .npz file");
+                   number == ENOMEM ? "free some memory"
+                   : number == EIO  ? "try again once it can be read"
+                                    : "give the path of a safetensors or .npz file");
         errno = number;
         return NULL;
     }

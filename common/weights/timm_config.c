@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <limits.h>
 
+#include "common/durable_file.h"
 #include "common/log.h"
 #include "common/utf8.h"
 #include "common/util.h"
@@ -29,9 +30,7 @@ static bool apply(struct weights *weights, const char *path, const json_t *confi
     const char *name = json_string_value(architecture);
     if (!name) return true;
     if (!is_built_in(name)) {
-        log_warning(
-            "%s names the architecture %.100s, which is not built in; only the shapes choose the model", path,
-            name);
+        weights->unknown_architecture = true;
     } else if (weights_fit(weights, name)) {
         json_object_set(weights->options, "model", architecture);
     } else {
@@ -57,14 +56,18 @@ bool timm_config_read(struct weights *weights, struct error *err)
     snprintf(path, sizeof path, "%.*sconfig.json", slash ? (int)(slash + 1 - weights->path) : 0,
              weights->path);
     FILE *stream = fopen(path, "rbe");
-    if (!stream)
-        return errno == ENOENT || error_fail(err, "cannot read %s: %s; allow it", path, strerror(errno));
+    if (!stream) return errno == ENOENT || error_reading(err, path, errno);
 
     char start[sizeof UTF8_BYTE_ORDER_MARK] = "";
     bool marked = fread(start, 1, sizeof start - 1, stream) > 0 && strcmp(start, UTF8_BYTE_ORDER_MARK) == 0;
     json_error_t problem = {0};
     json_t *config = marked || fseek(stream, 0, SEEK_SET) == 0 ? json_loadf(stream, 0, &problem) : NULL;
+    int number = ferror(stream) ? errno : 0;
     fclose(stream);
+    if (number) {
+        json_decref(config);
+        return error_reading(err, path, number);
+    }
     if (!config)
         return error_fail(err, "%s beside it is not JSON (line %d: %s); mend it or move it away", path,
                           problem.line, problem.text);

@@ -1,13 +1,9 @@
 /* Opens a file of weights and works out what it is. */
 #include "common/weights/weights.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
-#include "common/durable_file.h"
 #include "common/json_text.h"
-#include "common/log.h"
 #include "common/util.h"
 #include "common/weights/foreign.h"
 
@@ -106,8 +102,9 @@ static bool interpret(struct weights *weights, struct error *err)
     struct tensor_file *file = weights->file;
     bool ours = json_object_get(file->metadata, "belfry") != NULL;
     if (ours && json_object_get(file->metadata, "checksum") && !safetensors_checksum_holds(file))
-        log_warning("%s has been edited or damaged since it was written: its checksum differs",
-                    weights->path);
+        return error_fail(err,
+                          "it has been damaged or edited, for its checksum differs; copy it again, or if "
+                          "you edited it, save it without the \"checksum\" in its metadata");
     drop_bookkeeping(file, ours);
     if (!tensor_file_sort(file, err) || !tensorpack_translate(weights, err)) return false;
     strip_wrapper(file);
@@ -137,12 +134,6 @@ struct weights *weights_from_file(const char *path, struct tensor_file *file, st
 
 struct weights *weights_open(const char *path, struct error *err)
 {
-    struct stat status;
-    char inside[PATH_MAX];
-    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
-        snprintf(inside, sizeof inside, "%s%s" MODEL_FILE, path, has_suffix(path, "/") ? "" : "/");
-        path = inside;
-    }
     struct tensor_file *file = tensor_file_open(path, err);
     return file ? weights_from_file(path, file, err) : NULL;
 }
@@ -160,6 +151,12 @@ void weights_close(struct weights *weights)
 
 bool weights_settle(const struct weights *weights, struct settings *settings, struct error *err)
 {
+    /* Networks that compute differently, such as resnet50 and resnetblur50, can have the same tensors. */
+    if (weights->unknown_architecture && !settings_given(settings, "model"))
+        return error_usage(err,
+                           "the config.json beside %s names an architecture that is not built in; if it is a "
+                           "built-in model under another name, give that with --model",
+                           weights->path);
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach(weights->options, name, value)
@@ -176,18 +173,6 @@ bool weights_settle(const struct weights *weights, struct settings *settings, st
                "torchvision's or timm's names, or --model to see what differs",
                weights->file->count, weights->path,
                weights->file->count ? weights->file->tensors->name : "none");
-}
-
-bool settings_adopt_weights(struct settings *settings, struct error *err)
-{
-    if (!settings->job.model.weights[0]) return true;
-    struct weights *weights = weights_open(settings->job.model.weights, err);
-    bool settled = weights && weights_settle(weights, settings, err);
-    if (settled)
-        snprintf(settings->job.training.weights_digest, OPTION_TEXT_BYTES, "%016" PRIx64,
-                 safetensors_tensor_digest(weights->file));
-    weights_close(weights);
-    return settled;
 }
 
 static json_t *describe_classes(char *const *class_names, uint32_t class_count)
@@ -234,20 +219,17 @@ void weights_add_counters(struct safetensors_writer *writer, const struct model 
     }
 }
 
-bool weights_save(const char *path, const struct model *model, const float *flat, json_t *metadata,
-                  struct error *err)
+bool weights_write(FILE *stream, const struct model *model, const float *flat, json_t *metadata,
+                   struct error *err)
 {
     static const uint64_t no_steps = 0;
-    struct durable_file file;
-    if (!durable_file_begin(&file, path, err)) return false;
     struct safetensors_writer writer = {0};
     weights_add_counters(&writer, model, &no_steps);
     for (const struct tensor *tensor = model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
         weights_declare(&writer, "", tensor);
         safetensors_append(&writer, flat + tensor->offset, tensor->count * sizeof *flat);
     }
-    bool written = safetensors_write(&writer, metadata, file.stream, err);
-    if (!written) durable_file_discard(&file);
+    bool written = safetensors_write(&writer, metadata, stream, err);
     safetensors_writer_free(&writer);
-    return written && durable_file_finish(&file, err);
+    return written;
 }

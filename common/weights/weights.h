@@ -13,13 +13,14 @@
 struct weights {
     char *path;
     struct tensor_file *file;
-    uint32_t outputs;     /* Of the head; 0 if the file has none. */
-    char **class_names;   /* In label order; NULL if the file names none. */
-    uint32_t class_count; /* Of class_names. */
-    json_t *options;      /* What the file says of model and preprocessing: texts, by option name. */
+    uint32_t outputs;          /* Of the head; 0 if the file has none. */
+    char **class_names;        /* In label order; NULL if the file names none. */
+    uint32_t class_count;      /* Of class_names. */
+    bool unknown_architecture; /* Its config.json names one that is not built in. */
+    json_t *options;           /* What the file says of model and preprocessing: texts, by option name. */
 };
 
-/* Reads safetensors or .npz. A folder stands for its model.safetensors. */
+/* Reads safetensors or .npz. Refuses a file of Belfry's whose checksum fails. */
 struct weights *weights_open(const char *path, struct error *err);
 /* Takes over `file`, also on failure. */
 struct weights *weights_from_file(const char *path, struct tensor_file *file, struct error *err);
@@ -28,10 +29,6 @@ void weights_close(struct weights *weights); /* Accepts NULL. */
 /* Sets the model and the preprocessing from the file, wherever the user gave none.
  * Leaves job.model.num_classes alone: in training the data decides it. */
 bool weights_settle(const struct weights *weights, struct settings *settings, struct error *err);
-
-/* The same for --weights FILE, and nothing without it. For a job, call this where the file lies,
- * after settings_parse and before job_check. */
-bool settings_adopt_weights(struct settings *settings, struct error *err);
 
 enum weights_head { HEAD_MUST_MATCH, HEAD_MAY_BE_NEW, HEAD_LEFT_OUT };
 
@@ -50,6 +47,7 @@ void weights_declare(struct safetensors_writer *writer, const char *prefix, cons
 void weights_add_counters(struct safetensors_writer *writer, const struct model *model,
                           const uint64_t *steps);
 
-/* Writes a safetensors file that torchvision loads with strict=True. `metadata` holds strings. */
-bool weights_save(const char *path, const struct model *model, const float *flat, json_t *metadata,
-                  struct error *err);
+/* Writes a safetensors file that torchvision loads with strict=True. `metadata` holds strings. The stream
+ * keeps its own errors. */
+bool weights_write(FILE *stream, const struct model *model, const float *flat, json_t *metadata,
+                   struct error *err);

@@ -31,7 +31,7 @@ void chief_submit(struct chief *chief, struct disk_work work)
 static const struct plan *make_plan(void *context, const struct data_facts *facts, struct error *err)
 {
     struct chief *chief = context;
-    chief->plan = plan_create(&chief->settings->job, facts, err);
+    chief->plan = run_folder_plan(chief->disk.folder, facts, err);
     if (!chief->plan) return NULL;
     chief->display = display_create(chief->plan, &chief->settings->run);
     if (!chief->display) error_fail(err, "no memory to start; free some memory");
@@ -65,7 +65,7 @@ static void load_after_recovery(void *context)
 static void load(void *context)
 {
     struct chief *chief = context;
-    if (has_begun(chief) || chief->settings->run.overwrite)
+    if (chief->loaded)
         chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
     else
         copies_recover(&chief->copies, load_after_recovery);
@@ -106,17 +106,23 @@ static void on_exit_due(void *context, enum job_end outcome, int failure_status)
     chief->closing = true;
 }
 
-static void introduce(struct chief *chief, const struct progress *progress)
+static void introduce(struct chief *chief, const struct disk_work *load)
 {
+    const struct progress *progress = &load->snapshot->progress;
     display_job(chief->display, chief->run_path);
     if (progress->step && !schedule_finished(chief->plan, progress))
         log_info("resuming after step %llu", (unsigned long long)progress->step);
     if (chief->changes.list.count)
         log_info("the rate follows what `belfry set` has left in %s/" CHANGES_FILE, chief->run_path);
-    if (chief->settings->run.overwrite) {
-        log_info(CHIEF_HAS_OVERWRITTEN);
-        copies_discard(&chief->copies);
-    }
+    if (load->discarded)
+        log_info(CHIEF_HAS_OVERWRITTEN "starting afresh");
+    else if (chief->settings->run.overwrite)
+        log_info(CHIEF_HAS_OVERWRITTEN
+                 "%s holds this very job, unfinished, so it goes on; delete the folder to "
+                 "start it again",
+                 chief->run_path);
+    copies_begin_run(&chief->copies, load->origin, load->discarded);
+    chief->was_finished = chief->was_finished && schedule_finished(chief->plan, progress);
     chief->loaded = true;
 }
 
@@ -125,15 +131,11 @@ static void on_loaded(struct chief *chief, struct disk_work *work, double now)
     if (!work->succeeded ||
         (!has_begun(chief) && !changes_parse(&chief->changes, work->text, &work->error))) {
         if (work->succeeded) snapshot_destroy(work->snapshot);
-        if (chief->copies.recovered && !has_begun(chief))
-            error_format(&work->error, work->error.code,
-                         "%s. That step came from a server's own --dir, which holds this other job too",
-                         work->error.message);
         coordinator_fail(chief->coordinator, &work->error, now);
         return;
     }
     chief->saved_step = work->snapshot->progress.step;
-    if (!chief->loaded) introduce(chief, &work->snapshot->progress);
+    if (!chief->loaded) introduce(chief, work);
     coordinator_on_loaded(chief->coordinator, work->snapshot, net_random(), now);
 }
 
@@ -254,6 +256,7 @@ static bool start(struct chief *chief, struct settings *settings, struct error *
                reports_on_eval, on_exit_due},
         .engines = run_folder_engines(chief->disk.folder),
     };
+    chief->was_finished = config.finished;
     chief->status_due_at = monotonic_seconds();
     chief->coordinator = coordinator_create(&config, monotonic_seconds());
     chief->timeline = timeline_create();

@@ -1,7 +1,9 @@
 #include "ps/chief/disk.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "common/json_text.h"
 #include "ps/run/side_files.h"
 
 static bool load(struct disk *disk, struct disk_work *work)
@@ -9,15 +11,25 @@ static bool load(struct disk *disk, struct disk_work *work)
     const char *path = run_folder_path(disk->folder);
     work->snapshot = run_folder_load(disk->folder, work->plan, &work->error);
     if (!work->snapshot) return false;
-    bool overwrites = disk->settings->run.overwrite && !disk->loaded;
-    disk->loaded = true;
-    tensorboard_rewind(&disk->board, path, &work->snapshot->progress);
-    if (overwrites ? side_file_write(path, CHANGES_FILE, "", true, &work->error) &&
-                         side_file_write(path, TRACE_FILE, "", true, &work->error)
-                   : side_file_read(path, CHANGES_FILE, &work->text, &work->error))
+    work->discarded = run_folder_discarded(disk->folder);
+    work->origin = run_folder_origin(disk->folder);
+    if (tensorboard_rewind(&disk->board, path, &work->snapshot->progress, &work->error) &&
+        side_file_read(path, CHANGES_FILE, &work->text, &work->error))
         return true;
     snapshot_destroy(work->snapshot);
     return false;
+}
+
+/* A file that cannot be read is left as it is. */
+static bool status_needs_mending(const struct disk *disk)
+{
+    char *text = NULL;
+    if (!side_file_read(run_folder_path(disk->folder), STATUS_FILE, &text, &(struct error){0})) return false;
+    json_t *status = text ? json_loads(text, 0, NULL) : NULL;
+    bool done = strcmp(json_string_at(status, "state"), "done") == 0;
+    json_decref(status);
+    free(text);
+    return !done;
 }
 
 static bool write_text(struct disk *disk, struct disk_work *work, const char *name, bool durable)
@@ -47,6 +59,7 @@ static bool perform(struct disk *disk, struct disk_work *work)
                 tensorboard_log_eval(&disk->board, record->step, record->time, &work->counts, err));
     case DISK_WRITE_CHANGES: return write_text(disk, work, CHANGES_FILE, true);
     case DISK_WRITE_STATUS: return write_text(disk, work, STATUS_FILE, false);
+    case DISK_MEND_STATUS: return !status_needs_mending(disk) || write_text(disk, work, STATUS_FILE, false);
     case DISK_WRITE_TRACE: return write_text(disk, work, TRACE_FILE, false);
     case DISK_CLOSE: run_folder_close(folder); break;
     }

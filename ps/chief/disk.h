@@ -10,6 +10,7 @@ enum disk_action {
     DISK_LOG_EVAL,
     DISK_WRITE_CHANGES,
     DISK_WRITE_STATUS, /* Without a text, it only checks the claim. */
+    DISK_MEND_STATUS,  /* Writes it unless the file says "done" already. */
     DISK_WRITE_TRACE,
     DISK_CLOSE,
 };
@@ -24,7 +25,9 @@ struct disk_work {
     bool last;                 /* SAVE: the model file too. */
     struct step_record record; /* LOG_STEP; LOG_EVAL reads step and time, and SAVE the step. */
     struct eval_counts counts;
-    char *text; /* Freed with the work: what to write, or after LOAD the run's changes. */
+    char *text;      /* Freed with the work: what to write, or after LOAD the run's changes. */
+    bool discarded;  /* After LOAD, as the run folder says. */
+    uint64_t origin; /* Likewise. */
 
     bool succeeded, claim_lost;
     struct error error;
@@ -39,7 +42,6 @@ struct disk {
 
     /* The thread's own. */
     struct tensorboard board;
-    bool loaded;
 };
 
 /* Copies the work. False when memory is short. */

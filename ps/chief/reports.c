@@ -62,8 +62,9 @@ static void write_trace(struct chief *chief)
 static void write_status(struct chief *chief)
 {
     chief->status_due_at = 0;
-    chief_submit(chief, (struct disk_work){.action = DISK_WRITE_STATUS,
-                                           .text = chief->loaded ? status_as_json(chief) : NULL});
+    chief_submit(chief, (struct disk_work){
+                            .action = DISK_WRITE_STATUS,
+                            .text = chief->loaded && !chief->was_finished ? status_as_json(chief) : NULL});
 }
 
 void reports_on_tick(struct chief *chief, double now)
@@ -89,7 +90,9 @@ void reports_on_exit(struct chief *chief)
     display_destroy(chief->display);
     chief->display = NULL;
     if (chief->trace_due_at > 0) write_trace(chief);
-    /* A second run of a finished job has nothing to add. */
-    if (chief->last_step.step || chief->saved_model || strcmp(chief->ended_as, "done") != 0)
+    /* The chief that finished the job may have died before it could say so. */
+    if (!chief->was_finished)
         write_status(chief);
+    else if (strcmp(chief->ended_as, "done") == 0)
+        chief_submit(chief, (struct disk_work){.action = DISK_MEND_STATUS, .text = status_as_json(chief)});
 }

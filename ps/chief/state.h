@@ -23,6 +23,7 @@ struct chief {
     uv_signal_t signals[2];
 
     bool loaded, saved_model, closing;
+    bool was_finished;    /* What it loaded was the end of the job, so it has nothing to add to the folder. */
     const char *ended_as; /* For the status; NULL while it runs. */
     int stop_signal, exit_status;
 

@@ -4,6 +4,7 @@
 
 #include "common/log.h"
 #include "common/util.h"
+#include "ps/run/shelf.h"
 #include "ps/run/side_files.h"
 
 /* For a keeper that asks for no further block and gives no answer: its disk may hang. */
@@ -17,7 +18,6 @@ static bool holds_claim(void *context)
 static void on_fetched(void *context, const struct error *failure)
 {
     struct copies *copies = context;
-    copies->recovered = !failure;
     copies->interrupted = failure && !copies->transfer.source;
     if (failure && !copies->interrupted) copies->failure = *failure;
     if (!failure)
@@ -50,19 +50,29 @@ static void begin(struct copies *copies, struct errand *errand, struct errand fr
         errand->then(copies->context);
 }
 
-/* Only an empty folder takes a keeper's changes: elsewhere the user may have deleted them on purpose. */
 static void take_stock(struct task *task)
 {
     struct errand *errand = (struct errand *)task;
     const char *folder = errand->copies->transfer.folder;
-    errand->file = shelved_newest(folder);
-    char *own = NULL;
-    struct error err;
-    if (errand->changes && side_file_read(folder, CHANGES_FILE, &own, &err) && !own &&
-        holds_claim(errand->copies) && !errand->file.bytes &&
-        !side_file_write(folder, CHANGES_FILE, errand->changes, true, &err))
-        log_warning("%s", err.message);
-    free(own);
+    struct checkpoint_search search;
+    struct checkpoint_header model = {0};
+    char path[PATH_MAX];
+    shelf_model_path(folder, path);
+    if (!shelf_search(folder, &search, &errand->error) ||
+        checkpoint_peek(path, &model, &errand->error) == FILE_UNREADABLE)
+        errand->failed = true;
+    const struct checkpoint *newest = search.newest;
+    errand->file.step = newest ? newest->progress.step : 0;
+    errand->origin = newest ? newest->history.origin : model.origin;
+    shelf_end_search(&search);
+}
+
+/* Without a checkpoint of its own, the chief can only go by the job. */
+static bool keeps_this_run(const struct errand *stock, const struct known_keeper *keeper)
+{
+    if (!keeper->origin) return true;
+    if (stock->origin) return keeper->origin == stock->origin;
+    return !keeper->differences || stock->copies->disk->settings->run.allow_changes;
 }
 
 static void fetch_if_newer(struct task *task)
@@ -70,37 +80,73 @@ static void fetch_if_newer(struct task *task)
     struct errand *errand = (struct errand *)task;
     struct copies *copies = errand->copies;
     const struct known_keeper *best = NULL;
-    for (size_t i = 0; i < copies->keepers.count; i++)
-        if (copies->keepers.items[i].newest.step > (best ? best->newest : errand->file).step)
-            best = &copies->keepers.items[i];
-    if (best)
+    for (size_t i = 0; i < copies->keepers.count; i++) {
+        const struct known_keeper *keeper = &copies->keepers.items[i];
+        if (keeps_this_run(errand, keeper) && keeper->newest.step > (best ? best->newest : errand->file).step)
+            best = keeper;
+    }
+    if (errand->failed) copies->failure = errand->error;
+    if (best && !errand->failed)
         transfer_fetch(&copies->transfer, best->link, best->newest);
     else
         errand->then(copies->context);
 }
 
+/* Only an empty folder takes a keeper's changes: elsewhere the user may have deleted them on purpose. */
+static void take_changes(struct task *task)
+{
+    struct errand *errand = (struct errand *)task;
+    const char *folder = errand->copies->transfer.folder;
+    if (errand->failed || !errand->changes || errand->file.step) return;
+    char *own = NULL;
+    errand->failed = !side_file_read(folder, CHANGES_FILE, &own, &errand->error) ||
+                     (!own && holds_claim(errand->copies) &&
+                      !side_file_write(folder, CHANGES_FILE, errand->changes, true, &errand->error));
+    free(own);
+}
+
+static void compare_stock(struct task *task)
+{
+    struct errand *errand = (struct errand *)task;
+    struct copies *copies = errand->copies;
+    /* Changes are only ever appended, so the longest list is the newest. */
+    const char *longest = "";
+    for (size_t i = 0; !errand->failed && i < copies->keepers.count; i++) {
+        const struct known_keeper *keeper = &copies->keepers.items[i];
+        if (keeps_this_run(errand, keeper)) {
+            if (keeper->changes && strlen(keeper->changes) > strlen(longest)) longest = keeper->changes;
+        } else if (!copies->disk->settings->run.overwrite && !keeper->overwrites) {
+            errand->failed = true;
+            error_usage(
+                &errand->error,
+                "a server's own --dir holds step %llu of another run (%.600s); give that server another "
+                "--dir, or start it with --overwrite",
+                (unsigned long long)keeper->newest.step,
+                keeper->differences ? keeper->differences : "it began as another job");
+        }
+    }
+    errand->changes = *longest ? strdup(longest) : NULL;
+    errand->task = (struct task){take_changes, fetch_if_newer, NULL};
+    task_submit(copies->disk->thread, &errand->task);
+}
+
 void copies_recover(struct copies *copies, void (*then)(void *context))
 {
     copies->interrupted = false;
-    /* Changes are only ever appended, so the longest list is the newest. */
-    const char *longest = "";
-    for (size_t i = 0; i < copies->keepers.count; i++) {
-        const char *changes = copies->keepers.items[i].changes;
-        if (changes && strlen(changes) > strlen(longest)) longest = changes;
-    }
     begin(copies, &copies->recovery,
-          (struct errand){.task = {take_stock, fetch_if_newer, NULL},
-                          .then = then,
-                          .changes = *longest ? strdup(longest) : NULL});
+          (struct errand){.task = {take_stock, compare_stock, NULL}, .then = then});
 }
 
 static void describe_folder(struct task *task)
 {
     struct errand *errand = (struct errand *)task;
     const char *folder = errand->copies->transfer.folder;
-    if (errand->file.step) errand->file = shelved_at(folder, errand->file.step);
+    if (errand->file.step && !(errand->file = shelved_at(folder, errand->file.step)).bytes)
+        log_warning("the new checkpoint cannot be read, so the servers get no copy of it");
     struct error err;
-    if (!side_file_read(folder, CHANGES_FILE, &errand->changes, &err)) log_warning("%s", err.message);
+    /* An offer without the changes would have the keepers delete theirs. */
+    errand->failed = !side_file_read(folder, CHANGES_FILE, &errand->changes, &err);
+    if (errand->failed) log_warning("%s. The servers' copies are not renewed this time", err.message);
 }
 
 static void offer_to_all(struct task *task)
@@ -108,7 +154,7 @@ static void offer_to_all(struct task *task)
     struct errand *errand = (struct errand *)task;
     struct copies *copies = errand->copies;
     errand->awaited = ++copies->offers;
-    for (size_t i = 0; i < copies->keepers.count; i++) {
+    for (size_t i = 0; !errand->failed && i < copies->keepers.count; i++) {
         struct known_keeper *keeper = &copies->keepers.items[i];
         keeper->offered = errand->awaited;
         keeper->heard_at = monotonic_seconds();
@@ -116,7 +162,8 @@ static void offer_to_all(struct task *task)
                        (struct offer){.number = errand->awaited,
                                       .file = errand->file,
                                       .changes = errand->changes,
-                                      .discards = errand->discards});
+                                      .discards = errand->discards,
+                                      .origin = copies->origin});
     }
     copies_on_tick(copies);
 }
@@ -138,10 +185,13 @@ static void go_on(void *context)
     (void)context;
 }
 
-void copies_discard(struct copies *copies)
+void copies_begin_run(struct copies *copies, uint64_t origin, bool discarded)
 {
-    begin(copies, &copies->recovery,
-          (struct errand){.task = {describe_folder, offer_to_all, NULL}, .then = go_on, .discards = true});
+    copies->origin = origin;
+    copies->discarded = discarded;
+    begin(
+        copies, &copies->recovery,
+        (struct errand){.task = {describe_folder, offer_to_all, NULL}, .then = go_on, .discards = discarded});
 }
 
 static void end_if_answered(struct copies *copies, struct errand *errand)
@@ -174,12 +224,22 @@ bool copies_on_link(struct copies *copies, const struct link_event *event)
     struct known_keeper *keeper = &copies->keepers.items[index];
     bool is_transfer = transfer_on_link(&copies->transfer, event);
     if (is_transfer) keeper->heard_at = monotonic_seconds();
-    if (is_offer || event->kind == LINK_DOWN) free(keeper->changes);
+    if (is_offer || event->kind == LINK_DOWN) {
+        free(keeper->changes);
+        free(keeper->differences);
+    }
     if (is_offer) {
         const Wire__FileBlock *offer = event->message->file_offer;
         keeper->newest = shelved_from_wire(offer);
         keeper->changes = strdup(offer->changes);
+        keeper->origin = offer->origin;
+        keeper->overwrites = offer->discards;
+        keeper->differences = *offer->differences ? strdup(offer->differences) : NULL;
         keeper->answered = offer->number;
+        if (!offer->number && copies->origin)
+            transfer_offer(&copies->transfer, keeper->link,
+                           (struct offer){.origin = copies->origin,
+                                          .discards = copies->discarded && offer->origin != copies->origin});
     }
     if (event->kind == LINK_DOWN) VECTOR_REMOVE(&copies->keepers, index);
     copies_on_tick(copies);

@@ -7,7 +7,10 @@
 struct known_keeper {
     link_id link;
     struct shelved newest;
+    uint64_t origin; /* Of its copies. */
     char *changes;
+    char *differences; /* Of their job from this one; NULL if there are none. */
+    bool overwrites;
     uint64_t offered, answered; /* The numbers of the chief's offers. */
     double heard_at;
 };
@@ -20,6 +23,9 @@ struct errand {
     struct shelved file;
     char *changes;
     bool discards;
+    uint64_t origin; /* In a recovery: of the run folder's own checkpoint or model; 0 if it has none. */
+    bool failed;
+    struct error error;
     uint64_t awaited; /* The offer that all keepers must answer; 0 if none. */
 };
 
@@ -29,8 +35,10 @@ struct copies {
     struct transfer transfer;
     VECTOR(struct known_keeper) keepers;
     uint64_t offers;
-    /* How the recovery has ended: with a checkpoint fetched, with its keeper gone, or in an error. */
-    bool recovered, interrupted;
+    uint64_t origin; /* The run's; 0 until it is loaded. */
+    bool discarded;  /* Whether it began by overwriting another. */
+    /* Whether the recovery has ended with its keeper gone, or in an error. */
+    bool interrupted;
     struct error failure;
     struct errand recovery, checkpoint, change; /* Of each, one at a time. */
 };
@@ -45,8 +53,9 @@ void copies_recover(struct copies *copies, void (*then)(void *context));
 void copies_spread(struct copies *copies, uint64_t step, void (*then)(void *context));
 void copies_spread_changes(struct copies *copies, void (*then)(void *context));
 
-/* After --overwrite: the keepers set their copies aside. */
-void copies_discard(struct copies *copies);
+/* Tells the keepers, now and as they join, which run they serve. After `discarded` they set their copies
+ * aside. */
+void copies_begin_run(struct copies *copies, uint64_t origin, bool discarded);
 
 /* Returns whether the event concerns nobody else. */
 bool copies_on_link(struct copies *copies, const struct link_event *event);

@@ -1,57 +1,53 @@
 #include "ps/copies/keeper.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "common/log.h"
-#include "ps/run/claim.h"
-#include "ps/run/shelf.h"
 #include "ps/run/side_files.h"
 
 static void consider_next_offer(struct keeper *keeper);
 
-/* The chief waits for this answer, whatever has become of the copy. */
+static void describe_folder(const struct keeper *keeper, link_id link, uint64_t number)
+{
+    const struct copy_folder *folder = &keeper->folder;
+    transfer_offer(
+        &keeper->transfer, link,
+        (struct offer){.number = number,
+                       .file = folder->newest,
+                       .changes = folder->changes,
+                       .discards = folder->run->overwrite,
+                       .origin = folder->newest.bytes || folder->differences[0] ? folder->origin : 0,
+                       .differences = folder->differences});
+}
+
+/* The chief waits for this answer, whatever has become of the copy. Its greeting needs none. */
 static void answer(struct keeper *keeper)
 {
     keeper->busy = false;
-    free(keeper->changes_unwritten ? keeper->offer.changes : keeper->changes);
-    if (!keeper->changes_unwritten) keeper->changes = keeper->offer.changes;
-    keeper->changes_unwritten = false;
-    transfer_offer(
-        &keeper->transfer, keeper->offered_on,
-        (struct offer){.number = keeper->offer.number, .file = keeper->newest, .changes = keeper->changes});
+    free(keeper->changes_written ? keeper->folder.changes : keeper->offer.changes);
+    if (keeper->changes_written) keeper->folder.changes = keeper->offer.changes;
+    if (keeper->offer.number) describe_folder(keeper, keeper->offered_on, keeper->offer.number);
     consider_next_offer(keeper);
 }
 
 static void begin_chore(struct keeper *keeper, void (*run)(struct task *), void (*done)(struct task *))
 {
+    keeper->working = keeper->folder;
     keeper->chore = (struct task){.run = run, .done = done};
     task_submit(keeper->transfer.disk, &keeper->chore);
 }
 
-/* Copies from beyond the chief's newest belong to a history that it has left, and must not be recovered. */
 static void tidy(struct task *chore)
 {
     const struct keeper *keeper = (struct keeper *)chore;
-    const char *folder = keeper->run->dir;
-    for (struct shelved later = keeper->newest; later.step > keeper->offer.file.step;
-         later = shelved_newest(folder)) {
-        char path[PATH_MAX];
-        char aside[PATH_MAX + 16];
-        shelf_path(folder, later.step, path);
-        snprintf(aside, sizeof aside, "%s.superseded", path);
-        if (rename(path, aside) != 0) break;
-        log_info("the chief has gone back before %s, which is set aside", aside);
-    }
-    shelf_prune(folder, keeper->run);
+    copy_folder_tidy(&keeper->working, keeper->offer.file.step);
 }
 
 static void after_tidying(struct task *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
-    keeper->newest = keeper->offer.file;
+    keeper->folder.newest = keeper->offer.file;
     answer(keeper);
 }
 
@@ -70,24 +66,33 @@ static void on_fetched(void *context, const struct error *failure)
 static void look_for_offered(struct task *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
+    struct copy_folder *folder = &keeper->working;
     struct error err;
-    const char *changes = keeper->offer.changes;
-    if (changes && strcmp(changes, keeper->changes ? keeper->changes : "") != 0 &&
-        !side_file_write(keeper->run->dir, CHANGES_FILE, changes, true, &err)) {
-        log_warning("%s", err.message);
-        keeper->changes_unwritten = true;
+    keeper->failure.code = ERROR_NONE;
+    keeper->changes_written = false;
+    if (!copy_folder_admit(folder, &keeper->offer, &err)) {
+        keeper->failure = err;
+        return;
     }
-    struct shelved own = shelved_at(keeper->run->dir, keeper->offer.file.step);
-    keeper->has_offered_file =
-        own.bytes == keeper->offer.file.bytes && own.digest == keeper->offer.file.digest;
+    const char *changes = keeper->offer.changes;
+    if (changes && strcmp(changes, folder->changes ? folder->changes : "") != 0) {
+        keeper->changes_written = side_file_write(folder->run->dir, CHANGES_FILE, changes, true, &err);
+        if (!keeper->changes_written) log_warning("%s", err.message);
+    }
+    struct shelved offered = keeper->offer.file;
+    struct shelved own = shelved_at(folder->run->dir, offered.step);
+    keeper->has_offered_file = !offered.bytes || (own.bytes == offered.bytes && own.digest == offered.digest);
+    if (keeper->has_offered_file && offered.bytes) folder->newest = offered;
 }
 
 static void after_looking(struct task *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
-    if (keeper->has_offered_file && keeper->offer.file.bytes) keeper->newest = keeper->offer.file;
-    if (keeper->offer.discards)
-        begin_chore(keeper, tidy, after_tidying);
+    keeper->folder = keeper->working;
+    if (keeper->failure.code == ERROR_USAGE)
+        keeper->refuse(keeper->context, &keeper->failure);
+    else if (keeper->failure.code)
+        on_fetched(keeper, &keeper->failure);
     else if (keeper->has_offered_file || keeper->chief != keeper->offered_on)
         answer(keeper);
     else
@@ -96,7 +101,7 @@ static void after_looking(struct task *chore)
 
 static void consider_next_offer(struct keeper *keeper)
 {
-    if (keeper->busy || !keeper->next.number) return;
+    if (keeper->busy || !keeper->next.origin) return;
     keeper->offered_on = keeper->chief;
     keeper->busy = true;
     keeper->offer = keeper->next;
@@ -104,46 +109,48 @@ static void consider_next_offer(struct keeper *keeper)
     begin_chore(keeper, look_for_offered, after_looking);
 }
 
+static void merge_offer(struct offer *next, const Wire__FileBlock *offer)
+{
+    next->origin = offer->origin;
+    next->discards |= offer->discards;
+    if (!offer->number) return;
+    next->number = offer->number;
+    if (offer->file_bytes) next->file = shelved_from_wire(offer);
+    free(next->changes);
+    next->changes = strdup(offer->changes);
+}
+
 bool keeper_on_chief(struct keeper *keeper, const struct link_event *event)
 {
     if (event->kind == LINK_UP) {
         keeper->chief = event->link;
-        transfer_offer(&keeper->transfer, keeper->chief,
-                       (struct offer){.file = keeper->newest, .changes = keeper->changes});
+        describe_folder(keeper, keeper->chief, 0);
     } else if (event->kind == LINK_DOWN) {
         keeper->chief = 0;
         free(keeper->next.changes);
         keeper->next = (struct offer){0};
     } else if (event_is(event, WIRE__ENVELOPE__BODY_FILE_OFFER)) {
-        const Wire__FileBlock *offer = event->message->file_offer;
-        struct shelved file =
-            offer->file_bytes || offer->discards ? shelved_from_wire(offer) : keeper->next.file;
-        bool discards = offer->discards || (keeper->next.discards && !offer->file_bytes);
-        free(keeper->next.changes);
-        keeper->next = (struct offer){offer->number, file, strdup(offer->changes), discards};
+        merge_offer(&keeper->next, event->message->file_offer);
         consider_next_offer(keeper);
         return true;
     }
     return transfer_on_link(&keeper->transfer, event);
 }
 
-bool keeper_open(struct keeper *keeper, const struct run_settings *run, struct error *err)
+bool keeper_open(struct keeper *keeper, const struct run_settings *run, const struct plan *plan,
+                 struct error *err)
 {
-    if (!make_folders(run->dir) || access(run->dir, W_OK) != 0) return error_writing(err, run->dir, errno);
-    /* Where a chief shares the folder, the unfinished files may be its own. */
-    char claim[PATH_MAX + 16];
-    snprintf(claim, sizeof claim, "%s/" CLAIM_FILE, run->dir);
-    if (access(claim, F_OK) != 0) shelf_remove_partial_files(run->dir);
-    keeper->run = run;
-    keeper->newest = shelved_newest(run->dir);
-    return side_file_read(run->dir, CHANGES_FILE, &keeper->changes, err);
+    return copy_folder_open(&keeper->folder, run, plan, err);
 }
 
-bool keeper_start(struct keeper *keeper, const struct outbox *out, struct error *err)
+bool keeper_start(struct keeper *keeper, const struct outbox *out,
+                  void (*refuse)(void *context, const struct error *why), void *context, struct error *err)
 {
+    keeper->refuse = refuse;
+    keeper->context = context;
     keeper->transfer = (struct transfer){.out = out,
                                          .disk = task_pool_create(uv_default_loop(), 1, err),
-                                         .folder = keeper->run->dir,
+                                         .folder = keeper->folder.run->dir,
                                          .context = keeper,
                                          .fetched = on_fetched};
     return keeper->transfer.disk != NULL;

@@ -6,7 +6,6 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "common/log.h"
 #include "common/settings/cluster.h"
 #include "common/util.h"
 #include "ps/run/shelf.h"
@@ -44,23 +43,14 @@ struct shelved shelved_at(const char *folder, uint64_t step)
     struct shelved file = {.step = step};
     uint64_t header_bytes = 0;
     struct buffer *length = read_block(folder, step, 0, sizeof header_bytes, &file.bytes);
-    if (length) memcpy(&header_bytes, length->data, length->bytes);
+    if (!length) return (struct shelved){0};
+    memcpy(&header_bytes, length->data, length->bytes);
     buffer_unref(length);
     struct buffer *header =
         read_block(folder, step, sizeof header_bytes, MIN_OF(header_bytes, MAX_HEADER_BYTES), &file.bytes);
     if (!header) return (struct shelved){0};
     file.digest = XXH3_64bits(header->data, header->bytes);
     buffer_unref(header);
-    return file;
-}
-
-struct shelved shelved_newest(const char *folder)
-{
-    struct checkpoint *newest = NULL;
-    struct error err;
-    if (!shelf_open_newest(folder, &newest, &err)) log_warning("%s", err.message);
-    struct shelved file = newest ? shelved_at(folder, newest->progress.step) : (struct shelved){0};
-    checkpoint_close(newest);
     return file;
 }
 
@@ -78,6 +68,8 @@ void transfer_offer(const struct transfer *transfer, link_id link, struct offer 
 {
     Wire__FileBlock message = describe(offer.file, 0);
     if (offer.changes) message.changes = offer.changes;
+    if (offer.differences) message.differences = (char *)offer.differences;
+    message.origin = offer.origin;
     message.number = offer.number;
     message.discards = offer.discards;
     outbox_send(transfer->out, link, ENVELOPE(FILE_OFFER, file_offer, &message), NULL);

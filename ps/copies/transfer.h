@@ -16,6 +16,8 @@ struct offer {
     struct shelved file;
     char *changes;
     bool discards;
+    uint64_t origin;
+    const char *differences;
 };
 
 struct transfer {
@@ -36,9 +38,8 @@ struct transfer {
     unsigned reads_under_way;
 };
 
-/* These two block. The second checks the file, and names damaged ones on the way. */
+/* Blocks. Gives zeros if the file cannot be read. */
 struct shelved shelved_at(const char *folder, uint64_t step);
-struct shelved shelved_newest(const char *folder);
 
 void transfer_offer(const struct transfer *transfer, link_id link, struct offer offer);
 struct shelved shelved_from_wire(const Wire__FileBlock *offer);

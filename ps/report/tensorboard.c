@@ -3,16 +3,17 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <math.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/crc32c.h"
 #include "common/durable_file.h"
 #include "common/util.h"
 #include "proto/event.pb-c.h"
+#include "ps/run/side_files.h"
 
-#define FILE_PREFIX "events.out.tfevents."
-#define FILE_SUFFIX ".belfry"
 #define EVAL_PREFIX "eval/"
 
 enum { MAX_SCALARS = 16, MAX_EVENT_BYTES = 1024, SESSION_START = 1 };
@@ -138,30 +139,36 @@ static off_t bytes_to_keep(FILE *file, const struct progress *progress)
     return kept;
 }
 
-static void cut_back(const char *path, const struct progress *progress)
+static bool cut_back(const char *path, const struct progress *progress, struct error *err)
 {
-    FILE *file = fopen(path, "r+be");
-    if (!file) return;
+    FILE *file = fopen(path, "rbe");
+    if (!file) return error_reading(err, path, errno);
     off_t kept = bytes_to_keep(file, progress);
-    if (kept == 0 || ftruncate(fileno(file), kept) != 0) unlink(path);
+    bool read = (!ferror(file) && kept >= 0) || error_reading(err, path, errno);
     fclose(file);
+    return read && ((kept ? truncate(path, kept) : unlink(path)) == 0 || error_writing(err, path, errno));
 }
 
-static bool is_own_file(const char *name)
+static int is_own_file(const struct dirent *entry)
 {
-    return has_prefix(name, FILE_PREFIX) && strcmp(strrchr(name, '.'), FILE_SUFFIX) == 0;
+    return fnmatch(EVENT_FILE_PATTERN, entry->d_name, 0) == 0;
 }
 
-void tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress)
+bool tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress,
+                        struct error *err)
 {
     if (board->file >= 0) close(board->file);
     *board = (struct tensorboard){.file = -1};
-    DIR *entries = opendir(folder);
-    for (const struct dirent *entry; entries && (entry = readdir(entries));)
-        if (is_own_file(entry->d_name) &&
-            snprintf(board->path, PATH_MAX, "%s/%s", folder, entry->d_name) < PATH_MAX)
-            cut_back(board->path, progress);
-    if (entries) closedir(entries);
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, is_own_file, NULL);
+    bool cut = count >= 0 || error_reading(err, folder, errno);
+    for (int i = 0; i < count; i++) {
+        if (cut && snprintf(board->path, PATH_MAX, "%s/%s", folder, entries[i]->d_name) < PATH_MAX)
+            cut = cut_back(board->path, progress, err);
+        free(entries[i]);
+    }
+    free(entries);
     /* Readers take the files in the order of their names. */
-    snprintf(board->path, PATH_MAX, "%s/" FILE_PREFIX "%.6f" FILE_SUFFIX, folder, unix_seconds());
+    snprintf(board->path, PATH_MAX, "%s/" EVENT_FILE_PREFIX "%.6f" EVENT_FILE_SUFFIX, folder, unix_seconds());
+    return cut;
 }

@@ -12,7 +12,8 @@ struct tensorboard {
 };
 
 /* Cuts the folder's event files back to `progress`. */
-void tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress);
+bool tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress,
+                        struct error *err);
 
 /* The first of these after a rewind begins a new file. A failure leaves no partial record. */
 bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,

@@ -5,7 +5,10 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <xxhash.h>
 
+#include "common/durable_file.h"
 #include "common/json_text.h"
 #include "common/util.h"
 #include "ps/run/state_tensors.h"
@@ -33,7 +36,8 @@ static const struct counter counters[] = {
     {"data-fingerprint", COUNT, AT(facts.fingerprint)},
 };
 
-static json_t *describe(const struct plan *plan, const char *defaults, const struct snapshot *snapshot)
+static json_t *describe(const struct plan *plan, const char *defaults, struct run_history history,
+                        const struct snapshot *snapshot)
 {
     const struct progress *progress = &snapshot->progress;
     const struct checkpoint values = {
@@ -45,6 +49,10 @@ static json_t *describe(const struct plan *plan, const char *defaults, const str
     failed |= json_object_set_new(metadata, "data-image-size", json_sprintf("%u", plan->facts.image_size));
     failed |= json_object_set_new(metadata, "target-reached", json_sprintf("%d", progress->target_reached));
     failed |= json_object_set_new(metadata, "defaults", json_string(defaults));
+    failed |= json_object_set_new(metadata, "origin", json_sprintf("%" PRIu64, history.origin));
+    if (history.changed_step)
+        failed |=
+            json_object_set_new(metadata, "changed-step", json_sprintf("%" PRIu64, history.changed_step));
     if (snapshot->engines[0])
         failed |= json_object_set_new(metadata, "engines", json_string(snapshot->engines));
     free(job);
@@ -59,10 +67,10 @@ static json_t *describe(const struct plan *plan, const char *defaults, const str
     return NULL;
 }
 
-bool checkpoint_write(FILE *stream, const struct plan *plan, const char *defaults,
+bool checkpoint_write(FILE *stream, const struct plan *plan, const char *defaults, struct run_history history,
                       const struct snapshot *snapshot, enum checkpoint_content content, struct error *err)
 {
-    json_t *metadata = describe(plan, defaults, snapshot);
+    json_t *metadata = describe(plan, defaults, history, snapshot);
     if (!metadata) return error_fail(err, "no memory to describe a checkpoint; free some");
     struct safetensors_writer writer = {0};
     state_tensors_add(&writer, plan, snapshot, content);
@@ -77,6 +85,14 @@ static uint64_t count_of(const json_t *metadata, const char *key)
     return strtoull(json_string_at(metadata, key), NULL, 10);
 }
 
+/* A file that states no origin counts as the beginning of its run. */
+static uint64_t origin_of(const json_t *metadata)
+{
+    if (json_object_get(metadata, "origin")) return count_of(metadata, "origin");
+    const char *job = json_string_at(metadata, "job");
+    return XXH3_64bits_withSeed(job, strlen(job), count_of(metadata, "data-fingerprint"));
+}
+
 static bool read_counters(struct checkpoint *checkpoint)
 {
     const json_t *metadata = checkpoint->file->metadata;
@@ -88,6 +104,7 @@ static bool read_counters(struct checkpoint *checkpoint)
         else
             *(uint64_t *)field = count_of(metadata, counter->key);
     }
+    checkpoint->history = (struct run_history){origin_of(metadata), count_of(metadata, "changed-step")};
     struct progress *progress = &checkpoint->progress;
     progress->target_reached = count_of(metadata, "target-reached") != 0;
     checkpoint->facts.image_size = (uint32_t)MIN_OF(count_of(metadata, "data-image-size"), MAX_IMAGE_SIZE);
@@ -135,13 +152,49 @@ struct checkpoint *checkpoint_from_file(struct tensor_file *file, bool *damaged,
     return NULL;
 }
 
-struct checkpoint *checkpoint_open(const char *path, bool *damaged, struct error *err)
+enum file_state checkpoint_peek(const char *path, struct checkpoint_header *header, struct error *err)
 {
+    struct stat status;
+    *header = (struct checkpoint_header){0};
+    if (stat(path, &status) != 0) {
+        bool absent = errno == ENOENT;
+        error_reading(err, path, errno);
+        return absent ? FILE_ABSENT : FILE_UNREADABLE;
+    }
+    json_t *metadata = S_ISREG(status.st_mode) ? safetensors_peek_metadata(path) : json_object();
+    if (!metadata && errno) {
+        error_reading(err, path, errno);
+        return FILE_UNREADABLE;
+    }
+    if (!metadata) {
+        error_fail(err, "%s: it has no safetensors header", path);
+        return FILE_DAMAGED;
+    }
+    /* Either key will do, since damage may have hit the other. */
+    bool ours =
+        json_object_get(metadata, "checkpoint-format") || json_object_get(metadata, "data-fingerprint");
+    if (ours)
+        *header = (struct checkpoint_header){
+            origin_of(metadata), count_of(metadata, "step"), count_of(metadata, "best-step"),
+            (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9};
+    else
+        error_usage(err, "%s was not written by a run", path);
+    json_decref(metadata);
+    return ours ? FILE_VALID : FILE_FOREIGN;
+}
+
+enum file_state checkpoint_open(const char *path, struct checkpoint **checkpoint, struct error *err)
+{
+    *checkpoint = NULL;
+    enum file_state state = checkpoint_peek(path, &(struct checkpoint_header){0}, err);
+    if (state != FILE_VALID) return state;
     struct tensor_file *file = tensor_file_open(path, err);
-    *damaged = !file && (errno == 0 || errno == EIO);
-    struct checkpoint *checkpoint = file ? checkpoint_from_file(file, damaged, err) : NULL;
-    if (file && !checkpoint) error_prefix(err, "%s", path);
-    return checkpoint;
+    if (!file) return errno == 0 ? FILE_DAMAGED : FILE_UNREADABLE;
+    bool damaged = false;
+    *checkpoint = checkpoint_from_file(file, &damaged, err);
+    if (*checkpoint) return FILE_VALID;
+    error_prefix(err, "%s", path);
+    return damaged ? FILE_DAMAGED : FILE_UNREADABLE;
 }
 
 void checkpoint_close(struct checkpoint *checkpoint)
@@ -150,14 +203,6 @@ void checkpoint_close(struct checkpoint *checkpoint)
     tensor_file_close(checkpoint->file);
     data_facts_free(&checkpoint->facts);
     free(checkpoint);
-}
-
-uint64_t checkpoint_peek_best_step(const char *path)
-{
-    json_t *metadata = safetensors_peek_metadata(path);
-    uint64_t step = count_of(metadata, "best-step");
-    json_decref(metadata);
-    return step;
 }
 
 static void list_count(char *list, size_t capacity, const char *what, uint64_t old, uint64_t new)
@@ -195,4 +240,11 @@ void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct p
     list[0] = '\0';
     list_data_changes(&checkpoint->facts, &plan->facts, list, capacity);
     job_list_changes(&old, &plan->job, list, capacity);
+}
+
+bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct plan *plan)
+{
+    char changes[CHANGE_LIST_BYTES];
+    checkpoint_list_changes(checkpoint, plan, changes, sizeof changes);
+    return !changes[0];
 }

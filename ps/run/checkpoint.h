@@ -6,23 +6,46 @@
 
 enum { CHECKPOINT_FORMAT = 1 };
 
+/* What a run passes on from one checkpoint to the next, whatever --allow-changes does to its job. */
+struct run_history {
+    uint64_t origin;       /* The digest of the job that the run began as. It tells runs apart. */
+    uint64_t changed_step; /* The last step after which the job was changed; 0 if it never was. */
+};
+
+/* What has been found under a checkpoint's name. */
+enum file_state {
+    FILE_ABSENT,
+    FILE_VALID,
+    FILE_DAMAGED,    /* It was read to the end, and the content is wrong. */
+    FILE_FOREIGN,    /* It is intact, but no run wrote it under this name. */
+    FILE_UNREADABLE, /* Nothing is known: reading failed, or the file needs a later build. */
+};
+
+struct checkpoint_header {
+    uint64_t origin, step, best_step;
+    double time; /* When the file was written, in Unix seconds. */
+};
+
 struct checkpoint {
     struct tensor_file *file;
     struct job job;
     struct data_facts facts;
     struct progress progress;
+    struct run_history history;
     uint64_t total_steps;
 };
 
 enum checkpoint_content { WITH_OPTIMIZER_STATE, WEIGHTS_ONLY };
 
 /* `defaults` is from defaults_keep. The stream keeps its own errors. */
-bool checkpoint_write(FILE *stream, const struct plan *plan, const char *defaults,
+bool checkpoint_write(FILE *stream, const struct plan *plan, const char *defaults, struct run_history history,
                       const struct snapshot *snapshot, enum checkpoint_content content, struct error *err);
 
-/* On NULL, `damaged` tells a file that will never do from one that this build or host cannot read. */
-struct checkpoint *checkpoint_open(const char *path, bool *damaged, struct error *err);
-/* The same, taking over `file`. */
+/* These two fill `err` unless the file is valid. The first judges by the header alone. */
+enum file_state checkpoint_peek(const char *path, struct checkpoint_header *header, struct error *err);
+enum file_state checkpoint_open(const char *path, struct checkpoint **checkpoint, struct error *err);
+/* Takes over `file`. On NULL, `damaged` tells a file that will never do from one that this build or host
+ * cannot read. */
 struct checkpoint *checkpoint_from_file(struct tensor_file *file, bool *damaged, struct error *err);
 void checkpoint_close(struct checkpoint *checkpoint); /* Accepts NULL. */
 
@@ -30,12 +53,9 @@ void checkpoint_close(struct checkpoint *checkpoint); /* Accepts NULL. */
 void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
                              size_t capacity);
 
+enum { CHANGE_LIST_BYTES = 600 };
+bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct plan *plan);
+
 /* Fails if the plan's model has other tensors. Optimizer state that the file lacks starts at zero. */
 struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const struct plan *plan,
                                     struct error *err);
-
-/* The state before the first step, from the seed and --weights. */
-struct snapshot *initial_snapshot(const struct plan *plan, struct error *err);
-
-/* From the header alone, unchecked; 0 if there is none. */
-uint64_t checkpoint_peek_best_step(const char *path);

@@ -14,6 +14,7 @@
 
 #include "common/durable_file.h"
 #include "common/log.h"
+#include "common/util.h"
 
 enum { BEAT_MILLISECONDS = 250, LOOK_MILLISECONDS = 20, BOOT_ID_BYTES = 36, SIGNATURE_BYTES = 200 };
 
@@ -43,12 +44,14 @@ static struct signature own_signature(void)
     return signature;
 }
 
-static struct signature read_signature(int file)
+/* An unsigned file gives an empty text. */
+static bool read_signature(int file, const char *path, struct signature *signature, struct error *err)
 {
-    struct signature signature = {""};
-    if (pread(file, signature.text, sizeof signature.text - 1, 0) <= BOOT_ID_BYTES)
-        return (struct signature){""};
-    return signature;
+    *signature = (struct signature){""};
+    if (pread(file, signature->text, sizeof signature->text - 1, 0) < 0)
+        return error_reading(err, path, errno);
+    return !signature->text[0] || has_prefix(signature->text + BOOT_ID_BYTES, " process ") ||
+           error_usage(err, "%s was not written by a run; move it away, or choose another --dir", path);
 }
 
 static bool is_at(int file, const char *path)
@@ -94,14 +97,19 @@ static bool contend(struct claim *claim, const char *folder, double patience_sec
         if (file < 0)
             return error_fail(err, "cannot write to the run folder %s: %s; choose another with --dir", folder,
                               strerror(errno));
-        struct signature holder = read_signature(file);
+        struct signature holder;
+        if (!read_signature(file, claim->path, &holder, err)) {
+            close(file);
+            return false;
+        }
         if (lock_proves_free(file, &holder) && is_at(file, claim->path)) {
             claim->file = file;
             return true;
         }
         struct stat now = {0};
-        fstat(file, &now);
+        bool seen = fstat(file, &now) == 0 || error_reading(err, claim->path, errno);
         close(file);
+        if (!seen) return false;
         if (look == 0) first = now;
         const char *who = holder.text[0] ? holder.text + BOOT_ID_BYTES + 1 : "another process";
         if (!same_beat(&first, &now))
@@ -129,7 +137,9 @@ static bool start_beating(struct claim *claim, struct error *err)
 {
     /* On a full disk the file stays unsigned, and the lock alone protects it. */
     struct signature signature = own_signature();
-    if (ftruncate(claim->file, 0) == 0 && pwrite(claim->file, signature.text, strlen(signature.text), 0) > 0)
+    off_t end = 0;
+    if (ftruncate(claim->file, 0) == 0 &&
+        append_whole(claim->file, &end, signature.text, strlen(signature.text)))
         fsync(claim->file);
 
     sigset_t all;

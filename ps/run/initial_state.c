@@ -1,10 +1,88 @@
-/* The state before the first step, from the seed and --weights. */
+#include "ps/run/initial_state.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/log.h"
 #include "common/util.h"
+#include "ps/run/folder_name.h"
+#include "ps/run/run_weights.h"
+#include "ps/run/shelf.h"
 #include "ps/run/state_tensors.h"
 #include "ps/schedule.h"
+
+/* The path is missing, or is a folder that has lost its model. */
+static bool weights_are_gone(const char *path)
+{
+    char model[PATH_MAX];
+    shelf_model_path(path, model);
+    return access(model, F_OK) != 0 && errno == ENOENT;
+}
+
+/* Leaves `found` NULL unless the folder has a run that began from this job's --weights. */
+static bool open_run_of_weights(const struct settings *settings, const char *folder,
+                                struct checkpoint **found, struct error *err)
+{
+    struct checkpoint_search search;
+    char path[PATH_MAX];
+    shelf_model_path(folder, path);
+    bool read = shelf_search(folder, &search, err);
+    struct checkpoint *last = search.newest;
+    search.newest = NULL;
+    shelf_end_search(&search);
+    if (read && !last) read = checkpoint_open(path, &last, err) != FILE_UNREADABLE;
+    if (!last) return read;
+    /* Without --dir, the model's name is part of the folder's. */
+    struct job job = settings->job;
+    if (!job.model.name[0]) copy_text(job.model.name, sizeof job.model.name, last->job.model.name);
+    default_folder_name(&job, path);
+    if (strcmp(last->job.model.weights, job.model.weights) == 0 &&
+        (settings->run.dir[0] || strcmp(path, folder) == 0))
+        *found = last;
+    else
+        checkpoint_close(last);
+    return true;
+}
+
+static bool find_run_of_weights(const struct settings *settings, struct checkpoint **found, struct error *err)
+{
+    const char *dir = settings->run.dir;
+    if (dir[0]) return access(dir, F_OK) != 0 || open_run_of_weights(settings, dir, found, err);
+    glob_t runs;
+    if (glob(DEFAULT_FOLDERS "/*", 0, NULL, &runs) != 0) return true;
+    /* Another run that cannot be read is none of this job's business. */
+    for (size_t i = 0; !*found && i < runs.gl_pathc; i++)
+        if (may_be_default_folder(&settings->job, runs.gl_pathv[i]))
+            open_run_of_weights(settings, runs.gl_pathv[i], found, err);
+    globfree(&runs);
+    return true;
+}
+
+bool settings_adopt_weights(struct settings *settings, struct error *err)
+{
+    const char *path = settings->job.model.weights;
+    if (!path[0]) return true;
+    struct checkpoint *run = NULL;
+    struct weights *weights = run_weights_open(path, false, err);
+    struct error unreadable;
+    if (!weights && weights_are_gone(path) && !find_run_of_weights(settings, &run, &unreadable))
+        *err = unreadable;
+    char *digest = settings->job.training.weights_digest;
+    if (run) {
+        copy_text(digest, OPTION_TEXT_BYTES, run->job.training.weights_digest);
+        weights = weights_from_file(path, run->file, err);
+        run->file = NULL;
+        checkpoint_close(run);
+    } else if (weights) {
+        snprintf(digest, OPTION_TEXT_BYTES, "%016" PRIx64, safetensors_tensor_digest(weights->file));
+    }
+    bool settled = weights && weights_settle(weights, settings, err);
+    weights_close(weights);
+    return settled;
+}
 
 static void warn_of_other_classes(const struct weights *weights, const struct plan *plan)
 {
@@ -20,7 +98,7 @@ static void warn_of_other_classes(const struct weights *weights, const struct pl
 
 static bool load_start(const struct plan *plan, float *flat, struct error *err)
 {
-    struct weights *weights = weights_open(plan->job.model.weights, err);
+    struct weights *weights = run_weights_open(plan->job.model.weights, false, err);
     if (!weights) return false;
     const char *digest = plan->job.training.weights_digest;
     bool same = !digest[0] || strtoull(digest, NULL, 16) == safetensors_tensor_digest(weights->file);

@@ -45,8 +45,11 @@ bool metrics_log_flush(struct metrics_log *log, struct error *err)
     return true;
 }
 
-static bool append(struct metrics_log *log, struct line *line, struct error *err)
+static bool append(struct metrics_log *log, const struct plan *plan, struct line *line, struct error *err)
 {
+    /* Until there is a checkpoint, nothing else says whose log this is. */
+    if (log->bytes == 0 && log->backlog_bytes == 0)
+        line->length += sprintf(line->text + line->length, ",\"job\":\"%016" PRIx64 "\"", plan->digest);
     line->length += sprintf(line->text + line->length, "}\n");
     size_t bytes = log->backlog_bytes + (size_t)line->length;
     char *backlog = bytes <= MAX_BACKLOG_BYTES ? realloc(log->backlog, bytes) : NULL;
@@ -64,7 +67,7 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
     if (record->changed) {
         struct line change = begin_line("set", record->step, record->time);
         add_real(&change, "lr", record->learning_rate, 15);
-        if (!append(log, &change, err)) return false;
+        if (!append(log, plan, &change, err)) return false;
     }
     struct line line = begin_line(record->skipped ? "skip" : "step", record->step, record->time);
     if (!record->skipped) add_real(&line, "loss", record->loss, 9);
@@ -80,7 +83,7 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
     add_real(&line, "exchange_s", record->time_split.exchange, 4);
     add_real(&line, "update_s", record->time_split.update, 4);
     if (isfinite(record->decay_term)) add_real(&line, "weight_decay_term", record->decay_term, 7);
-    return append(log, &line, err);
+    return append(log, plan, &line, err);
 }
 
 bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, uint64_t step, double time,
@@ -96,7 +99,7 @@ bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, uint64_t
     add_real(&line, "top5", means.top5, 6);
     add_count(&line, "damaged", counts->damaged);
     add_real(&line, "epoch", (double)step / (double)plan->epoch_steps, 9);
-    return append(log, &line, err);
+    return append(log, plan, &line, err);
 }
 
 static bool is_history(const char *line, const struct progress *progress)
@@ -128,15 +131,18 @@ bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress
 {
     metrics_log_close(log);
     FILE *old = fopen(log->path, "rbe");
-    if (!old && errno != ENOENT) return error_writing(err, log->path, errno);
+    if (!old && errno != ENOENT) return error_reading(err, log->path, errno);
     log->bytes = 0;
     if (old) {
         /* Without room for the copy, cutting in place is the lesser evil. */
         struct durable_file copy = {0};
         detach = detach && durable_file_begin(&copy, log->path, err);
         log->bytes = scan(old, progress, copy.stream);
+        bool read = !ferror(old) || error_reading(err, log->path, errno);
         fclose(old);
-        if (detach) durable_file_finish(&copy, err);
+        if (detach && read) durable_file_finish(&copy, err);
+        durable_file_discard(&copy);
+        if (!read) return false;
     }
     log->file = open(log->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     return (log->file >= 0 && ftruncate(log->file, log->bytes) == 0) || error_writing(err, log->path, errno);
@@ -144,7 +150,10 @@ bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress
 
 void metrics_log_close(struct metrics_log *log)
 {
-    if (log->file >= 0) close(log->file);
+    if (log->file >= 0) {
+        metrics_log_flush(log, &(struct error){0});
+        close(log->file);
+    }
     log->file = -1;
     free(log->backlog);
     log->backlog = NULL;

@@ -14,15 +14,21 @@ bool side_file_read(const char *folder, const char *name, char **text, struct er
     snprintf(path, sizeof path, "%s/%s", folder, name);
     *text = NULL;
     FILE *file = fopen(path, "re");
-    if (!file)
-        return errno == ENOENT ||
-               error_fail(err, "cannot read %s: %s; check its permissions", path, strerror(errno));
+    if (!file) return errno == ENOENT || error_reading(err, path, errno);
     struct stat status;
-    if (fstat(fileno(file), &status) == 0 && status.st_size <= MAX_SIDE_FILE_BYTES)
-        *text = malloc((size_t)status.st_size + 1);
-    if (*text) (*text)[fread(*text, 1, (size_t)status.st_size, file)] = '\0';
+    bool sized = fstat(fileno(file), &status) == 0;
+    bool too_large = sized && status.st_size > MAX_SIDE_FILE_BYTES;
+    char *content = sized && !too_large ? malloc((size_t)status.st_size + 1) : NULL;
+    if (content) content[fread(content, 1, (size_t)status.st_size, file)] = '\0';
+    if (too_large)
+        error_fail(err, "%s is too large to be Belfry's; move it away", path);
+    else if (!content || ferror(file))
+        error_reading(err, path, errno);
+    else
+        *text = content;
+    if (!*text) free(content);
     fclose(file);
-    return *text || error_fail(err, "%s is too large to be Belfry's; move it away", path);
+    return *text != NULL;
 }
 
 bool side_file_write(const char *folder, const char *name, const char *text, bool durable, struct error *err)

@@ -8,6 +8,13 @@
 #define STATUS_FILE "status.json"
 #define TRACE_FILE "trace.json"
 
+/* The logs, which grow line by line. */
+#define METRICS_FILE "metrics.jsonl"
+#define MLPERF_FILE "mlperf.log"
+#define EVENT_FILE_PREFIX "events.out.tfevents."
+#define EVENT_FILE_SUFFIX ".belfry"
+#define EVENT_FILE_PATTERN EVENT_FILE_PREFIX "*" EVENT_FILE_SUFFIX
+
 enum { MAX_SIDE_FILE_BYTES = 16 << 20 };
 
 /* The caller frees `*text`, which is NULL if there is no such file. */

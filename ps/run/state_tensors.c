@@ -9,6 +9,8 @@
 #include "ps/optimizer.h"
 #include "ps/schedule.h"
 
+#define MISSED_UPDATES_PREFIX OPTIMIZER_PREFIX "missed_updates."
+
 enum { PREFIX_BYTES = 32 };
 
 /* Walks the stretches of one tensor's part, chunk by chunk. Start with `count` 0. */
@@ -43,6 +45,30 @@ static void format_prefix(const struct plan *plan, uint32_t part, char prefix[PR
     if (part > 0) snprintf(prefix, PREFIX_BYTES, OPTIMIZER_PREFIX "%s.", optimizer_slot_name(plan, part - 1));
 }
 
+static void *missed_updates_in(const struct plan *plan, const struct snapshot *snapshot,
+                               const struct tensor *tensor, const struct stretch *stretch)
+{
+    return (char *)snapshot->chunks[stretch->chunk]->data +
+           missed_updates_offset(plan, stretch->chunk, (int)(tensor - plan->model->tensors));
+}
+
+/* Only for the tensors that have missed any. */
+static void add_missed_updates(struct safetensors_writer *writer, const struct plan *plan,
+                               const struct snapshot *snapshot)
+{
+    static const uint64_t none = 0;
+    for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
+        struct stretch first = {0};
+        if (!has_part(tensor, 1) || !next_stretch(plan, snapshot, tensor, 0, &first)) continue;
+        const void *missed = missed_updates_in(plan, snapshot, tensor, &first);
+        if (memcmp(missed, &none, sizeof none) == 0) continue;
+        char name[sizeof MISSED_UPDATES_PREFIX + TENSOR_NAME_BYTES];
+        snprintf(name, sizeof name, MISSED_UPDATES_PREFIX "%s", tensor->name);
+        safetensors_declare(writer, name, "I64", 0, NULL);
+        safetensors_append(writer, missed, sizeof none);
+    }
+}
+
 void state_tensors_add(struct safetensors_writer *writer, const struct plan *plan,
                        const struct snapshot *snapshot, enum checkpoint_content content)
 {
@@ -57,6 +83,8 @@ void state_tensors_add(struct safetensors_writer *writer, const struct plan *pla
                 safetensors_append(writer, stretch.values, stretch.count * sizeof(float));
         }
     }
+    if (content == WITH_OPTIMIZER_STATE && optimizer_counts_updates(plan))
+        add_missed_updates(writer, plan, snapshot);
 }
 
 struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *err)
@@ -100,6 +128,23 @@ static int restore_part(const struct checkpoint *checkpoint, const struct plan *
             file_tensor_read(found, stretch.first, stretch.count, stretch.values);
     }
     return restored;
+}
+
+/* A tensor whose moments the file lacks was frozen, and has missed every update so far. */
+static void restore_missed_updates(const struct checkpoint *checkpoint, const struct plan *plan,
+                                   struct snapshot *snapshot)
+{
+    for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
+        if (!has_part(tensor, 1)) continue;
+        char name[sizeof MISSED_UPDATES_PREFIX + TENSOR_NAME_BYTES];
+        snprintf(name, sizeof name, MISSED_UPDATES_PREFIX "%s", tensor->name);
+        const struct file_tensor *stated = tensor_file_find(checkpoint->file, name);
+        uint64_t missed = find_part(checkpoint, plan, tensor, 1) ? 0 : snapshot->progress.updates;
+        if (stated && stated->bytes == sizeof missed) memcpy(&missed, stated->data, sizeof missed);
+        missed = MIN_OF(missed, snapshot->progress.updates);
+        for (struct stretch stretch = {0}; next_stretch(plan, snapshot, tensor, 0, &stretch);)
+            memcpy(missed_updates_in(plan, snapshot, tensor, &stretch), &missed, sizeof missed);
+    }
 }
 
 /* A finished job's model can stand in for its checkpoint, though it is a backbone alone. */
@@ -153,5 +198,6 @@ struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const s
         log_warning("the checkpoint has no state for this optimizer, which starts from zero");
         snapshot->progress.updates = 0;
     }
+    if (optimizer_counts_updates(plan)) restore_missed_updates(checkpoint, plan, snapshot);
     return snapshot;
 }

@@ -82,9 +82,8 @@ static void on_chief(void *context, const struct link_event *event)
 
 static bool open_copies(void *context, const struct plan *plan, struct error *err)
 {
-    (void)plan;
     struct shard_service *service = context;
-    return keeper_open(&service->keeper, &service->settings->run, err);
+    return keeper_open(&service->keeper, &service->settings->run, plan, err);
 }
 
 static bool start(void *context, const struct plan *plan, struct error *err)
@@ -101,7 +100,7 @@ static bool start(void *context, const struct plan *plan, struct error *err)
                                   (struct shard_io){net_outbox(net), service, start_update, fail});
     if (!service->shard) return error_fail(err, "no memory for a shard; free some memory");
     net_serve(net, WIRE__SERVICE__SERVICE_SHARD, (struct link_handler){on_worker, service});
-    return !service->keeps_copies || keeper_start(&service->keeper, net_outbox(net), err);
+    return !service->keeps_copies || keeper_start(&service->keeper, net_outbox(net), fail, service, err);
 }
 
 static struct member_role shard_role(const struct settings *settings)

@@ -69,7 +69,9 @@ def make_tree(root, count):
 
 def open_data(folder, data):
     with Belfry(folder) as belfry:
-        seconds, memory = watch(belfry.start("data", "dump", data=data, out="one.npz", count=1))
+        seconds, memory = watch(
+            belfry.start("data", "dump", data=data, out="one.npz", count=1, overwrite=True)
+        )
         return {"seconds": seconds, "memory, MiB": memory}
 
 

@@ -16,11 +16,20 @@ def cluster_with_copies(belfry, tiny_data):
 
 def test_overwrite_sets_the_copies_aside(belfry, tiny_data):
     cluster, copies = cluster_with_copies(belfry, tiny_data)
-    cluster.configure("chief", overwrite=True)
-    cluster.start("chief")
+    cluster.configure("chief", overwrite=True, seed=7)
+    cluster.kill(*list(cluster.processes))
+    cluster.start()
     wait_until(lambda: not checkpoints(copies), "an empty shelf", *cluster.processes.values())
     assert len(list(copies.glob("*.superseded"))) == 1
     assert not (copies / "changes.jsonl").exists()
+
+
+def test_overwrite_goes_on_from_a_copy_of_the_same_job(belfry, tiny_data):
+    cluster, copies = cluster_with_copies(belfry, tiny_data)
+    step = max(checkpoints(copies))
+    cluster.configure("chief", overwrite=True, dir=belfry.folder / "new-disk")
+    cluster.start("chief")["chief"].wait_for_log(f"resuming after step {step}")
+    assert (belfry.folder / "new-disk" / "changes.jsonl").exists()
 
 
 def test_a_copy_of_another_job_is_named_as_the_cause(belfry, tiny_data):

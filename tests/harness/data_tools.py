@@ -28,6 +28,7 @@ def put(belfry, files):
 
 def dump(belfry, data, **options):
     """The images and the labels."""
+    (belfry.folder / "dump.npz").unlink(missing_ok=True)
     belfry.run("data", "dump", data=data, out="dump.npz", **options)
     with np.load(belfry.folder / "dump.npz") as arrays:
         return arrays["images"], arrays["labels"]

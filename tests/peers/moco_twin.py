@@ -13,7 +13,9 @@ KEY_FLOATS = 128
 
 def dump_views(belfry, **options):
     """uint8 pixels by image, then view: one pass over the data, as a job with these options sees it."""
-    belfry.run("data", "dump", out="views.npz", shuffle=True, augment="resized-crop", **options)
+    belfry.run(
+        "data", "dump", out="views.npz", overwrite=True, shuffle=True, augment="resized-crop", **options
+    )
     with np.load(belfry.folder / "views.npz") as arrays:
         return torch.from_numpy(arrays["images"]).permute(0, 1, 4, 2, 3)
 

@@ -48,7 +48,7 @@ def keras(nesterov):
 def lars(parameter, decay):
     """timm's trust ratio enters the velocity, and so brings the rate with it as MLPerf's does."""
     if parameter.ndim == 1:
-        return keras(False)(parameter, 0)
+        return keras(False)(parameter, decay)
     inner = Lars([parameter], lr=1, momentum=0.9, weight_decay=decay, eps=0)
 
     def step(rate):
@@ -84,6 +84,7 @@ CASES = [
     ("nesterov --momentum-form inner", "all", keras(True)),
     ("adam", "all", outer(Adam)),
     ("adamw --betas 0.8,0.9 --epsilon 1e-3", "kernels", outer(AdamW, betas=(0.8, 0.9), eps=1e-3)),
+    ("lars --lars-trust 0.5", "kernels", lars),
     ("lars --lars-trust 0.5", "no-bn", lars),
     ("lars --lars-trust 0.5 --momentum-form outer", "kernels", scaled_lars),
 ]

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/util.h"
-#include "common/weights/weights.h"
+#include "ps/run/initial_state.h"
 
 void assert_contains_at(const char *text, const char *part, const char *file, int line)
 {

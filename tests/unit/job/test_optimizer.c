@@ -31,27 +31,31 @@ static void every_vector_width_gives_the_same_bits(void **state)
     }
 }
 
-/* Updates as shards do, in the smallest groups of chunks allowed, into buffers that hold NaNs. */
-static bool update_all(const struct plan *plan, const float *gradient, float *after)
+/* Updates as shards do, in the smallest groups of chunks allowed, into buffers that hold NaNs. Asserts that a
+ * finite update leaves none of those. */
+static bool update_all(const struct plan *plan, const float *gradient)
 {
-    size_t parts = 1 + optimizer_slots(plan);
     float *weights = malloc(plan->model->floats * sizeof(float));
-    float *before = calloc(parts * plan->model->floats, sizeof(float));
     struct chunk_update *updates = calloc(plan->chunks.count, sizeof *updates);
     model_initialize(plan->model, 0, weights);
-    memset(after, 0xff, parts * plan->model->floats * sizeof(float));
     bool finite = true;
     for (uint32_t i = 0, first = 0; i < plan->chunks.count; i++) {
         const struct chunk *chunk = &plan->chunks.chunks[i];
-        updates[i] = (struct chunk_update){i, gradient + chunk->offset, before + parts * chunk->offset,
-                                           after + parts * chunk->offset, NULL};
-        memcpy(before + parts * chunk->offset, weights + chunk->offset, chunk->count * sizeof(float));
+        size_t bytes = chunk_state_bytes(plan, i);
+        float *before = memcpy(calloc(1, bytes), weights + chunk->offset, chunk->count * sizeof(float));
+        updates[i] = (struct chunk_update){i, gradient + chunk->offset, before,
+                                           memset(malloc(bytes), 0xff, bytes), NULL};
         if (optimizer_needs_whole_tensors(plan) && i + 1 < plan->chunks.count && chunk[1].continues) continue;
         finite &= optimizer_update(plan, &(struct step_hyper){0, 1, 0}, updates + first, i + 1 - first);
         first = i + 1;
     }
+    for (uint32_t i = 0; i < plan->chunks.count; i++) {
+        for (size_t at = 0; finite && at < chunk_state_bytes(plan, i) / sizeof(float); at++)
+            assert_true(isfinite(updates[i].after[at]));
+        free((void *)updates[i].before);
+        free(updates[i].after);
+    }
     free(updates);
-    free(before);
     free(weights);
     return finite;
 }
@@ -69,21 +73,17 @@ static void all_is_written_and_no_infinity_passes(void **state)
         struct plan *plan = plan_of(flags);
         const struct model *model = plan->model;
         float *gradient = calloc(model->floats, sizeof(float));
-        float *after = malloc(PARTS * model->floats * sizeof(float));
         gradient[model->tensors[model_find_tensor(model, "layer1.0.conv1.weight")].offset] = NAN;
-        assert_true(update_all(plan, gradient, after));
-        for (size_t at = 0; at < (1 + optimizer_slots(plan)) * model->floats; at++)
-            assert_true(isfinite(after[at]));
+        assert_true(update_all(plan, gradient));
 
         for (size_t victim = 0; victim <= COUNT_OF(victims); victim++) {
             int index = victim < COUNT_OF(victims) ? model_find_tensor(model, victims[victim])
                                                    : model->tensor_count - 1;
             float *last = gradient + model->tensors[index].offset + model->tensors[index].count - 1;
             *last = victim % 2 ? NAN : -INFINITY;
-            assert_false(update_all(plan, gradient, after));
+            assert_false(update_all(plan, gradient));
             *last = 0;
         }
-        free(after);
         free(gradient);
         plan_destroy(plan);
     }

@@ -11,6 +11,7 @@
 
 #include "common/util.h"
 #include "ps/optimizer.h"
+#include "ps/run/run_weights.h"
 #include "ps/run/shelf.h"
 #include "ps/run_folder.h"
 #include "ps/schedule.h"
@@ -40,9 +41,9 @@ static bool start_on(struct chief *chief, const char *options, struct data_facts
     char flags[300];
     snprintf(flags, sizeof flags, TINY_JOB "--dir run --silence-seconds 1.5 %s", options);
     assert_true(parse_flags(&chief->settings, COMMAND_PS, flags, &err));
-    chief->plan = plan_create(&chief->settings.job, &facts, &err);
     chief->folder = run_folder_open(&chief->settings, &err);
-    chief->state = chief->folder ? run_folder_load(chief->folder, chief->plan, &err) : NULL;
+    chief->plan = chief->folder ? run_folder_plan(chief->folder, &facts, &err) : NULL;
+    chief->state = chief->plan ? run_folder_load(chief->folder, chief->plan, &err) : NULL;
     return chief->state != NULL;
 }
 
@@ -170,9 +171,9 @@ static void pruning_keeps_the_last_the_best_and_one_an_hour(void **state)
         assert_int_equal(utimensat(AT_FDCWD, path, times, 0), 0);
     }
     assert_checkpoints("1 3 6 10 11 ");
-    char best[PATH_MAX];
-    assert_true(shelf_find("run", true, best, &err));
-    assert_string_equal(best, "run/checkpoint-3.safetensors");
+    struct weights *best = run_weights_open("run", true, &err);
+    assert_string_equal(best->path, "run/checkpoint-3.safetensors");
+    weights_close(best);
 }
 
 static void damaged_checkpoints_give_way_to_the_one_before(void **state)
@@ -369,6 +370,56 @@ static void format_1_stays_readable(void **state)
         assert_true(values[i] == (float)(i % 4 + 1) && values[chunk->count + i] == -values[i]);
 }
 
+static void the_logs_of_a_released_run_are_its_own(void **state)
+{
+    static const char *const names[] = {METRICS_FILE, STATUS_FILE, MLPERF_FILE, TRACE_FILE};
+    format_1_stays_readable(state);
+    stop(&one);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char path[PATH_MAX];
+        size_t bytes = 0;
+        snprintf(path, sizeof path, BELFRY_SOURCE_DIR "/tests/unit/job/released-logs/%s", names[i]);
+        char *content = read_file(path, &bytes);
+        snprintf(path, sizeof path, "run/%s", names[i]);
+        write_file(path, content, bytes);
+        free(content);
+    }
+    assert_int_equal(start(&one, "--steps 9 --mllog --trace-steps 1,2"), 7);
+    assert_logged("s1 s2 ");
+
+    /* They name no job, so without a checkpoint the status decides. */
+    unlink("run/checkpoint-7.safetensors");
+    assert_refused("--steps 2", "logs of another job");
+    char *status = read_file("run/" STATUS_FILE, NULL);
+    FILE *killed = fopen("run/" STATUS_FILE, "we");
+    fprintf(killed, "{\"state\":\"training\"%s", strchr(status, ','));
+    fclose(killed);
+    free(status);
+    assert_refused("--steps 3", "logs of another job");
+    assert_int_equal(start(&one, "--steps 2"), 0);
+}
+
+/* The fixture is in fp32 without saying so. */
+static void overwrite_knows_a_released_run_and_gives_others_todays_defaults(void **state)
+{
+    format_1_stays_readable(state);
+    assert_int_equal(start(&one, "--steps 9 --overwrite"), 7);
+    assert_int_equal(one.plan->job.training.precision, PRECISION_FP32);
+    copy_text(one.state->engines, ENGINES_BYTES, "tuned");
+    train(&one, 1);
+    assert_int_equal(start(&one, "--steps 9 --overwrite --keep-last 1"), 8);
+    assert_string_equal(one.state->engines, "tuned");
+    train(&one, 1);
+    assert_checkpoints("9 ");
+
+    assert_true(start_on(&one, "--steps 9 --overwrite", facts_of(81)));
+    assert_true(one.state->progress.step == 0 && !one.state->engines[0] &&
+                !run_folder_engines(one.folder)[0]);
+    assert_int_equal(one.plan->job.training.precision, PRECISION_TF32);
+    train(&one, 1);
+    assert_true(start_on(&one, "--steps 9", facts_of(81)));
+}
+
 static int stop_all(void **state)
 {
     stop(&one);
@@ -393,6 +444,8 @@ int main(void)
         FOLDER_TEST(a_frozen_chief_is_replaced_and_then_writes_nothing),
         FOLDER_TEST(the_default_folder_is_named_after_the_job),
         FOLDER_TEST(format_1_stays_readable),
+        FOLDER_TEST(the_logs_of_a_released_run_are_its_own),
+        FOLDER_TEST(overwrite_knows_a_released_run_and_gives_others_todays_defaults),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

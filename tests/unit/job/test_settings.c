@@ -129,17 +129,18 @@ static void recipes_read_as_people_write_them(void **state)
     static const char *const spellings[] = {
         "lr-points: 0:0.1,3:0.5\nmean: 0.5, 0.25,1\nshuffle: false\n",
         "\xef\xbb\xbf# Mine\r\n---\r\nlr-points: {0: 0.1, 3: 0.5}\r\nmean: [0.5, .25, 1]\r\n\r\nshuffle: "
-        "No\r\nval:\r\n",
+        "No\r\nfreeze: []\r\n",
         "lr-points:\n  - [0, 0.1]\n  - [3, 0.5]\nmean:\n- 0.5\n- 0.25\n- 1\nshuffle: 'off' # Why not\njoin: "
         "x\n---\n",
-        "{\"lr-points\": [[0, 0.1], [3, 0.5]], \"mean\": [0.5, 0.25, 1], \"shuffle\": false, \"val\": null}",
+        "{\"lr-points\": [[0, 0.1], [3, 0.5]], \"mean\": [0.5, 0.25, 1], \"shuffle\": false, \"freeze\": "
+        "\"\"}",
     };
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
         write_recipe(spellings[i]);
         parse(COMMAND_TRAIN, "--recipe mine.yaml");
         assert_string_equal(training->schedule.points, "0:0.1,3:0.5");
         assert_true(settings.job.data.mean[1] == 0.25 && !settings.job.data.shuffle);
-        assert_false(settings_given(&settings, "val") || settings_given(&settings, "join"));
+        assert_false(settings.job.model.freeze[0] || settings_given(&settings, "join"));
     }
 }
 

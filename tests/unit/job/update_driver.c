@@ -10,6 +10,7 @@
 #include "common/log.h"
 #include "ps/optimizer.h"
 #include "ps/run/checkpoint.h"
+#include "ps/run/initial_state.h"
 #include "ps/schedule.h"
 #include "tests/unit/job/support.h"
 
@@ -52,7 +53,7 @@ static void apply_gradients(const struct plan *plan)
         char path[64];
         snprintf(path, sizeof path, "weights-%d.safetensors", step);
         FILE *file = fopen(path, "wb");
-        require(checkpoint_write(file, plan, "{}", state, WEIGHTS_ONLY, &err), &err);
+        require(checkpoint_write(file, plan, "{}", (struct run_history){0}, state, WEIGHTS_ONLY, &err), &err);
         fclose(file);
         snprintf(path, sizeof path, "gradient-%d.safetensors", step + 1);
         if (access(path, F_OK) != 0) break;

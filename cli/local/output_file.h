@@ -1,0 +1,15 @@
+/* output_file.h: the file that --out names. It replaces another only if the two are equal, or with
+ * --overwrite. */
+#pragma once
+#include "common/durable_file.h"
+
+/* Refuses what not even --overwrite replaces: a folder, a device, and the names that a run's folder uses. */
+bool output_begin(struct durable_file *file, const char *path, struct error *err);
+
+/* Once all is written: whether the file may take its name. A failure discards it. */
+bool output_check(struct durable_file *file, bool overwrite, struct error *err);
+/* Checks, and gives the file its name. */
+bool output_finish(struct durable_file *file, bool overwrite, struct error *err);
+
+/* Fills `err` with the refusal to replace `path`, and returns false. */
+bool error_output_exists(struct error *err, const char *path);

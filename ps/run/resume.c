@@ -1,0 +1,286 @@
+#include "ps/run/resume.h"
+
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdlib.h>
+
+#include "common/json_text.h"
+#include "common/log.h"
+#include "common/settings/defaults.h"
+#include "common/util.h"
+#include "ps/run/initial_state.h"
+#include "ps/run/run_files.h"
+#include "ps/schedule.h"
+
+/* The folder's newest valid checkpoint and its model. Either may be NULL. */
+struct earlier_run {
+    const struct checkpoint *newest;
+    struct checkpoint *model;
+    bool has_model_file;
+};
+
+static bool open_model(const char *folder, struct earlier_run *earlier, struct error *err)
+{
+    char path[PATH_MAX];
+    shelf_model_path(folder, path);
+    enum file_state state = checkpoint_open(path, &earlier->model, err);
+    earlier->has_model_file = state != FILE_ABSENT;
+    return state != FILE_UNREADABLE;
+}
+
+/* Whether the run has ended, and has not been made longer since. */
+static bool model_is_last(const struct earlier_run *earlier)
+{
+    return earlier->model &&
+           (!earlier->newest || earlier->model->progress.step >= earlier->newest->progress.step);
+}
+
+/* A target that was reached ends the run only while it is still the one asked for. */
+static bool target_holds(const struct run_settings *run, const struct progress *progress)
+{
+    return progress->target_reached && schedule_meets_target(run, progress->best_accuracy);
+}
+
+static bool job_has_finished(const struct settings *settings, const struct earlier_run *earlier)
+{
+    const struct checkpoint *model = earlier->model;
+    /* Without the data, its place is all that there is to go by. */
+    if (!model_is_last(earlier) || strcmp(model->job.data.path, settings->job.data.path) != 0 ||
+        strcmp(model->job.data.val, settings->job.data.val) != 0)
+        return false;
+    struct plan *plan = plan_create(&settings->job, &model->facts, &(struct error){0});
+    bool finished =
+        plan && checkpoint_is_of_job(model, plan) &&
+        (model->progress.step == plan->total_steps || target_holds(&settings->run, &model->progress));
+    plan_destroy(plan);
+    return finished;
+}
+
+/* --overwrite keeps an unfinished run if starting again would only compute its steps once more. */
+static bool overwrite_keeps(const struct earlier_run *earlier, const struct plan *plan)
+{
+    const struct checkpoint *newest = earlier->newest;
+    return newest && !model_is_last(earlier) && !newest->history.changed_step &&
+           newest->progress.step <= plan->total_steps && checkpoint_is_of_job(newest, plan);
+}
+
+/* --autotune with --allow-changes asks to tune a run that began without. */
+static void take_engines(const struct settings *settings, const json_t *metadata, char engines[ENGINES_BYTES])
+{
+    copy_text(engines, ENGINES_BYTES, json_string_at(metadata, "engines"));
+    if (settings->device.autotune && settings->run.allow_changes && strcmp(engines, UNTUNED_ENGINES) == 0)
+        engines[0] = '\0';
+}
+
+static const char *recorded_defaults(const struct checkpoint *checkpoint)
+{
+    if (!checkpoint) return NULL;
+    const char *recorded = json_string_at(checkpoint->file->metadata, "defaults");
+    return *recorded ? recorded : FIRST_DEFAULTS;
+}
+
+static bool no_memory(struct error *err)
+{
+    return error_fail(err, "no memory to open the run folder; free some");
+}
+
+/* Tries the job under the run's own defaults and on the run's own data. */
+static bool foresee_overwrite(struct resume *resume, const struct earlier_run *earlier, struct error *err)
+{
+    if (!earlier->newest) return true;
+    struct settings *trial = malloc(sizeof *trial);
+    if (!trial) return no_memory(err);
+    *trial = *resume->settings;
+    bool tried = defaults_try(trial, recorded_defaults(earlier->newest));
+    struct plan *plan = tried ? plan_create(&trial->job, &earlier->newest->facts, &(struct error){0}) : NULL;
+    if (plan && overwrite_keeps(earlier, plan)) {
+        resume->expected_digest = plan->digest;
+        *trial = *resume->settings;
+        resume->fresh_settings = trial;
+    } else {
+        free(trial);
+    }
+    plan_destroy(plan);
+    return tried || no_memory(err);
+}
+
+static bool recall_run(struct resume *resume, const struct earlier_run *earlier, struct error *err)
+{
+    struct settings *settings = resume->settings;
+    const struct checkpoint *last = earlier->newest ? earlier->newest : earlier->model;
+    if (settings->run.overwrite && !foresee_overwrite(resume, earlier, err)) return false;
+    bool goes_on = !settings->run.overwrite || resume->fresh_settings;
+    resume->defaults = defaults_keep(settings, goes_on ? recorded_defaults(last) : NULL);
+    /* Under --overwrite, workers learn the engines from the state that is loaded, if it is the run's. */
+    if (last && !settings->run.overwrite) take_engines(settings, last->file->metadata, resume->engines);
+    resume->finished = !settings->run.overwrite && job_has_finished(settings, earlier);
+    return resume->defaults || no_memory(err);
+}
+
+bool resume_begin(struct resume *resume, struct error *err)
+{
+    struct checkpoint_search search;
+    struct earlier_run earlier = {0};
+    bool begun = shelf_search(resume->folder, &search, err) && open_model(resume->folder, &earlier, err);
+    earlier.newest = search.newest;
+    begun = begun && recall_run(resume, &earlier, err);
+    checkpoint_close(earlier.model);
+    shelf_end_search(&search);
+    return begun;
+}
+
+void resume_end(struct resume *resume)
+{
+    free(resume->defaults);
+    free(resume->fresh_settings);
+}
+
+struct plan *resume_plan(struct resume *resume, const struct data_facts *facts, struct error *err)
+{
+    struct plan *plan = plan_create(&resume->settings->job, facts, err);
+    if (!resume->fresh_settings || (plan && plan->digest == resume->expected_digest)) return plan;
+    plan_destroy(plan);
+    log_info("the data is not that of the run in %s, so this is a new run, with today's defaults",
+             resume->folder);
+    free(resume->defaults);
+    resume->defaults = defaults_keep(resume->fresh_settings, NULL);
+    resume->settings->job = resume->fresh_settings->job;
+    return resume->defaults || no_memory(err) ? plan_create(&resume->settings->job, facts, err) : NULL;
+}
+
+static struct progress adapt_progress(const struct checkpoint *checkpoint, const struct plan *plan,
+                                      const struct run_settings *run, struct progress progress)
+{
+    progress.target_reached = target_holds(run, &progress);
+    if (checkpoint_is_of_job(checkpoint, plan)) return progress;
+    const struct training_settings *old = &checkpoint->job.training;
+    progress.skipped_in_a_row = 0;
+    if (old->precision != plan->job.training.precision ||
+        strcmp(old->loss_scale, plan->job.training.loss_scale) != 0) {
+        progress.loss_scale = plan->loss_scale;
+        progress.steps_at_loss_scale = 0;
+    }
+    /* Accuracies on other data do not compare. */
+    if (!data_facts_equal(&checkpoint->facts, &plan->facts)) {
+        progress.best_step = 0;
+        progress.best_accuracy = 0;
+        progress.target_reached = false;
+    }
+    return progress;
+}
+
+/* Shortening an unfinished run to its present step is the one change that needs no further step. */
+static bool only_ends_run(const struct checkpoint *checkpoint, const struct plan *plan)
+{
+    struct checkpoint shortened = *checkpoint;
+    shortened.total_steps = plan->total_steps;
+    return checkpoint->progress.step == plan->total_steps && checkpoint_is_of_job(&shortened, plan);
+}
+
+static bool may_go_on(const struct resume *resume, const struct checkpoint *checkpoint,
+                      const struct plan *plan, const char *changes, struct error *err)
+{
+    const struct run_settings *run = &resume->settings->run;
+    uint64_t step = checkpoint->progress.step;
+    if (changes[0] && !run->allow_changes)
+        return error_usage(err,
+                           "%s holds step %" PRIu64 " of a different job (%s); go on from it with "
+                           "--allow-changes, discard it with --overwrite, or choose another --dir",
+                           resume->folder, step, changes);
+    if (step > plan->total_steps)
+        return error_usage(err,
+                           "%s is at step %" PRIu64 ", past this job's %" PRIu64
+                           "; train for longer, discard it with --overwrite, or choose another --dir",
+                           resume->folder, step, plan->total_steps);
+    return true;
+}
+
+/* The model would otherwise be written again under a job that never trained it. */
+static bool changes_take_effect(const char *folder, const struct checkpoint *checkpoint,
+                                const struct plan *plan, const struct progress *progress, const char *changes,
+                                struct error *err)
+{
+    return !changes[0] || !schedule_finished(plan, progress) || only_ends_run(checkpoint, plan) ||
+           error_usage(err,
+                       "%s ends at step %" PRIu64
+                       ", so no step would be trained with the changes (%s); %s as "
+                       "well, start again with --overwrite, or choose another --dir",
+                       folder, progress->step, changes,
+                       progress->target_reached ? "raise --target-accuracy" : "raise --epochs or --steps");
+}
+
+static struct snapshot *restore(struct resume *resume, const struct checkpoint *checkpoint,
+                                const struct plan *plan, struct error *err)
+{
+    uint64_t step = checkpoint->progress.step;
+    char changes[CHANGE_LIST_BYTES];
+    checkpoint_list_changes(checkpoint, plan, changes, sizeof changes);
+    if (!may_go_on(resume, checkpoint, plan, changes, err)) return NULL;
+    struct snapshot *snapshot = checkpoint_restore(checkpoint, plan, err);
+    if (!snapshot) {
+        error_prefix(err, "cannot resume %s", resume->folder);
+        return NULL;
+    }
+    take_engines(resume->settings, checkpoint->file->metadata, snapshot->engines);
+    snapshot->progress = adapt_progress(checkpoint, plan, &resume->settings->run, snapshot->progress);
+    if (!changes_take_effect(resume->folder, checkpoint, plan, &snapshot->progress, changes, err)) {
+        snapshot_destroy(snapshot);
+        return NULL;
+    }
+    resume->history = checkpoint->history;
+    if (changes[0]) resume->history.changed_step = step;
+    if (changes[0] && !resume->loaded)
+        log_warning("the job changes after step %" PRIu64 ": %s", step, changes);
+    return snapshot;
+}
+
+static bool lies_in(const char *file, const char *folder)
+{
+    char real_file[PATH_MAX];
+    char real_folder[PATH_MAX];
+    return realpath(file, real_file) && realpath(folder, real_folder) &&
+           (strcmp(real_file, real_folder) == 0 || strcmp(dirname(real_file), real_folder) == 0);
+}
+
+static bool may_start_afresh(const struct resume *resume, const struct checkpoint_search *search,
+                             const struct earlier_run *earlier, const struct plan *plan, struct error *err)
+{
+    if (resume->discards)
+        return !lies_in(plan->job.model.weights, resume->folder) ||
+               error_usage(err, "--overwrite would clear %s, where --weights lies; choose another --dir",
+                           resume->folder);
+    if (!store_check_search(search, err)) return false;
+    if (resume->loaded) return true;
+    /* A model whose checkpoints were cleared away is still somebody's result. */
+    if (earlier->has_model_file)
+        return error_usage(err,
+                           "%s holds another job's model and no checkpoint to go on from; discard it with "
+                           "--overwrite, or choose another --dir",
+                           resume->folder);
+    return run_files_check_logs(resume->folder, plan, err);
+}
+
+static struct snapshot *choose_state(struct resume *resume, const struct checkpoint_search *search,
+                                     const struct earlier_run *earlier, const struct plan *plan,
+                                     struct error *err)
+{
+    resume->discards = resume->settings->run.overwrite && !resume->loaded && !overwrite_keeps(earlier, plan);
+    /* The last checkpoint is lost, but the job's members have heard "done" and will not come back. */
+    if (resume->finished && earlier->model && checkpoint_is_of_job(earlier->model, plan) &&
+        (!earlier->newest || earlier->newest->progress.step < earlier->model->progress.step))
+        return restore(resume, earlier->model, plan, err);
+    if (earlier->newest && !resume->discards) return restore(resume, earlier->newest, plan, err);
+    if (!may_start_afresh(resume, search, earlier, plan, err)) return NULL;
+    resume->history = (struct run_history){.origin = plan->digest};
+    return initial_snapshot(plan, err);
+}
+
+struct snapshot *resume_state(struct resume *resume, const struct checkpoint_search *search,
+                              const struct plan *plan, struct error *err)
+{
+    struct earlier_run earlier = {.newest = search->newest};
+    if (!resume->loaded && !open_model(resume->folder, &earlier, err)) return NULL;
+    struct snapshot *snapshot = choose_state(resume, search, &earlier, plan, err);
+    checkpoint_close(earlier.model);
+    return snapshot;
+}

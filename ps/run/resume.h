@@ -1,0 +1,33 @@
+/* resume.h: decides which state a job starts from in its folder. It reads the folder, and never changes it.
+ */
+#pragma once
+#include "ps/run/shelf.h"
+
+struct resume {
+    const char *folder;
+    struct settings *settings;
+
+    char *defaults; /* From defaults_keep. */
+    char engines[ENGINES_BYTES];
+    struct run_history history;
+    bool finished; /* This very job has ended here, with its final model on disk. */
+    bool loaded;   /* A state has been taken, so the folder is this job's. Set by the caller. */
+    bool discards; /* --overwrite is to delete what the folder holds. */
+
+    /* While --overwrite expects to keep the run, which only the data can confirm. */
+    uint64_t expected_digest;
+    struct settings *fresh_settings;
+};
+
+/* Gives the settings the defaults that the folder's run began with, unless --overwrite will discard it. Needs
+ * no data. Set `folder` and `settings`, and zero the rest. */
+bool resume_begin(struct resume *resume, struct error *err);
+void resume_end(struct resume *resume);
+
+/* The job's plan. If the data shows that --overwrite will discard the run after all, today's defaults return.
+ */
+struct plan *resume_plan(struct resume *resume, const struct data_facts *facts, struct error *err);
+
+/* The state to go on from, given the folder's newest checkpoint. Sets `history` and `discards`. */
+struct snapshot *resume_state(struct resume *resume, const struct checkpoint_search *search,
+                              const struct plan *plan, struct error *err);

@@ -1,0 +1,8 @@
+/* run_weights.h: opens what a user names as weights: a file, or a folder, which stands for its latest state.
+ */
+#pragma once
+#include "common/weights/weights.h"
+
+/* In a folder: model.safetensors, unless a valid checkpoint is newer. With `best`, the checkpoint of the best
+ * evaluation. */
+struct weights *run_weights_open(const char *path, bool best, struct error *err);
