@@ -100,7 +100,7 @@ static int64_t list_length(const char *list)
     return length;
 }
 
-/* Loading the driver to ask it would start threads, and the supervisor must have none. */
+/* Loading the driver to ask it would start threads that take the supervisor's signals. */
 static int64_t gpus_in_use(const struct settings *settings)
 {
     const char *device = settings->device.device, *visible = getenv("CUDA_VISIBLE_DEVICES");

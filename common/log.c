@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/output.h"
+
 enum { MAX_TEXT = 2048, ESCAPE_BYTES = 4 };
 
 static char process_name[64] = "belfry";
@@ -40,7 +42,7 @@ void log_line(enum log_level level, const char *format, ...)
             line[length++] = (char)*c;
     }
     line[length++] = '\n';
-    fwrite(line, 1, (size_t)length, stderr);
+    output_write(STDERR_FILENO, line, (size_t)length);
 }
 
 int log_failure(const struct error *err)

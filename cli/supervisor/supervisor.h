@@ -10,5 +10,5 @@ struct launch {
 };
 
 /* Runs until no child is left, and returns the exit status. The first launch is the chief.
- * Call while the process has one thread. */
+ * Call from the main thread, while every other thread blocks all signals. */
 int supervise(const struct launch *launches, size_t count, bool verbose);
