@@ -1,7 +1,6 @@
 #include "cli/supervisor/port.h"
 
 #include <errno.h>
-#include <netinet/in.h>
 #include <unistd.h>
 
 #include "common/util.h"
@@ -36,12 +35,9 @@ bool port_reserve(struct port *port, const char *wanted, struct error *err)
 
     address.port = 0;
     address_format(&address, port->beside, sizeof port->beside);
-    bool ipv6 = endpoint.socket.ss_family == AF_INET6;
-    address.port = ntohs(ipv6 ? ((struct sockaddr_in6 *)&endpoint.socket)->sin6_port
-                              : ((struct sockaddr_in *)&endpoint.socket)->sin_port);
+    address.port = endpoint_port(&endpoint);
     address_format(&address, port->listen, sizeof port->listen);
-    if (endpoint_is_wildcard(&endpoint))
-        copy_text(address.host, sizeof address.host, ipv6 ? "::1" : "127.0.0.1");
+    if (endpoint_is_wildcard(&endpoint)) copy_text(address.host, sizeof address.host, "127.0.0.1");
     address_format(&address, port->join, sizeof port->join);
     return true;
 }

@@ -8,7 +8,7 @@
 
 enum {
     NEVER_MS = 24 * 60 * 60 * 1000,
-    FAILED_HANDSHAKES_TO_GIVE_UP = 4, /* One or two may be a peer that died at that moment. */
+    FAILED_CHECKS_TO_GIVE_UP = 4, /* One or two may be a peer that died at that moment. */
 };
 
 #define COMPLAIN_AFTER_SECONDS 3.0
@@ -25,13 +25,14 @@ struct dialer {
 
     struct link *link;
     double next_try_at, failing_since;
-    unsigned failures, failed_handshakes;
+    unsigned failures, failed_handshakes, unknown_peers;
     bool connected, shook_hands; /* In this try. */
 
     /* The lookup's thread has these to itself while `looking_up`. */
     bool looking_up, found;
     uv_work_t lookup;
     struct endpoint endpoint;
+    struct endpoint preferred; /* The name's first address, which is IPv4 if it has any. */
     enum greeting greeting;
     struct error lookup_error;
 };
@@ -55,9 +56,15 @@ void dialer_refused(struct dialer *dialer, const char *refusal)
     dialer->handler.on_event(dialer->handler.context, &event);
 }
 
-const struct endpoint *dialer_endpoint(const struct dialer *dialer)
+bool dialer_route_host(const struct dialer *dialer, char host[MAX_HOST_BYTES])
 {
-    return &dialer->endpoint;
+    const struct endpoint *reached = &dialer->endpoint, *preferred = &dialer->preferred;
+    if (!reached->length || endpoint_is_loopback(reached)) return false;
+    /* Which family got through first is chance, and not every peer may have IPv6. */
+    if (preferred->socket.ss_family != reached->socket.ss_family && !endpoint_is_loopback(preferred) &&
+        endpoint_route_source(preferred, host))
+        return true;
+    return endpoint_route_source(reached, host);
 }
 
 static void try_later(struct dialer *dialer)
@@ -86,7 +93,7 @@ void dialer_release(struct dialer *dialer, struct link *link)
     for (uint32_t i = 0; i < link->lane_count; i++) socket_close(link->lanes[i].socket);
     dialer->link = NULL;
     if (link->announced) {
-        dialer->failures = 0;
+        dialer->failures = dialer->unknown_peers = 0;
         dialer->complained = false;
     }
     dialer->failed_handshakes =
@@ -94,16 +101,40 @@ void dialer_release(struct dialer *dialer, struct link *link)
     try_later(dialer);
 }
 
+/* Anyone can listen on a free port. Nothing but Hello has been sent so far, and nothing has been believed. */
+static void check_user(struct lane *lane, int connection)
+{
+    struct dialer *dialer = lane->link->dialer;
+    struct peer peer = peer_identify(connection, endpoint_port(&dialer->endpoint));
+    /* A worker or a command has no data of its own to give away, and the user has named that host. */
+    lane->admitted = peer.kind == PEER_SAME_USER || (peer.kind == PEER_OTHER_HOST && !dialer->net->listener);
+    if (lane->admitted) return;
+    link_close(lane->link, "it is not this user's");
+    if (peer.kind == PEER_OTHER_USER)
+        dialer_refused(dialer, "it belongs to another user; if you mean to work with it, " HOW_TO_ADMIT);
+    else if (peer.kind == PEER_OTHER_HOST)
+        dialer_refused(dialer, "it is on another host; " HOW_TO_ADMIT);
+    else if (++dialer->unknown_peers >= FAILED_CHECKS_TO_GIVE_UP)
+        dialer_refused(dialer, "this system does not tell which user it belongs to; " HOW_TO_ADMIT);
+}
+
 static void read_message(void *context, struct socket *socket)
 {
+    struct lane *lane = context;
+    struct link *link = lane->link;
     struct received received = socket_receive(socket, false);
-    link_receive(context, &received);
+    if (!lane->admitted && link->state != LINK_CLOSING) check_user(lane, received.connection);
+    if (link->state == LINK_OPENING && received.message &&
+        received.message->body_case == WIRE__ENVELOPE__BODY_CHALLENGE)
+        socket_send(socket, NULL, received.message, NULL);
+    else
+        link_receive(link, &received);
     received_free(&received);
 }
 
 static void on_socket_event(void *context, int event)
 {
-    struct link *link = context;
+    struct link *link = ((struct lane *)context)->link;
     if (event == ZMQ_EVENT_CONNECT_RETRIED || event == ZMQ_EVENT_DISCONNECTED)
         link_close(link, "its connection closed");
     /* Only a connection that was made can be lost. */
@@ -114,15 +145,17 @@ static void on_socket_event(void *context, int event)
 static bool connect_lane(struct link *link, Wire__Hello hello, const char *endpoint)
 {
     struct net *net = link->net;
-    struct socket *socket = socket_open(net->zmq, net->loop, ZMQ_DEALER, read_message, link);
-    link->lanes[hello.lane].socket = socket;
+    bool is_tcp = has_prefix(endpoint, "tcp:"); /* A local socket lies in this user's private folder. */
+    struct lane *lane = &link->lanes[hello.lane];
+    struct socket *socket = socket_open(net->zmq, net->loop, ZMQ_DEALER, read_message, lane);
+    *lane = (struct lane){.socket = socket, .link = link, .admitted = !is_tcp || net_may_leave_host(net)};
     int events = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
     if (!socket || !socket_watch(socket, net->zmq, events, on_socket_event)) return false;
     void *dealer = socket_handle(socket);
     net_tune_socket(net, socket, MAX_FRAME_TO_DIALER);
     socket_set(socket, ZMQ_RECONNECT_IVL, NEVER_MS);
     socket_set(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
-    if (net->keyed && strncmp(endpoint, "tcp:", 4) == 0 &&
+    if (net->keyed && is_tcp &&
         (zmq_setsockopt(dealer, ZMQ_CURVE_SERVERKEY, net->key.public, KEY_BYTES) != 0 ||
          zmq_setsockopt(dealer, ZMQ_CURVE_PUBLICKEY, net->key.public, KEY_BYTES) != 0 ||
          zmq_setsockopt(dealer, ZMQ_CURVE_SECRETKEY, net->key.secret, KEY_BYTES) != 0))
@@ -162,6 +195,10 @@ static void look_up(uv_work_t *work)
     dialer->lookup_error.code = ERROR_NONE;
     unsigned choice = dialer->failures - MIN_OF(dialer->failed_handshakes, dialer->failures);
     dialer->found = endpoint_resolve(&dialer->endpoint, &dialer->address, choice, &dialer->lookup_error);
+    dialer->preferred = dialer->endpoint;
+    struct error ignored;
+    if (dialer->found && dialer->endpoint.socket.ss_family == AF_INET6)
+        endpoint_resolve(&dialer->preferred, &dialer->address, 0, &ignored);
     dialer->greeting =
         dialer->found && dialer->failed_handshakes ? endpoint_greeting(&dialer->endpoint) : GREETING_NONE;
 }
@@ -175,7 +212,7 @@ static const char *key_trouble(struct dialer *dialer)
         return "it admits only holders of its key; add --key FILE";
     if (dialer->greeting == GREETING_PLAIN && keyed)
         return "it runs without a key; give every process the same --key FILE";
-    if (keyed && dialer->failed_handshakes >= FAILED_HANDSHAKES_TO_GIVE_UP)
+    if (keyed && dialer->failed_handshakes >= FAILED_CHECKS_TO_GIVE_UP)
         return "it holds another key; give every process the same --key FILE";
     return NULL;
 }

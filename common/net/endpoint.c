@@ -9,6 +9,14 @@
 
 #define DIGITS "0123456789"
 
+const char *address_wildcard(void)
+{
+    int probe = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (probe < 0) return "0.0.0.0";
+    close(probe);
+    return "::";
+}
+
 bool address_parse(struct address *address, const char *text, const char *option, struct error *err)
 {
     const char *host = strncmp(text, "tcp://", 6) == 0 ? text + 6 : text;
@@ -31,6 +39,7 @@ bool address_parse(struct address *address, const char *text, const char *option
                            option, text);
     if (host_bytes) copy_text(address->host, host_bytes + 1, host);
     if (strcmp(address->host, "*") == 0) strcpy(address->host, "0.0.0.0");
+    if (strcmp(address->host, "::") == 0) copy_text(address->host, sizeof address->host, address_wildcard());
     if (has_port) address->port = (uint16_t)number;
     return true;
 }
@@ -82,6 +91,13 @@ static uint32_t ipv4_of(const struct endpoint *endpoint)
 static const struct in6_addr *ipv6_of(const struct endpoint *endpoint)
 {
     return &((const struct sockaddr_in6 *)&endpoint->socket)->sin6_addr;
+}
+
+uint16_t endpoint_port(const struct endpoint *endpoint)
+{
+    return ntohs(endpoint->socket.ss_family == AF_INET
+                     ? ((const struct sockaddr_in *)&endpoint->socket)->sin_port
+                     : ((const struct sockaddr_in6 *)&endpoint->socket)->sin6_port);
 }
 
 bool endpoint_is_loopback(const struct endpoint *endpoint)

@@ -18,10 +18,15 @@ bool address_parse(struct address *address, const char *text, const char *option
 enum { ADDRESS_TEXT_BYTES = MAX_HOST_BYTES + 16 };
 void address_format(const struct address *address, char *text, size_t capacity);
 
+/* The host that stands for every interface: "::", which takes IPv4 as well, or "0.0.0.0" under a kernel
+ * without IPv6. */
+const char *address_wildcard(void);
+
 /* Successive values of `choice` go round the name's addresses, IPv4 first. */
 bool endpoint_resolve(struct endpoint *endpoint, const struct address *address, unsigned choice,
                       struct error *err);
 void endpoint_format(const struct endpoint *endpoint, char text[ENDPOINT_BYTES]); /* As ZeroMQ writes it. */
+uint16_t endpoint_port(const struct endpoint *endpoint);
 bool endpoint_is_loopback(const struct endpoint *endpoint);
 bool endpoint_is_wildcard(const struct endpoint *endpoint);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/net/endpoint.h"
+#include "common/net/peer.h"
 #include "common/util.h"
 
 enum { MAX_CALLERS = 32, MAX_REQUEST_BYTES = 8192 };
@@ -64,13 +65,27 @@ static bool asks_for(const char *request, const char *path)
            (request[4 + length] == ' ' || request[4 + length] == '?');
 }
 
-static void write_response(const struct server *server, const char *request, FILE *out)
+static bool is_admitted(const struct caller *caller)
 {
+    uv_os_fd_t connection = -1;
+    uv_fileno((const uv_handle_t *)&caller->socket, &connection);
+    return net_may_leave_host(caller->server->net) || peer_identify(connection, 0).kind == PEER_SAME_USER;
+}
+
+static void write_response(const struct caller *caller, FILE *out)
+{
+    const struct server *server = caller->server;
+    const char *request = caller->request;
     static const char head[] =
         "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\nConnection: close\r\n\r\n";
     const struct http_pages *pages = &server->pages;
     bool ready = pages->is_ready(pages->context);
-    if (asks_for(request, "/metrics")) {
+    if (!is_admitted(caller)) {
+        fprintf(
+            out,
+            "HTTP/1.1 403 Forbidden\r\n%sonly for this process's user, unless it has --key or --insecure\n",
+            head);
+    } else if (asks_for(request, "/metrics")) {
         struct traffic traffic = net_traffic(server->net);
         fprintf(out, "HTTP/1.1 200 OK\r\n%s", head);
         http_metric(out, "ready", "Whether this process is at work on a job.", ready);
@@ -94,7 +109,7 @@ static bool respond(struct caller *caller)
     size_t bytes = 0;
     FILE *out = open_memstream(&caller->response, &bytes);
     if (!out) return false;
-    write_response(caller->server, caller->request, out);
+    write_response(caller, out);
     if (fclose(out) != 0) return false;
     uv_buf_t response = uv_buf_init(caller->response, (unsigned)bytes);
     uv_read_stop((uv_stream_t *)&caller->socket);

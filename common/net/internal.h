@@ -4,11 +4,13 @@
 #include "common/net/key.h"
 #include "common/net/local_socket.h"
 #include "common/net/net.h"
+#include "common/net/peer.h"
 #include "common/net/pools.h"
 #include "common/net/socket.h"
 #include "common/net/tasks.h"
 
 #define OWN_ENDPOINT "inproc://self"
+#define HOW_TO_ADMIT "give every process the same --key FILE, or --insecure on a network that you trust"
 
 enum {
     MAX_LANES = 17,
@@ -22,6 +24,7 @@ struct lane {
     struct route route; /* First, as the listener's search key. */
     struct socket *socket;
     struct link *link;
+    bool admitted; /* Its peer is known to be one that this process may talk to. */
 };
 
 enum link_state { LINK_OPENING, LINK_OPEN, LINK_CLOSING };
@@ -31,7 +34,7 @@ struct link {
     struct net *net;
     struct dialer *dialer; /* NULL where the peer called us. */
     struct link_handler handler;
-    uint64_t callee, token;
+    uint64_t callee, token, challenge;
     enum link_state state;
     bool announced; /* The handler has had LINK_UP, and is owed LINK_DOWN. */
     const char *close_reason;
@@ -90,7 +93,7 @@ void listener_release(struct listener *listener, struct link *link);
 bool dialer_start(struct net *net, Wire__Service service, const struct address *address, uint32_t lane_count,
                   struct link_load load, struct link_handler handler, struct error *err);
 void dialer_release(struct dialer *dialer, struct link *link);
-const struct endpoint *dialer_endpoint(const struct dialer *dialer); /* While its link is up. */
+bool dialer_route_host(const struct dialer *dialer, char host[MAX_HOST_BYTES]); /* While its link is up. */
 void dialer_refused(struct dialer *dialer, const char *refusal);
 void dialers_tick(struct net *net, double now);
 void dialers_hang_up(struct net *net, uint64_t callee);

@@ -15,7 +15,7 @@ struct listener {
     /* The latest strangers, so that each is logged and answered once. */
     struct route ignored[64];
     size_t ignored_count;
-    bool warned_of_key;
+    bool warned_of_key, warned_of_user;
 };
 
 static int compare_routes(const void *a, const void *b)
@@ -62,8 +62,18 @@ static struct link *opening_link(struct net *net, const Wire__Hello *hello)
     struct link *link = link_create(net, net->services[hello->service], hello->lanes);
     if (!link) return NULL;
     link->token = hello->token;
+    link->challenge = net_random();
     link->pools = pools_accept(hello);
     return link;
+}
+
+static void admit(struct lane *lane)
+{
+    struct link *link = lane->link;
+    lane->admitted = true;
+    for (uint32_t i = 0; i < link->lane_count; i++)
+        if (!link->lanes[i].admitted) return;
+    link_open(link);
 }
 
 static void add_lane(struct listener *listener, const struct route *route, const Wire__Hello *hello)
@@ -77,14 +87,35 @@ static void add_lane(struct listener *listener, const struct route *route, const
     *lane = (struct lane){.route = *route, .link = link};
     if (!tsearch(lane, &listener->lanes, compare_routes)) return;
     lane->socket = listener->router;
-    for (uint32_t i = 0; i < link->lane_count; i++)
-        if (!link->lanes[i].socket) return;
-    link_open(link);
+    /* A stranger could have hung up and left its descriptor's number to a connection of our own user. Only a
+     * caller that is still connected hears the challenge, so an answer shows that the right one was checked.
+     */
+    if (net_may_leave_host(listener->net))
+        admit(lane);
+    else
+        socket_send(listener->router, route, ENVELOPE(CHALLENGE, challenge, link->challenge), NULL);
 }
 
-static void greet(struct listener *listener, const struct route *route, const Wire__Hello *hello)
+/* False if the caller has been turned away. */
+static bool check_user(struct listener *listener, const struct received *received)
+{
+    if (net_may_leave_host(listener->net) || received->connection < 0) return true;
+    struct peer peer = peer_identify(received->connection, 0);
+    if (peer.kind == PEER_SAME_USER) return true;
+    if (peer.kind == PEER_OTHER_USER && !listener->warned_of_user) {
+        log_warning("turned away a process of another user (uid %u)", peer.user);
+        listener->warned_of_user = true;
+    }
+    send_close(listener, &received->route,
+               peer.kind == PEER_UNKNOWN ? "" : "it admits only its own user; " HOW_TO_ADMIT);
+    return false;
+}
+
+static void greet(struct listener *listener, const struct received *received)
 {
     struct net *net = listener->net;
+    const struct route *route = &received->route;
+    const Wire__Hello *hello = received->message->hello;
     if (hello->protocol != PROTOCOL_VERSION) {
         char refusal[160];
         snprintf(refusal, sizeof refusal,
@@ -101,9 +132,16 @@ static void greet(struct listener *listener, const struct route *route, const Wi
         send_close(listener, route, "it is no chief; give --join the address of `belfry ps JOB`");
     } else if (!net->services[hello->service].on_event || (hello->callee && hello->callee != net->identity)) {
         send_close(listener, route, "");
-    } else {
+    } else if (check_user(listener, received)) {
         add_lane(listener, route, hello);
     }
+}
+
+static bool answers_challenge(const struct lane *lane, const Wire__Envelope *message)
+{
+    return !lane->admitted && lane->link->state == LINK_OPENING && message &&
+           message->body_case == WIRE__ENVELOPE__BODY_CHALLENGE &&
+           message->challenge == lane->link->challenge;
 }
 
 static void read_message(void *context, struct socket *router)
@@ -111,14 +149,16 @@ static void read_message(void *context, struct socket *router)
     struct listener *listener = context;
     struct received received = socket_receive(router, true);
     struct lane **lane = tfind(&received.route, &listener->lanes, compare_routes);
-    if (lane) {
+    if (lane && answers_challenge(*lane, received.message)) {
+        admit(*lane);
+    } else if (lane) {
         link_receive((*lane)->link, &received);
     } else if (!is_ignored(listener, &received.route)) {
         /* Other sound messages are what a closed link still had in flight. */
         if (!received.message || received.message->body_case == WIRE__ENVELOPE__BODY__NOT_SET)
             ignore(listener, &received.route, "sent a malformed message");
         else if (received.message->body_case == WIRE__ENVELOPE__BODY_HELLO)
-            greet(listener, &received.route, received.message->hello);
+            greet(listener, &received);
     }
     received_free(&received);
 }
@@ -197,8 +237,20 @@ static bool bind_port(struct listener *listener, const struct endpoint *endpoint
     return true;
 }
 
+/* `localhost` and its like may name either loopback address. A host without IPv6 does without. */
+static void bind_ipv6_loopback(struct listener *listener, uint16_t port)
+{
+    struct address address = {.host = "::1", .port = port};
+    struct endpoint endpoint;
+    struct error ignored;
+    if (endpoint_resolve(&endpoint, &address, 0, &ignored)) bind_port(listener, &endpoint, &address);
+}
+
 bool net_listen(struct net *net, struct address *address, struct error *err)
 {
+    /* Without a key, IPv6 could be a way around the firewall that the user relies on. */
+    if (net->keyed && strcmp(address->host, "0.0.0.0") == 0)
+        copy_text(address->host, sizeof address->host, address_wildcard());
     char shown[ADDRESS_TEXT_BYTES];
     address_format(address, shown, sizeof shown);
     struct endpoint endpoint;
@@ -223,6 +275,7 @@ bool net_listen(struct net *net, struct address *address, struct error *err)
             err, "cannot listen on %s: %s; give --listen one of this host's addresses and a port above 1023",
             shown, zmq_strerror(errno));
     }
+    if (strcmp(address->host, "127.0.0.1") == 0) bind_ipv6_loopback(net->listener, address->port);
     address->identity = net->identity;
     address->local_socket = *net->local_socket != '\0';
     return true;

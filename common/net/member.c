@@ -28,6 +28,7 @@ struct member {
     struct address own, chief;
     char chief_text[ADDRESS_TEXT_BYTES];
     bool advertises_route; /* Its host is whichever address leads to the chief. */
+    bool takes_ipv6;
     uv_timer_t tick;
     uv_signal_t signals[2];
 
@@ -162,6 +163,13 @@ static void send_join(struct member *member)
     /* Empty means the chief's own host. */
     if (member->advertises_route && !net_route_host(member->net, member->link, member->own.host))
         *member->own.host = '\0';
+    if (member->advertises_route && !member->takes_ipv6 && strchr(member->own.host, ':')) {
+        struct error err;
+        error_usage(&err, "the chief is reached by IPv6, but --listen takes only IPv4; give --listen [::]:%u",
+                    member->own.port);
+        member_fail(member, &err);
+        return;
+    }
     Wire__Address address = address_to_wire(&member->own);
     Wire__Join join = WIRE__JOIN__INIT;
     join.role = member->role.role;
@@ -280,14 +288,13 @@ static bool listen_for_workers(struct member *member, struct error *err)
     bool chief_is_here =
         endpoint_resolve(&endpoint, &member->chief, 0, &unresolved) && endpoint_is_loopback(&endpoint);
     bool stays_here = chief_is_here && !net_may_leave_host(member->net);
-    bool ipv6 = strchr(member->chief.host, ':') != NULL;
-    copy_text(own->host, sizeof own->host,
-              ipv6 ? (stays_here ? "::1" : "::") : (stays_here ? "127.0.0.1" : "0.0.0.0"));
+    copy_text(own->host, sizeof own->host, stays_here ? "127.0.0.1" : address_wildcard());
     if (!address_parse(own, settings->listen, "listen", err) || !net_listen(member->net, own, err))
         return false;
 
     member->advertises_route =
         endpoint_resolve(&endpoint, own, 0, &unresolved) && endpoint_is_wildcard(&endpoint);
+    member->takes_ipv6 = endpoint.socket.ss_family == AF_INET6;
     struct address advertised = {.port = own->port};
     if (!address_parse(&advertised, settings->advertise, "advertise", err)) return false;
     own->port = advertised.port;

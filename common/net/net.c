@@ -323,8 +323,7 @@ uint64_t net_identity(const struct net *net)
 bool net_route_host(struct net *net, link_id id, char host[MAX_HOST_BYTES])
 {
     const struct link *link = link_find_open(net, id);
-    const struct endpoint *far = link && link->dialer ? dialer_endpoint(link->dialer) : NULL;
-    return far && far->length && !endpoint_is_loopback(far) && endpoint_route_source(far, host);
+    return link && link->dialer && dialer_route_host(link->dialer, host);
 }
 
 struct traffic net_traffic(const struct net *net)

@@ -30,7 +30,8 @@ struct traffic {
 };
 struct traffic net_traffic(const struct net *net);
 
-/* Whether the user has said how other hosts are admitted: by --key or --insecure. */
+/* Whether the user has said how other hosts are admitted: by --key or --insecure. Otherwise the process
+ * admits only its own user. */
 bool net_may_leave_host(const struct net *net);
 
 /* Binds the process's one port. Sets the port, where it was 0, and the identity and local socket. */
@@ -54,6 +55,6 @@ bool net_route_host(struct net *net, link_id id, char host[MAX_HOST_BYTES]);
 const struct outbox *net_outbox(struct net *net);
 void net_route_dialled(struct net *net, const struct address *chief, struct link_handler handler);
 
-/* Removes the local socket, flushes standard output and ends the process. Nothing is torn down first:
+/* Removes the local socket, finishes the output and ends the process. Nothing is torn down first:
  * a thread may be stuck in a driver or on a network disk, and peers see the connections close anyway. */
 _Noreturn void net_exit(struct net *net, int status);

@@ -31,6 +31,9 @@ struct received {
     struct route route;
     Wire__Envelope *message; /* NULL if the frames make no envelope. */
     struct buffer *payload;
+    /* The descriptor that it came through; -1 within the process. ZeroMQ may have closed it since, and the
+     * number may be another connection's by now. */
+    int connection;
 };
 
 /* `route` is NULL except on a ROUTER. False if the connection is gone. */

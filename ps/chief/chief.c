@@ -221,7 +221,7 @@ static bool open_ports(struct chief *chief, struct error *err)
 {
     chief->address.port = DEFAULT_CHIEF_PORT;
     copy_text(chief->address.host, sizeof chief->address.host,
-              net_may_leave_host(chief->net) ? "0.0.0.0" : "127.0.0.1");
+              net_may_leave_host(chief->net) ? address_wildcard() : "127.0.0.1");
     return address_parse(&chief->address, chief->settings->cluster.listen, "listen", err) &&
            net_listen(chief->net, &chief->address, err) &&
            http_serve(chief->net, chief->settings->watch.http,

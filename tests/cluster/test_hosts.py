@@ -1,5 +1,6 @@
 """Clusters across hosts made of network namespaces, with a key."""
 
+import re
 import signal
 import time
 
@@ -15,10 +16,10 @@ CHIEF_PORT = 7464
 class Site:
     """Each role on a host of its own, finding the chief by name, with default ports and addresses."""
 
-    def __init__(self, belfry, job, **options):
-        self.network = Network(belfry)
+    def __init__(self, belfry, job, network=None, **options):
+        self.network = network or Network(belfry)
         belfry.run("keygen", "key")
-        self.cluster = Cluster(belfry, job, key=belfry.folder / "key", **options)
+        self.cluster = Cluster(belfry, job, **{"key": belfry.folder / "key"} | options)
         self.hosts = {name: self.network.add_host(name) for name in self.cluster.roles}
         self.network.point_name("belfry-chief", self.hosts["chief"])
         for name, host in self.hosts.items():
@@ -58,6 +59,50 @@ def test_a_worker_on_another_host_joins_a_local_cluster(belfry, job):
     )
     worker = belfry.start("worker", join=f"{near.address}:{CHIEF_PORT}", device="cpu", prefix=far.prefix)
     wait_until(lambda: last_step(run) >= 3, "three steps", train, worker)
+
+
+@pytest.mark.parametrize("command", ["ps", "feeder"])
+def test_a_role_with_data_does_not_trust_another_host_unasked(belfry, job, command):
+    site = Site(belfry, job, key=None, chief={"insecure": True})
+    site.cluster.start("chief")
+    options = {"join": "belfry-chief", "listen": "127.0.0.1:0", "prefix": site.hosts["feeder-1"].prefix}
+    assert re.search("another host.*--key", belfry.refused(command, **options))
+
+
+@pytest.mark.parametrize(
+    ("options", "listen"),
+    [({}, None), ({}, "0.0.0.0:7464"), ({"key": None, "insecure": True}, None)],
+    ids=["key", "key and 0.0.0.0", "insecure"],
+)
+def test_a_chief_whose_name_has_only_an_ipv6_address(belfry, job, options, listen):
+    site = Site(belfry, job, Network(belfry, ipv4=False, ipv6=True), shards=2, **options)
+    for name in ("chief", "ps-2", "feeder-1"):
+        site.cluster.configure(name, listen=listen)
+    site.cluster.start().train_on()
+
+
+def test_a_local_chief_whose_name_has_only_the_ipv6_loopback_address(belfry, job):
+    host = Network(belfry).add_host("alone")
+    (belfry.folder / "hosts").write_text("::1 six\n")
+    cluster = Cluster(belfry, job, shards=2, prefix=host.prefix, local_sockets=False)
+    for name in cluster.roles:
+        cluster.configure(name, listen=None, join=None if name == "chief" else "six")
+    cluster.start().train_on()
+
+
+def test_without_a_key_an_ipv4_listener_stays_one_and_says_so(belfry, job):
+    site = Site(belfry, job, Network(belfry, ipv4=False, ipv6=True), key=None, insecure=True)
+    site.cluster.configure("feeder-1", listen="0.0.0.0:7466")
+    site.cluster.start("chief", "feeder-1")
+    assert "--listen [::]:7466" in site.cluster["feeder-1"].wait(2).error_line()
+
+
+def test_a_member_that_reaches_the_chief_by_ipv6_still_announces_ipv4(belfry, job):
+    site = Site(belfry, job, Network(belfry, ipv6=True))
+    site.hosts["worker-1"].run("ip", "-6", "address", "flush", "dev", "eth0")
+    site.hosts["chief"].run("ip", "route", "add", "blackhole", site.hosts["feeder-1"].address)
+    site.cluster.configure("feeder-1", silence_seconds=1)
+    site.cluster.start().train_on()
 
 
 def test_the_chief_returns_at_a_new_address_under_the_same_name(belfry, job):

@@ -17,8 +17,9 @@ from harness.processes import Process, wait_until
 class Host:
     """`prefix` runs a command on it."""
 
-    def __init__(self, network, name, address=None):
-        self.name, self.address = name, address
+    def __init__(self, network, name, addresses=()):
+        self.name, self.addresses = name, addresses
+        self.address = addresses[0] if addresses else None
         self._holder = network.keep(
             ["unshare", "--net", "--mount", "--uts", "cat"], name, stdin=subprocess.PIPE
         )
@@ -37,7 +38,7 @@ class Host:
 
 
 class Network:
-    def __init__(self, belfry):
+    def __init__(self, belfry, ipv4=True, ipv6=False):
         probe = subprocess.run(
             ["unshare", "--net", "--mount", "ip", "link", "add", "type", "veth"], capture_output=True
         )
@@ -47,6 +48,7 @@ class Network:
         self._names = belfry.folder / "hosts"
         self._names.write_text("127.0.0.1 localhost\n")
         self._count = 0
+        self._ipv4, self._ipv6 = ipv4, ipv6
         self._switch = Host(self, "switch")
         self._switch.run("ip", "link", "add", "bridge", "up", "type", "bridge")
 
@@ -59,11 +61,15 @@ class Network:
     def add_host(self, name):
         """A host with a folder of its own for local sockets."""
         self._count += 1
-        host = Host(self, name, f"10.64.0.{self._count}")
+        ipv4, ipv6 = f"10.64.0.{self._count}", f"fd00:64::{self._count}"
+        host = Host(self, name, [ipv4] * self._ipv4 + [ipv6] * self._ipv6)
         self._switch.run(
             *f"ip link add to-{name} up master bridge type veth peer name eth0 netns {host.pid}".split()
         )
-        host.run("ip", "address", "add", f"{host.address}/24", "dev", "eth0")
+        if self._ipv4:
+            host.run("ip", "address", "add", f"{ipv4}/24", "dev", "eth0")
+        if self._ipv6:
+            host.run("ip", "address", "add", f"{ipv6}/64", "dev", "eth0", "nodad")
         host.run("ip", "link", "set", "eth0", "up")
         host.run("ip", "link", "set", "lo", "up")
         host.run("hostname", name)
@@ -73,7 +79,8 @@ class Network:
 
     def point_name(self, name, host):
         """Makes every host resolve `name` to this one, from now on."""
-        self._names.write_text(f"127.0.0.1 localhost\n{host.address} {name}\n")
+        lines = [f"{address} {name}\n" for address in host.addresses]
+        self._names.write_text("127.0.0.1 localhost\n" + "".join(lines))
 
     def cut_off(self, host):
         """Its packets vanish, and nobody is told."""
