@@ -6,8 +6,8 @@
 
 #include "cli/commands.h"
 #include "cli/version.h"
+#include "common/console.h"
 #include "common/log.h"
-#include "common/output.h"
 #include "common/plan.h"
 #include "common/suggest.h"
 #include "common/util.h"
@@ -126,7 +126,7 @@ static int run_subcommand(const struct subcommand *subcommand, int argc, char **
 {
     static struct settings settings;
     struct error err = {0};
-    if (subcommand->command & COMMANDS_IN_CLUSTER) output_start();
+    if (subcommand->command & COMMANDS_IN_CLUSTER) console_start();
     if (!read_settings(&settings, subcommand, argc, argv, &err)) return log_failure(&err);
     /* A file size limit then fails the write like a full disk. */
     signal(SIGXFSZ, SIG_IGN);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/output.h"
+#include "common/console.h"
 
 enum { MAX_TEXT = 2048, ESCAPE_BYTES = 4 };
 
@@ -42,7 +42,7 @@ void log_line(enum log_level level, const char *format, ...)
             line[length++] = (char)*c;
     }
     line[length++] = '\n';
-    output_write(STDERR_FILENO, line, (size_t)length);
+    console_write(STDERR_FILENO, line, (size_t)length);
 }
 
 int log_failure(const struct error *err)

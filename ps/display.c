@@ -7,8 +7,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "common/console.h"
 #include "common/log.h"
-#include "common/output.h"
 #include "common/util.h"
 
 enum { MAX_LINE = 256, MIN_BAR = 10, MAX_BAR = 40, DEFAULT_COLUMNS = 80, SHORT_TEXT = 32 };
@@ -42,7 +42,7 @@ struct display *display_create(const struct plan *plan, const struct run_setting
 
 static void erase_bar(struct display *display)
 {
-    if (display->bar_showing) output_print("\r\033[K");
+    if (display->bar_showing) console_print("\r\033[K");
     display->bar_showing = false;
 }
 
@@ -60,8 +60,8 @@ static const char *plural(uint64_t count)
 
 static void print_classification(const struct plan *plan)
 {
-    output_print("Training %s on %s\n", plan->job.model.name, plan->job.data.path);
-    output_print(
+    console_print("Training %s on %s\n", plan->job.model.name, plan->job.data.path);
+    console_print(
         "  %" PRIu64 " training and %" PRIu64 " validation images, %" PRIu32 " classes, %" PRIu32 " px\n",
         plan->facts.train_samples, plan->facts.val_samples, plan->facts.class_count, plan->image_size);
 }
@@ -69,11 +69,11 @@ static void print_classification(const struct plan *plan)
 static void print_moco(const struct plan *plan)
 {
     const struct objective_settings *moco = &plan->job.objective;
-    output_print("Pre-training %s by MoCo on %s\n", plan->job.model.name, plan->job.data.path);
-    output_print("  %" PRIu64 " images, %" PRIu32 " px, a queue of %" PRId64 " keys, sub-batches of %" PRId64
-                 "\n",
-                 plan->facts.train_samples, plan->image_size, moco->queue_size,
-                 plan->tower_images / moco->sub_batches);
+    console_print("Pre-training %s by MoCo on %s\n", plan->job.model.name, plan->job.data.path);
+    console_print("  %" PRIu64 " images, %" PRIu32 " px, a queue of %" PRId64 " keys, sub-batches of %" PRId64
+                  "\n",
+                  plan->facts.train_samples, plan->image_size, moco->queue_size,
+                  plan->tower_images / moco->sub_batches);
     if (moco->sub_batches == 1)
         log_warning("with one sub-batch, batch norm can leak the answer; give --sub-batches 2 or more");
     if (plan->job.data.augment.kind <= AUGMENT_FLIP)
@@ -91,11 +91,11 @@ void display_job(struct display *display, const char *run_path)
     const struct plan *plan = display->plan;
     erase_bar(display);
     (plan->job.objective.kind == OBJECTIVE_MOCO ? print_moco : print_classification)(plan);
-    output_print("  batch %" PRId64 " in %" PRIu32 " tower%s of %" PRIu32 ", %" PRIu64 " step%s (%" PRIu64
-                 " an epoch)\n",
-                 plan->job.training.batch, plan->towers, plural(plan->towers), plan->tower_images,
-                 plan->total_steps, plural(plan->total_steps), plan->epoch_steps);
-    output_print("  checkpoints and metrics in %s\n", run_path);
+    console_print("  batch %" PRId64 " in %" PRIu32 " tower%s of %" PRIu32 ", %" PRIu64 " step%s (%" PRIu64
+                  " an epoch)\n",
+                  plan->job.training.batch, plan->towers, plural(plan->towers), plan->tower_images,
+                  plan->total_steps, plural(plan->total_steps), plan->epoch_steps);
+    console_print("  checkpoints and metrics in %s\n", run_path);
     if (plan->job.training.wire == WIRE_BF16)
         log_info(
             "gradients travel as bf16, so the result's bits depend on which worker computes which towers");
@@ -133,9 +133,9 @@ static void print_line(const struct display *display)
     const struct plan *plan = display->plan;
     char figures[MAX_LINE];
     format_figures(display, figures);
-    output_print("step %" PRIu64 "/%" PRIu64 "  epoch %" PRIu64 "/%" PRIu64 "  lr %.3g  %s\n", display->step,
-                 plan->total_steps, epoch_of(plan, display->step), epoch_of(plan, plan->total_steps),
-                 display->learning_rate, figures);
+    console_print("step %" PRIu64 "/%" PRIu64 "  epoch %" PRIu64 "/%" PRIu64 "  lr %.3g  %s\n", display->step,
+                  plan->total_steps, epoch_of(plan, display->step), epoch_of(plan, plan->total_steps),
+                  display->learning_rate, figures);
 }
 
 static int terminal_columns(void)
@@ -167,7 +167,7 @@ static void draw_bar(struct display *display)
     }
     char line[3 * MAX_LINE];
     snprintf(line, sizeof line, "%s %s %s", place, bar, figures);
-    output_print("\r%.*s\033[K", room, line);
+    console_print("\r%.*s\033[K", room, line);
     display->bar_showing = true;
 }
 
@@ -188,7 +188,7 @@ static void take_step(struct display *display, const struct step_record *record)
 
 static bool is_due(const struct display *display, const struct step_record *record)
 {
-    if (display->terminal && output_is_behind()) return false;
+    if (display->terminal && console_is_behind()) return false;
     if (!display->terminal && display->run->log_steps > 0) return record->step % display->run->log_steps == 0;
     return fabs(record->time - display->printed_time) >= (display->terminal ? REDRAW_SECONDS : LINE_SECONDS);
 }
@@ -204,7 +204,7 @@ void display_step(struct display *display, const struct step_record *record)
     else
         print_line(display);
     if (display->terminal && last) {
-        output_print("\n");
+        console_print("\n");
         display->bar_showing = false;
     }
 }
@@ -219,8 +219,8 @@ void display_eval(struct display *display, uint64_t step, const struct eval_coun
     if (counts->damaged)
         snprintf(damaged, sizeof damaged, " (%" PRIu64 " damaged, left out)", counts->damaged);
     erase_bar(display);
-    output_print("epoch %" PRIu64 ", step %" PRIu64 ": top-1 %.2f%%%s, loss %.4f on %" PRIu64
-                 " validation images%s\n",
-                 epoch_of(display->plan, step), step, 100 * (double)counts->correct1 / samples, top5,
-                 counts->loss_sum / samples, counts->samples, damaged);
+    console_print("epoch %" PRIu64 ", step %" PRIu64 ": top-1 %.2f%%%s, loss %.4f on %" PRIu64
+                  " validation images%s\n",
+                  epoch_of(display->plan, step), step, 100 * (double)counts->correct1 / samples, top5,
+                  counts->loss_sum / samples, counts->samples, damaged);
 }

@@ -6,10 +6,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "common/console.h"
 #include "common/host.h"
 #include "common/log.h"
 #include "common/net/internal.h"
-#include "common/output.h"
 #include "common/util.h"
 
 enum {
@@ -356,6 +356,6 @@ _Noreturn void net_exit(struct net *net, int status)
 {
     if (*net->local_socket) unlink(local_socket_path(net->local_socket));
     fflush(stdout);
-    output_finish();
+    console_finish();
     _exit(status);
 }

@@ -1,4 +1,4 @@
-#include "common/output.h"
+#include "common/console.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -131,7 +131,7 @@ static bool has_room(int stream)
     return poll(&(struct pollfd){.fd = stream, .events = POLLOUT}, 1, 0) > 0;
 }
 
-void output_write(int stream, const char *text, size_t bytes)
+void console_write(int stream, const char *text, size_t bytes)
 {
     struct queue *queue = queue_of(stream);
     if (!queue) {
@@ -157,17 +157,17 @@ void output_write(int stream, const char *text, size_t bytes)
     pthread_mutex_unlock(&queue->lock);
 }
 
-void output_print(const char *format, ...)
+void console_print(const char *format, ...)
 {
     char text[8192];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    output_write(STDOUT_FILENO, text, strlen(text));
+    console_write(STDOUT_FILENO, text, strlen(text));
 }
 
-bool output_is_behind(void)
+bool console_is_behind(void)
 {
     struct queue *queue = queue_of(STDOUT_FILENO);
     if (!queue) return false;
@@ -195,7 +195,7 @@ static void finish(struct queue *queue, double began)
     pthread_mutex_unlock(&queue->lock);
 }
 
-void output_finish(void)
+void console_finish(void)
 {
     double began = monotonic_seconds();
     struct queue *out = queue_of(STDOUT_FILENO), *log = queue_of(STDERR_FILENO);
@@ -228,7 +228,7 @@ static bool streams_share_a_file(void)
            out.st_ino == log.st_ino;
 }
 
-void output_start(void)
+void console_start(void)
 {
     static struct queue out, log;
     /* The number of a closed stream would go to the next file that is opened, and the output with it. */
@@ -238,5 +238,5 @@ void output_start(void)
     queues[STDERR_FILENO] = start_queue(&log, STDERR_FILENO);
     /* One queue keeps the order of both streams' lines. */
     queues[STDOUT_FILENO] = streams_share_a_file() ? queues[STDERR_FILENO] : start_queue(&out, STDOUT_FILENO);
-    atexit(output_finish);
+    atexit(console_finish);
 }

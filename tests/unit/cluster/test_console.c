@@ -10,8 +10,8 @@
 
 #include <cmocka.h>
 
+#include "common/console.h"
 #include "common/log.h"
-#include "common/output.h"
 
 enum { LINES = 200000 };
 
@@ -19,10 +19,10 @@ static _Noreturn void flood(int stream)
 {
     dup2(stream, STDOUT_FILENO);
     dup2(stream, STDERR_FILENO);
-    output_start();
-    for (int i = 0; i < LINES; i++) output_print("line %d\n", i);
+    console_start();
+    for (int i = 0; i < LINES; i++) console_print("line %d\n", i);
     log_line(LOG_ERROR, "the last words");
-    output_finish();
+    console_finish();
     _exit(0);
 }
 
