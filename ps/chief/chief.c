@@ -11,7 +11,7 @@
 #include "ps/schedule.h"
 #include "ps/shard/service.h"
 
-enum { LAST_ANSWER_MS = 200 };
+enum { LAST_ANSWER_MS = 200, LOAD_PATIENCE_SECONDS = 60 };
 
 static _Noreturn void abandon(struct chief *chief, const struct error *err)
 {
@@ -126,8 +126,26 @@ static void introduce(struct chief *chief, const struct disk_work *load)
     chief->loaded = true;
 }
 
+/* A passing fault of the disk during a rollback is no reason to end a job that has been running. */
+static bool may_load_again(struct chief *chief, const struct disk_work *work, double now)
+{
+    if (work->succeeded || !has_begun(chief) || work->error.code != ERROR_FAILED) {
+        chief->load_failing_since = 0;
+        return false;
+    }
+    if (chief->load_failing_since == 0) {
+        chief->load_failing_since = now;
+        log_warning("%s. The chief keeps trying for %d s", work->error.message, LOAD_PATIENCE_SECONDS);
+    }
+    return now - chief->load_failing_since < LOAD_PATIENCE_SECONDS;
+}
+
 static void on_loaded(struct chief *chief, struct disk_work *work, double now)
 {
+    if (may_load_again(chief, work, now)) {
+        coordinator_on_loaded(chief->coordinator, NULL, 0, now);
+        return;
+    }
     if (!work->succeeded ||
         (!has_begun(chief) && !changes_parse(&chief->changes, work->text, &work->error))) {
         if (work->succeeded) snapshot_destroy(work->snapshot);

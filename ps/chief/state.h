@@ -25,6 +25,7 @@ struct chief {
     bool loaded, saved_model, closing;
     bool was_finished;    /* What it loaded was the end of the job, so it has nothing to add to the folder. */
     const char *ended_as; /* For the status; NULL while it runs. */
+    double load_failing_since; /* 0 unless a rollback waits for the disk. */
     int stop_signal, exit_status;
 
     struct changes changes;

@@ -149,6 +149,15 @@ def test_a_read_error_at_resume_changes_nothing_that_it_hid(belfry, job, run, na
     assert [file for file in kept if now.get(file) != before[file]] == []
 
 
+def test_a_rollback_outlasts_a_read_error(belfry, tiny_data):
+    cluster = Cluster(belfry, endless_job(tiny_data), shards=2, chief={"checkpoint_steps": 2})
+    cluster.configure("chief", prefix=failing_disk(belfry, "read */run/metrics.jsonl", nth=1))
+    cluster.start().train_until(3)
+    cluster.restart("ps-2")
+    cluster["chief"].wait_for_log("(?s)cannot read .*keeps trying.*go on from the checkpoint")
+    cluster.train_on()
+
+
 def test_a_failed_open_during_pruning_keeps_the_best(belfry, job):
     job = job | {"lr": 0, "bn_momentum": 0, "eval_steps": 1, "keep_last": 1}
     run = belfry.train(**job, prefix=failing_disk(belfry, "openat */checkpoint-3.safetensors", nth=1))
