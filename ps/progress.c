@@ -9,6 +9,15 @@ struct snapshot *snapshot_create(uint32_t chunk_count)
     return snapshot;
 }
 
+struct snapshot *snapshot_share(const struct snapshot *snapshot)
+{
+    struct snapshot *copy = snapshot_create(snapshot->chunk_count);
+    if (copy) *copy = *snapshot;
+    for (uint32_t chunk = 0; copy && chunk < copy->chunk_count; chunk++)
+        copy->chunks[chunk] = buffer_ref(snapshot->chunks[chunk]);
+    return copy;
+}
+
 void snapshot_destroy(struct snapshot *snapshot)
 {
     for (uint32_t chunk = 0; snapshot && chunk < snapshot->chunk_count; chunk++)

@@ -27,4 +27,6 @@ struct snapshot {
 
 /* With every chunk NULL. NULL when memory is short. */
 struct snapshot *snapshot_create(uint32_t chunk_count);
+/* A copy that holds its own references to the same chunks. NULL when memory is short. */
+struct snapshot *snapshot_share(const struct snapshot *snapshot);
 void snapshot_destroy(struct snapshot *snapshot); /* Accepts NULL. */

@@ -93,6 +93,11 @@ const char *run_folder_engines(const struct run_folder *folder)
     return folder->resume.engines;
 }
 
+uint64_t run_folder_data_fingerprint(const struct run_folder *folder)
+{
+    return folder->resume.data_fingerprint;
+}
+
 bool run_folder_finished(const struct run_folder *folder)
 {
     return folder->resume.finished;

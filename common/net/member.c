@@ -1,5 +1,6 @@
 #include "common/net/member.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -21,6 +22,7 @@ struct member {
     bool setting_up, started;
 
     const struct cluster_settings *settings; /* NULL inside the chief. */
+    const struct data_settings *own_data;    /* Likewise. */
     struct member_role role;
     struct net *net;
     struct task_pool *pool;
@@ -42,7 +44,6 @@ struct member {
 
     bool leaving;
     int exit_status;
-    uint64_t delivered_bytes;
     double leave_by; /* 0 until the chief has been given notice. */
 };
 
@@ -175,6 +176,14 @@ static void send_join(struct member *member)
     join.role = member->role.role;
     join.name = member->name;
     join.address = &address;
+    char host_name[MAX_HOST_BYTES] = "";
+    gethostname(host_name, sizeof host_name - 1);
+    join.host_name = host_name;
+    if (member->own_data) {
+        join.data = (char *)member->own_data->path;
+        join.val = (char *)member->own_data->val;
+    }
+    if (member->job.plan) join.fingerprint = member->job.plan->facts.fingerprint;
     send_to_chief(member, ENVELOPE(JOIN, join, &join));
 }
 
@@ -210,20 +219,12 @@ static void on_link(void *context, const struct link_event *event)
     }
 }
 
-static void wait_while_state_flows(struct member *member, double now)
-{
-    uint64_t delivered = net_traffic(member->net).delivered_bytes;
-    if (delivered != member->delivered_bytes) member->leave_by = now + member->settings->silence_seconds;
-    member->delivered_bytes = delivered;
-}
-
 static void on_tick(uv_timer_t *timer)
 {
     struct member *member = timer->data;
     double now = monotonic_seconds();
     if (!member->leaving) trace_flush(net_outbox(member->net), member->link, member->name);
     if (!member->settings) return;
-    if (member->leave_by > 0 && !member->leaving) wait_while_state_flows(member, now);
     if (member->leave_by > 0 && now >= member->leave_by) net_exit(member->net, member->exit_status);
     if (member->leaving) return;
     if (member->started && member->role.on_tick) member->role.on_tick(member->role.context);
@@ -253,9 +254,9 @@ static void on_signal(uv_signal_t *handle, int number)
         leave(member, 128 + number, "");
         return;
     }
-    /* A shard's state would be lost with it, so it serves on until the chief has a checkpoint. */
+    /* A shard's state would be lost with it, so it serves on until the chief has it and closes the link. */
     member->exit_status = 128 + number;
-    member->leave_by = monotonic_seconds() + member->settings->silence_seconds;
+    member->leave_by = INFINITY;
     Wire__Leave notice = WIRE__LEAVE__INIT;
     notice.after_checkpoint = true;
     send_to_chief(member, ENVELOPE(LEAVE, leave, &notice));
@@ -349,6 +350,7 @@ struct member *member_create(const struct settings *all_settings, const struct m
     struct member *member = net ? allocate(role, err) : NULL;
     if (!member) return NULL;
     member->settings = settings;
+    member->own_data = &all_settings->job.data;
     member->net = net;
     member->chief = chief;
     member->own.identity = net_identity(net);

@@ -120,7 +120,6 @@ static void take_credit(struct link *link, uint64_t received_bytes)
         reject(link, "credit for bytes that were never sent");
         return;
     }
-    link->net->traffic.delivered_bytes += received_bytes - link->acknowledged_bytes;
     link->acknowledged_bytes = received_bytes;
     if (!link->was_full || !link_has_room(link)) return;
     link->was_full = false;

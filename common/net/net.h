@@ -25,7 +25,6 @@ uint64_t net_random(void);
 /* Of payloads, since the start. */
 struct traffic {
     uint64_t sent_bytes, received_bytes;
-    uint64_t delivered_bytes; /* Of those sent, by the peers' word. */
     uint64_t copied_bytes;    /* Of those sent, the ones that had to be copied into shared memory. */
 };
 struct traffic net_traffic(const struct net *net);

@@ -40,7 +40,7 @@ static const struct option options[] = {
      .help = "how long a peer may be silent before it counts as gone"},
     {.name = "give-up-seconds", .type = OPTION_REAL, .offset = SETTING(cluster.give_up_seconds),
      .commands = COMMANDS_IN_CLUSTER, .initial = "600", .max = 1e9, .value_name = "S",
-     .help = "how long to wait for an absent chief before exiting; 0 waits for ever"},
+     .help = "how long to wait for an absent chief, a feeder with the run's data or, after a signal, a full disk; 0 waits for ever"},
 };
 /* clang-format on */
 

@@ -1,6 +1,8 @@
 /* chief.c: wires the coordinator to sockets, the disk and signals. */
 #include "ps/chief.h"
 
+#include <unistd.h>
+
 #include "common/log.h"
 #include "common/net/endpoint.h"
 #include "common/net/http.h"
@@ -271,10 +273,13 @@ static bool start(struct chief *chief, struct settings *settings, struct error *
         .identity = chief->address.identity,
         .finished = run_folder_finished(chief->disk.folder),
         .io = {net_outbox(chief->net), chief, make_plan, learning_rate, load, save, reports_on_step,
-               reports_on_eval, on_exit_due},
+               reports_on_eval, commands_on_stop_failed, on_exit_due},
         .engines = run_folder_engines(chief->disk.folder),
+        .data_fingerprint = run_folder_data_fingerprint(chief->disk.folder),
+        .host_name = chief->host_name,
     };
     chief->was_finished = config.finished;
+    gethostname(chief->host_name, sizeof chief->host_name - 1);
     chief->status_due_at = monotonic_seconds();
     chief->coordinator = coordinator_create(&config, monotonic_seconds());
     chief->timeline = timeline_create();

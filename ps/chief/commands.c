@@ -90,13 +90,23 @@ void commands_on_link(void *context, const struct link_event *event)
         else
             answer(chief, event->link, err.code, err.message);
     } else if (command && command->verb == WIRE__VERB__VERB_STOP) {
-        if (chief->stopper) answer(chief, event->link, ERROR_NONE, "the job is stopping already");
+        /* Not a success, since that stop may yet fail. */
+        if (chief->stopper)
+            answer(chief, event->link, ERROR_FAILED,
+                   "another `belfry stop` is under way; see `belfry status`");
         if (chief->stopper || chief->closing) return;
         chief->stopper = event->link;
         coordinator_stop(chief->coordinator, STOP_WITH_MEMBERS, monotonic_seconds());
     } else {
         out->reject(out->context, event->link, "an unknown command");
     }
+}
+
+void commands_on_stop_failed(void *context, const struct error *err)
+{
+    struct chief *chief = context;
+    answer(chief, chief->stopper, ERROR_FAILED, err->message);
+    chief->stopper = 0;
 }
 
 void commands_on_exit(struct chief *chief, enum job_end outcome)

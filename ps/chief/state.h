@@ -18,7 +18,7 @@ struct chief {
     struct plan *plan;
     struct disk disk;
     struct copies copies;
-    char run_path[OPTION_TEXT_BYTES];
+    char run_path[OPTION_TEXT_BYTES], host_name[MAX_HOST_BYTES];
     uv_timer_t tick;
     uv_signal_t signals[2];
 
@@ -54,6 +54,7 @@ void chief_submit(struct chief *chief, struct disk_work work);
 /* commands.c */
 void commands_on_link(void *context, const struct link_event *event);
 void commands_on_changes_written(struct chief *chief, const struct disk_work *work);
+void commands_on_stop_failed(void *context, const struct error *err);
 void commands_on_exit(struct chief *chief, enum job_end outcome);
 
 /* reports.c */

@@ -2,18 +2,10 @@
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "common/random.h"
 #include "common/util.h"
 #include "ps/coordinator/state.h"
 #include "ps/schedule.h"
-
-/* Time enough for members to redial a chief that has just come back. */
-#define REDIAL_SECONDS 1.0
-
-static void exit_with(struct coordinator *c, enum job_end outcome)
-{
-    c->exited = true;
-    c->config.io.exit(c->config.io.context, outcome, (int)c->failure.code);
-}
 
 void end_job(struct coordinator *c, const struct error *failure)
 {
@@ -45,30 +37,10 @@ void roll_back(struct coordinator *c)
     members_send_roster(c);
 }
 
-/* Halts training. Returns true once the shards hold nothing that is not saved, or being saved. */
-static bool drain_shards(struct coordinator *c)
+bool gives_up(const struct coordinator *c, double since)
 {
-    if (c->round.name.generation) rounds_abandon(c);
-    if (!c->input.generation || c->restoring) return true;
-    if (!checkpoints_current(c) && !checkpoints_busy(c)) {
-        checkpoints_begin(c, false);
-        places_send_orders(c);
-    }
-    return checkpoints_current(c) && !c->checkpoints.gathering;
-}
-
-static void advance_stopping(struct coordinator *c)
-{
-    bool drained = drain_shards(c);
-    if (c->checkpoints.saving ||
-        (!drained && c->now - c->moved_at <= c->config.settings->cluster.silence_seconds))
-        return;
-    if (!drained) log_warning("a server is missing, so the steps since the last checkpoint will be repeated");
-    c->stopped = true;
-    if (c->dismisses_members)
-        end_job(c, NULL);
-    else
-        exit_with(c, JOB_STOPPED);
+    double limit = c->config.settings->cluster.give_up_seconds;
+    return limit > 0 && c->now - since > limit;
 }
 
 static void fail_as_diverged(struct coordinator *c)
@@ -82,7 +54,16 @@ static void fail_as_diverged(struct coordinator *c)
         (unsigned long long)c->progress.skipped_in_a_row, (unsigned long long)c->progress.step,
         fixed_scale ? "Lower --loss-scale or make it dynamic, or lower --lr"
                     : "Lower --lr or add --warmup-epochs");
+    if (*c->only_witness)
+        error_fail(&err, "%s; or, if %s may be faulty, run the same command with another worker", err.message,
+                   c->only_witness);
     end_job(c, &err);
+}
+
+/* If one sick worker is why the job fails, its checkpoints must not hold steps that were wrongly skipped. */
+static bool doubts_last_step(const struct coordinator *c)
+{
+    return c->progress.skipped_in_a_row && *c->only_witness;
 }
 
 static void advance_between_rounds(struct coordinator *c)
@@ -96,14 +77,35 @@ static void advance_between_rounds(struct coordinator *c)
         if (busy || c->now < c->checkpoints.retry_at) return;
         checkpoints_begin(c, true);
         places_send_orders(c);
-    } else if (!c->held) {
+    } else if (!c->held && c->now >= c->retry_at) {
         /* A checkpoint that was asked for by step is worth waiting for; one by the clock can come later. */
-        bool unsaved = !checkpoints_current(c);
+        bool unsaved = !checkpoints_current(c) && !c->failed_attempts && !doubts_last_step(c);
         bool by_step = unsaved && schedule_checkpoint_due(c->plan, c->run, &c->progress);
         if (by_step && busy) return;
         if (by_step || (unsaved && !busy && checkpoints_due_by_clock(c))) checkpoints_begin(c, false);
-        rounds_open_step(c, 1);
+        rounds_open_step(c);
     }
+}
+
+/* Takes the snapshot. */
+static void begin_generation(struct coordinator *c, struct snapshot *snapshot, uint64_t generation)
+{
+    c->restoring = snapshot;
+    c->last_generation = generation;
+    c->input = (struct version){generation, snapshot->progress.step, 0};
+    places_begin_generation(c);
+    members_send_roster(c);
+}
+
+/* After a rollback whose state the disk has not taken, but the chief still has. No step is repeated. */
+static void restore_unsaved(struct coordinator *c)
+{
+    if (c->checkpoints.saving || places_filled(c) < c->place_count) return;
+    struct snapshot *snapshot = snapshot_share(c->checkpoints.unsaved);
+    if (snapshot)
+        begin_generation(c, snapshot, random_at(c->last_generation, 0) | 1);
+    else
+        fail_for_memory(c);
 }
 
 /* A finished run needs no shards, and no feeder either; but one that is there may show that the data changed.
@@ -121,23 +123,34 @@ static void advance_without_state(struct coordinator *c)
     }
 }
 
-static void advance(struct coordinator *c)
+static void advance_job(struct coordinator *c)
 {
-    if (c->exited) return;
-    if (!c->ending && c->stopping) {
-        advance_stopping(c);
-    } else if (!c->ending && members_leaving(c)) {
-        if (drain_shards(c)) members_release_leavers(c);
-    } else if (!c->ending && c->input.generation) {
+    /* A job that stops keeps its shards to the end, for their copies, unless it must wait for the disk. */
+    if (members_leaving(c) && (!c->stopping || c->checkpoints.failing)) stop_release_leavers(c);
+    if (c->ending) return;
+    if (c->stopping) {
+        stop_advance(c);
+    } else if (members_leaving(c)) {
+        return;
+    } else if (c->input.generation) {
         rounds_close_if_done(c);
         if (!c->ending && !c->restoring && !c->round.name.generation) advance_between_rounds(c);
-    } else if (!c->ending && !c->loading) {
+    } else if (c->checkpoints.unsaved) {
+        restore_unsaved(c);
+    } else if (!c->loading) {
         advance_without_state(c);
     }
-    if (c->ending && !c->exited &&
-        ((c->stopping && !c->dismisses_members) ||
-         (c->now >= c->exit_not_before && (members_all_gone(c) || c->now >= c->exit_by))))
-        exit_with(c, c->failure.code ? JOB_FAILED : c->stopped ? JOB_STOPPED : JOB_DONE);
+}
+
+static void advance(struct coordinator *c)
+{
+    if (!c->ending) advance_job(c);
+    if (!c->ending || c->exited) return;
+    bool members_told = c->now >= c->exit_not_before && (members_all_gone(c) || c->now >= c->exit_by);
+    if (!members_told && (!c->stopping || c->dismisses_members)) return;
+    c->exited = true;
+    enum job_end outcome = c->stopped ? JOB_STOPPED : JOB_DONE;
+    c->config.io.exit(c->config.io.context, c->failure.code ? JOB_FAILED : outcome, (int)c->failure.code);
 }
 
 void coordinator_on_link(struct coordinator *c, const struct link_event *event, double now)
@@ -151,6 +164,8 @@ void coordinator_on_tick(struct coordinator *c, double now)
 {
     c->now = now;
     if (!c->ending && !c->stopping) {
+        data_settle_if_due(c);
+        places_fill(c);
         leases_cover(c);
         say_what_is_missing(c);
     }
@@ -175,37 +190,31 @@ void coordinator_on_loaded(struct coordinator *c, struct snapshot *snapshot, uin
     else if (step > 0)
         c->exit_not_before = now + REDIAL_SECONDS;
     members_adopt_engines(c, snapshot->engines);
-    c->restoring = snapshot;
     c->progress = c->checkpoints.begun = snapshot->progress;
     c->checkpoints.begun_valid = true;
     c->checkpoints.begun_at = now;
-    c->input = (struct version){generation, step, 0};
-    places_begin_generation(c);
-    members_send_roster(c);
+    c->only_witness[0] = '\0';
+    begin_generation(c, snapshot, generation);
     advance(c);
 }
 
 void coordinator_on_saved(struct coordinator *c, const struct error *failure, double now)
 {
-    enum { RETRY_LAST_SECONDS = 2, RETRY_SECONDS = 30 };
+    enum { RETRY_SOON_SECONDS = 2, RETRY_SECONDS = 30 };
     struct checkpoints *checkpoints = &c->checkpoints;
     c->now = c->moved_at = now;
     checkpoints->saving = false;
     if (!failure) {
+        checkpoints_drop_unsaved(c);
         if (checkpoints->failing) log_info("checkpoints are being written again");
         if (checkpoints->last) end_job(c, NULL);
-    } else if (c->stopping && c->dismisses_members) {
-        end_job(c, failure);
-    } else if (c->stopping) {
-        c->failure = *failure;
-        log_failure(failure);
-        exit_with(c, JOB_FAILED);
     } else {
-        if (!checkpoints->failing)
+        if (c->stopping) stop_on_failed_save(c, failure);
+        if (!c->stopping && !checkpoints->failing)
             log_warning("%s. Earlier checkpoints are kept, and this one will be tried again",
                         failure->message);
         checkpoints->begun_valid = false;
-        checkpoints->retry_at = now + (checkpoints->last ? RETRY_LAST_SECONDS : RETRY_SECONDS);
+        checkpoints->retry_at = now + (checkpoints->last || c->stopping ? RETRY_SOON_SECONDS : RETRY_SECONDS);
     }
     checkpoints->failing = failure != NULL;
     advance(c);
@@ -228,6 +237,8 @@ void coordinator_stop(struct coordinator *c, enum stop_kind kind, double now)
     c->now = c->moved_at = now;
     c->dismisses_members = kind == STOP_WITH_MEMBERS;
     c->stopping = true;
+    c->checkpoints.retry_at = 0;
+    if (kind == STOP_ALONE && c->signalled_at == 0) c->signalled_at = now;
     advance(c);
 }
 
@@ -247,6 +258,7 @@ struct coordinator *coordinator_create(const struct coordinator_config *config, 
                               .out = config->io.out,
                               .run = &config->settings->run,
                               .now = now,
+                              .started_at = now,
                               .moved_at = now,
                               .requested_job = job_to_json(&config->settings->job),
                               .places = calloc(shards, sizeof(struct place)),
@@ -266,6 +278,8 @@ void coordinator_destroy(struct coordinator *c)
     members_free(c);
     snapshot_destroy(c->restoring);
     snapshot_destroy(c->checkpoints.gathering);
+    snapshot_destroy(c->checkpoints.unsaved);
+    free(c->sick_workers.items);
     free(c->round.slices);
     free(c->owners);
     free(c->places);

@@ -23,6 +23,8 @@ struct coordinator_io {
     void (*save)(void *context, struct snapshot *snapshot, bool last);
     void (*log_step)(void *context, const struct step_record *record); /* Without its time of day. */
     void (*log_eval)(void *context, uint64_t step, const struct eval_counts *counts, double seconds);
+    /* A stop with the members would have lost steps, so it is called off. */
+    void (*stop_failed)(void *context, const struct error *err);
     /* Nothing is left to do or to say. A failure has been logged. */
     void (*exit)(void *context, enum job_end outcome, int failure_status);
 };
@@ -34,6 +36,8 @@ struct coordinator_config {
     struct coordinator_io io;
     const char *engines; /* Those of the run's newest checkpoint, so that workers need not wait for it. May be
                             NULL. */
+    uint64_t data_fingerprint; /* That checkpoint's, if the job still names the same data; else 0. */
+    const char *host_name;     /* The chief's. Borrowed. */
 };
 
 /* NULL when memory is short. */
@@ -55,7 +59,8 @@ void coordinator_release(struct coordinator *coordinator, double now);
 
 enum stop_kind { STOP_ALONE /* The members stay, for the next chief. */, STOP_WITH_MEMBERS };
 
-/* Checkpoints the last committed step, and exits. */
+/* Checkpoints the last committed step, and exits. If that cannot be done, a stop with the members fails and
+ * the job goes on. A stop alone, which a signal asks for, tries a failing disk until --give-up-seconds. */
 void coordinator_stop(struct coordinator *coordinator, enum stop_kind kind, double now);
 /* Logs the error and ends the job, for the members too. */
 void coordinator_fail(struct coordinator *coordinator, const struct error *err, double now);

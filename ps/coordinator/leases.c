@@ -16,8 +16,17 @@
 
 enum { RECUT_EVERY_STEPS = 8, TIMING_LIFE_STEPS = 200 };
 
-/* In order of preference. */
-enum standing { STANDING_FIT, STANDING_BENCHED, STANDING_LAGGING, STANDING_NONE };
+/* In order of preference. A suspect has found the work in question not to be finite. */
+enum standing {
+    STANDING_FIT,
+    STANDING_BENCHED,
+    STANDING_SIDELINED,
+    STANDING_OVERDUE_SUSPECT, /* The others have had their time. */
+    STANDING_LAGGING,
+    STANDING_SUSPECT,
+    STANDING_LAGGING_SUSPECT,
+    STANDING_NONE,
+};
 
 enum holding { HELD_BY_NOBODY, HELD_BY_LAGGARDS, HELD_WELL };
 
@@ -33,12 +42,36 @@ static double patience_seconds(const struct coordinator *c)
     return LAG_MARGIN_SECONDS + 3 * (c->usual_step_seconds > 0 ? c->usual_step_seconds : FIRST_STEP_SECONDS);
 }
 
-static enum standing standing_of(const struct coordinator *c, const struct peer *peer)
+static bool lags(const struct coordinator *c, const struct worker *worker)
+{
+    return is_busy(worker) && c->now - worker->lease.moved_at > patience_seconds(c);
+}
+
+bool leases_can_take_more(const struct coordinator *c, const struct peer *peer)
+{
+    return is_ready_worker(peer) && !lags(c, &peer->worker) &&
+           peer->worker.lease.spans.count < MAX_LEASE_SPANS;
+}
+
+/* The slice's inquiry, or the step's. */
+static const struct inquiry *inquiry_of(const struct coordinator *c, uint32_t unit)
+{
+    return c->round.slices ? &c->round.slices[unit].inquiry : &c->inquiry;
+}
+
+static enum standing standing_of(const struct coordinator *c, const struct peer *peer,
+                                 const struct inquiry *inquiry)
 {
     if (!is_ready_worker(peer)) return STANDING_NONE;
-    const struct worker *worker = &peer->worker;
-    if (is_busy(worker) && c->now - worker->lease.moved_at > patience_seconds(c)) return STANDING_LAGGING;
-    return worker->benched_until > c->now ? STANDING_BENCHED : STANDING_FIT;
+    if (inquiry_suspects(inquiry, peer->address.identity)) {
+        /* An evaluation has no second attempt, and a lease never names a unit twice. */
+        if (c->round.slices) return STANDING_NONE;
+        if (lags(c, &peer->worker)) return STANDING_LAGGING_SUSPECT;
+        return inquiry_is_overdue(c, inquiry) ? STANDING_OVERDUE_SUSPECT : STANDING_SUSPECT;
+    }
+    if (lags(c, &peer->worker)) return STANDING_LAGGING;
+    if (suspects_is_sidelined(c, peer)) return STANDING_SIDELINED;
+    return peer->worker.benched_until > c->now ? STANDING_BENCHED : STANDING_FIT;
 }
 
 static bool is_timed(const struct coordinator *c, const struct worker *worker)
@@ -55,7 +88,7 @@ struct bids {
 };
 
 /* The workers of the best standing that anyone has. One not yet timed is taken for average. */
-static struct bids collect_bids(struct coordinator *c)
+static struct bids collect_bids(struct coordinator *c, const struct inquiry *inquiry)
 {
     struct bids bids = {.items = calloc(c->peers.count + 1, sizeof(struct bid)), .standing = STANDING_NONE};
     if (!bids.items) {
@@ -66,7 +99,7 @@ static struct bids collect_bids(struct coordinator *c)
     size_t timed = 0;
     for (size_t i = 0; i < c->peers.count; i++) {
         const struct peer *peer = c->peers.items[i];
-        enum standing standing = standing_of(c, peer);
+        enum standing standing = standing_of(c, peer, inquiry);
         bids.standing = MIN_OF(bids.standing, standing);
         if (!is_timed(c, &peer->worker)) continue;
         seconds += peer->worker.seconds_per_tower;
@@ -76,7 +109,7 @@ static struct bids collect_bids(struct coordinator *c)
     for (size_t i = 0; i < c->peers.count && bids.standing != STANDING_NONE; i++) {
         struct peer *peer = c->peers.items[i];
         const struct worker *worker = &peer->worker;
-        if (standing_of(c, peer) != bids.standing) continue;
+        if (standing_of(c, peer, inquiry) != bids.standing) continue;
         struct bid *bid = &bids.items[bids.count++];
         *bid = (struct bid){.worker = peer,
                             .devices = worker->devices,
@@ -155,17 +188,15 @@ static void recut(struct coordinator *c, struct bids bids)
 
 void leases_open(struct coordinator *c)
 {
-    struct bids bids = collect_bids(c);
-    if (bids.count && round_is_eval(c->round.name)) {
+    struct bids bids = collect_bids(c, inquiry_of(c, 0));
+    if (bids.count && c->round.name.attempt == 1) {
+        recut(c, bids);
+        for (size_t i = 0; i < bids.count; i++)
+            grant(c, bids.items[i].worker, ((struct peer *)bids.items[i].worker)->worker.home);
+    } else if (bids.count) {
+        /* An evaluation or a further attempt leaves the workers' usual towers as they are. */
         cut_towers((struct span){0, c->round.units}, bids.items, bids.count);
         for (size_t i = 0; i < bids.count; i++) grant(c, bids.items[i].worker, bids.items[i].share);
-    } else if (bids.count) {
-        recut(c, bids);
-        /* A second attempt moves every share on by one worker, in case a device is faulty. */
-        size_t shift = c->round.name.attempt - 1;
-        for (size_t i = 0; i < bids.count; i++)
-            grant(c, bids.items[(i + shift) % bids.count].worker,
-                  ((struct peer *)bids.items[i].worker)->worker.home);
     }
     free(bids.items);
     send_all_leases(c);
@@ -176,34 +207,41 @@ static void survey(const struct coordinator *c, uint8_t *holdings)
     for (uint32_t unit = 0; c->round.slices && unit < c->round.units; unit++)
         if (c->round.slices[unit].done) holdings[unit] = HELD_WELL;
     for (size_t i = 0; i < c->peers.count; i++) {
-        const struct lease *lease = &c->peers.items[i]->worker.lease;
-        uint8_t holding =
-            standing_of(c, c->peers.items[i]) == STANDING_LAGGING ? HELD_BY_LAGGARDS : HELD_WELL;
+        const struct peer *peer = c->peers.items[i];
+        const struct lease *lease = &peer->worker.lease;
+        uint8_t holding = lags(c, &peer->worker) ? HELD_BY_LAGGARDS : HELD_WELL;
         for (size_t j = 0; j < lease->spans.count; j++)
             for (uint32_t unit = lease->spans.items[j].first; unit < span_end(lease->spans.items[j]); unit++)
-                holdings[unit] = MAX_OF(holdings[unit], holding);
+                if (!c->round.slices || !inquiry_suspects(inquiry_of(c, unit), peer->address.identity))
+                    holdings[unit] = MAX_OF(holdings[unit], holding);
     }
 }
 
 static void relieve_laggards(struct coordinator *c)
 {
     for (size_t i = 0; i < c->peers.count; i++)
-        if (standing_of(c, c->peers.items[i]) == STANDING_LAGGING)
-            c->peers.items[i]->worker.lease.relieved = true;
+        if (lags(c, &c->peers.items[i]->worker)) c->peers.items[i]->worker.lease.relieved = true;
 }
 
 /* Laggards take only what nobody has, so no worker gets a unit twice. */
 static void hand_over(struct coordinator *c, struct span units, enum holding holding)
 {
     c->round.disturbed |= holding == HELD_BY_NOBODY;
-    struct bids bids = collect_bids(c);
-    if (bids.count && (bids.standing != STANDING_LAGGING || holding == HELD_BY_NOBODY)) {
+    struct bids bids = collect_bids(c, inquiry_of(c, units.first));
+    bool laggards = bids.standing == STANDING_LAGGING || bids.standing == STANDING_LAGGING_SUSPECT;
+    if (bids.count && (!laggards || holding == HELD_BY_NOBODY)) {
         if (holding == HELD_BY_LAGGARDS) relieve_laggards(c);
         cut_towers(units, bids.items, bids.count);
         for (size_t i = 0; i < bids.count; i++)
             if (grant(c, bids.items[i].worker, bids.items[i].share)) send_lease(c, bids.items[i].worker);
     }
     free(bids.items);
+}
+
+static bool have_same_suspects(const struct coordinator *c, uint32_t unit, uint32_t other)
+{
+    const struct inquiry *inquiry = inquiry_of(c, unit);
+    return memcmp(inquiry->suspects, inquiry_of(c, other)->suspects, sizeof inquiry->suspects) == 0;
 }
 
 /* A worker can freeze after it has said that it delivered, with its sums still in its own queue. While the
@@ -232,7 +270,9 @@ void leases_cover(struct coordinator *c)
     survey(c, holdings);
     for (struct span run = {0}; span_end(run) < c->round.units;) {
         run = (struct span){span_end(run), 1};
-        while (span_end(run) < c->round.units && holdings[span_end(run)] == holdings[run.first]) run.count++;
+        while (span_end(run) < c->round.units && holdings[span_end(run)] == holdings[run.first] &&
+               have_same_suspects(c, span_end(run), run.first))
+            run.count++;
         if (holdings[run.first] != HELD_WELL) hand_over(c, run, holdings[run.first]);
     }
     free(holdings);
@@ -320,14 +360,4 @@ struct time_split leases_time_split(const struct coordinator *c, double seconds)
     split.update = fmin(c->round.update_seconds, rest);
     split.exchange = rest - split.update;
     return split;
-}
-
-const char *leases_holder(const struct coordinator *c, struct span towers)
-{
-    for (size_t i = 0; i < c->peers.count; i++) {
-        const struct peer *peer = c->peers.items[i];
-        for (size_t j = 0; j < peer->worker.lease.spans.count; j++)
-            if (span_contains(peer->worker.lease.spans.items[j], towers)) return peer->name;
-    }
-    return "a worker that has gone, or from several";
 }

@@ -1,10 +1,8 @@
 /* members.c: who has joined, what they are told of the job and of each other, and who has gone. */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"
 #include "common/util.h"
-#include "ps/coordinator/placement.h"
 #include "ps/coordinator/state.h"
 
 size_t members_count(const struct coordinator *c, Wire__Role role, bool only_ready)
@@ -15,21 +13,35 @@ size_t members_count(const struct coordinator *c, Wire__Role role, bool only_rea
     return count;
 }
 
+static struct peer *find_peer(const struct coordinator *c, uint64_t identity)
+{
+    for (size_t i = 0; i < c->peers.count; i++)
+        if (c->peers.items[i]->address.identity == identity) return c->peers.items[i];
+    return NULL;
+}
+
+const char *members_worker_name(const struct coordinator *c, uint64_t identity)
+{
+    const struct peer *peer = find_peer(c, identity);
+    return peer ? peer->name : "a worker that has gone";
+}
+
 bool members_all_gone(const struct coordinator *c)
 {
     for (size_t i = 0; i < c->absentees.count; i++)
-        if (c->absentees.items[i].until > c->now) return false;
+        if (c->now - c->absentees.items[i].since < c->config.settings->cluster.silence_seconds) return false;
     return c->peers.count == 0;
 }
 
 void members_send_end(struct coordinator *c, const struct peer *peer)
 {
+    if (stops_alone(c)) return;
     Wire__End end = WIRE__END__INIT;
     end.failure = c->failure.message;
     outbox_send(c->out, peer->link, ENVELOPE(END, end, &end), NULL);
 }
 
-static void send_job(struct coordinator *c, const struct peer *peer)
+void members_send_job(struct coordinator *c, const struct peer *peer)
 {
     Wire__Job job = WIRE__JOB__INIT;
     Wire__Facts facts;
@@ -85,6 +97,13 @@ void members_send_roster(struct coordinator *c)
     send_roster(c, NULL);
 }
 
+static void free_peer(struct peer *peer)
+{
+    data_forget_facts(peer);
+    free(peer->worker.lease.spans.items);
+    free(peer);
+}
+
 static void remove_peer(struct coordinator *c, size_t index)
 {
     struct peer *peer = c->peers.items[index];
@@ -96,20 +115,26 @@ static void remove_peer(struct coordinator *c, size_t index)
         if (peer->role == WIRE__ROLE__ROLE_WORKER) leases_cover(c);
         if (peer->role == WIRE__ROLE__ROLE_FEEDER) members_send_roster(c);
     }
-    free(peer->worker.lease.spans.items);
-    free(peer);
+    free_peer(peer);
 }
 
-static void forget_absentees(struct coordinator *c, uint64_t returned)
+/* Drops those whom nobody awaits any longer, and `joiner`. Returns whether that was one of them. */
+static bool forget_absentees(struct coordinator *c, uint64_t joiner)
 {
-    for (size_t i = c->absentees.count; i-- > 0;)
-        if (c->absentees.items[i].identity == returned || c->absentees.items[i].until <= c->now)
+    double awaited_seconds = MAX_OF(c->config.settings->cluster.silence_seconds, SECOND_OPINION_SECONDS);
+    bool returned = false;
+    for (size_t i = c->absentees.count; i-- > 0;) {
+        const struct absentee *absentee = &c->absentees.items[i];
+        returned |= absentee->identity == joiner;
+        if (absentee->identity == joiner || c->now - absentee->since > awaited_seconds)
             VECTOR_REMOVE(&c->absentees, i);
+    }
+    return returned;
 }
 
 static void await_return(struct coordinator *c, const struct peer *peer)
 {
-    struct absentee absentee = {peer->address.identity, c->now + c->config.settings->cluster.silence_seconds};
+    struct absentee absentee = {peer->address.identity, peer->role, c->now};
     if (!VECTOR_PUSH(&c->absentees, absentee)) fail_for_memory(c);
 }
 
@@ -125,12 +150,14 @@ static void on_down(struct coordinator *c, size_t index, const char *reason)
 static void release(struct coordinator *c, size_t index, const char *failure)
 {
     const struct peer *peer = c->peers.items[index];
+    struct place *place = place_of(c, peer);
     if (*failure)
         log_warning("%s has failed: %s", peer->name, failure);
     else if (!c->ending && !c->stopping)
         log_info("%s has left", peer->name);
     c->out->close(c->out->context, peer->link, NULL);
     remove_peer(c, index);
+    if (place) place->kept_until = 0; /* It will not be back. */
     if (!c->ending) places_fill(c);
 }
 
@@ -138,7 +165,10 @@ static void on_leave(struct coordinator *c, size_t index, const Wire__Leave *lea
 {
     struct peer *peer = c->peers.items[index];
     peer->leaving = leave->after_checkpoint && !c->ending && place_of(c, peer);
-    if (!peer->leaving) release(c, index, leave->failure);
+    if (peer->leaving)
+        c->moved_at = c->now;
+    else
+        release(c, index, leave->failure);
 }
 
 bool members_leaving(const struct coordinator *c)
@@ -154,9 +184,21 @@ void members_release_leavers(struct coordinator *c)
         if (c->peers.items[i]->leaving) release(c, i, "");
 }
 
+static bool reads_chiefs_data(const struct coordinator *c, const Wire__Join *join)
+{
+    const struct data_settings *data = &c->config.settings->job.data;
+    return strcmp(join->host_name, c->config.host_name) == 0 &&
+           (!*join->data || strcmp(join->data, data->path) == 0) &&
+           (!*join->val || strcmp(join->val, data->val) == 0);
+}
+
 static bool on_join(struct coordinator *c, link_id link, const Wire__Join *join)
 {
-    struct peer joiner = {.link = link, .role = join->role};
+    struct peer joiner = {.link = link,
+                          .role = join->role,
+                          .joined_at = c->now,
+                          .fingerprint = join->fingerprint,
+                          .reads_chiefs_data = reads_chiefs_data(c, join)};
     if ((unsigned)join->role > WIRE__ROLE__ROLE_FEEDER || !address_from_wire(&joiner.address, join->address))
         return false;
     copy_text(joiner.name, sizeof joiner.name, join->name);
@@ -164,9 +206,10 @@ static bool on_join(struct coordinator *c, link_id link, const Wire__Join *join)
     for (size_t i = c->peers.count; i-- > 0;) {
         if (c->peers.items[i]->address.identity != joiner.address.identity) continue;
         c->out->close(c->out->context, c->peers.items[i]->link, NULL);
+        await_return(c, c->peers.items[i]);
         remove_peer(c, i);
     }
-    forget_absentees(c, joiner.address.identity);
+    joiner.returned = forget_absentees(c, joiner.address.identity);
 
     struct peer *peer = c->peers.count < MAX_MEMBERS ? malloc(sizeof *peer) : NULL;
     if (!peer || !VECTOR_PUSH(&c->peers, peer)) {
@@ -178,57 +221,24 @@ static bool on_join(struct coordinator *c, link_id link, const Wire__Join *join)
     if (c->ending)
         members_send_end(c, peer);
     else
-        send_job(c, peer);
+        members_send_job(c, peer);
     return true;
 }
 
-static void settle_job(struct coordinator *c, const struct data_facts *facts)
+/* Said once a minute, since every worker may complain of the same peer. */
+static void on_complaint(struct coordinator *c, const struct peer *worker, const Wire__Complaint *complaint)
 {
-    struct error err;
-    const struct plan *plan = c->config.io.make_plan(c->config.io.context, facts, &err);
-    if (!plan) {
-        end_job(c, &err);
-        return;
-    }
-    c->settled_job = job_to_json(&plan->job);
-    c->owners = calloc(plan->chunks.count, sizeof *c->owners);
-    if (!c->settled_job || !c->owners || !place_chunks(plan, c->place_count, c->owners)) {
-        fail_for_memory(c);
-        return;
-    }
-    c->plan = plan;
-    c->moved_at = c->now;
-    for (size_t i = 0; i < c->peers.count; i++) send_job(c, c->peers.items[i]);
-}
-
-static void refuse_other_data(struct coordinator *c, const struct peer *peer, const struct data_facts *facts)
-{
-    const struct data_facts *known = &c->plan->facts;
-    char refusal[400];
-    snprintf(refusal, sizeof refusal,
-             "this feeder sees other data than the job's: %llu training images, %llu for validation and %u "
-             "classes, "
-             "against %llu, %llu and %u (names, sizes and labels count too); give it the same files with "
-             "--data and --val",
-             (unsigned long long)facts->train_samples, (unsigned long long)facts->val_samples,
-             facts->class_count, (unsigned long long)known->train_samples,
-             (unsigned long long)known->val_samples, known->class_count);
-    log_warning("refused %s, which sees other data than the job's", peer->name);
-    c->out->close(c->out->context, peer->link, refusal);
-}
-
-static bool on_facts(struct coordinator *c, struct peer *peer, const Wire__Facts *wire)
-{
-    struct data_facts facts;
-    if (peer->role != WIRE__ROLE__ROLE_FEEDER || !facts_from_wire(&facts, wire)) return false;
-    if (!c->plan) {
-        settle_job(c, &facts);
-        peer->has_data = true;
-    } else {
-        peer->has_data = data_facts_equal(&facts, &c->plan->facts);
-        if (!peer->has_data) refuse_other_data(c, peer, &facts);
-    }
-    return true;
+    enum { QUIET_SECONDS = 60 };
+    struct peer *peer = find_peer(c, complaint->peer);
+    if (!peer || c->now < peer->quiet_until) return;
+    peer->quiet_until = c->now + QUIET_SECONDS;
+    if (*complaint->refusal)
+        log_warning("%s cannot use %s, and keeps trying: %s", worker->name, peer->name, complaint->refusal);
+    else
+        log_warning(
+            "%s leaves %s waiting for images; check the disk that it reads. Other feeders, if there are "
+            "any, take over",
+            peer->name, worker->name);
 }
 
 static void compare_description(struct coordinator *c, const struct peer *peer, const char *description)
@@ -294,7 +304,8 @@ static bool on_ready(struct coordinator *c, struct peer *peer, const Wire__Ready
     } else if (peer->role == WIRE__ROLE__ROLE_SHARD) {
         places_fill(c);
         if (!place_of(c, peer))
-            log_info("%s waits as a spare: all %u places for servers are taken", peer->name, c->place_count);
+            log_info("%s waits as a spare: all %u places for servers are taken or kept", peer->name,
+                     c->place_count);
     } else {
         members_send_roster(c);
     }
@@ -306,7 +317,7 @@ static bool on_message(struct coordinator *c, struct peer *peer, const struct li
     const Wire__Envelope *message = event->message;
     bool is_shard = peer->ready && peer->role == WIRE__ROLE__ROLE_SHARD;
     switch (message->body_case) {
-    case WIRE__ENVELOPE__BODY_FACTS: return on_facts(c, peer, message->facts);
+    case WIRE__ENVELOPE__BODY_FACTS: return data_on_facts(c, peer, message->facts);
     case WIRE__ENVELOPE__BODY_READY: return on_ready(c, peer, message->ready);
     case WIRE__ENVELOPE__BODY_SHARD_STATUS:
         return is_shard && places_on_status(c, peer, message->shard_status);
@@ -315,6 +326,9 @@ static bool on_message(struct coordinator *c, struct peer *peer, const struct li
         return is_ready_worker(peer) && leases_on_status(c, peer, message->worker_status);
     case WIRE__ENVELOPE__BODY_SLICE_RESULT:
         return is_ready_worker(peer) && rounds_on_slice(c, peer, message->slice_result);
+    case WIRE__ENVELOPE__BODY_COMPLAINT:
+        if (is_ready_worker(peer)) on_complaint(c, peer, message->complaint);
+        return is_ready_worker(peer);
     default: return false;
     }
 }
@@ -342,10 +356,7 @@ void members_on_link(struct coordinator *c, const struct link_event *event)
 
 void members_free(struct coordinator *c)
 {
-    for (size_t i = 0; i < c->peers.count; i++) {
-        free(c->peers.items[i]->worker.lease.spans.items);
-        free(c->peers.items[i]);
-    }
+    for (size_t i = 0; i < c->peers.count; i++) free_peer(c->peers.items[i]);
     free(c->peers.items);
     free(c->absentees.items);
 }

@@ -60,29 +60,48 @@ void places_begin_generation(struct coordinator *c)
 {
     for (uint32_t i = 0; i < c->place_count; i++) {
         struct place *place = &c->places[i];
-        *place = (struct place){.peer = place->peer, .address = place->address};
+        place->restoring = place->restored = false;
+        place->restore_cursor = 0;
+        place->done = (struct version){0};
         send_place(c, place);
     }
 }
 
 static void seat(struct coordinator *c, struct place *place, struct peer *peer)
 {
-    bool returned = place->address.identity == peer->address.identity;
     bool moved = strcmp(place->address.host, peer->address.host) != 0;
-    if (!returned || moved) roll_back(c);
+    if (place->address.identity != peer->address.identity) roll_back(c);
     place->peer = peer;
     place->address = peer->address;
+    memcpy(place->name, peer->name, sizeof place->name);
+    if (moved && c->input.generation) members_send_roster(c);
     send_place(c, place);
     send_order(c, place);
+}
+
+/* A new process under the holder's name, or at its address, shows that the holder is no more. */
+static bool is_successor(const struct place *place, const struct peer *peer)
+{
+    bool same_address = peer->address.port && peer->address.port == place->address.port &&
+                        strcmp(peer->address.host, place->address.host) == 0;
+    return !peer->returned && peer->joined_at >= place->vacated_at &&
+           (same_address || strcmp(peer->name, place->name) == 0);
+}
+
+/* While a place's holder may still be back with its state, a spare would cost a needless rollback. */
+static bool is_open_to(const struct coordinator *c, const struct place *place, const struct peer *peer)
+{
+    return !c->input.generation || c->now >= place->kept_until || is_successor(place, peer);
 }
 
 static struct place *free_place_for(struct coordinator *c, const struct peer *peer, bool only_its_own)
 {
     /* The first place is kept for the shard inside the chief. */
     if (peer->address.identity == c->config.identity) return c->places[0].peer ? NULL : &c->places[0];
-    for (uint32_t i = 1; i < c->place_count; i++)
-        if (!c->places[i].peer && (!only_its_own || c->places[i].address.identity == peer->address.identity))
-            return &c->places[i];
+    for (struct place *place = c->places + 1; place < c->places + c->place_count; place++)
+        if (!place->peer &&
+            (only_its_own ? place->address.identity == peer->address.identity : is_open_to(c, place, peer)))
+            return place;
     return NULL;
 }
 
@@ -105,6 +124,9 @@ void places_vacate(struct coordinator *c, const struct peer *peer)
     place->peer = NULL;
     place->restoring = false;
     place->restore_cursor = 0;
+    /* The holder may learn of the break only from the silence, and must then dial. */
+    place->vacated_at = c->now;
+    place->kept_until = c->now + c->config.settings->cluster.silence_seconds + 2 * REDIAL_SECONDS;
     c->round.disturbed = true;
     if (peer->leaving) roll_back(c);
 }
@@ -152,6 +174,7 @@ static bool note_done(struct coordinator *c, struct place *place, const Wire__Sh
     if (!version_equal(place->done, round->name)) round->decay_term += status->decay_term;
     round->update_seconds = fmax(round->update_seconds, status->update_seconds);
     place->done = round->name;
+    if (round->finite && !status->finite) round->suspect = status->suspect;
     round->finite &= status->finite != 0;
     struct span culprit = span_from_wire(status->culprit);
     if (!round->culprit.count && tree_is_node(culprit, c->plan->towers)) round->culprit = culprit;

@@ -9,6 +9,10 @@
 #include "ps/schedule.h"
 #include "ps/shard/update.h"
 
+#define RETRY_PAUSE_SECONDS 1.0
+
+enum { ATTEMPTS_ON_ONE_WORKER = 3, ATTEMPTS_ON_ONE_THAT_WAS_SICK = 20 };
+
 static void open_round(struct coordinator *c, struct round round)
 {
     c->round = round;
@@ -23,8 +27,16 @@ static void clear_round(struct coordinator *c)
     c->round = (struct round){0};
 }
 
-void rounds_open_step(struct coordinator *c, uint32_t attempt)
+static void forget_attempts(struct coordinator *c)
 {
+    c->failed_attempts = 0;
+    c->inquiry = (struct inquiry){0};
+    c->retry_at = 0;
+}
+
+void rounds_open_step(struct coordinator *c)
+{
+    uint32_t attempt = c->failed_attempts + 1;
     uint64_t step = c->progress.step + 1;
     if (attempt == 1) c->step_opened_at = c->now;
     open_round(c, (struct round){.name = {c->input.generation, step, attempt},
@@ -48,6 +60,7 @@ void rounds_open_eval(struct coordinator *c)
 void rounds_abandon(struct coordinator *c)
 {
     clear_round(c);
+    forget_attempts(c);
     leases_withdraw(c);
 }
 
@@ -62,13 +75,22 @@ bool rounds_on_slice(struct coordinator *c, struct peer *peer, const Wire__Slice
     peer->worker.lease.moved_at = c->moved_at = c->now;
     struct slice *slice = &round->slices[result->slice];
     if (slice->done) return true;
-    *slice = (struct slice){true,
-                            {.samples = result->samples,
-                             .correct1 = result->correct1,
-                             .correct5 = result->correct5,
-                             .damaged = result->damaged,
-                             .loss_sum = result->loss_sum}};
-    round->slices_done++;
+    bool doubted = slice->inquiry.suspect_count > 0;
+    slice->done = isfinite(result->loss_sum);
+    if (slice->done || !doubted)
+        slice->counts = (struct eval_counts){.samples = result->samples,
+                                             .correct1 = result->correct1,
+                                             .correct5 = result->correct5,
+                                             .damaged = result->damaged,
+                                             .loss_sum = result->loss_sum};
+    if (slice->done) {
+        round->slices_done++;
+        round->slices_doubted -= doubted;
+        inquiry_sideline_suspects(c, &slice->inquiry);
+    } else {
+        round->slices_doubted += !doubted;
+        inquiry_add(c, &slice->inquiry, peer->address.identity);
+    }
     return true;
 }
 
@@ -87,35 +109,55 @@ static void close_eval(struct coordinator *c)
     double seconds = c->now - c->round.opened_at;
     leases_close(c);
     clear_round(c);
+    checkpoints_drop_unsaved(c);
     schedule_close_eval(c->run, &c->progress, &total);
     c->config.io.log_eval(c->config.io.context, c->progress.step, &total, seconds);
 }
 
-static void warn_not_finite(const struct coordinator *c, bool retry)
+/* Returns whether the step, which is not finite, gets another attempt. */
+static bool plan_retry(struct coordinator *c)
+{
+    c->failed_attempts++;
+    inquiry_add(c, &c->inquiry, c->round.suspect);
+    enum verdict verdict = inquiry_verdict(c, &c->inquiry);
+    /* While it waits for another worker, the suspects may get well. */
+    c->retry_at = verdict == VERDICT_WAIT ? c->now + RETRY_PAUSE_SECONDS : 0;
+    uint32_t attempts_alone =
+        suspects_was_sick(c, c->round.suspect) ? ATTEMPTS_ON_ONE_THAT_WAS_SICK : ATTEMPTS_ON_ONE_WORKER;
+    return verdict != VERDICT_BELIEVE ||
+           (c->inquiry.suspect_count == 1 && c->failed_attempts < attempts_alone);
+}
+
+static void note_skip(struct coordinator *c)
 {
     const struct round *round = &c->round;
-    char source[MAX_NAME_BYTES + 64] = "the update";
+    char what[64] = "the update";
     if (round->culprit.count)
-        snprintf(source, sizeof source, "the gradient from %s (towers %u to %u)",
-                 leases_holder(c, round->culprit), round->culprit.first, span_end(round->culprit) - 1);
-    log_warning("step %llu: %s is not finite; %s", (unsigned long long)round->name.step, source,
-                retry ? "trying the step once more" : "skipping the step, with the weights unchanged");
+        snprintf(what, sizeof what, "the gradient of towers %u to %u", round->culprit.first,
+                 span_end(round->culprit) - 1);
+    char who[MAX_NAME_BYTES];
+    snprintf(who, sizeof who, "%u workers", c->inquiry.suspect_count);
+    if (c->inquiry.suspect_count == 1) {
+        copy_text(who, sizeof who, members_worker_name(c, round->suspect));
+        memcpy(c->only_witness, who, sizeof who);
+    }
+    log_warning("step %llu: %s is not finite, after %u attempts on %s; skipping the step, with the weights "
+                "unchanged",
+                (unsigned long long)round->name.step, what, c->failed_attempts, who);
 }
 
 static void close_step(struct coordinator *c)
 {
     struct round round = c->round;
-    /* In fp16 an overflow comes from the loss scale, and would only come again. */
-    bool retry =
-        !round.finite && round.name.attempt == 1 && c->plan->job.training.precision != PRECISION_FP16;
-    if (!round.finite) warn_not_finite(c, retry);
+    bool retry = !round.finite && plan_retry(c);
+    c->only_witness[0] = '\0';
+    if (round.finite) suspects_on_finite_step(c);
+    if (!round.finite && !retry) note_skip(c);
     struct time_split time_split = leases_time_split(c, c->now - c->step_opened_at);
     leases_close(c);
     clear_round(c);
-    if (retry) {
-        rounds_open_step(c, 2);
-        return;
-    }
+    if (retry) return;
+    forget_attempts(c);
     double samples = MAX_OF(round.metrics[METRIC_SAMPLES], 1);
     struct step_record record = {
         .step = round.name.step,
@@ -131,6 +173,7 @@ static void close_step(struct coordinator *c)
         .workers = (uint32_t)members_count(c, WIRE__ROLE__ROLE_WORKER, true),
     };
     if (round.finite) c->input = round.name;
+    checkpoints_drop_unsaved(c);
     schedule_close_step(c->plan, &c->progress, round.finite);
     c->config.io.log_step(c->config.io.context, &record);
 }
@@ -142,11 +185,33 @@ static bool every_shard_is_done(const struct coordinator *c)
     return true;
 }
 
+static bool some_slice_has_verdict(const struct coordinator *c, enum verdict verdict)
+{
+    for (uint32_t i = 0; c->round.slices_doubted && i < c->round.units; i++) {
+        const struct slice *slice = &c->round.slices[i];
+        if (!slice->done && slice->inquiry.suspect_count && inquiry_verdict(c, &slice->inquiry) == verdict)
+            return true;
+    }
+    return false;
+}
+
+static bool every_slice_is_settled(const struct coordinator *c)
+{
+    return c->round.slices_done + c->round.slices_doubted == c->round.units &&
+           !some_slice_has_verdict(c, VERDICT_ASK_ANOTHER) && !some_slice_has_verdict(c, VERDICT_WAIT);
+}
+
+bool rounds_await_second_opinion(const struct coordinator *c)
+{
+    return c->failed_attempts ? inquiry_verdict(c, &c->inquiry) == VERDICT_WAIT
+                              : some_slice_has_verdict(c, VERDICT_WAIT);
+}
+
 void rounds_close_if_done(struct coordinator *c)
 {
-    if (!c->round.name.generation) return;
+    if (!c->round.name.generation || (c->checkpoints.gathering && c->checkpoints.pinned_late)) return;
     if (round_is_eval(c->round.name)) {
-        if (c->round.slices_done == c->round.units) close_eval(c);
+        if (every_slice_is_settled(c)) close_eval(c);
     } else if (every_shard_is_done(c)) {
         close_step(c);
     }

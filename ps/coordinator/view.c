@@ -22,8 +22,15 @@ static double describe_wait(const struct coordinator *c, char *what, size_t capa
     } else if (members_count(c, WIRE__ROLE__ROLE_WORKER, false) == 0) {
         snprintf(what, capacity, "a worker: start `belfry worker --join HOST:PORT`");
     } else if (no_feeder || members_count(c, WIRE__ROLE__ROLE_WORKER, true) == 0) {
-        snprintf(what, capacity, no_feeder ? "a feeder to open the data" : "a worker to warm up");
+        const char *feeder =
+            c->said_other_data ? "a feeder with the run's data" : "a feeder to open the data";
+        snprintf(what, capacity, "%s", no_feeder ? feeder : "a worker to warm up");
         return SAY_STARTING_AFTER_SECONDS;
+    } else if (rounds_await_second_opinion(c)) {
+        snprintf(
+            what, capacity,
+            "another worker, to check values that are not finite: start `belfry worker --join HOST:PORT`");
+        return 0;
     }
     return SAY_WAITING_AFTER_SECONDS;
 }

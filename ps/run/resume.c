@@ -41,13 +41,17 @@ static bool target_holds(const struct run_settings *run, const struct progress *
     return progress->target_reached && schedule_meets_target(run, progress->best_accuracy);
 }
 
+static bool names_same_data(const struct checkpoint *checkpoint, const struct settings *settings)
+{
+    return strcmp(checkpoint->job.data.path, settings->job.data.path) == 0 &&
+           strcmp(checkpoint->job.data.val, settings->job.data.val) == 0;
+}
+
 static bool job_has_finished(const struct settings *settings, const struct earlier_run *earlier)
 {
     const struct checkpoint *model = earlier->model;
     /* Without the data, its place is all that there is to go by. */
-    if (!model_is_last(earlier) || strcmp(model->job.data.path, settings->job.data.path) != 0 ||
-        strcmp(model->job.data.val, settings->job.data.val) != 0)
-        return false;
+    if (!model_is_last(earlier) || !names_same_data(model, settings)) return false;
     struct plan *plan = plan_create(&settings->job, &model->facts, &(struct error){0});
     bool finished =
         plan && checkpoint_is_of_job(model, plan) &&
@@ -113,6 +117,8 @@ static bool recall_run(struct resume *resume, const struct earlier_run *earlier,
     resume->defaults = defaults_keep(settings, goes_on ? recorded_defaults(last) : NULL);
     /* Under --overwrite, workers learn the engines from the state that is loaded, if it is the run's. */
     if (last && !settings->run.overwrite) take_engines(settings, last->file->metadata, resume->engines);
+    if (last && goes_on && names_same_data(last, settings))
+        resume->data_fingerprint = last->facts.fingerprint;
     resume->finished = !settings->run.overwrite && job_has_finished(settings, earlier);
     return resume->defaults || no_memory(err);
 }

@@ -9,6 +9,7 @@ struct resume {
 
     char *defaults; /* From defaults_keep. */
     char engines[ENGINES_BYTES];
+    uint64_t data_fingerprint; /* The run's, if it goes on with the same paths; else 0. */
     struct run_history history;
     bool finished; /* This very job has ended here, with its final model on disk. */
     bool loaded;   /* A state has been taken, so the folder is this job's. Set by the caller. */

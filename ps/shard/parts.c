@@ -52,6 +52,33 @@ static bool are_siblings(struct span left, struct span right, uint32_t towers)
     return span_equal(tree_sibling(right, towers), left);
 }
 
+float part_peak(const struct part *part)
+{
+    /* Magnitudes are in the order of their bits, with NaN last, and integers compare in vector registers. */
+    int32_t peak = 0;
+    float room[BLOCK_FLOATS];
+    for (size_t done = 0, floats = floats_in(part); done < floats; done += BLOCK_FLOATS) {
+        size_t count = MIN_OF(floats - done, BLOCK_FLOATS);
+        const float *values = read_part(part, done, count, room);
+        for (size_t i = 0; i < count; i++) {
+            int32_t bits = 0;
+            memcpy(&bits, &values[i], sizeof bits);
+            peak = MAX_OF(peak, bits & INT32_MAX);
+        }
+    }
+    float value = 0;
+    memcpy(&value, &peak, sizeof value);
+    return isnan(value) ? INFINITY : value;
+}
+
+/* Looks at the two parts only if their sum is large enough to spoil an update. */
+static uint64_t sender_of_sum(const struct part *sum, const struct part *left, const struct part *right)
+{
+    const float harmless = 0x1p60F; /* Even its square is finite. */
+    if (left->sender == right->sender || part_peak(sum) < harmless) return left->sender;
+    return part_peak(right) > part_peak(left) ? right->sender : left->sender;
+}
+
 static bool merge_one_pair(struct parts *parts, uint32_t towers)
 {
     for (size_t i = 1; i < parts->list.count; i++) {
@@ -63,7 +90,9 @@ static bool merge_one_pair(struct parts *parts, uint32_t towers)
         const struct parts pair = {.list = {.items = &parts->list.items[i - 1], .count = 2},
                                    .covered = towers};
         parts_sum(&pair, 0, floats_in(&left), sum->data);
-        splice(parts, i - 1, i + 1, (struct part){.node = tree_parent(left.node, right.node), .values = sum});
+        struct part merged = {.node = tree_parent(left.node, right.node), .values = sum};
+        merged.sender = sender_of_sum(&merged, &left, &right);
+        splice(parts, i - 1, i + 1, merged);
         return true;
     }
     return false;

@@ -7,7 +7,8 @@
 struct part {
     struct span node;
     struct buffer *values;
-    bool rounded; /* The values are bf16, not floats. */
+    bool rounded;    /* The values are bf16, not floats. */
+    uint64_t sender; /* The worker's identity. A sum of two parts has that of the one with the worse value. */
 };
 
 /* Disjoint nodes, in tower order. Zeros make an empty one. */
@@ -25,6 +26,9 @@ void parts_free(struct parts *parts); /* Leaves it empty. */
 /* Floats [first, first + count) of the root, added along the tree in one pass. The parts cover all towers.
  * The result lies in `room`, or in a part that is the root already. */
 const float *parts_sum(const struct parts *parts, size_t first, size_t count, float *room);
+
+/* The largest magnitude among the values, where any that is not finite counts as infinite. */
+float part_peak(const struct part *part);
 
 /* The first node with a value that is not finite; an empty span if there is none. */
 struct span parts_find_non_finite(const struct parts *parts);

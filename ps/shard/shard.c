@@ -30,6 +30,7 @@ struct shard {
     uint32_t unfinished;
     bool finite;
     struct span culprit;
+    uint64_t suspect;
     float metrics[METRIC_COUNT];
     double decay_term, last_update_seconds;
 
@@ -71,6 +72,7 @@ static void send_status(struct shard *shard)
         status.done = &done;
         status.finite = shard->finite;
         status.culprit = &culprit;
+        status.suspect = shard->suspect;
         status.n_metrics = shard->slots[shard->chunk_count - 1].owned ? METRIC_COUNT : 0;
         status.metrics = shard->metrics;
         status.decay_term = shard->decay_term;
@@ -152,6 +154,7 @@ static void open_step(struct shard *shard, const Wire__Order *order)
     shard->hyper = (struct step_hyper){order->learning_rate, order->loss_scale, order->updates};
     shard->finite = true;
     shard->culprit = (struct span){0};
+    shard->suspect = 0;
     shard->decay_term = shard->last_update_seconds = 0;
     shard->unfinished = 0;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
@@ -324,9 +327,8 @@ static bool on_push(struct shard *shard, const struct link_event *event)
     struct slot *slot = &shard->slots[push->chunk];
     if (!is_open(shard, version_from_wire(push->round)) || slot->stage != GATHERING) return true;
     if (!slot->owned) return false;
-    if (parts_add(&slot->parts,
-                  (struct part){node, event->payload, plan_rounds_push(shard->plan, push->chunk)},
-                  shard->plan->towers))
+    struct part part = {node, event->payload, plan_rounds_push(shard->plan, push->chunk), push->sender};
+    if (parts_add(&slot->parts, part, shard->plan->towers))
         start_update(shard, update_group(shard->plan, push->chunk));
     else
         fail_for_memory(shard);
@@ -371,6 +373,23 @@ void shard_on_worker(struct shard *shard, const struct link_event *event)
     }
 }
 
+/* The sender of the worst value that went into a failed update. A finite one can make it overflow too. */
+static uint64_t find_suspect(const struct update *update)
+{
+    uint64_t suspect = 0;
+    float worst = -1;
+    for (uint32_t i = 0; i < update->chunks.count; i++) {
+        const struct parts *parts = &update->items[i].parts;
+        for (size_t j = 0; j < parts->list.count; j++) {
+            float peak = part_peak(&parts->list.items[j]);
+            if (peak <= worst) continue;
+            worst = peak;
+            suspect = parts->list.items[j].sender;
+        }
+    }
+    return suspect;
+}
+
 static void take_results(struct shard *shard, struct update *update)
 {
     for (uint32_t i = 0; i < update->chunks.count; i++) {
@@ -385,6 +404,7 @@ static void take_results(struct shard *shard, struct update *update)
         memcpy(shard->metrics, update->metrics, sizeof shard->metrics);
     shard->decay_term += update->decay_term;
     shard->last_update_seconds = update->seconds;
+    if (shard->finite && !update->finite) shard->suspect = find_suspect(update);
     shard->finite &= update->finite;
     if (!shard->culprit.count) shard->culprit = update->culprit;
     shard->unfinished -= update->chunks.count;

@@ -14,6 +14,7 @@ add_test(NAME simulate_crash_at_every_message COMMAND simulate --sweep --seeds 4
 add_test(NAME simulate_1000_workers COMMAND simulate --workers 1000 --seeds 1 --steps 4)
 
 # The simulator again, on a copy of one source file with a bug planted in it. It must find the bug.
+# Further arguments go to the simulator.
 function(plant_bug name file sound broken)
   set(original ${PROJECT_SOURCE_DIR}/${file})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
@@ -26,7 +27,7 @@ function(plant_bug name file sound broken)
   add_executable(simulate_${name} main.c ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
   target_link_libraries(simulate_${name} PRIVATE belfry_sim)
   set_target_properties(simulate_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  add_test(NAME simulate_finds_${name} COMMAND simulate_${name} --seeds 2000)
+  add_test(NAME simulate_finds_${name} COMMAND simulate_${name} --seeds 2000 ${ARGN})
   set_tests_properties(simulate_finds_${name} PROPERTIES PASS_REGULAR_EXPRESSION "^violation")
 endfunction()
 
@@ -37,4 +38,7 @@ plant_bug(tower_counted_twice ps/shard/parts.c
 plant_bug(commit_before_last_shard ps/coordinator/rounds.c "i < c->place_count" "i < MAX_OF(c->place_count - 1, 1)")
 plant_bug(stale_generation ps/coordinator/places.c "status->generation != c->input.generation" "false")
 plant_bug(workers_word_trusted ps/coordinator/leases.c "worker->lease.delivered = 0;" "continue;")
+plant_bug(spare_seated_at_once ps/coordinator/places.c "c->now >= place->kept_until" "true")
+plant_bug(sick_worker_believed ps/coordinator/suspects.c "ENOUGH_WITNESSES = 3" "ENOUGH_WITNESSES = 1")
+plant_bug(hung_feeder_forgiven worker/protocol/batches.c "feeder->hung = true;" "" --steps 30)
 plant_bug(stale_queue worker/protocol/exchange.c "chunk, result->version.step))" "chunk, input->version.step))")

@@ -1,6 +1,8 @@
 /* chief.c: the run folder, where all that the chief writes is held against the oracle. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "common/log.h"
 #include "common/util.h"
 #include "ps/schedule.h"
 #include "tests/sim/world.h"
@@ -31,8 +33,10 @@ static void check_claim(struct world *world, struct event *event)
 
 static const struct plan *make_plan(void *context, const struct data_facts *facts, struct error *err)
 {
-    (void)facts, (void)err;
-    return ((struct process *)context)->world->plan;
+    (void)err;
+    struct world *world = ((struct process *)context)->world;
+    if (!data_facts_equal(facts, &world->plan->facts)) violate(world, "a stale feeder has settled the job");
+    return world->plan;
 }
 
 static double learning_rate(void *context, uint64_t step)
@@ -45,14 +49,15 @@ static void finish_load(struct world *world, struct event *event)
     if (!holds_claim(event->process)) return;
     size_t count = world->checkpoints.count;
     struct snapshot *snapshot =
-        snapshot_share(count ? world->checkpoints.items[count - 1] : world->oracle.after[0]);
-    world->logged_step = snapshot->progress.step;
+        need(snapshot_share(count ? world->checkpoints.items[count - 1] : world->oracle.after[0]));
+    world->logged_step = event->process->saved_step = snapshot->progress.step;
     world->logged_eval_step = snapshot->progress.evaluated_step;
     coordinator_on_loaded(event->process->coordinator, snapshot, random_bits(&world->random) | 1, world->now);
 }
 
 static void load(void *process)
 {
+    rollbacks_on_load(process);
     queue_disk_work(process, 0.5, (struct event){.fire = finish_load});
 }
 
@@ -75,7 +80,7 @@ static void keep(struct world *world, const struct snapshot *snapshot)
         snapshot_destroy(kept[0]);
         memmove(kept, kept + 1, --world->checkpoints.count * sizeof(struct snapshot *));
     }
-    PUSH(&world->checkpoints, snapshot_share(snapshot));
+    PUSH(&world->checkpoints, need(snapshot_share(snapshot)));
 }
 
 static void finish_save(struct world *world, struct event *event)
@@ -84,7 +89,10 @@ static void finish_save(struct world *world, struct event *event)
     if (!holds_claim(event->process)) return;
     check_snapshot(world, snapshot);
     bool full = world->now < world->disk_full_until;
-    if (!full) keep(world, snapshot);
+    if (!full) {
+        keep(world, snapshot);
+        event->process->saved_step = snapshot->progress.step;
+    }
     if (!full && event->number) {
         uint64_t total = world->plan->total_steps;
         if (snapshot->progress.step != total || world->logged_step != total ||
@@ -117,6 +125,8 @@ static void write_step(struct world *world, struct event *event)
 static void log_step(void *context, const struct step_record *record)
 {
     struct world *world = ((struct process *)context)->world;
+    if (record->skipped && record->step != world->poisoned_step)
+        world->over |= sick_worker_may_be_believed(context, record->seconds);
     if (record->skipped != (record->step == world->poisoned_step) ||
         (!record->skipped && record->loss != world->oracle.losses[record->step]))
         violate(world, "step %llu differs from an undisturbed run", (unsigned long long)record->step);
@@ -134,14 +144,29 @@ static void write_eval(struct world *world, struct event *event)
 
 static void log_eval(void *context, uint64_t step, const struct eval_counts *counts, double seconds)
 {
-    (void)seconds;
     struct world *world = ((struct process *)context)->world;
     const struct eval_counts *expected = &world->oracle.evals[step];
+    if (isnan(counts->loss_sum)) world->over |= sick_worker_may_be_believed(context, seconds);
     if (counts->samples != expected->samples || counts->correct1 != expected->correct1 ||
         counts->correct5 != expected->correct5 || counts->loss_sum != expected->loss_sum)
         violate(world, "the evaluation of step %llu differs from an undisturbed run",
                 (unsigned long long)step);
     queue_disk_work(context, 1e-3, (struct event){.fire = write_eval, .number = step});
+}
+
+static void on_stop_failed(void *context, const struct error *err)
+{
+    log_info("`belfry stop` fails: %s", err->message);
+    ((struct process *)context)->told_to_stop = false;
+}
+
+/* `belfry stop` loses no step, and a signal only those that a shard has taken with it. */
+static void check_stop(struct process *process)
+{
+    struct world *world = process->world;
+    uint64_t step = coordinator_view(process->coordinator).step;
+    if (process->saved_step < step && !rollbacks_state_is_lost(process))
+        violate(world, "the chief has stopped without saving step %llu", (unsigned long long)step);
 }
 
 static void on_exit_due(void *context, enum job_end outcome, int failure_status)
@@ -150,6 +175,8 @@ static void on_exit_due(void *context, enum job_end outcome, int failure_status)
     struct process *process = context;
     struct world *world = process->world;
     if (outcome == JOB_DONE && !world->model_saved) violate(world, "the chief exited without a model");
+    if (outcome == JOB_FAILED) violate(world, "the job has failed");
+    if (outcome == JOB_STOPPED) check_stop(process);
     world->over |= outcome == JOB_DONE;
     process_kill(process, false);
 }
@@ -163,12 +190,19 @@ void chief_start(struct process *process)
     /* Each chief may want another number of shards; the rest are spares. */
     uint32_t most = world->population[ROLE_SHARD] + 1;
     process->settings->cluster.shards = draw(world, 3) ? most : 1 + draw(world, most);
+    process->knows_data = world->checkpoints.count && !world->model_saved;
+    const struct snapshot *newest =
+        world->checkpoints.count ? world->checkpoints.items[world->checkpoints.count - 1] : NULL;
     struct coordinator_config config = {
-        process->settings,
-        process->identity,
-        world->model_saved,
-        {&process->out, process, make_plan, learning_rate, load, save, log_step, log_eval, on_exit_due},
-        NULL};
+        .settings = process->settings,
+        .identity = process->identity,
+        .finished = world->model_saved,
+        .io = {&process->out, process, make_plan, learning_rate, load, save, log_step, log_eval,
+               on_stop_failed, on_exit_due},
+        .engines = newest && draw(world, 2) ? newest->engines : NULL,
+        .data_fingerprint = newest ? world->plan->facts.fingerprint : 0,
+        .host_name = "the chief's",
+    };
     process->coordinator = need(coordinator_create(&config, world->now));
     schedule(world, 1, (struct event){.process = process, .fire = check_claim});
 }

@@ -5,6 +5,12 @@
 #include "common/util.h"
 #include "tests/sim/world.h"
 
+/* The coordinator waits for a sound worker for a minute. Results are spoilt only well within that time. */
+#define SPOIL_WITHIN_SECONDS 20.0
+#define BELIEVE_AFTER_SECONDS 55.0
+
+enum { MAX_SICK_WORKERS = 2 }; /* Three that agree are believed. */
+
 struct news {
     struct device_event event;
     uint64_t cancellations;
@@ -58,11 +64,66 @@ static void cancel(void *context)
     worker_drop_towers(process);
 }
 
+static bool has_been_sick(const struct process *process)
+{
+    return process->glitches || process->sick_one_in;
+}
+
+/* One worker at least stays sound and able to work. */
+bool worker_may_fall_sick(const struct process *process)
+{
+    const struct world *world = process->world;
+    return !has_been_sick(process) && !world->has_stuck_worker &&
+           world->sick_workers < MIN_OF(MAX_SICK_WORKERS, world->population[ROLE_WORKER] - 1);
+}
+
+static bool spoils_result(struct process *process)
+{
+    struct world *world = process->world;
+    double saw_at = process_chief(process)->saw_sound_worker_at;
+    return world->now < process->sick_until && saw_at > 0 && world->now - saw_at < SPOIL_WITHIN_SECONDS &&
+           draw(world, process->sick_one_in) == 0;
+}
+
+bool sick_worker_may_be_believed(const struct process *chief, double round_seconds)
+{
+    double alone_seconds = chief->world->now - chief->saw_sound_worker_at;
+    return chief->world->sick_workers && MAX_OF(alone_seconds, round_seconds) > BELIEVE_AFTER_SECONDS;
+}
+
+void worker_on_tick(struct process *process)
+{
+    struct world *world = process->world;
+    struct process *chief = process->knows_job ? network_peer(world, process->chief_link) : NULL;
+    if (chief && !has_been_sick(process) && process->stuck_until <= world->now)
+        chief->saw_sound_worker_at = world->now;
+    protocol_on_tick(process->protocol, world->now);
+}
+
+void worker_on_job(struct process *process, const Wire__Job *job)
+{
+    if (*process->engines && *job->engines)
+        copy_text(process->engines, sizeof process->engines, job->engines);
+}
+
+void worker_on_lease(struct process *process, const Wire__Lease *lease)
+{
+    struct world *world = process->world;
+    struct version round = version_from_wire(lease->round);
+    process->attempt = round.attempt;
+    if (!*process->engines || !lease->n_spans) return;
+    if (round.generation == world->leased_generation && strcmp(process->engines, world->leased_engines) != 0)
+        violate(world, "workers with different engines share step %llu", (unsigned long long)round.step);
+    world->leased_generation = round.generation;
+    memcpy(world->leased_engines, process->engines, sizeof process->engines);
+}
+
 static void post_sums(struct process *process, const struct device_task *task, double seconds)
 {
     const struct plan *plan = process->world->plan;
     struct buffer **gradients = need(calloc(task->node.count, sizeof(struct buffer *)));
-    bool glitch = process->faulty && process->attempt == 1 && draw(process->world, 4) == 0;
+    bool glitch = process->glitches && process->attempt == 1 && draw(process->world, 4) == 0;
+    bool spoilt = glitch || spoils_result(process);
     for (uint32_t chunk = plan->chunks.count; chunk-- > 0;) {
         if (!chunk_is_pushed(&plan->chunks.chunks[chunk])) continue;
         for (uint32_t i = 0; i < task->node.count; i++) {
@@ -70,7 +131,7 @@ static void post_sums(struct process *process, const struct device_task *task, d
             gradients[i] = job_gradient(process->world, tower->weights_hash, tower->task.batch, chunk);
         }
         struct buffer *sum = job_sum(gradients, task->node.count);
-        if (glitch && chunk == plan->chunks.count - 1 - plan->chunks.queued - 2) *(float *)sum->data = NAN;
+        if (spoilt && chunk == plan->chunks.count - 1 - plan->chunks.queued - 2) *(float *)sum->data = NAN;
         post(process, seconds / plan->chunks.count,
              (struct device_event){
                  .kind = DEVICE_SUM, .ticket = task->ticket, .node = task->node, .chunk = chunk, .sum = sum});
@@ -91,6 +152,8 @@ static void run(void *context, const struct device_task *task)
     double seconds = done.seconds;
     if (task->key.split == SPLIT_VAL) {
         done.counts = job_slice(world->plan, weights_hash, task->batch);
+        if (isfinite(done.counts.loss_sum) && spoils_result(process))
+            done.counts = (struct eval_counts){.samples = done.counts.samples, .loss_sum = NAN};
     } else if (!tree_is_node(task->node, world->plan->towers) ||
                task->key.unit != task->node.first + process->towers.count) {
         violate(world, "the devices were given tower %u out of its node's order", task->key.unit);
@@ -114,12 +177,16 @@ void worker_start(struct process *process)
 {
     struct world *world = process->world;
     process->devices = world->scenario.workers || draw(world, 4) ? 1 : 2 + draw(world, 3);
-    process->faulty = !world->scenario.calm && world->plan->job.training.precision != PRECISION_FP16 &&
-                      draw(world, 10) == 0;
+    process->glitches = !world->scenario.calm && draw(world, 10) == 0 &&
+                        (world->population[ROLE_WORKER] == 1 || worker_may_fall_sick(process));
+    world->sick_workers += process->glitches;
     process->protocol = need(
         protocol_create(&(struct protocol_config){world->plan,
                                                   process->identity,
                                                   process->devices,
                                                   "",
                                                   {&process->out, process, run, cancel, NULL, NULL, fail}}));
+    if (draw(world, 2)) return;
+    strcpy(process->engines, draw(world, 2) ? "tuned here" : "tuned there");
+    protocol_set_engines(process->protocol, process->engines);
 }

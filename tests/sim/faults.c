@@ -21,6 +21,7 @@ static void extend(struct world *world, double *until)
 {
     double seconds = draw_seconds(world, 0.05, 40);
     *until = MAX_OF(*until, world->now + seconds);
+    world->troubled_until = MAX_OF(world->troubled_until, *until == INFINITY ? 0 : *until);
 }
 
 static void kill_loudly(struct process *process)
@@ -50,27 +51,66 @@ static void break_link(struct process *process)
     struct world *world = process->world;
     if (!process->ends.count) return;
     link_id link = process->ends.items[draw(world, (uint32_t)process->ends.count)];
-    network_break(world, link, draw(world, 2) ? 0 : draw_seconds(world, 0.05, 40));
+    double stalled_until = world->now;
+    if (draw(world, 2)) extend(world, &stalled_until);
+    network_break(world, link, stalled_until - world->now);
 }
 
 /* While another worker can do its towers, a device may stay stuck for good. */
 static void get_stuck(struct process *process)
 {
     struct world *world = process->world;
-    bool others_stuck = false;
-    for (size_t i = 0; i < world->processes.count; i++)
-        others_stuck |= isinf(world->processes.items[i]->stuck_until) || world->processes.items[i]->wedges;
     extend(world, &process->stuck_until);
-    if (process->role != ROLE_WORKER || world->population[ROLE_WORKER] == 1 || others_stuck) return;
+    if (process->role != ROLE_WORKER || world->population[ROLE_WORKER] == 1 || world->has_stuck_worker ||
+        world->sick_workers)
+        return;
+    world->has_stuck_worker = true;
     process->wedges = draw(world, 2);
     if (!process->wedges) process->stuck_until = INFINITY;
+}
+
+/* A worker's results are not finite, or a feeder's disk hangs: always or now and then, and maybe for good. */
+static void fall_sick(struct process *process)
+{
+    struct world *world = process->world;
+    if (process->role == ROLE_WORKER && worker_may_fall_sick(process)) {
+        world->sick_workers++;
+        /* It may itself be the sound worker that a chief saw last. */
+        for (size_t i = 0; i < world->processes.count; i++)
+            world->processes.items[i]->saw_sound_worker_at = 0;
+        process->sick_one_in = draw(world, 2) ? 1 : 3;
+        extend(world, &process->sick_until);
+        if (draw(world, 2)) process->sick_until = INFINITY;
+    } else if (process->role == ROLE_FEEDER) {
+        feeder_hang(process);
+    }
+}
+
+static void get_refused(struct process *process)
+{
+    struct world *world = process->world;
+    if (process->role != ROLE_WORKER || !process->ends.count || process->frozen_until > world->now) return;
+    link_id link = process->ends.items[draw(world, (uint32_t)process->ends.count)];
+    const struct end *end = &world->ends.items[link - 1];
+    if (end->open && end->service != WIRE__SERVICE__SERVICE_COORDINATOR) network_refuse(world, link);
+}
+
+/* A spare shard, or a feeder with other data. */
+static void add_member(struct process *process)
+{
+    struct world *world = process->world;
+    if (process->role == ROLE_SHARD) process_start(world, ROLE_SHARD);
+    if (process->role == ROLE_FEEDER || process->role == ROLE_CHIEF)
+        process_start(world, ROLE_FEEDER)->stale = true;
 }
 
 static void stop_chief(struct process *process)
 {
     struct process *chief = process->world->claimant;
-    if (chief && chief->alive && chief->frozen_until <= chief->world->now)
-        coordinator_stop(chief->coordinator, STOP_ALONE, chief->world->now);
+    if (!chief || !chief->alive || chief->frozen_until > chief->world->now) return;
+    bool by_command = !chief->told_to_stop && draw(chief->world, 2);
+    chief->told_to_stop |= by_command;
+    coordinator_stop(chief->coordinator, by_command ? STOP_WITH_MEMBERS : STOP_ALONE, chief->world->now);
 }
 
 static void give_notice(struct process *process)
@@ -79,7 +119,7 @@ static void give_notice(struct process *process)
     Wire__Leave notice = WIRE__LEAVE__INIT;
     notice.after_checkpoint = true;
     outbox_send(&process->out, process->chief_link, ENVELOPE(LEAVE, leave, &notice), NULL);
-    process->leave_by = process->world->now + SILENCE_SECONDS;
+    process->leaving = true;
 }
 
 static void spoil_disk(struct process *process)
@@ -103,6 +143,10 @@ static const struct {
     {"has a link break", break_link},
     {"has a link break", break_link},
     {"gets stuck", get_stuck},
+    {"falls sick", fall_sick},
+    {"falls sick", fall_sick},
+    {"is refused by a peer", get_refused},
+    {"sees a member added", add_member},
     {"sees the chief stopped", stop_chief},
     {"sees the disk fail", spoil_disk},
     {"gets SIGTERM", give_notice},
@@ -112,12 +156,12 @@ static void strike(struct world *world)
 {
     static const enum role roles[] = {ROLE_CHIEF,  ROLE_SHARD,  ROLE_SHARD, ROLE_WORKER,
                                       ROLE_WORKER, ROLE_WORKER, ROLE_FEEDER};
-    static const char *const role_names[] = {"chief", "shard", "worker", "feeder"};
     struct process *victim = draw_process(world, roles[draw(world, COUNT_OF(roles))]);
     uint32_t fault = draw(world, COUNT_OF(faults));
     if (!victim) return;
-    log_info("[%.3f s] %s %llu %s", world->now, role_names[victim->role],
-             (unsigned long long)victim->identity, faults[fault].name);
+    log_info("[%.3f s] %s (%llu) %s", world->now, victim->name, (unsigned long long)victim->identity,
+             faults[fault].name);
+    world->troubled_until = MAX_OF(world->troubled_until, world->now);
     world->faults++;
     faults[fault].strike(victim);
 }
@@ -148,7 +192,8 @@ static void await_next_fault(struct world *world, struct event *event)
 
 static void start(struct world *world, struct event *event)
 {
-    process_start(world, (enum role)event->number);
+    struct process *process = process_start(world, (enum role)event->number);
+    if (!world->scenario.calm && draw(world, 10) == 0) fall_sick(process);
 }
 
 void faults_plan(struct world *world)

@@ -129,6 +129,7 @@ struct eval_counts job_slice(const struct plan *plan, uint64_t weights_hash, con
     struct eval_counts counts = {.samples = plan->tower_images, .loss_sum = random_uniform(&random)};
     counts.correct5 = random_below(&random, counts.samples + 1);
     counts.correct1 = random_below(&random, counts.correct5 + 1);
+    if (random_below(&random, 50) == 0) counts.loss_sum = INFINITY; /* Whoever computes it. */
     return counts;
 }
 
@@ -144,15 +145,6 @@ struct buffer *job_sum(struct buffer *const *towers, uint32_t count)
         }
     }
     return towers[0];
-}
-
-struct snapshot *snapshot_share(const struct snapshot *snapshot)
-{
-    struct snapshot *copy = need(snapshot_create(snapshot->chunk_count));
-    copy->progress = snapshot->progress;
-    for (uint32_t chunk = 0; chunk < copy->chunk_count; chunk++)
-        copy->chunks[chunk] = buffer_ref(snapshot->chunks[chunk]);
-    return copy;
 }
 
 static struct snapshot *initial_state(const struct plan *plan)
@@ -212,7 +204,7 @@ static struct snapshot *take_step(struct world *world, const struct snapshot *be
     const struct plan *plan = world->plan;
     uint64_t step = before->progress.step + 1;
     uint64_t hash = hash_as_sent(plan, before);
-    struct snapshot *after = snapshot_share(before);
+    struct snapshot *after = need(snapshot_share(before));
     struct step_hyper hyper = {schedule_learning_rate(plan, step), before->progress.loss_scale,
                                before->progress.updates};
     for (struct span group = {0}; step != world->poisoned_step && span_end(group) < plan->chunks.count;) {
@@ -259,13 +251,14 @@ void job_draw(struct world *world)
     world->population[ROLE_CHIEF] = 1;
     world->population[ROLE_SHARD] = draw(world, 4);
     world->population[ROLE_WORKER] = scenario->workers ? scenario->workers : 1 + draw(world, 5);
-    world->population[ROLE_FEEDER] = 1 + draw(world, 2);
+    world->population[ROLE_FEEDER] = 1 + draw(world, 3);
     world->credit_bytes = (size_t)64 << draw(world, 6);
     draw_settings(world, scenario->towers ? scenario->towers : 1 + draw(world, draw(world, 8) ? 8 : 24));
 
     struct data_facts facts = {.train_samples = 100000,
                                .val_samples = draw(world, 4) ? 1 + draw(world, 20) : 0,
                                .image_size = 32,
+                               .fingerprint = 7,
                                .class_count = CLASSES,
                                .class_names = (char *[]){"a", "b"}};
     struct error err;

@@ -223,6 +223,8 @@ static void on_send(void *context, link_id link, const Wire__Envelope *message, 
     struct world *world = process->world;
     struct end *end = open_end(process, link);
     if (!end) return;
+    if (message->body_case == WIRE__ENVELOPE__BODY_PLACE)
+        rollbacks_on_place_sent(process, end_of(world, end->other)->process);
     struct packet *packet = need(malloc(sizeof *packet));
     *packet =
         (struct packet){need(buffer_create(wire__envelope__get_packed_size(message))), buffer_ref(payload)};
@@ -250,7 +252,8 @@ static bool on_has_room(void *context, link_id link)
 static void on_close(void *context, link_id link, const char *refusal)
 {
     struct process *process = context;
-    if (refusal && !process->world->scenario.tamper)
+    if (refusal && !process->world->scenario.tamper &&
+        !end_of(process->world, end_of(process->world, link)->other)->process->stale)
         violate(process->world, "a sound member was refused: %s", refusal);
     close_link(process->world, link);
 }
@@ -289,6 +292,15 @@ struct outbox network_outbox(struct process *process)
                            on_reject, on_dial, on_hang_up,  on_is_near};
 }
 
+struct process *network_peer(struct world *world, link_id link)
+{
+    const struct end *end = end_of(world, link);
+    const struct end *other = end_of(world, end->other);
+    bool works = end->open && other->open && other->process->alive &&
+                 other->process->frozen_until <= world->now && passable_at(world, end) <= world->now;
+    return works ? other->process : NULL;
+}
+
 /* Pings are not sent; an end hears its peer whenever one would have come through. */
 void network_notice_silence(struct process *process)
 {
@@ -296,10 +308,7 @@ void network_notice_silence(struct process *process)
     for (size_t i = process->ends.count; i-- > 0;) {
         link_id link = process->ends.items[i];
         struct end *end = end_of(world, link);
-        const struct end *other = end_of(world, end->other);
-        if (other->open && other->process->alive && other->process->frozen_until <= world->now &&
-            passable_at(world, end) <= world->now)
-            end->heard_at = world->now;
+        if (network_peer(world, link)) end->heard_at = world->now;
         if (world->now - end->heard_at > SILENCE_SECONDS) close_link(world, link);
         if (!end->open) VECTOR_REMOVE(&process->ends, i);
     }
@@ -309,6 +318,14 @@ void network_close_all(struct process *process, bool silently)
 {
     for (size_t i = 0; i < process->ends.count; i++)
         (silently ? shut : close_link)(process->world, process->ends.items[i]);
+}
+
+void network_refuse(struct world *world, link_id link)
+{
+    struct dialer *dialer = end_of(world, link)->dialer;
+    close_link(world, link);
+    raise_event(world, link, (struct link_event){.kind = LINK_REFUSED, .reason = "refused by a peer"});
+    dialer->hung_up = true;
 }
 
 void network_break(struct world *world, link_id link, double stall_seconds)

@@ -1,4 +1,5 @@
-/* roles.c: processes' lives, and what stands in for member.c, a shard's threads and a feeder. */
+/* roles.c: processes' lives, and what stands in for member.c and a shard's threads. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/sim/world.h"
@@ -33,9 +34,8 @@ static void on_shard_failure(void *context, const struct error *err)
 static void on_tick(struct world *world, struct event *event)
 {
     struct process *process = event->process;
-    if (process->leave_by > 0 && world->now > process->leave_by) process_kill(process, false);
     network_notice_silence(process);
-    if (process->protocol) protocol_on_tick(process->protocol, world->now);
+    if (process->protocol) worker_on_tick(process);
     if (process->coordinator) coordinator_on_tick(process->coordinator, world->now);
     schedule(world, process->coordinator ? 0.2 : 1, (struct event){.process = process, .fire = on_tick});
 }
@@ -50,6 +50,10 @@ struct process *process_start(struct world *world, enum role role)
                                 .alive = true,
                                 .slowness = draw(world, 8) ? 1 : draw_seconds(world, 1, 30),
                                 .out = network_outbox(process)};
+    snprintf(process->name, sizeof process->name, "%s-%llu",
+             (const char *[]){"chief", "shard", "worker", "feeder"}[role],
+             (unsigned long long)process->identity);
+    world->has_slow_feeder |= role == ROLE_FEEDER && process->slowness > 1;
     if (role == ROLE_CHIEF) chief_start(process);
     if (role == ROLE_WORKER) worker_start(process);
     if (role == ROLE_CHIEF || role == ROLE_SHARD)
@@ -78,7 +82,14 @@ void process_free(struct process *process)
     free(process->dialers.items);
     free(process->ends.items);
     free(process->towers.items);
+    free(process->holders.items);
     free(process->settings);
+}
+
+struct process *process_chief(const struct process *process)
+{
+    const struct end *ends = process->world->ends.items;
+    return ends[ends[process->chief_link - 1].other - 1].process;
 }
 
 static void bury(struct world *world, struct event *event)
@@ -90,7 +101,10 @@ static void bury(struct world *world, struct event *event)
 static void replace(struct world *world, struct event *event)
 {
     struct process *process = event->data;
-    if (process->role != ROLE_CHIEF || world->claimant == process) process_start(world, process->role);
+    if (process->stale || (process->role == ROLE_CHIEF && world->claimant != process)) return;
+    struct process *successor = process_start(world, process->role);
+    /* A supervisor starts it under the same name. */
+    if (draw(world, 2)) memcpy(successor->name, process->name, sizeof process->name);
 }
 
 void process_kill(struct process *process, bool silently)
@@ -110,9 +124,10 @@ static void send_join(struct process *process)
                                        WIRE__ROLE__ROLE_WORKER, WIRE__ROLE__ROLE_FEEDER};
     Wire__Address address = WIRE__ADDRESS__INIT;
     address.identity = process->identity;
+    address.host = draw(process->world, 4) ? "" : "another-route";
     Wire__Join join = WIRE__JOIN__INIT;
     join.role = roles[process->role];
-    join.name = (char *[]){"chief's shard", "shard", "worker", "feeder"}[process->role];
+    join.name = process->name;
     join.address = &address;
     outbox_send(&process->out, process->chief_link, ENVELOPE(JOIN, join, &join), NULL);
 }
@@ -126,31 +141,30 @@ static void tell_machine(struct process *process, const struct link_event *event
 
 static void on_job(struct process *process, const Wire__Job *job)
 {
-    Wire__Facts facts = facts_to_wire(&process->world->plan->facts);
-    Wire__Ready ready = WIRE__READY__INIT;
     if (process->knows_job) return;
-    if (process->role == ROLE_FEEDER)
-        outbox_send(&process->out, process->chief_link, ENVELOPE(FACTS, facts, &facts), NULL);
+    if (process->role == ROLE_FEEDER) feeder_on_job(process, job);
+    if (process->role == ROLE_WORKER) worker_on_job(process, job);
     process->knows_job = *job->settled != '\0';
-    if (process->role == ROLE_FEEDER && process->knows_job)
-        outbox_send(&process->out, process->chief_link, ENVELOPE(READY, ready, &ready), NULL);
     tell_machine(process, &(struct link_event){.kind = LINK_UP, .link = process->chief_link});
 }
 
 static void on_end(struct process *process, const Wire__End *end)
 {
-    if (!process->world->scenario.tamper && (*end->failure || !process->world->model_saved))
+    bool stopped = process_chief(process)->told_to_stop;
+    if (!process->world->scenario.tamper && (*end->failure || !(process->world->model_saved || stopped)))
         violate(process->world, "the chief ended the job early: %s", end->failure);
     Wire__Leave leave = WIRE__LEAVE__INIT;
     outbox_send(&process->out, process->chief_link, ENVELOPE(LEAVE, leave, &leave), NULL);
     process->out.hang_up(process, 0);
+    /* The same commands start the job again. */
+    if (stopped && process->role != ROLE_CHIEF) process_kill(process, false);
 }
 
 static void on_chief(struct process *process, const struct link_event *event)
 {
     Wire__Envelope__BodyCase body =
         event->message ? event->message->body_case : WIRE__ENVELOPE__BODY__NOT_SET;
-    if (event->kind == LINK_DOWN && process->leave_by > 0) {
+    if (event->kind == LINK_DOWN && (process->leaving || (process->stale && process->knows_job))) {
         process_kill(process, false);
     } else if (event->kind == LINK_UP) {
         process->chief_link = event->link;
@@ -161,33 +175,16 @@ static void on_chief(struct process *process, const struct link_event *event)
     } else if (body == WIRE__ENVELOPE__BODY_END) {
         on_end(process, event->message->end);
     } else {
-        if (body == WIRE__ENVELOPE__BODY_LEASE)
-            process->attempt = version_from_wire(event->message->lease->round).attempt;
+        if (body == WIRE__ENVELOPE__BODY_LEASE) worker_on_lease(process, event->message->lease);
+        if (body == WIRE__ENVELOPE__BODY_PLACE) rollbacks_on_place_taken(process, process_chief(process));
         tell_machine(process, event);
     }
 }
 
-static void send_batch(struct world *world, struct event *event)
+static void on_member(struct process *chief, const struct end *end, const struct link_event *event)
 {
-    const struct batch_key *key = event->data;
-    struct buffer *batch = job_batch(world->plan, *key);
-    Wire__BatchKey wire = batch_key_to_wire(*key);
-    outbox_send(&event->process->out, event->number, ENVELOPE(BATCH, batch, &wire), batch);
-    buffer_unref(batch);
-}
-
-static void feed(struct process *process, const struct link_event *event)
-{
-    if (!event->message || event->message->body_case != WIRE__ENVELOPE__BODY_BATCH_REQUEST) return;
-    struct batch_key *key = need(malloc(sizeof *key));
-    *key = batch_key_from_wire(event->message->batch_request);
-    schedule(process->world, draw_seconds(process->world, 1e-3, 0.05),
-             (struct event){.time = process->stuck_until,
-                            .process = process,
-                            .fire = send_batch,
-                            .release = free,
-                            .data = key,
-                            .number = event->link});
+    rollbacks_on_link(chief, chief->world->ends.items[end->other - 1].process, event);
+    coordinator_on_link(chief->coordinator, event, chief->world->now);
 }
 
 void process_on_link(struct process *process, const struct end *end, const struct link_event *event)
@@ -197,11 +194,11 @@ void process_on_link(struct process *process, const struct end *end, const struc
     if (end->service == WIRE__SERVICE__SERVICE_COORDINATOR && end->dialer)
         on_chief(process, event);
     else if (end->service == WIRE__SERVICE__SERVICE_COORDINATOR)
-        coordinator_on_link(process->coordinator, event, now);
+        on_member(process, end, event);
     else if (end->dialer)
         protocol_on_peer(process->protocol, event, now);
     else if (end->service == WIRE__SERVICE__SERVICE_SHARD && process->shard)
         shard_on_worker(process->shard, event);
     else
-        feed(process, event);
+        feeder_on_worker(process, event);
 }

@@ -40,6 +40,8 @@ struct end {
     bool open, announced;
     double control_free_at, cut_until, heard_at;
     size_t bytes_in_flight;
+    double stalled_at; /* By a hung feeder, for the last of so many times. */
+    uint32_t stalls;
 };
 
 struct tower {
@@ -47,13 +49,23 @@ struct tower {
     uint64_t weights_hash;
 };
 
+/* A shard that has been given a part of the state, as its chief sees it. */
+struct holder {
+    const struct process *shard;
+    uint32_t chiefs_served; /* The shard's count at that time. */
+    double away_since;      /* 0 while its link is up. */
+    bool stayed_away;       /* For longer than the silence. */
+};
+
 /* One life of a program. A restart is another process. */
 struct process {
     struct world *world;
     enum role role;
     uint64_t identity;
+    char name[32];
     bool alive;
-    double frozen_until, isolated_until, leave_by;
+    bool leaving; /* A shard that has had SIGTERM. */
+    double frozen_until, isolated_until;
     double slowness; /* Multiplies its links' delays and its towers' time. */
     struct outbox out;
     VECTOR(struct dialer *) dialers;
@@ -64,17 +76,31 @@ struct process {
     struct settings *settings; /* A chief's. */
     struct coordinator *coordinator;
     double disk_free_at;
+    VECTOR(struct holder) holders; /* Since its last load. */
+    double saw_sound_worker_at;    /* One that was linked to it, able to work and never sick. */
+    uint64_t saved_step;
+    bool told_to_stop; /* By `belfry stop`. */
+    bool knows_data;   /* From a checkpoint. */
     struct shard *shard;
+    const struct process *serves; /* The last chief that gave this shard a place. */
+    uint32_t chiefs_served;
     struct protocol *protocol;
+
+    /* A feeder's disk. */
+    uint32_t hangs_one_in; /* Of so many requests, one is never answered; or 0. */
+    bool stale;            /* It has other data than the job's. */
 
     /* A worker's devices. */
     VECTOR(struct tower) towers;
     double devices_free_at, stuck_until;
     uint64_t cancellations;
     uint32_t devices, attempt;
-    bool wedges; /* Once the chief has heard that it delivered. */
-    bool wedged; /* It takes in nothing more and its payloads never arrive, yet its links stay up. */
-    bool faulty; /* Its first try at some towers is not finite. */
+    bool wedges;   /* Once the chief has heard that it delivered. */
+    bool wedged;   /* It takes in nothing more and its payloads never arrive, yet its links stay up. */
+    bool glitches; /* Its first try at some towers is not finite. */
+    double sick_until;
+    uint32_t sick_one_in;        /* Until then, one of so many results is not finite. */
+    char engines[ENGINES_BYTES]; /* Empty without GPUs. */
 };
 
 /* What a run is made of. Counts of 0 are drawn from the seed. */
@@ -111,6 +137,11 @@ struct world {
     uint64_t poisoned_step; /* Not finite whoever computes it; or 0. */
     struct oracle oracle;
     uint32_t population[ROLE_COUNT];
+    uint32_t sick_workers; /* Those that have ever been. */
+    bool has_stuck_worker, has_hung_feeder, has_slow_feeder;
+    double troubled_until; /* When the last fault that passes will have passed. */
+    uint64_t leased_generation;
+    char leased_engines[ENGINES_BYTES]; /* Of the workers that had leases in that generation. */
 
     /* The run folder. */
     struct process *claimant;
@@ -145,11 +176,14 @@ void network_dial(struct process *process, Wire__Service service, uint64_t calle
 void network_notice_silence(struct process *process);
 void network_close_all(struct process *process, bool silently);
 void network_break(struct world *world, link_id link, double stall_seconds);
+void network_refuse(struct world *world, link_id link);          /* The link is its caller's end. */
+struct process *network_peer(struct world *world, link_id link); /* NULL unless the link works. */
 
 /* roles.c */
 struct process *process_start(struct world *world, enum role role);
 void process_kill(struct process *process, bool silently); /* Something takes its place later. */
 void process_free(struct process *process);
+struct process *process_chief(const struct process *process); /* At the other end of its last link to one. */
 void process_on_link(struct process *process, const struct end *end, const struct link_event *event);
 
 /* chief.c */
@@ -158,6 +192,24 @@ void chief_start(struct process *process);
 /* devices.c */
 void worker_start(struct process *process);
 void worker_drop_towers(struct process *process);
+bool worker_may_fall_sick(const struct process *process);
+void worker_on_tick(struct process *process);
+void worker_on_job(struct process *process, const Wire__Job *job);
+void worker_on_lease(struct process *process, const Wire__Lease *lease);
+/* Whether the chief has been without a sound worker for so long that it may believe a sick one. */
+bool sick_worker_may_be_believed(const struct process *chief, double round_seconds);
+
+/* feeder.c */
+void feeder_hang(struct process *process); /* For good, if another feeder stays healthy. */
+void feeder_on_job(struct process *process, const Wire__Job *job);
+void feeder_on_worker(struct process *process, const struct link_event *event);
+
+/* rollbacks.c */
+void rollbacks_on_place_sent(struct process *chief, const struct process *shard);
+void rollbacks_on_place_taken(struct process *shard, const struct process *chief);
+void rollbacks_on_link(struct process *chief, const struct process *member, const struct link_event *event);
+bool rollbacks_state_is_lost(const struct process *chief);
+void rollbacks_on_load(struct process *chief);
 
 /* job.c */
 void job_draw(struct world *world);
@@ -168,7 +220,6 @@ struct buffer *job_gradient(const struct world *world, uint64_t weights_hash, co
                             uint32_t chunk);
 struct eval_counts job_slice(const struct plan *plan, uint64_t weights_hash, const struct buffer *batch);
 struct buffer *job_sum(struct buffer *const *towers, uint32_t count);
-struct snapshot *snapshot_share(const struct snapshot *snapshot);
 
 /* faults.c */
 void faults_plan(struct world *world);

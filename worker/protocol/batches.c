@@ -2,7 +2,12 @@
 
 #include "common/util.h"
 
-#define ASK_ANOTHER_AFTER_SECONDS 10.0
+/* When a request that is still unanswered goes to another feeder too: to an idle one, or to any. */
+#define ASK_IDLE_AFTER_SECONDS 2.0
+#define ASK_ANY_AFTER_SECONDS 10.0
+#define HUNG_AFTER_SECONDS 20.0 /* Without any answer, even if no other feeder has done its work. */
+#define FIRST_AVOID_SECONDS 5.0
+#define MAX_AVOID_SECONDS 600.0
 
 enum {
     TOWERS_PER_DEVICE = 4, /* The most that one device computes at once. */
@@ -35,17 +40,19 @@ void batches_free(struct batches *batches)
 static struct feeder *find_feeder(struct batches *batches, uint64_t identity)
 {
     for (uint32_t i = 0; i < batches->feeder_count; i++)
-        if (batches->feeders[i].identity == identity) return &batches->feeders[i];
+        if (batches->feeders[i].callee.address.identity == identity) return &batches->feeders[i];
     return NULL;
+}
+
+static bool is_same_batch(struct batch_key a, struct batch_key b)
+{
+    return a.split == b.split && a.step == b.step && a.unit == b.unit;
 }
 
 static struct request *find_request(struct batches *batches, struct batch_key key)
 {
-    for (uint32_t i = 0; i < batches->request_count; i++) {
-        struct batch_key other = batches->requests[i].key;
-        if (other.split == key.split && other.step == key.step && other.unit == key.unit)
-            return &batches->requests[i];
-    }
+    for (uint32_t i = 0; i < batches->request_count; i++)
+        if (is_same_batch(batches->requests[i].key, key)) return &batches->requests[i];
     return NULL;
 }
 
@@ -55,6 +62,7 @@ static void lose_link(struct batches *batches, struct feeder *feeder)
         if (batches->requests[i].asked == feeder->link) batches->requests[i].asked = 0;
     feeder->link = 0;
     feeder->unanswered = 0;
+    feeder->dropped_asked_at = 0;
 }
 
 static bool is_listed(const Wire__Roster *roster, uint64_t identity)
@@ -75,9 +83,9 @@ static bool add_feeders(struct batches *batches, const Wire__Roster *roster, boo
         if (!address_from_wire(&address, roster->feeders[(start + i) % roster->n_feeders])) return false;
         if (find_feeder(batches, address.identity) || (near && !out->is_near(out->context, &address)))
             continue;
-        batches->feeders[batches->feeder_count++] =
-            (struct feeder){.identity = address.identity, .near = near};
-        out->dial(out->context, WIRE__SERVICE__SERVICE_FEEDER, &address, load);
+        struct feeder *feeder = &batches->feeders[batches->feeder_count++];
+        *feeder = (struct feeder){.callee = {WIRE__SERVICE__SERVICE_FEEDER, address, load, 0}, .near = near};
+        callee_dial(&feeder->callee, out);
     }
     return true;
 }
@@ -87,9 +95,9 @@ bool batches_on_roster(struct batches *batches, const Wire__Roster *roster)
     const struct outbox *out = batches->out;
     for (uint32_t i = batches->feeder_count; i-- > 0;) {
         struct feeder *feeder = &batches->feeders[i];
-        if (is_listed(roster, feeder->identity)) continue;
+        if (is_listed(roster, feeder->callee.address.identity)) continue;
         lose_link(batches, feeder);
-        out->hang_up(out->context, feeder->identity);
+        out->hang_up(out->context, feeder->callee.address.identity);
         *feeder = batches->feeders[--batches->feeder_count];
     }
     return add_feeders(batches, roster, true) && add_feeders(batches, roster, false);
@@ -106,53 +114,125 @@ static bool is_sound_batch(const struct plan *plan, const struct link_event *eve
     return true;
 }
 
-struct buffer *batches_on_link(struct batches *batches, const struct link_event *event)
+static struct feeder *feeder_on_link(struct batches *batches, link_id link)
+{
+    for (uint32_t i = 0; link && i < batches->feeder_count; i++)
+        if (batches->feeders[i].link == link) return &batches->feeders[i];
+    return NULL;
+}
+
+static void avoid(struct batches *batches, struct feeder *feeder, double now)
+{
+    if (!feeder || feeder->hung) return;
+    bool relapsed = now - feeder->avoided_until < MAX_AVOID_SECONDS;
+    feeder->avoid_seconds =
+        MIN_OF(MAX_OF(relapsed ? 2 * feeder->avoid_seconds : 0, FIRST_AVOID_SECONDS), MAX_AVOID_SECONDS);
+    feeder->avoided_until = now + feeder->avoid_seconds;
+    feeder->hung = true;
+    if (batches->on_hung) batches->on_hung(batches->context, feeder->callee.address.identity);
+}
+
+struct buffer *batches_on_link(struct batches *batches, const struct link_event *event, double now)
 {
     struct feeder *feeder = find_feeder(batches, event->callee);
     if (!feeder) return NULL;
-    if (event->kind == LINK_UP) feeder->link = event->link;
-    if (event->kind == LINK_DOWN) lose_link(batches, feeder);
-    if (event->kind != LINK_MESSAGE) return NULL;
-    if (!feeder->unanswered || !is_sound_batch(batches->plan, event)) {
+    bool unsound =
+        event->kind == LINK_MESSAGE && (!feeder->unanswered || !is_sound_batch(batches->plan, event));
+    if (unsound)
         batches->out->reject(batches->out->context, event->link, "a batch that does not fit the job");
-        batches->out->hang_up(batches->out->context, feeder->identity);
+    if (unsound || event->kind == LINK_REFUSED) {
+        callee_back_off(&feeder->callee, batches->out, now);
         lose_link(batches, feeder);
         return NULL;
     }
+    if (event->kind == LINK_UP) feeder->link = event->link;
+    if (event->kind == LINK_DOWN) lose_link(batches, feeder);
+    if (event->kind != LINK_MESSAGE) return NULL;
     feeder->unanswered--;
-    struct request *request = find_request(batches, batch_key_from_wire(event->message->batch));
+    feeder->waited_since = now;
+    struct batch_key key = batch_key_from_wire(event->message->batch);
+    if (is_same_batch(key, feeder->dropped)) feeder->dropped_asked_at = 0;
+    struct request *request = find_request(batches, key);
     if (!request || request->batch) return NULL;
+    if (request->late != feeder->link) avoid(batches, feeder_on_link(batches, request->late), now);
     request->batch = buffer_ref(event->payload);
     return request->batch;
+}
+
+static bool has_sound_feeder(const struct batches *batches)
+{
+    for (uint32_t i = 0; i < batches->feeder_count; i++)
+        if (batches->feeders[i].link && !batches->feeders[i].hung) return true;
+    return false;
+}
+
+static uint32_t load_of(const struct feeder *feeder)
+{
+    return feeder->unanswered + (feeder->near ? 0 : FAR_HANDICAP) +
+           (feeder->hung ? 2 * MAX_BATCH_REQUESTS : 0);
 }
 
 static struct feeder *least_busy_feeder(struct batches *batches, link_id except)
 {
     struct feeder *best = NULL;
-    uint32_t least = UINT32_MAX;
     for (struct feeder *feeder = batches->feeders; feeder < batches->feeders + batches->feeder_count;
          feeder++) {
-        uint32_t load = feeder->unanswered + (feeder->near ? 0 : FAR_HANDICAP);
-        if (!feeder->link || feeder->link == except || feeder->unanswered >= batches->capacity ||
-            load >= least)
-            continue;
-        best = feeder;
-        least = load;
+        if (!feeder->link || feeder->link == except || feeder->unanswered >= batches->capacity) continue;
+        if (!best || load_of(feeder) < load_of(best)) best = feeder;
     }
     return best;
 }
 
+static bool seems_hung(struct batches *batches, const struct feeder *feeder, double now)
+{
+    if (feeder->unanswered && now - feeder->waited_since > HUNG_AFTER_SECONDS) return true;
+    if (feeder->dropped_asked_at == 0 || now - feeder->dropped_asked_at < ASK_IDLE_AFTER_SECONDS)
+        return false;
+    const struct feeder *other = least_busy_feeder(batches, feeder->link);
+    return other && !other->hung &&
+           (!other->unanswered || now - feeder->dropped_asked_at > ASK_ANY_AFTER_SECONDS);
+}
+
+void batches_on_tick(struct batches *batches, double now)
+{
+    for (uint32_t i = 0; i < batches->feeder_count; i++) {
+        struct feeder *feeder = &batches->feeders[i];
+        callee_on_tick(&feeder->callee, batches->out, now);
+        if (!feeder->unanswered && now >= feeder->avoided_until) feeder->hung = false;
+        if (seems_hung(batches, feeder, now)) avoid(batches, feeder, now);
+    }
+}
+
 /* A feeder can be alive and still stuck, on a network disk for one. */
+static bool is_due(struct batches *batches, const struct request *request, const struct feeder *other,
+                   double now)
+{
+    const struct feeder *asked = feeder_on_link(batches, request->asked);
+    if (!asked) return !other->hung || !has_sound_feeder(batches);
+    double waited = now - request->asked_at;
+    if (waited >= ASK_ANY_AFTER_SECONDS) return true;
+    return !other->hung && (asked->hung || (!other->unanswered && waited >= ASK_IDLE_AFTER_SECONDS));
+}
+
 static void ask_if_due(struct batches *batches, struct request *request, double now)
 {
-    if (request->batch || (request->asked && now - request->asked_at < ASK_ANOTHER_AFTER_SECONDS)) return;
-    struct feeder *feeder = least_busy_feeder(batches, request->asked);
-    if (!feeder) return;
-    feeder->unanswered++;
+    struct feeder *feeder = request->batch ? NULL : least_busy_feeder(batches, request->asked);
+    if (!feeder || !is_due(batches, request, feeder, now)) return;
+    if (feeder->unanswered++ == 0) feeder->waited_since = now;
+    if (!request->late) request->late = request->asked;
     request->asked = feeder->link;
     request->asked_at = now;
     Wire__BatchKey key = batch_key_to_wire(request->key);
     outbox_send(batches->out, feeder->link, ENVELOPE(BATCH_REQUEST, batch_request, &key), NULL);
+}
+
+static void drop_request(struct batches *batches, const struct request *request)
+{
+    struct feeder *feeder = request->batch ? NULL : feeder_on_link(batches, request->asked);
+    buffer_unref(request->batch);
+    if (!feeder || (feeder->dropped_asked_at > 0 && feeder->dropped_asked_at <= request->asked_at)) return;
+    feeder->dropped = request->key;
+    feeder->dropped_asked_at = request->asked_at;
 }
 
 void batches_want(struct batches *batches, const struct batch_key *keys, uint32_t count, double now)
@@ -161,9 +241,9 @@ void batches_want(struct batches *batches, const struct batch_key *keys, uint32_
     for (uint32_t i = 0; i < count; i++) {
         struct request *known = find_request(batches, keys[i]);
         wanted[i] = known ? *known : (struct request){.key = keys[i]};
-        if (known) known->batch = NULL;
+        if (known) *known = (struct request){.key = known->key};
     }
-    for (uint32_t i = 0; i < batches->request_count; i++) buffer_unref(batches->requests[i].batch);
+    for (uint32_t i = 0; i < batches->request_count; i++) drop_request(batches, &batches->requests[i]);
     batches->request_count = count;
     for (uint32_t i = 0; i < count; i++) {
         batches->requests[i] = wanted[i];

@@ -18,7 +18,7 @@ static void drop_weights(struct held_weights *held)
 void exchange_reset(struct exchange *exchange)
 {
     for (size_t i = 0; i < exchange->server_count; i++) {
-        exchange->out->hang_up(exchange->out->context, exchange->servers[i].identity);
+        exchange->out->hang_up(exchange->out->context, exchange->servers[i].callee.address.identity);
         drop_sums(&exchange->servers[i]);
         free(exchange->servers[i].sums.items);
     }
@@ -30,6 +30,7 @@ void exchange_reset(struct exchange *exchange)
     free(exchange->owners);
     *exchange = (struct exchange){.plan = exchange->plan,
                                   .out = exchange->out,
+                                  .identity = exchange->identity,
                                   .on_weights = exchange->on_weights,
                                   .context = exchange->context};
 }
@@ -68,11 +69,10 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
     exchange->server_count = roster->n_shards;
     memcpy(exchange->owners, roster->owners, roster->n_owners * sizeof *exchange->owners);
     for (size_t i = 0; i < roster->n_shards; i++) {
-        struct address address;
-        exchange->servers[i].identity = roster->shards[i]->identity;
-        if (address_from_wire(&address, roster->shards[i]))
-            exchange->out->dial(exchange->out->context, WIRE__SERVICE__SERVICE_SHARD, &address,
-                                shard_load(exchange->plan));
+        struct callee *callee = &exchange->servers[i].callee;
+        *callee =
+            (struct callee){.service = WIRE__SERVICE__SERVICE_SHARD, .load = shard_load(exchange->plan)};
+        if (address_from_wire(&callee->address, roster->shards[i])) callee_dial(callee, exchange->out);
     }
     return true;
 }
@@ -147,6 +147,7 @@ static void send_sums(struct exchange *exchange, struct server *server)
         push.round = &round;
         push.node = &node;
         push.chunk = sum->chunk;
+        push.sender = exchange->identity;
         outbox_send(exchange->out, server->link, ENVELOPE(PUSH, push, &push), sum->values);
     }
 }
@@ -187,10 +188,39 @@ static void lose_link(struct server *server)
     server->sent = 0;
 }
 
-bool exchange_on_link(struct exchange *exchange, const struct link_event *event)
+static void back_off(struct exchange *exchange, struct server *server, double now)
+{
+    callee_back_off(&server->callee, exchange->out, now);
+    lose_link(server);
+}
+
+void exchange_follow_moves(struct exchange *exchange, const Wire__Roster *roster)
+{
+    for (size_t i = 0; i < exchange->server_count && i < roster->n_shards; i++) {
+        struct callee *callee = &exchange->servers[i].callee;
+        struct address address;
+        if (!address_from_wire(&address, roster->shards[i]) || address.identity != callee->address.identity ||
+            strcmp(address.host, callee->address.host) == 0)
+            continue;
+        exchange->out->hang_up(exchange->out->context, address.identity);
+        lose_link(&exchange->servers[i]);
+        callee->address = address;
+        callee_dial(callee, exchange->out);
+    }
+}
+
+void exchange_on_tick(struct exchange *exchange, double now)
+{
+    for (size_t i = 0; i < exchange->server_count; i++)
+        callee_on_tick(&exchange->servers[i].callee, exchange->out, now);
+}
+
+bool exchange_on_link(struct exchange *exchange, const struct link_event *event, double now)
 {
     size_t index = 0;
-    while (index < exchange->server_count && exchange->servers[index].identity != event->callee) index++;
+    while (index < exchange->server_count &&
+           exchange->servers[index].callee.address.identity != event->callee)
+        index++;
     if (index == exchange->server_count) return false;
     struct server *server = &exchange->servers[index];
     if (event->kind == LINK_UP) {
@@ -198,6 +228,8 @@ bool exchange_on_link(struct exchange *exchange, const struct link_event *event)
         send_want(exchange, server);
     } else if (event->kind == LINK_DOWN) {
         lose_link(server);
+    } else if (event->kind == LINK_REFUSED) {
+        back_off(exchange, server, now);
     } else if (event->kind == LINK_ROOM) {
         send_sums(exchange, server);
     } else if (event->message->body_case == WIRE__ENVELOPE__BODY_ACCEPTING) {
@@ -205,8 +237,7 @@ bool exchange_on_link(struct exchange *exchange, const struct link_event *event)
         send_sums(exchange, server);
     } else if (event->message->body_case != WIRE__ENVELOPE__BODY_WEIGHTS || !on_weights(exchange, event)) {
         exchange->out->reject(exchange->out->context, event->link, "weights that do not fit the job");
-        exchange->out->hang_up(exchange->out->context, server->identity);
-        lose_link(server);
+        back_off(exchange, server, now);
     }
     return true;
 }

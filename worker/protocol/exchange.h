@@ -3,6 +3,7 @@
 #include "common/net/link.h"
 #include "common/plan.h"
 #include "common/vector.h"
+#include "worker/protocol/callee.h"
 #include "worker/weight_set.h"
 
 struct sum {
@@ -14,12 +15,13 @@ struct sum {
 struct exchange {
     const struct plan *plan;
     const struct outbox *out;
+    uint64_t identity; /* The worker's. */
     void (*on_weights)(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values);
     void *context;
 
     uint64_t generation;
     struct server {
-        uint64_t identity;
+        struct callee callee;
         link_id link;
         struct version accepting;
         VECTOR(struct sum) sums; /* Kept until the round closes, since a link may break. */
@@ -50,7 +52,10 @@ bool exchange_begin_round(struct exchange *exchange, struct version input, struc
 bool exchange_push(struct exchange *exchange, struct sum sum);
 
 /* For a shard's link; returns false for any other. */
-bool exchange_on_link(struct exchange *exchange, const struct link_event *event);
+bool exchange_on_link(struct exchange *exchange, const struct link_event *event, double now);
+/* For a further roster of the same generation: dials the shards that have another address now. */
+void exchange_follow_moves(struct exchange *exchange, const Wire__Roster *roster);
+void exchange_on_tick(struct exchange *exchange, double now);
 
 /* NULL until every chunk is here. */
 struct weight_set *exchange_input(const struct exchange *exchange);

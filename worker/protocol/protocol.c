@@ -167,6 +167,7 @@ static bool on_roster(struct protocol *p, const Wire__Roster *roster)
         drop_lease(p);
         if (!exchange_begin_generation(&p->exchange, roster)) fail_for_memory(p);
     }
+    exchange_follow_moves(&p->exchange, roster);
     return batches_on_roster(&p->batches, roster);
 }
 
@@ -270,16 +271,25 @@ void protocol_on_chief(struct protocol *p, const struct link_event *event, doubl
     advance(p, now);
 }
 
+/* The chief knows the peer's name, and its log is the one that users read. */
+static void complain(struct protocol *p, uint64_t peer, const char *refusal)
+{
+    Wire__Complaint complaint = WIRE__COMPLAINT__INIT;
+    complaint.peer = peer;
+    complaint.refusal = (char *)refusal;
+    outbox_send(p->config.io.out, p->chief, ENVELOPE(COMPLAINT, complaint, &complaint), NULL);
+}
+
+static void on_hung_feeder(void *protocol, uint64_t feeder)
+{
+    complain(protocol, feeder, "");
+}
+
 void protocol_on_peer(struct protocol *p, const struct link_event *event, double now)
 {
-    if (event->kind == LINK_REFUSED) {
-        struct error err;
-        error_fail(&err, "%s", event->reason);
-        p->config.io.fail(p->config.io.context, &err);
-        return;
-    }
-    if (!exchange_on_link(&p->exchange, event)) {
-        struct buffer *batch = batches_on_link(&p->batches, event);
+    if (event->kind == LINK_REFUSED) complain(p, event->callee, event->reason);
+    if (!exchange_on_link(&p->exchange, event, now)) {
+        struct buffer *batch = batches_on_link(&p->batches, event, now);
         if (batch && p->config.io.preload_batch) p->config.io.preload_batch(p->config.io.context, batch);
     }
     advance(p, now);
@@ -320,6 +330,8 @@ void protocol_on_device(struct protocol *p, const struct device_event *event, do
 
 void protocol_on_tick(struct protocol *p, double now)
 {
+    exchange_on_tick(&p->exchange, now);
+    batches_on_tick(&p->batches, now);
     fetch_batches(p, now);
 }
 
@@ -330,9 +342,12 @@ struct protocol *protocol_create(const struct protocol_config *config)
     p->config = *config;
     p->exchange = (struct exchange){.plan = config->plan,
                                     .out = config->io.out,
+                                    .identity = config->identity,
                                     .on_weights = config->io.preload_weights,
                                     .context = config->io.context};
     batches_init(&p->batches, config->plan, config->io.out, config->identity, config->devices);
+    p->batches.on_hung = on_hung_feeder;
+    p->batches.context = p;
     return p;
 }
 

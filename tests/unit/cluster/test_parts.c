@@ -17,7 +17,8 @@ static void add_tower(struct parts *parts, uint32_t tower, float first)
     struct buffer *values = buffer_create(FLOATS * sizeof(uint16_t));
     uint16_t *rounded = values->data;
     for (size_t i = 0; i < FLOATS; i++) rounded[i] = bf16_from_float(i ? (float)(tower + i % 200) : first);
-    assert_true(parts_add(parts, (struct part){{tower, 1}, values, .rounded = true}, TOWERS));
+    assert_true(
+        parts_add(parts, (struct part){{tower, 1}, values, .rounded = true, .sender = 100 + tower}, TOWERS));
     buffer_unref(values);
 }
 
@@ -43,9 +44,25 @@ static void a_rounded_part_that_is_not_finite_is_named(void **state)
     parts_free(&parts);
 }
 
+static void a_merged_part_keeps_the_sender_of_its_worst_value(void **state)
+{
+    (void)state;
+    const float spoilt[] = {NAN, -INFINITY, -1e30F};
+    for (size_t kind = 0; kind < sizeof spoilt / sizeof *spoilt; kind++) {
+        struct parts parts = {0};
+        for (uint32_t i = 0; i < TOWERS; i++) add_tower(&parts, i, i == SPOILT_TOWER ? spoilt[kind] : 1);
+        const struct part *merged = &parts.list.items[0];
+        assert_true(merged->node.count > SPOILT_TOWER);
+        assert_int_equal(merged->sender, 100 + SPOILT_TOWER);
+        assert_true(part_peak(merged) > 0.9e30F);
+        parts_free(&parts);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(rounded_parts_are_summed_as_floats),
-                                       cmocka_unit_test(a_rounded_part_that_is_not_finite_is_named)};
+                                       cmocka_unit_test(a_rounded_part_that_is_not_finite_is_named),
+                                       cmocka_unit_test(a_merged_part_keeps_the_sender_of_its_worst_value)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
