@@ -7,7 +7,7 @@
 /* A run's engines are one text, which says how GPUs compute each convolution. Only the CUDA backend reads
  * it; the chief makes all workers use the same, and checkpoints keep it. */
 enum { ENGINES_BYTES = 8192 };
-#define UNTUNED_ENGINES "heuristics"
+#define UNTUNED_ENGINES "heuristics" /* How the text begins without --autotune. */
 
 struct plan {
     struct job job;

@@ -3,18 +3,23 @@
  * The executor owns the order of layers and all memory; a backend owns layouts and arithmetic.
  * Work is queued and may run later. A failure sticks to the device, and fence_wait reports it.
  * A device is opened, used and closed by one thread.
- * No result may depend on timing, free memory or thread count. */
+ * No result may depend on timing, free memory or thread count, unless `autotune` asks for timing. */
 #pragma once
 #include "common/facts.h"
 #include "common/model/chunks.h"
-#include "common/settings/device.h"
 
-struct device;    /* A GPU or a CPU thread. */
+struct device;    /* Computes one tower at a time. Several may be opened on one GPU. */
 struct op;        /* One layer, prepared for one device. */
 struct fence;     /* A point in a queue. One that was never recorded has passed. */
-struct recording; /* Compute work that can be replayed with the same addresses. */
+struct recording; /* One queue's work, which can be replayed with the same addresses. */
 
-enum queue { QUEUE_COMPUTE, QUEUE_IN, QUEUE_OUT, QUEUE_COUNT };
+enum queue {
+    QUEUE_COMPUTE,
+    QUEUE_WEIGHT_GRADIENTS, /* No later layer needs them, so they are computed beside the backward pass. */
+    QUEUE_IN,
+    QUEUE_OUT,
+    QUEUE_COUNT,
+};
 
 enum { DEVICE_ALIGNMENT = 256 }; /* In bytes, of all memory that the executor hands out. */
 
@@ -24,7 +29,8 @@ struct device_config {
     uint32_t threads; /* CPU threads that it may keep busy, its caller's included. At least 1. */
     enum precision precision;
     float mean[IMAGE_CHANNELS], std[IMAGE_CHANNELS];
-    const struct device_settings *settings;
+    const char *engines; /* The run's, as common/plan.h describes them. NULL or empty: the device chooses. */
+    bool autotune;       /* If it chooses, it does so by timing. */
 };
 
 /* What changes from tower to tower. It lies in device memory, so that recordings stay valid. */
@@ -49,6 +55,10 @@ struct op_config {
     bool trains; /* Whether backward will be called; forward may be in training without. */
     bool input_gradient[LAYER_INPUTS]; /* Which of them backward must write. */
     bool weight_gradient;              /* False where the layer's tensors are frozen. */
+    /* For each input that no other layer reads, the op that makes it, which this one may absorb. */
+    struct op *absorbable[LAYER_INPUTS];
+    /* Input 0's maker accepts a compact gradient, so this op may write one. */
+    bool may_compact_gradient;
 };
 
 /* What an op asks of the memory plan. */
@@ -57,14 +67,32 @@ struct op_needs {
     size_t saved_bytes;   /* Kept from forward until backward. */
     size_t scratch_bytes; /* Valid during one call. */
     bool backward_reads_input[LAYER_INPUTS], backward_reads_output;
+
+    /* This op also does the forward and backward of an input's maker, whose output then never exists. */
+    struct op *absorbs;
+    /* A compact gradient holds only the pixels in even rows and columns, the others being zero. That is all
+     * that a 1x1 convolution with a stride of 2 has for its input. */
+    bool writes_compact_gradient, accepts_compact_gradient;
+    /* Backward leaves the gradient of the layer's kernel to backend.weight_gradient, which needs so much. */
+    bool defers_weight_gradient;
+    size_t weight_gradient_scratch_bytes;
 };
+
+static inline struct shape compact_shape(struct shape whole)
+{
+    return (struct shape){(whole.height + 1) / 2, (whole.width + 1) / 2, whole.channels};
+}
 
 /* Device addresses. Activations and their gradients are in the backend's layout for their shape. */
 struct operands {
     const void *input[LAYER_INPUTS];
     void *output;
-    const void *output_gradient[2];     /* One for each reader, to be added; the second may be NULL. */
+    const void *output_gradient[2]; /* One for each reader, to be added; the second may be NULL. */
+    bool second_is_compact;
     void *input_gradient[LAYER_INPUTS]; /* Overwritten. NULL where not wanted. */
+    /* The absorbed op's, with scratch of their own. Nothing lies at that input; the room for its gradient
+     * may be used as scratch. */
+    const struct operands *absorbed;
     void *packed, *saved, *scratch;
     float *gradient; /* The whole flat vector. An op overwrites its own tensors' places. */
     struct tower_data tower;
@@ -77,7 +105,9 @@ struct operation {
     /* May allocate. Fills `needs`, which arrives zeroed. */
     struct op *(*prepare)(struct device *, const struct op_config *, struct op_needs *needs, struct error *);
     void (*release)(struct op *);
-    /* Packs all the layer's tensors from the flat vector `weights`; nothing else reads that. NULL if none. */
+    /* Packs all the layer's tensors from the flat vector `weights`; nothing else reads that. NULL if none.
+     * In a 16-bit precision, kernels lie there as they travel, in the first half of their places.
+     * It is queued on QUEUE_IN, and so may use `scratch` only if it is done when it returns. */
     void (*load)(struct op *, const float *weights, void *packed, void *scratch);
     /* A norm in training also writes its statistics, averaged over sub-batches, to `gradient`, and a loss the
      * whole metrics tensor. */
@@ -90,10 +120,18 @@ struct backend {
     bool host_memory; /* Device addresses are host addresses, and work is done when its call returns. */
 
     bool (*count_devices)(int *count, struct error *);
+    /* Fails for a GPU that is too old for any job. */
+    bool (*check_device)(int index, struct error *);
     struct device *(*open)(const struct device_config *, struct error *);
     void (*close)(struct device *);
     /* Processor and library versions: equal wherever bits are. */
     const char *(*describe)(struct device *);
+    /* Those that it was given, or else those that it has chosen for the ops prepared so far. NULL for CPUs.
+     */
+    const char *(*engines)(struct device *);
+    /* Names the work that the calling thread does next, for a failure's message. Borrows both texts until the
+     * next call; NULL names nothing. NULL for CPUs. */
+    void (*name_work)(const char *layer, const char *pass);
     /* From now on, keep only this many of the device's threads busy. Cheap. Only with host_memory. */
     void (*use_threads)(struct device *, uint32_t threads);
 
@@ -117,24 +155,25 @@ struct backend {
     /* `from` may lie on another device of this backend. */
     void (*copy)(struct device *, enum queue, void *to, struct device *owner, const void *from, size_t bytes);
     void (*add)(struct device *, enum queue, float *sum, const float *addend, size_t count);
-    /* Widens `count` kernel weights that travelled in the device's 16-bit precision. */
-    void (*widen)(struct device *, enum queue, float *to, const uint16_t *from, size_t count);
 
     struct fence *(*fence_create)(struct device *, struct error *);
     void (*fence_destroy)(struct fence *);
-    void (*fence_record)(struct device *, enum queue, struct fence *);
+    void (*fence_record)(struct device *, enum queue, struct fence *); /* Any fence of the same GPU. */
     void (*fence_await)(struct device *, enum queue, struct fence *); /* The fence may be another device's. */
     bool (*fence_wait)(struct fence *, struct error *); /* Blocks the calling thread, any thread. */
     /* Whether fence_wait would return at once, after a failure too. NULL with host_memory. */
     bool (*fence_passed)(struct fence *);
 
-    /* NULL where replaying gains nothing. Between begin and end, load, forward and backward only record. */
-    void (*record_begin)(struct device *);
-    struct recording *(*record_end)(struct device *, struct error *);
-    void (*replay)(struct device *, struct recording *);
+    /* NULL where replaying gains nothing. Between begin and end, the queue's work is only recorded. */
+    void (*record_begin)(struct device *, enum queue);
+    struct recording *(*record_end)(struct device *, enum queue, struct error *);
+    void (*replay)(struct device *, struct recording *); /* On the queue where it was recorded. */
     void (*recording_destroy)(struct recording *);
 
     const struct operation *operations[LAYER_KIND_COUNT];
+    /* For an op that defers it. Queued on QUEUE_WEIGHT_GRADIENTS, it reads input 0 and the output's gradient.
+     */
+    void (*weight_gradient)(struct op *, const struct operands *);
 };
 
 extern const struct backend cpu_backend;

@@ -4,19 +4,16 @@
 #include <glob.h>
 #include <limits.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/log.h"
 #include "common/util.h"
 #include "worker/cuda/module.h"
 
 enum { CUDA_MAJOR = 13, OLDEST_CUDNN = 91200, DRIVER_IS_STUB = 34, DRIVER_NO_DEVICE = 100 };
 
 static struct {
-    struct backend backend;
     const struct cuda_module *module;
     bool gpu_present;
     struct error error;
@@ -49,6 +46,8 @@ static void *open_in(const char *folder, const char *file)
 
 static bool check_driver(struct error *err)
 {
+    /* Streams share 8 of the GPU's queues by default, and would then wait for one another's work. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", false);
     loaded.gpu_present = access("/dev/nvidiactl", F_OK) == 0;
     void *driver = open_in("", "libcuda.so.1");
     int (*start)(unsigned) = driver ? (int (*)(unsigned))find_function(driver, "cuInit") : NULL;
@@ -75,7 +74,7 @@ static bool check_driver(struct error *err)
         return error_fail(
             err,
             "the NVIDIA driver is for CUDA %d.%d, and Belfry needs CUDA 13; install version 580 or "
-            "later, or use --device cpu",
+            "later, or on a data-centre GPU NVIDIA's cuda-compat-13-0, or use --device cpu",
             version / 1000, version % 1000 / 10);
     return true;
 }
@@ -206,15 +205,6 @@ bool cuda_backend_find(char path[PATH_MAX], struct error *err)
                       CUDA_MODULE_FILE);
 }
 
-static struct device *open_with_notice(const struct device_config *config, struct error *err)
-{
-    static atomic_flag said = ATOMIC_FLAG_INIT;
-    if (config->settings && config->settings->autotune && !atomic_flag_test_and_set(&said))
-        log_warning(
-            "--autotune picks convolutions by timing, so the weights' bits will differ from run to run");
-    return loaded.module->backend.open(config, err);
-}
-
 static bool load_module(struct error *err)
 {
     char path[PATH_MAX];
@@ -229,8 +219,6 @@ static bool load_module(struct error *err)
     int count = 0;
     if (!module->backend.count_devices(&count, err)) return false;
     loaded.module = module;
-    loaded.backend = module->backend;
-    loaded.backend.open = open_with_notice;
     return true;
 }
 
@@ -244,7 +232,7 @@ const struct backend *cuda_backend_load(bool *gpu_present, struct error *err)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_once);
     *gpu_present = loaded.gpu_present;
-    if (loaded.module) return &loaded.backend;
+    if (loaded.module) return &loaded.module->backend;
     *err = loaded.error;
     return NULL;
 }

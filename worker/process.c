@@ -13,9 +13,16 @@ struct worker_process {
     const struct settings *settings;
     struct member *member;
     struct task_pool *mailbox;
-    struct devices *devices;
+    struct devices *devices; /* NULL while they are being opened. */
     struct protocol *protocol;
     char description[256];
+    char engines[ENGINES_BYTES]; /* Those of the devices. */
+    /* What `prepare` has to itself while it runs. */
+    struct {
+        struct devices *devices; /* The ones to close, and then the new ones. */
+        char engines[ENGINES_BYTES];
+        bool autotune;
+    } opening;
     uint64_t ticket, step; /* Of the latest task, for the trace. */
 };
 
@@ -66,22 +73,25 @@ static void run(void *context, const struct device_task *task)
     struct worker_process *process = context;
     process->ticket = task->ticket;
     process->step = task->key.step;
-    devices_run(process->devices, task);
+    if (process->devices) devices_run(process->devices, task);
 }
 
 static void cancel(void *context)
 {
-    devices_cancel(((struct worker_process *)context)->devices);
+    const struct worker_process *process = context;
+    if (process->devices) devices_cancel(process->devices);
 }
 
 static void preload_weights(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values)
 {
-    devices_preload_weights(((struct worker_process *)context)->devices, set_id, chunk, values);
+    const struct worker_process *process = context;
+    if (process->devices) devices_preload_weights(process->devices, set_id, chunk, values);
 }
 
 static void preload_batch(void *context, struct buffer *batch)
 {
-    devices_preload_batch(((struct worker_process *)context)->devices, batch);
+    const struct worker_process *process = context;
+    if (process->devices) devices_preload_batch(process->devices, batch);
 }
 
 static void fail(void *context, const struct error *err)
@@ -109,18 +119,54 @@ static void on_tick(void *context)
     protocol_on_tick(((struct worker_process *)context)->protocol, monotonic_seconds());
 }
 
+static bool has_right_engines(const struct worker_process *process, const struct joined_job *job)
+{
+    if (!*process->engines) return true; /* CPUs have none. */
+    if (*job->engines) return strcmp(process->engines, job->engines) == 0;
+    return !job->autotune || !has_prefix(process->engines, UNTUNED_ENGINES);
+}
+
+/* GPUs are opened again when the run has settled on other engines than theirs. */
+static bool needs_preparing(void *context, const struct joined_job *job)
+{
+    struct worker_process *process = context;
+    if (process->devices && has_right_engines(process, job)) return false;
+    process->opening.devices = process->devices;
+    process->devices = NULL;
+    memcpy(process->opening.engines, job->engines, sizeof job->engines);
+    process->opening.autotune = job->autotune || process->settings->device.autotune;
+    return true;
+}
+
 static bool prepare(void *context, const struct plan *plan, struct error *err)
 {
     struct worker_process *process = context;
-    struct devices_config config = {
-        .plan = plan, .settings = &process->settings->device, .callback = on_device, .context = process};
-    process->devices = devices_open(&config, err);
-    return process->devices != NULL;
+    struct devices_config config = {.plan = plan,
+                                    .settings = &process->settings->device,
+                                    .callback = on_device,
+                                    .context = process,
+                                    .engines = process->opening.engines,
+                                    .autotune = process->opening.autotune};
+    if (process->opening.devices) log_info("opening the GPUs again, with the run's engines");
+    devices_destroy(process->opening.devices);
+    process->opening.devices = devices_open(&config, err);
+    return process->opening.devices != NULL;
+}
+
+static void take_devices(struct worker_process *process)
+{
+    process->devices = process->opening.devices;
+    copy_text(process->engines, sizeof process->engines, devices_engines(process->devices));
+    if (process->opening.autotune && has_prefix(process->engines, UNTUNED_ENGINES))
+        log_warning("--autotune has no effect, since this run began without it; to tune it from here on, "
+                    "restart the chief with --autotune --allow-changes");
 }
 
 static bool start(void *context, const struct plan *plan, struct error *err)
 {
     struct worker_process *process = context;
+    take_devices(process);
+    if (process->protocol) return true;
     struct net *net = member_net(process->member);
     snprintf(process->description, sizeof process->description, "Belfry " BELFRY_VERSION " on %s",
              devices_describe(process->devices));
@@ -132,6 +178,7 @@ static bool start(void *context, const struct plan *plan, struct error *err)
         .io = {net_outbox(net), process, run, cancel, preload_weights, preload_batch, fail},
     });
     net_route_dialled(net, member_chief(process->member), (struct link_handler){on_peer, process});
+    if (process->protocol) protocol_set_engines(process->protocol, process->engines);
     return process->protocol || error_fail(err, "no memory to start; free some memory");
 }
 
@@ -144,6 +191,7 @@ int worker_main(const struct settings *settings)
     struct member_role role = {.role = WIRE__ROLE__ROLE_WORKER,
                                .context = &process,
                                .prepare = prepare,
+                               .needs_preparing = needs_preparing,
                                .start = start,
                                .on_chief = on_chief,
                                .on_tick = on_tick};

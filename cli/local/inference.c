@@ -194,6 +194,7 @@ bool inference_run(const struct trained *trained, const struct inference *infere
                                     .settings = &trained->settings.device,
                                     .callback = on_event,
                                     .context = &depot,
+                                    .autotune = trained->settings.device.autotune,
                                     .only_evaluates = true,
                                     .taps = inference->taps,
                                     .tap_count = inference->tap_count};

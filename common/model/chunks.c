@@ -135,8 +135,20 @@ struct chunk_piece chunk_piece_at(const struct model *model, const struct chunk 
     struct chunk_piece piece = {.offset = MAX_OF(tensor->offset, chunk->offset)};
     piece.count = MIN_OF(tensor->offset + padded_count(tensor), chunk->offset + chunk->count) - piece.offset;
     piece.rounded = tensor->kind == TENSOR_KERNEL && precision_rounds_kernels(precision);
-    piece.wire_bytes = piece.count * (piece.rounded ? sizeof(uint16_t) : sizeof(float));
+    size_t value_bytes = piece.rounded ? sizeof(uint16_t) : sizeof(float);
+    piece.wire_bytes = piece.count * value_bytes;
+    piece.place_bytes = tensor->offset * sizeof(float) + (piece.offset - tensor->offset) * value_bytes;
     return piece;
+}
+
+void chunk_decode(const struct model *model, const struct chunk *chunk, enum precision precision,
+                  const void *wire, float *flat)
+{
+    for (int i = 0; i < chunk->tensor_count; i++) {
+        struct chunk_piece piece = chunk_piece_at(model, chunk, i, precision);
+        memcpy((char *)flat + piece.place_bytes, wire, piece.wire_bytes);
+        wire = (const char *)wire + piece.wire_bytes;
+    }
 }
 
 size_t chunk_wire_bytes(const struct model *model, const struct chunk *chunk, enum precision precision)

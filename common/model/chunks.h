@@ -48,12 +48,17 @@ size_t chunk_wire_bytes(const struct model *model, const struct chunk *chunk, en
 /* `weights` are the chunk's own chunk->count floats. */
 void chunk_encode(const struct model *model, const struct chunk *chunk, enum precision precision,
                   const float *weights, void *wire);
+/* Puts each piece at its place in a worker's flat vector, still rounded. */
+void chunk_decode(const struct model *model, const struct chunk *chunk, enum precision precision,
+                  const void *wire, float *flat);
 
 /* The part of one tensor, with its gap, that a chunk holds. On the wire the pieces follow one another. */
 struct chunk_piece {
     size_t offset, count; /* In floats, within the flat vector. */
     bool rounded;         /* It travels in 16 bits. */
     size_t wire_bytes;
+    /* Where those bytes lie in a worker's flat vector, in which a rounded tensor fills half of its place. */
+    size_t place_bytes;
 };
 
 /* `index` is below chunk->tensor_count. */

@@ -20,7 +20,7 @@ static const struct option options[] = {
      .help = "the most towers that one GPU computes at once; the result is the same for any number"},
     {.name = "cuda-graphs", .type = OPTION_BOOL, .offset = SETTING(device.cuda_graphs), .commands = COMPUTING,
      .initial = "true",
-     .help = "replay each tower as CUDA graphs; without them it is slower, has the same bits, and a failure names its layer"},
+     .help = "replay each tower as CUDA graphs; without them it is slower, and has the same bits"},
 };
 /* clang-format on */
 

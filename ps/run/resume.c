@@ -72,7 +72,7 @@ static bool overwrite_keeps(const struct earlier_run *earlier, const struct plan
 static void take_engines(const struct settings *settings, const json_t *metadata, char engines[ENGINES_BYTES])
 {
     copy_text(engines, ENGINES_BYTES, json_string_at(metadata, "engines"));
-    if (settings->device.autotune && settings->run.allow_changes && strcmp(engines, UNTUNED_ENGINES) == 0)
+    if (settings->device.autotune && settings->run.allow_changes && has_prefix(engines, UNTUNED_ENGINES))
         engines[0] = '\0';
 }
 

@@ -22,10 +22,10 @@ static void add(struct geometry geometry, void *sum, const void *addend, uint32_
 static void convolve(void *input, size_t workspace_bytes_short)
 {
     const struct layer layer = {.kind = LAYER_CONV, .in = {1, 1, 4}, .out = {1, 1, 4}, .window = {1, 1, 0}};
-    const struct conv_shape shape = conv_shape_of(&layer, 1, ELEMENT_FP32);
+    const struct conv_shape shape = conv_shape_of(&layer, CONV_PLAIN, 1, ELEMENT_FP32);
     const struct conv_plan *plan = conv_cache_find(gpu, &shape, CONV_FORWARD, &err);
     void *workspace = device_allocate(gpu, plan->workspace_bytes - workspace_bytes_short, &err);
-    conv_execute(gpu->cudnn, plan, (void *[]){input, first, second}, workspace);
+    conv_execute(gpu->cudnn[QUEUE_COMPUTE], plan, (void *[]){input, first, second}, workspace);
 }
 
 static void wait_for(enum queue queue)
@@ -65,10 +65,10 @@ static bool misuse_order(const char *name)
         queue_upload(gpu, QUEUE_IN, second, pinned, BYTES);
         wait_for(QUEUE_IN);
     } else if (strcmp(name, "allocation_in_capture") == 0) {
-        recording_begin(gpu);
+        recording_begin(gpu, QUEUE_COMPUTE);
         device_allocate(gpu, BYTES, &err);
     } else if (strcmp(name, "wait_in_capture") == 0) {
-        recording_begin(gpu);
+        recording_begin(gpu, QUEUE_COMPUTE);
     } else {
         return false;
     }

@@ -27,9 +27,8 @@ int main(int argc, char **argv)
 
     struct error err;
     bool gpu_present;
-    const struct device_settings settings = {.device = "cuda"};
     const struct op_suite suite = {
-        .backend = cuda_backend_load(&gpu_present, &err), .precision = precision, .settings = &settings};
+        .backend = cuda_backend_load(&gpu_present, &err), .precision = precision, .fuses = true};
     if (!suite.backend) return log_failure(&err);
     return op_suite_run(&suite) != 0;
 }

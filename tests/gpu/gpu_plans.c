@@ -19,7 +19,8 @@ static struct survey {
     cudnnBackendDescriptor_t profile;
     enum precision precision;
     struct conv_shape shapes[MAX_SHAPES];
-    size_t shape_count, plans, most_workspace, failures;
+    enum conv_variant variants[MAX_SHAPES];
+    size_t shape_count, plans, most_workspace, failures, compiled_engines;
 } survey;
 
 static void require(cudnnStatus_t status)
@@ -49,6 +50,7 @@ static bool has_note(cudnnBackendDescriptor_t config, cudnnBackendNumericalNote_
 static bool check_plan(const struct conv_plans *found, struct error *err)
 {
     survey.plans++;
+    survey.compiled_engines += (size_t)found->compiled_engines;
     survey.most_workspace = MAX_OF(survey.most_workspace, found->plans[0].workspace_bytes);
     if (has_note(found->configs[0], CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC))
         return error_fail(err, "it is not deterministic");
@@ -57,15 +59,24 @@ static bool check_plan(const struct conv_plans *found, struct error *err)
     return error_fail(err, "it %s tensor cores", wanted ? "does not use" : "uses");
 }
 
-static void check_layer(const char *owner, const struct layer *layer, uint32_t images)
+static void check_variant(const char *owner, const struct layer *layer, enum conv_variant variant,
+                          uint32_t images)
 {
     struct conv_request request = {.profile = survey.profile,
                                    .precision = survey.precision,
-                                   .shape = conv_shape_of(layer, images, element_of(survey.precision))};
+                                   .shape =
+                                       conv_shape_of(layer, variant, images, element_of(survey.precision)),
+                                   .wanted = 1};
     for (size_t i = 0; i < survey.shape_count; i++)
-        if (memcmp(&survey.shapes[i], &request.shape, sizeof request.shape) == 0) return;
+        if (survey.variants[i] == variant &&
+            memcmp(&survey.shapes[i], &request.shape, sizeof request.shape) == 0)
+            return;
+    survey.variants[survey.shape_count % MAX_SHAPES] = variant;
     survey.shapes[survey.shape_count++ % MAX_SHAPES] = request.shape;
     for (request.pass = 0; request.pass < CONV_PASS_COUNT; request.pass++) {
+        if ((variant == CONV_FOLDED && request.pass == CONV_BACKWARD_DATA) ||
+            (variant == CONV_COMPACT && request.pass != CONV_BACKWARD_DATA))
+            continue;
         struct conv_plans found;
         struct error err;
         if (!conv_plans_find(&found, &request, &err) || !check_plan(&found, &err)) {
@@ -75,6 +86,12 @@ static void check_layer(const char *owner, const struct layer *layer, uint32_t i
         }
         conv_plans_free(&found);
     }
+}
+
+static void check_layer(const char *owner, const struct layer *layer, uint32_t images)
+{
+    for (enum conv_variant variant = CONV_PLAIN; variant <= CONV_COMPACT; variant++)
+        if (conv_has_variant(layer, variant)) check_variant(owner, layer, variant, images);
 }
 
 /* The default tower, with either padding, and the tower of a large GPU. */
@@ -158,5 +175,7 @@ int main(int argc, char **argv)
                precision_names[survey.precision], survey.plans, survey.shape_count,
                survey.most_workspace >> 20);
     }
-    return survey.failures > 0;
+    /* Without a libcuda.so.1, cuDNN hides these, and the order of the rest might not be a real GPU's. */
+    printf("%zu engines that need a compiler were passed over\n", survey.compiled_engines);
+    return survey.failures > 0 || survey.compiled_engines == 0;
 }

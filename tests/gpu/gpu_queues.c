@@ -80,9 +80,9 @@ static void a_recording_runs_only_when_replayed(void **state)
     (void)state;
     struct gpu gpu = gpu_open(0);
     cuda->upload(gpu.device, QUEUE_COMPUTE, gpu.addend, gpu.host, BYTES);
-    cuda->record_begin(gpu.device);
+    cuda->record_begin(gpu.device, QUEUE_COMPUTE);
     cuda->add(gpu.device, QUEUE_COMPUTE, gpu.sum, gpu.addend, COUNT);
-    struct recording *recording = cuda->record_end(gpu.device, &err);
+    struct recording *recording = cuda->record_end(gpu.device, QUEUE_COMPUTE, &err);
     if (!recording) fail_msg("%s", err.message);
     for (int i = 0; i < 3; i++) cuda->replay(gpu.device, recording);
     assert_sum(&gpu, 3);

@@ -6,9 +6,10 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from harness import PATIENCE_SECONDS
+from harness import PATIENCE_SECONDS, read_metrics, read_safetensors
 from harness.processes import ROOT
 
 BUILD = Path(os.environ.get("BELFRY_BUILD", ROOT / "build")).resolve()
@@ -58,3 +59,25 @@ def read_report(folder):
         for name, amount in struct.iter_unpack("56sQ", file.read_bytes()):
             counters[name.rstrip(b"\0").decode()] += amount
     return +counters
+
+
+def train(belfry, dir, stand_in=None, **options):
+    """On both GPUs, unless told otherwise. Returns the run's folder and the stand-in's counters."""
+    report = new_report(belfry.folder / f"report-{len(belfry.processes)}")
+    env = on_stand_in(report=report, **stand_in or {})
+    process = belfry.run("train", dir=dir, verbose=True, env=env, **{"device": "cuda"} | options)
+    assert "stand-in:" not in process.stderr
+    return belfry.folder / dir, read_report(report)
+
+
+def losses(run):
+    return [record["loss"] for record in read_metrics(run, "step")]
+
+
+def update_error(run, expected_run, start_run):
+    """How far the run's change to the tensors is from the expected change, as a share of that."""
+    actual, expected, start = (read_safetensors(path)[0] for path in (run, expected_run, start_run))
+    trained = [name for name in expected if name.endswith(("weight", "bias"))]
+    difference = np.concatenate([(actual[name] - expected[name]).ravel() for name in trained])
+    update = np.concatenate([(expected[name] - start[name]).ravel() for name in trained])
+    return np.linalg.norm(difference) / np.linalg.norm(update)

@@ -23,7 +23,7 @@ def test_no_kernel_spills_registers_on_any_architecture():
     for kernel, architecture, *local_bytes in entries:
         kernels[architecture].add(kernel)
         assert local_bytes == ["0", "0", "0"], f"{kernel} uses local memory on {architecture}"
-    assert kernels.keys() == {"sm_75", "sm_80", "sm_90", "sm_100"}
+    assert kernels.keys() == {"sm_75", "sm_80", "sm_90", "sm_100", "sm_120"}
     assert "affine_apply_bf16" in kernels["sm_90"]
     assert all(names == kernels["sm_90"] for names in kernels.values())
 
@@ -41,6 +41,9 @@ def test_the_documented_bytes_per_image_are_those_that_the_kernels_move(tmp_path
         for name, amount in (moved[1] - moved[0]).items()
         if name.startswith("bytes of ") and amount > 100_000
     }
+    assert (
+        sum(amount for name, amount in (moved[1] - moved[0]).items() if name.startswith("bytes of ")) <= 200e6
+    )
     rows = re.findall(
         r"^\| `(\w+)` \|.*\| ([\d.]+) \|$", (ROOT / "docs" / "gpu.md").read_text(), re.MULTILINE
     )

@@ -61,6 +61,30 @@ def test_auto_warns_when_it_leaves_a_gpu_unused(belfry):
 
 
 @needs_stand_in
+def test_auto_passes_over_gpus_that_are_too_old(belfry):
+    log = belfry.run("train", **JOB | {"towers": 2}, env=on_stand_in(old_gpu=0)).stderr
+    assert "using only 1 of 2 GPUs: GPU 0 (Stand-in GPU) has compute capability 6.1" in log
+    assert "computing on 1 GPU" in log
+    log = belfry.run("train", **JOB | {"dir": "old"}, env=on_stand_in(capability=70)).stderr
+    assert "using the CPU, though this host has a GPU: GPU 1 (Stand-in GPU) has compute capability 7.0" in log
+
+
+@needs_stand_in
+def test_a_pass_that_no_engine_runs_is_named_with_its_layer_and_cudnns_words(belfry):
+    line = belfry.refused("train", **JOB, env=on_stand_in(failing_result=1), status=1)
+    assert "layer conv1: none of cuDNN's engines runs the weight gradient pass" in line
+    assert "CUDNN_STATUS_NOT_SUPPORTED (this engine cannot run here)" in line
+
+
+@needs_stand_in
+def test_a_convolution_that_cannot_be_captured_points_to_the_switch_that_helps(belfry):
+    line = belfry.refused("train", **JOB, env=on_stand_in(broken_capture=1), status=1)
+    assert "in layer conv1 (forward): CUDNN_STATUS_NOT_SUPPORTED (it cannot be captured)" in line
+    assert "--no-cuda-graphs" in line
+    belfry.run("train", "--no-cuda-graphs", **JOB, device="cuda", env=on_stand_in(broken_capture=1))
+
+
+@needs_stand_in
 @pytest.mark.parametrize(
     ("host", "options", "cause", "remedy"),
     [

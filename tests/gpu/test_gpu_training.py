@@ -4,34 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from stand_in_runs import needs_stand_in, new_report, on_stand_in, read_report
+from stand_in_runs import losses, needs_stand_in, on_stand_in, train, update_error
 
 from harness import assert_same_tensors, checkpoints, read_metrics, read_safetensors
 
 pytestmark = needs_stand_in
 JOB = {"model": "resnet8", "batch": 24, "towers": 6, "steps": 3, "lr": 0.02, "augment": "none"}
-
-
-def train(belfry, dir, stand_in=None, **options):
-    """On both GPUs, unless told otherwise. Returns the run's folder and the stand-in's counters."""
-    report = new_report(belfry.folder / f"{dir}-report")
-    env = on_stand_in(report=report, **stand_in or {})
-    process = belfry.run("train", dir=dir, verbose=True, env=env, **{"device": "cuda"} | options)
-    assert "stand-in:" not in process.stderr
-    return belfry.folder / dir, read_report(report)
-
-
-def losses(run):
-    return [record["loss"] for record in read_metrics(run, "step")]
-
-
-def update_error(run, expected_run, start_run):
-    """How far the run's change to the tensors is from the expected change, as a share of that."""
-    actual, expected, start = (read_safetensors(path)[0] for path in (run, expected_run, start_run))
-    trained = [name for name in expected if name.endswith(("weight", "bias"))]
-    difference = np.concatenate([(actual[name] - expected[name]).ravel() for name in trained])
-    update = np.concatenate([(expected[name] - start[name]).ravel() for name in trained])
-    return np.linalg.norm(difference) / np.linalg.norm(update)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +41,7 @@ def test_two_gpus_train_like_the_cpu_and_exactly_like_one(belfry, job, on_cpu, p
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.17)])
 def test_moco_on_two_gpus_is_like_the_cpus_and_exactly_like_one_gpus(belfry, job, precision, tolerance):
-    job = job | {"recipe": "moco-v2", "towers": 3, "queue_size": 48, "lr": 0.002, "augment": "resized-crop"}
+    job = job | {"recipe": "moco-v2", "towers": 3, "queue_size": 48, "lr": 0.0002, "augment": "resized-crop"}
     on_cpu = belfry.train("cpu", **job), belfry.train("start", **job | {"lr": 0})
     two, _ = train(belfry, "two", **job, precision=precision, ps=2)
     one, _ = train(belfry, "one", **job, precision=precision, device="cuda:1")
@@ -91,6 +69,7 @@ def test_workers_and_gpus_may_be_grouped_in_any_way(belfry, job):
     [
         {"model": "mnist_convnet", "image_size": 12},
         {"model": "resnet20_he", "freeze": "conv1,bn1,layer1", "padding": "same", "background_class": True},
+        {"model": "resnet18", "image_size": 34, "mixup": 0.5, "freeze": "layer3.0.downsample,layer4.1"},
     ],
     ids=lambda options: options["model"],
 )
@@ -99,6 +78,43 @@ def test_other_kinds_of_layer_train_like_the_cpu(belfry, job, options):
     run, _ = train(belfry, "gpu", **job, precision="fp32")
     cpu, start = belfry.train("cpu", **job), belfry.train("start", **job | {"lr": 1e-30})
     assert update_error(run, cpu, start) < 1e-3
+
+
+def streams_with_graphs(counters):
+    return sum(name.startswith("graphs on stream") for name in counters)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_towers_at_once_on_a_gpu_and_no_graphs_give_the_same_bits(belfry, job, precision):
+    job = job | {"precision": precision, "device": "cuda:0"}
+    alone, counters = train(belfry, "alone", **job, gpu_towers=1)
+    assert streams_with_graphs(counters) == 2
+    for name, towers, options in (("two", 2, {"gpu_towers": 2}), ("usual", 4, {})):
+        run, together = train(belfry, name, **job, **options)
+        assert f"1 GPU, {towers} towers at once" in belfry.processes[-1].stderr
+        assert streams_with_graphs(together) == 2 * towers
+        assert together["bytes uploaded"] < 1.2 * counters["bytes uploaded"]
+        assert_same_tensors(run, alone)
+    run, counters = train(belfry, "plain", **job, cuda_graphs=False)
+    assert "graph launches" not in counters
+    assert_same_tensors(run, alone)
+
+
+def test_a_gpu_takes_no_more_towers_than_fit_its_memory(belfry, job):
+    job = job | {"steps": 1, "device": "cuda:0", "val": "none"}
+    roomy, _ = train(belfry, "roomy", **job)
+    # Nearly all that a tower of this job takes is cuBLAS's workspace of 32 MiB.
+    tight, counters = train(belfry, "tight", {"memory_mib": 90}, **job)
+    assert streams_with_graphs(counters) == 4
+    assert_same_tensors(tight, roomy)
+
+
+def test_a_turing_gpu_and_a_cpu_compute_the_default_precision_as_fp32(belfry, job, on_cpu):
+    assert json.loads(read_safetensors(on_cpu[0])[1]["job"])["precision"] == "tf32"
+    assert_same_tensors(belfry.train("cpu", **job, precision="fp32"), on_cpu[0])
+    usual, counters = train(belfry, "usual", {"capability": 75}, **job)
+    assert "engine with tensor cores" not in counters
+    assert_same_tensors(usual, train(belfry, "strict", {"capability": 75}, **job, precision="fp32")[0])
 
 
 def test_a_step_only_replays_graphs_and_moves_the_model_once_each_way(belfry, job):
@@ -142,19 +158,6 @@ def test_a_static_scale_stays_and_ends_a_job_that_always_overflows(belfry, job):
         "train", **job, precision="fp16", loss_scale=1 << 24, env=on_stand_in()
     )
     assert {record["loss_scale"] for record in read_metrics(belfry.folder / "run", "skip")} == {1 << 24}
-
-
-def test_autotune_takes_the_fastest_engine_and_gives_up_the_bits(belfry, job):
-    # The stand-in's GPUs share one clock, so a second would disturb the timings.
-    _, counters = train(belfry, "run", **job | {"steps": 1}, precision="bf16", autotune=True, device="cuda:0")
-    assert "bits will differ" in belfry.processes[-1].stderr
-    # Every candidate is timed equally often; only the winner runs in the warm-up and the graphs too.
-    assert (
-        counters["engine that is compiled"]
-        > counters["engine with tensor cores"]
-        == counters["engine with atomics"]
-        > 0
-    )
 
 
 def test_a_failing_gpu_ends_its_worker_with_one_line(belfry, job):

@@ -40,6 +40,15 @@ def test_a_dropped_wait_fails_training_too(belfry, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "fault", ["early_weight_gradient", "early_reuse", "early_push", "early_step", "unshared_weights"]
+)
+def test_each_wait_between_a_towers_streams_is_missed_when_it_is_dropped(belfry, fault):
+    belfry.binary = FAULTS / fault / "belfry"
+    job = TINY_JOB | {"steps": 1000, "towers": 4, "device": "cuda:0"}
+    belfry.start("train", **job, dir="run", verbose=True, env=on_stand_in()).wait_for_log("stand-in: .*race")
+
+
+@pytest.mark.parametrize(
     ("mistake", "sign"),
     [
         ("overrun", "bytes at 4096 in an allocation of 4096"),

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "common/half.h"
 #include "common/host.h"
 #include "worker/cpu/device.h"
 #include "worker/cpu/onednn.h"
@@ -146,13 +145,6 @@ static void add(struct device *device, enum queue queue, float *sum, const float
     cpu_add(device, sum, sum, addend, count);
 }
 
-static void widen(struct device *device, enum queue queue, float *to, const uint16_t *from, size_t count)
-{
-    (void)queue;
-    bool bf16 = device->config.precision == PRECISION_BF16;
-    for (size_t i = 0; i < count; i++) to[i] = bf16 ? bf16_to_float(from[i]) : fp16_to_float(from[i]);
-}
-
 static struct fence *fence_create(struct device *device, struct error *err)
 {
     struct fence *fence = cpu_calloc(sizeof *fence, err);
@@ -197,7 +189,6 @@ const struct backend cpu_backend = {
     .download = transfer,
     .copy = copy,
     .add = add,
-    .widen = widen,
     .fence_create = fence_create,
     .fence_destroy = fence_destroy,
     .fence_record = fence_pass,

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "common/half.h"
 #include "worker/cpu/norm.h"
 
 static const struct convolution_method *choose_method(const struct device *device,
@@ -38,6 +39,24 @@ void convolution_destroy(struct convolution *convolution)
     free(convolution);
 }
 
+static float *floats_at(void *memory, size_t offset_bytes)
+{
+    return (float *)memory + offset_bytes / sizeof(float);
+}
+
+/* A kernel that arrives in 16 bits is widened behind the method's scratch memory. 0 for any other. */
+static size_t floats_to_widen(const struct op *op)
+{
+    const struct tensor *kernel = &op->config.model->tensors[op->layer->weight];
+    bool rounded = kernel->kind == TENSOR_KERNEL && precision_rounds_kernels(op->device->config.precision);
+    return rounded ? kernel->count : 0;
+}
+
+static size_t widened_offset(const struct op *op)
+{
+    return round_up(op->convolution->scratch_bytes, DEVICE_ALIGNMENT);
+}
+
 static struct op *prepare_with(struct device *device, const struct op_config *config, struct window window,
                                uint32_t groups, struct op_needs *needs, struct error *err)
 {
@@ -58,7 +77,7 @@ static struct op *prepare_with(struct device *device, const struct op_config *co
         return NULL;
     }
     needs->packed_bytes = op->convolution->packed_bytes;
-    needs->scratch_bytes = op->convolution->scratch_bytes;
+    needs->scratch_bytes = widened_offset(op) + floats_to_widen(op) * sizeof(float);
     needs->backward_reads_input[0] = shape.kernel_gradient;
     return op;
 }
@@ -73,6 +92,15 @@ static struct op *conv_prepare(struct device *device, const struct op_config *co
 static void conv_load(struct op *op, const float *weights, void *packed, void *scratch)
 {
     const float *kernel = cpu_weights(op, weights, op->layer->weight);
+    size_t count = floats_to_widen(op);
+    if (count > 0) {
+        const uint16_t *rounded = (const uint16_t *)kernel;
+        float *wide = floats_at(scratch, widened_offset(op));
+        bool bf16 = op->device->config.precision == PRECISION_BF16;
+        for (size_t i = 0; i < count; i++)
+            wide[i] = bf16 ? bf16_to_float(rounded[i]) : fp16_to_float(rounded[i]);
+        kernel = wide;
+    }
     op->convolution->method->load(op->convolution, kernel, packed, scratch);
 }
 
@@ -116,18 +144,14 @@ static size_t masked_offset(const struct op *op)
     return round_up(MAX_OF(op->convolution->scratch_bytes, bias_scratch_bytes(op)), DEVICE_ALIGNMENT);
 }
 
-static float *floats_at(void *memory, size_t offset_bytes)
-{
-    return (float *)memory + offset_bytes / sizeof(float);
-}
-
 static struct op *linear_prepare(struct device *device, const struct op_config *config,
                                  struct op_needs *needs, struct error *err)
 {
     struct op *op = prepare_with(device, config, (struct window){.size = 1, .stride = 1}, 1, needs, err);
     if (!op || op->layer->bias == NONE) return op;
     needs->packed_bytes = bias_offset(op) + op->layer->out.channels * sizeof(float);
-    needs->scratch_bytes = masked_offset(op) + cpu_output_floats(op) * sizeof(float);
+    needs->scratch_bytes =
+        MAX_OF(needs->scratch_bytes, masked_offset(op) + cpu_output_floats(op) * sizeof(float));
     needs->backward_reads_output = op->layer->relu;
     return op;
 }

@@ -44,7 +44,7 @@ target_include_directories(belfry_cuda_headers SYSTEM INTERFACE
 
 # The kernels use nothing newer than sm_80's instructions, so that PTX serves all later GPUs, and is kept for those
 # not listed. ptxas reports each kernel's registers and spills, which tests/gpu reads.
-set(architectures -gencode=arch=compute_75,code=sm_75 "-gencode=arch=compute_80,code=[sm_80,sm_90,sm_100,compute_80]")
+set(architectures -gencode=arch=compute_75,code=sm_75 "-gencode=arch=compute_80,code=[sm_80,sm_90,sm_100,sm_120,compute_80]")
 if(BELFRY_SANITIZE) # Sanitizers watch the host's code alone.
   set(architectures -gencode=arch=compute_80,code=compute_80)
 endif()
@@ -65,6 +65,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(belfry_cuda_host STATIC ${sources} ${PROJECT_SOURCE_DIR}/common/error.c)
 set_target_properties(belfry_cuda_host PROPERTIES C_VISIBILITY_PRESET hidden)
 target_link_libraries(belfry_cuda_host PUBLIC belfry_cuda_headers)
+target_include_directories(belfry_cuda_host SYSTEM PRIVATE ${libxxhash_INCLUDE_DIRS})
 
 # The module names NVIDIA's libraries but no folder: worker/cuda_loader.c finds them and loads them first.
 function(belfry_cuda_module target folder)

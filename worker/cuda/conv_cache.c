@@ -1,112 +1,99 @@
 #include "worker/cuda/conv_cache.h"
 
-#include <math.h>
+#define XXH_INLINE_ALL /* The module links only with NVIDIA's libraries. */
 #include <stdlib.h>
+#include <xxhash.h>
 
-enum { TIMED_RUNS = 5 };
+#include "worker/cuda/conv_trial.h"
 
 struct cached_plan {
     struct cached_plan *next;
-    struct conv_shape shape;
-    enum conv_pass pass;
+    struct conv_request request;
     struct conv_plans found;
-    const struct conv_plan *chosen;
+    int chosen;
 };
 
-struct trial {
-    struct device *device;
-    void *tensors[CONV_TENSOR_COUNT], *workspace;
-    cudaEvent_t start, end;
-};
-
-/* Infinite for a plan that refuses to run. The first run loads the kernels, and is not timed. */
-static float milliseconds_of(const struct trial *trial, const struct conv_plan *plan)
+/* Ranks mean something only on one kind of GPU with one cuDNN, so the device's description is part of it. */
+static uint32_t key_of(const struct device *device, const struct conv_request *request)
 {
-    struct device *device = trial->device;
-    cudaStream_t stream = device->streams[QUEUE_COMPUTE];
-    for (int run = 0; run <= TIMED_RUNS; run++) {
-        if (conv_execute(device->cudnn, plan, trial->tensors, trial->workspace) != CUDNN_STATUS_SUCCESS) {
-            cudaGetLastError();
-            return INFINITY;
-        }
-        if (run == 0) cuda_check(device, cudaEventRecord(trial->start, stream), "timing");
-    }
-    float milliseconds = INFINITY;
-    if (cuda_check(device, cudaEventRecord(trial->end, stream), "timing") &&
-        cuda_check(device, cudaEventSynchronize(trial->end), "timing"))
-        cuda_check(device, cudaEventElapsedTime(&milliseconds, trial->start, trial->end), "timing");
-    return milliseconds;
+    const uint32_t seed = XXH32(device->description, strlen(device->description),
+                                request->precision * CONV_PASS_COUNT + request->pass);
+    return XXH32(&request->shape, sizeof request->shape, seed);
 }
 
-static bool trial_begin(struct trial *trial, const struct cached_plan *entry, struct error *err)
+/* No other engine may stand in for the run's, since it would give other bits. */
+static bool follow_run(struct cached_plan *entry, int rank, struct error *err)
 {
-    struct device *device = trial->device;
-    for (int tensor = 0; tensor < CONV_TENSOR_COUNT; tensor++) {
-        trial->tensors[tensor] =
-            device_allocate(device, conv_tensor_bytes(&entry->shape, tensor, device->element), err);
-        if (!trial->tensors[tensor]) return false;
-    }
-    size_t workspace_bytes = 0;
-    for (int i = 0; i < entry->found.count; i++)
-        workspace_bytes = MAX_OF(workspace_bytes, entry->found.plans[i].workspace_bytes);
-    trial->workspace = device_allocate(device, workspace_bytes, err);
-    if (!trial->workspace) return false;
-    cuda_check(device, cudaEventCreateWithFlags(&trial->start, cudaEventDefault), "timing");
-    cuda_check(device, cudaEventCreateWithFlags(&trial->end, cudaEventDefault), "timing");
-    return device_healthy(device, err);
+    entry->request.first_rank = rank;
+    if (!conv_plans_find(&entry->found, &entry->request, err)) return false;
+    return entry->found.plans[0].rank == rank ||
+           error_fail(
+               err,
+               "cuDNN cannot plan the engine that this run uses for the %s pass; give every worker the "
+               "same cuDNN and driver, or leave this one out",
+               conv_pass_name(entry->request.pass));
 }
 
-static void trial_end(struct trial *trial)
+/* Plans that cuDNN offers and then cannot run give way to the next. */
+static bool choose_anew(struct device *device, struct cached_plan *entry, struct error *err)
 {
-    if (trial->start) cudaEventDestroy(trial->start);
-    if (trial->end) cudaEventDestroy(trial->end);
-    device_deallocate(trial->device, trial->workspace);
-    for (int tensor = 0; tensor < CONV_TENSOR_COUNT; tensor++)
-        device_deallocate(trial->device, trial->tensors[tensor]);
+    struct conv_request *request = &entry->request;
+    struct cudnn_cause refusal = {""};
+    if (device->engines.times) request->wanted = MAX_CONV_PLANS;
+    while (conv_plans_find(&entry->found, request, err)) {
+        if (conv_trial(device, request, &entry->found, &entry->chosen, &refusal) != TRIAL_ALL_REFUSED)
+            return device_healthy(device, err);
+        request->first_rank = entry->found.plans[entry->found.count - 1].rank + 1;
+        conv_plans_free(&entry->found);
+    }
+    return *refusal.text && /* Otherwise `err` says why there was none to try. */
+           error_fail(err,
+                      "none of cuDNN's engines runs the %s pass: %s; try another --precision or cuDNN, "
+                      "or " CUDNN_LOG_REMEDY,
+                      conv_pass_name(request->pass), refusal.text);
 }
 
-static bool choose_fastest(struct device *device, struct cached_plan *entry, struct error *err)
+static bool choose(struct device *device, struct cached_plan *entry, struct error *err)
 {
-    struct trial trial = {.device = device};
-    const bool ready = trial_begin(&trial, entry, err);
-    float best = INFINITY;
-    for (int i = 0; ready && i < entry->found.count; i++) {
-        const float milliseconds = milliseconds_of(&trial, &entry->found.plans[i]);
-        if (milliseconds >= best) continue;
-        best = milliseconds;
-        entry->chosen = &entry->found.plans[i];
-    }
-    trial_end(&trial);
-    return ready && device_healthy(device, err);
+    const uint32_t key = key_of(device, &entry->request);
+    int rank = 0;
+    if (engine_list_find(&device->engines, key, &rank)) return follow_run(entry, rank, err);
+    return choose_anew(device, entry, err) &&
+           (engine_list_add(&device->engines, key, entry->found.plans[entry->chosen].rank) ||
+            error_usage(err, "the model has too many shapes of convolution for a GPU; use --device cpu"));
 }
 
 const struct conv_plan *conv_cache_find(struct device *device, const struct conv_shape *shape,
                                         enum conv_pass pass, struct error *err)
 {
     for (const struct cached_plan *known = device->plans; known; known = known->next)
-        if (known->pass == pass && memcmp(&known->shape, shape, sizeof *shape) == 0) return known->chosen;
+        if (known->request.pass == pass && memcmp(&known->request.shape, shape, sizeof *shape) == 0)
+            return &known->found.plans[known->chosen];
 
     struct cached_plan *entry = malloc(sizeof *entry);
     if (!entry) {
         error_format(err, ERROR_FAILED, "no memory to plan a convolution; free some");
         return NULL;
     }
-    *entry = (struct cached_plan){
-        .next = device->plans, .shape = *shape, .pass = pass, .chosen = entry->found.plans};
-    const struct conv_request request = {.handle = device->cudnn,
-                                         .shape = *shape,
-                                         .pass = pass,
-                                         .precision = device->precision,
-                                         .for_timing = device->autotune};
+    *entry = (struct cached_plan){.next = device->plans,
+                                  .request = {.handle = device->cudnn[conv_queue(pass)],
+                                              .shape = *shape,
+                                              .pass = pass,
+                                              .precision = device->precision,
+                                              .wanted = 1}};
     device_select(device);
-    if (!conv_plans_find(&entry->found, &request, err) ||
-        (entry->found.count > 1 && !choose_fastest(device, entry, err))) {
+    if (!choose(device, entry, err)) {
         conv_plans_free(&entry->found);
         free(entry);
         return NULL;
     }
     device->plans = entry;
-    return entry->chosen;
+    return &entry->found.plans[entry->chosen];
+}
+
+const char *conv_cache_engines(struct device *device)
+{
+    return device->engines.text;
 }
 
 void conv_cache_clear(struct device *device)

@@ -1,4 +1,6 @@
-/* conv_cache.h: a GPU's one chosen plan for each shape and pass, since most layers repeat another's. */
+/* conv_cache.h: a device's one chosen plan for each shape and pass, since most layers repeat another's.
+ * The run's engines decide. Where they are silent, it is the first that runs, or with --autotune the fastest.
+ */
 #pragma once
 #include "worker/cuda/conv_plan.h"
 #include "worker/cuda/device.h"
@@ -6,4 +8,5 @@
 /* The device owns the result. */
 const struct conv_plan *conv_cache_find(struct device *device, const struct conv_shape *shape,
                                         enum conv_pass pass, struct error *err);
+const char *conv_cache_engines(struct device *device);
 void conv_cache_clear(struct device *device);

@@ -1,5 +1,7 @@
 #include "worker/cuda/conv_plan.h"
 
+#include <stdio.h>
+
 enum {
     MAX_CONFIGS = 128,
     LEAST_WORKSPACE_LIMIT = 256 << 20,
@@ -37,6 +39,31 @@ static const struct pass_names {
                                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
                                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY}},
 };
+
+const char *conv_pass_name(enum conv_pass pass)
+{
+    return PASSES[pass].text;
+}
+
+struct cudnn_cause cudnn_cause(cudnnStatus_t status)
+{
+    struct cudnn_cause cause;
+    char words[sizeof cause.text - 100] = "";
+    cudnnGetLastErrorString(words, sizeof words);
+    words[sizeof words - 1] = '\0';
+    for (char *at = words; (at = strpbrk(at, "\r\n"));) *at = ' ';
+    snprintf(cause.text, sizeof cause.text, *words ? "%.90s (%s)" : "%.90s%s", cudnnGetErrorString(status),
+             words);
+    return cause;
+}
+
+bool cudnn_blames_host(cudnnStatus_t status)
+{
+    return status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+           status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+           status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED ||
+           status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH;
+}
 
 /* A descriptor in the making. After a failure further steps do nothing, so only the last needs a check. */
 struct draft {
@@ -78,7 +105,16 @@ struct search {
     struct conv_plans *found;
     cudnnBackendDescriptor_t graph;
     cudnnStatus_t status; /* The first failure that was not just one engine's. */
+    struct cudnn_cause cause;
+    int next_rank;
 };
+
+static void end_search(struct search *search, cudnnStatus_t status)
+{
+    if (search->status != CUDNN_STATUS_SUCCESS || status == CUDNN_STATUS_SUCCESS) return;
+    search->status = status;
+    search->cause = cudnn_cause(status);
+}
 
 /* cuDNN does not promise that a plan outlives what it was made from, so everything stays until the plans go.
  */
@@ -86,7 +122,7 @@ static cudnnBackendDescriptor_t keep(struct search *search, struct draft *draft)
 {
     cudnnBackendDescriptor_t descriptor = draft_finish(draft);
     if (descriptor) search->found->owned[search->found->owned_count++] = descriptor;
-    if (search->status == CUDNN_STATUS_SUCCESS) search->status = draft->status;
+    end_search(search, draft->status);
     return descriptor;
 }
 
@@ -176,8 +212,7 @@ static bool read_notes(cudnnBackendDescriptor_t config, struct engine_notes *not
     return read;
 }
 
-static bool engine_suits(const struct conv_request *request, cudnnBackendDescriptor_t config,
-                         bool tensor_cores)
+static bool engine_suits(struct search *search, cudnnBackendDescriptor_t config, bool tensor_cores)
 {
     struct engine_notes notes;
     if (!read_notes(config, &notes)) return false;
@@ -185,10 +220,11 @@ static bool engine_suits(const struct conv_request *request, cudnnBackendDescrip
     unsigned refused = 1U << CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS |
                        1U << CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION |
                        1U << CUDNN_NUMERICAL_NOTE_FFT | 1U << CUDNN_NUMERICAL_NOTE_WINOGRAD;
-    if (!request->for_timing) {
-        refused |= 1U << CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
-        /* The choice, and with it the bits, would depend on whether a host has NVRTC. */
-        if (notes.behavior & 1U << CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) return false;
+    refused |= 1U << CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
+    /* The choice, and with it the bits, would depend on whether a host has NVRTC. */
+    if (notes.behavior & 1U << CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) {
+        search->found->compiled_engines++;
+        return false;
     }
     const bool has_tensor_cores = notes.numerical & 1U << CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
     return !(notes.numerical & refused) && has_tensor_cores == tensor_cores;
@@ -207,16 +243,12 @@ static size_t workspace_limit(const struct conv_request *request)
  */
 static void note_trouble(struct search *search, cudnnStatus_t status)
 {
-    const bool of_the_host = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_EXECUTION_FAILED ||
-                             status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
-                             status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
-                             status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED ||
-                             status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH;
-    if (of_the_host && !search->request->for_timing) search->status = status;
+    if (cudnn_blames_host(status) || CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_EXECUTION_FAILED)
+        end_search(search, status);
 }
 
 /* On success the plans own `config`. */
-static bool try_plan(struct search *search, cudnnBackendDescriptor_t config)
+static bool try_plan(struct search *search, cudnnBackendDescriptor_t config, int rank)
 {
     const struct conv_request *request = search->request;
     struct draft draft = draft_begin(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
@@ -240,7 +272,8 @@ static bool try_plan(struct search *search, cudnnBackendDescriptor_t config)
     struct conv_plans *found = search->found;
     found->configs[found->count] = found->owned[found->owned_count++] = config;
     found->owned[found->owned_count++] = plan;
-    found->plans[found->count++] = (struct conv_plan){.descriptor = plan, .workspace_bytes = (size_t)bytes};
+    found->plans[found->count++] =
+        (struct conv_plan){.descriptor = plan, .workspace_bytes = (size_t)bytes, .rank = rank};
     return true;
 }
 
@@ -278,12 +311,12 @@ static void collect_plans(struct search *search, cudnnBackendHeurMode_t mode, bo
     cudnnBackendDescriptor_t configs[MAX_CONFIGS];
     int64_t created = 0;
     const int64_t ranked = rank_engines(search, mode, configs, &created);
-    const int wanted = search->request->for_timing ? MAX_CONV_PLANS : 1;
+    const struct conv_request *request = search->request;
     for (int64_t i = 0; i < created; i++) {
         const bool looking =
-            i < ranked && search->found->count < wanted && search->status == CUDNN_STATUS_SUCCESS;
-        if (!looking || !engine_suits(search->request, configs[i], tensor_cores) ||
-            !try_plan(search, configs[i]))
+            i < ranked && search->found->count < request->wanted && search->status == CUDNN_STATUS_SUCCESS;
+        const int rank = looking && engine_suits(search, configs[i], tensor_cores) ? search->next_rank++ : -1;
+        if (rank < request->first_rank || !try_plan(search, configs[i], rank))
             cudnnBackendDestroyDescriptor(configs[i]);
     }
 }
@@ -302,12 +335,13 @@ bool conv_plans_find(struct conv_plans *found, const struct conv_request *reques
     conv_plans_free(found);
     const char *pass = PASSES[request->pass].text;
     if (search.status != CUDNN_STATUS_SUCCESS)
-        return error_fail(err,
-                          "cuDNN cannot plan the %s pass: %s; free the GPU of other programs, or set "
-                          "CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr to see why",
-                          pass, cudnnGetErrorString(search.status));
+        return error_fail(
+            err, "cuDNN cannot plan the %s pass: %s; free the GPU of other programs, or " CUDNN_LOG_REMEDY,
+            pass, search.cause.text);
     return error_fail(
-        err, "cuDNN has no engine for the %s pass on this GPU; try another --precision, or --autotune", pass);
+        err,
+        "cuDNN has no deterministic engine for the %s pass on this GPU; try another --precision or cuDNN",
+        pass);
 }
 
 void conv_plans_free(struct conv_plans *found)

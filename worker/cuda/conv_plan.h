@@ -15,8 +15,18 @@ struct conv_shape {
     int64_t stride, pad_before, pad_after[2];
 };
 
-struct filter_shape conv_filter_shape(const struct layer *layer, enum element element);
-struct conv_shape conv_shape_of(const struct layer *layer, uint32_t images, enum element element);
+enum conv_variant {
+    CONV_PLAIN,
+    CONV_FOLDED,  /* It reads its input after space to depth, as fold_input makes it. */
+    CONV_COMPACT, /* Its input is only the pixels that it reads. For the input's gradient. */
+};
+
+/* Whether the layer has that variant. A folded one must also be the only reader of an input layer. */
+bool conv_has_variant(const struct layer *layer, enum conv_variant variant);
+struct filter_shape conv_filter_shape(const struct layer *layer, enum conv_variant variant,
+                                      enum element element);
+struct conv_shape conv_shape_of(const struct layer *layer, enum conv_variant variant, uint32_t images,
+                                enum element element);
 size_t conv_tensor_bytes(const struct conv_shape *shape, enum conv_tensor tensor, enum element element);
 
 struct conv_request {
@@ -25,12 +35,13 @@ struct conv_request {
     struct conv_shape shape;
     enum conv_pass pass;
     enum precision precision;
-    bool for_timing; /* Several plans, repeatable or not, in place of the first that repeats its bits. */
+    int first_rank, wanted; /* Up to so many plans, passing over the engines that rank before. */
 };
 
 struct conv_plan {
     cudnnBackendDescriptor_t descriptor;
     size_t workspace_bytes;
+    int rank; /* Of its engine, among the deterministic ones that keep the precision. */
 };
 
 enum { MAX_CONV_PLANS = 16, MAX_CONV_DESCRIPTORS = 8 + 2 * MAX_CONV_PLANS };
@@ -40,9 +51,21 @@ struct conv_plans {
     struct conv_plan plans[MAX_CONV_PLANS];
     cudnnBackendDescriptor_t configs[MAX_CONV_PLANS]; /* What each plan was made from. */
     int count;
+    int compiled_engines; /* That were passed over. */
     cudnnBackendDescriptor_t owned[MAX_CONV_DESCRIPTORS];
     int owned_count;
 };
+
+#define CUDNN_LOG_REMEDY "set CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr for cuDNN's log"
+
+/* The status, with what cuDNN has to say about this thread's latest failure, on one line. */
+struct cudnn_cause {
+    char text[400];
+};
+struct cudnn_cause cudnn_cause(cudnnStatus_t status);
+/* Whether the host or its installation has failed, and not just one engine. */
+bool cudnn_blames_host(cudnnStatus_t status);
+const char *conv_pass_name(enum conv_pass pass);
 
 /* Finds at least one, or leaves nothing to free. */
 bool conv_plans_find(struct conv_plans *found, const struct conv_request *request, struct error *err);

@@ -1,4 +1,5 @@
 /* conv_shape.c: a layer in the form that tensor cores accept. */
+#include "common/facts.h"
 #include "worker/cuda/conv_plan.h"
 
 /* Tensor cores want whole packs of channels in every group, so narrow groups are merged until they have them.
@@ -12,20 +13,39 @@ static uint32_t groups_to_merge(uint32_t groups, uint32_t group_inputs, uint32_t
     return groups;
 }
 
-struct filter_shape conv_filter_shape(const struct layer *layer, enum element element)
+bool conv_has_variant(const struct layer *layer, enum conv_variant variant)
+{
+    const struct window *window = &layer->window;
+    if (variant == CONV_PLAIN) return true;
+    if (window->stride != 2) return false;
+    if (variant == CONV_COMPACT) return window->size == 1 && window->pad_before == 0;
+    return layer->in.channels == IMAGE_CHANNELS && layer->groups <= 1 && window->size > 1;
+}
+
+static uint32_t folded_side(const struct layer *layer)
+{
+    return (layer->window.size + 1) / 2;
+}
+
+struct filter_shape conv_filter_shape(const struct layer *layer, enum conv_variant variant,
+                                      enum element element)
 {
     const bool linear = layer->kind == LAYER_LINEAR;
     const uint32_t groups = linear ? 1 : MAX_OF(layer->groups, 1);
     const uint32_t inputs = layer->in.channels / groups, outputs = layer->out.channels / groups;
     const uint32_t merged = groups_to_merge(groups, inputs, outputs, element_lanes(element));
+    const uint32_t taps = linear ? 1 : layer->window.size * layer->window.size;
+    const bool folded = variant == CONV_FOLDED;
     return (struct filter_shape){
         .outputs = layer->out.channels,
         .group_outputs = outputs,
         .group_inputs = inputs,
-        .taps = linear ? 1 : layer->window.size * layer->window.size,
+        .taps = taps,
         .merged_groups = merged,
         .packed_outputs = padded_channels(element, layer->out.channels),
-        .packed_inputs = padded_channels(element, inputs * merged),
+        .packed_inputs = folded ? FOLDED_CHANNELS : padded_channels(element, inputs * merged),
+        .packed_taps = folded ? folded_side(layer) * folded_side(layer) : taps,
+        .folded_side = folded ? layer->window.size : 0,
     };
 }
 
@@ -37,18 +57,26 @@ static int64_t pad_after(const struct window *window, int64_t in, int64_t out)
     return MIN_OF(MAX_OF(least, (int64_t)window->pad_before), most);
 }
 
-struct conv_shape conv_shape_of(const struct layer *layer, uint32_t images, enum element element)
+struct conv_shape conv_shape_of(const struct layer *layer, enum conv_variant variant, uint32_t images,
+                                enum element element)
 {
-    const struct filter_shape filter = conv_filter_shape(layer, element);
-    const struct window *window = &layer->window;
-    const struct shape in = layer->in, out = layer->out;
+    const struct filter_shape filter = conv_filter_shape(layer, variant, element);
+    const struct shape out = layer->out;
+    struct window window = layer->window;
+    struct shape in = layer->in;
+    if (variant != CONV_PLAIN) {
+        /* Both have a stride of 1, and an input that holds all that the filter slides over. */
+        window = (struct window){.size = variant == CONV_FOLDED ? folded_side(layer) : 1, .stride = 1};
+        in = (struct shape){out.height + window.size - 1, out.width + window.size - 1,
+                            variant == CONV_FOLDED ? FOLDED_CHANNELS : in.channels};
+    }
     return (struct conv_shape){
         .dimensions[CONV_X] = {images, padded_channels(element, in.channels), in.height, in.width},
-        .dimensions[CONV_W] = {filter.packed_outputs, filter.packed_inputs, window->size, window->size},
+        .dimensions[CONV_W] = {filter.packed_outputs, filter.packed_inputs, window.size, window.size},
         .dimensions[CONV_Y] = {images, filter.packed_outputs, out.height, out.width},
-        .stride = window->stride,
-        .pad_before = window->pad_before,
-        .pad_after = {pad_after(window, in.height, out.height), pad_after(window, in.width, out.width)},
+        .stride = window.stride,
+        .pad_before = window.pad_before,
+        .pad_after = {pad_after(&window, in.height, out.height), pad_after(&window, in.width, out.width)},
     };
 }
 

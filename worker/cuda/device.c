@@ -19,23 +19,39 @@ static void keep_failure(struct device *device, const struct error *failure)
     device->health = HEALTH_FAILED;
 }
 
+static _Thread_local const char *current_layer, *current_pass;
+
+void device_name_work(const char *layer, const char *pass)
+{
+    current_layer = layer;
+    current_pass = pass;
+}
+
 static bool device_fail(struct device *device, const char *doing, const char *cause, const char *remedy)
 {
+    char place[2 * TENSOR_NAME_BYTES] = "";
+    if (current_layer) snprintf(place, sizeof place, " in layer %s (%s)", current_layer, current_pass);
     struct error failure;
-    error_format(&failure, ERROR_FAILED, "GPU %d failed while %s: %s; %s", device->index, doing, cause,
-                 remedy);
+    error_format(&failure, ERROR_FAILED, "GPU %d failed while %s%s: %s; %s", device->index, doing, place,
+                 cause, remedy);
     keep_failure(device, &failure);
     return false;
 }
 
 static const char MEMORY_REMEDY[] = "free the GPU of other programs (see nvidia-smi), or use more --towers";
 static const char GENERAL_REMEDY[] = "check the GPU with nvidia-smi, or use --device cpu";
+static const char GRAPH_REMEDY[] = "run without graphs, by --no-cuda-graphs";
 
 bool cuda_check(struct device *device, cudaError_t status, const char *doing)
 {
     if (status == cudaSuccess) return true;
     return device_fail(device, doing, cudaGetErrorString(status),
                        status == cudaErrorMemoryAllocation ? MEMORY_REMEDY : GENERAL_REMEDY);
+}
+
+bool graph_check(struct device *device, cudaError_t status, const char *doing)
+{
+    return status == cudaSuccess || device_fail(device, doing, cudaGetErrorString(status), GRAPH_REMEDY);
 }
 
 bool cublas_check(struct device *device, cublasStatus_t status, const char *doing)
@@ -48,11 +64,10 @@ bool cublas_check(struct device *device, cublasStatus_t status, const char *doin
 bool cudnn_check(struct device *device, cudnnStatus_t status, const char *doing)
 {
     if (status == CUDNN_STATUS_SUCCESS) return true;
-    return device_fail(
-        device, doing, cudnnGetErrorString(status),
-        status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
-            ? MEMORY_REMEDY
-            : "set CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr to see why, or use --device cpu");
+    return device_fail(device, doing, cudnn_cause(status).text,
+                       status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
+                           ? MEMORY_REMEDY
+                           : "try --no-cuda-graphs or another cuDNN, or " CUDNN_LOG_REMEDY);
 }
 
 bool device_healthy(struct device *device, struct error *err)
@@ -82,19 +97,35 @@ bool device_count(int *count, struct error *err)
     return error_fail(err, "CUDA cannot list the GPUs: %s; %s", cudaGetErrorString(status), GENERAL_REMEDY);
 }
 
+static bool read_usable_gpu(int index, struct cudaDeviceProp *gpu, struct error *err)
+{
+    const cudaError_t status = cudaGetDeviceProperties(gpu, index);
+    if (status != cudaSuccess) {
+        cudaGetLastError();
+        return error_fail(err, "GPU %d cannot describe itself: %s; %s", index, cudaGetErrorString(status),
+                          GENERAL_REMEDY);
+    }
+    return gpu->major * 10 + gpu->minor >= OLDEST_CAPABILITY ||
+           error_fail(err,
+                      "GPU %d (%s) has compute capability %d.%d, and CUDA 13 needs 7.5; name newer GPUs "
+                      "in --device, or use --device cpu",
+                      index, gpu->name, gpu->major, gpu->minor);
+}
+
+bool device_check(int index, struct error *err)
+{
+    struct cudaDeviceProp gpu;
+    return read_usable_gpu(index, &gpu, err);
+}
+
 static bool read_properties(struct device *device, struct error *err)
 {
     struct cudaDeviceProp gpu;
-    if (!cuda_check(device, cudaGetDeviceProperties(&gpu, device->index), "describing itself"))
-        return device_healthy(device, err);
-    if (gpu.major * 10 + gpu.minor < OLDEST_CAPABILITY)
-        return error_fail(err,
-                          "GPU %d (%s) has compute capability %d.%d, and CUDA 13 needs 7.5; name newer GPUs "
-                          "in --device, or use --device cpu",
-                          device->index, gpu.name, gpu.major, gpu.minor);
-    if (gpu.major < 8 && (device->precision == PRECISION_BF16 || device->precision == PRECISION_TF32))
-        return error_fail(err, "GPU %d (%s) has neither bf16 nor tf32; use --precision fp16 or fp32",
+    if (!read_usable_gpu(device->index, &gpu, err)) return false;
+    if (gpu.major < 8 && device->precision == PRECISION_BF16)
+        return error_fail(err, "GPU %d (%s) has no bf16; use --precision fp16, or leave it out",
                           device->index, gpu.name);
+    if (gpu.major < 8 && device->precision == PRECISION_TF32) device->precision = PRECISION_FP32;
     device->multiprocessors = (uint32_t)gpu.multiProcessorCount;
 
     int cublas[3] = {0};
@@ -102,9 +133,9 @@ static bool read_properties(struct device *device, struct error *err)
     for (size_t i = 0; i < COUNT_OF(parts); i++) cublasGetProperty(parts[i], &cublas[i]);
     size_t cudnn = cudnnGetVersion();
     snprintf(device->description, sizeof device->description,
-             "%s with %d multiprocessors, cuDNN %zu.%zu.%zu, cuBLAS %d.%d.%d%s", gpu.name,
+             "%s with %d multiprocessors, cuDNN %zu.%zu.%zu, cuBLAS %d.%d.%d", gpu.name,
              gpu.multiProcessorCount, cudnn / 10000, cudnn / 100 % 100, cudnn % 100, cublas[0], cublas[1],
-             cublas[2], device->autotune ? ", autotuned" : "");
+             cublas[2]);
     return true;
 }
 
@@ -113,8 +144,10 @@ static bool create_streams(struct device *device)
     int lowest = 0, highest = 0;
     if (!cuda_check(device, cudaDeviceGetStreamPriorityRange(&lowest, &highest), "starting")) return false;
     for (int queue = 0; queue < QUEUE_COUNT; queue++) {
-        /* The copy queues' few small kernels must not wait behind a whole backward pass. */
-        int priority = queue == QUEUE_COMPUTE ? lowest : highest;
+        /* The copy queues' few small kernels must not wait behind a whole backward pass, and that pass not
+         * behind weight gradients. A smaller number is more urgent. */
+        int priority = queue == QUEUE_COMPUTE ? MAX_OF(lowest - 1, highest) : highest;
+        if (queue == QUEUE_WEIGHT_GRADIENTS) priority = lowest;
         cudaError_t status =
             cudaStreamCreateWithPriority(&device->streams[queue], cudaStreamNonBlocking, priority);
         if (!cuda_check(device, status, "creating a stream")) return false;
@@ -137,10 +170,10 @@ static bool start_cublas(struct device *device)
            cublas_check(device, cublasSetMathMode(device->cublas, math), doing);
 }
 
-static bool start_cudnn(struct device *device)
+static bool start_cudnn(struct device *device, enum queue queue)
 {
-    return cudnn_check(device, cudnnCreate(&device->cudnn), "starting cuDNN") &&
-           cudnn_check(device, cudnnSetStream(device->cudnn, device->streams[QUEUE_COMPUTE]),
+    return cudnn_check(device, cudnnCreate(&device->cudnn[queue]), "starting cuDNN") &&
+           cudnn_check(device, cudnnSetStream(device->cudnn[queue], device->streams[queue]),
                        "starting cuDNN");
 }
 
@@ -151,8 +184,8 @@ static bool start(struct device *device, struct error *err)
                            MAX_GRID_DEPTH, device->images);
     if (!read_properties(device, err)) return false;
     if (cuda_check(device, cudaSetDevice(device->index), "starting") && create_streams(device) &&
-        start_cublas(device))
-        start_cudnn(device);
+        start_cublas(device) && start_cudnn(device, QUEUE_COMPUTE))
+        start_cudnn(device, QUEUE_WEIGHT_GRADIENTS);
     return device_healthy(device, err);
 }
 
@@ -167,7 +200,7 @@ struct device *device_open(const struct device_config *config, struct error *err
     device->images = config->images;
     device->precision = config->precision;
     device->element = element_of(config->precision);
-    device->autotune = config->settings && config->settings->autotune;
+    engine_list_init(&device->engines, config->engines, config->autotune);
     memcpy(device->mean, config->mean, sizeof device->mean);
     memcpy(device->std, config->std, sizeof device->std);
     if (start(device, err)) return device;
@@ -182,7 +215,8 @@ void device_close(struct device *device)
     for (int queue = 0; queue < QUEUE_COUNT; queue++)
         if (device->streams[queue]) cudaStreamSynchronize(device->streams[queue]);
     conv_cache_clear(device);
-    if (device->cudnn) cudnnDestroy(device->cudnn);
+    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+        if (device->cudnn[queue]) cudnnDestroy(device->cudnn[queue]);
     if (device->cublas) cublasDestroy(device->cublas);
     if (device->cublas_workspace) cudaFree(device->cublas_workspace);
     for (int queue = 0; queue < QUEUE_COUNT; queue++)

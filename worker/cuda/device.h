@@ -1,4 +1,4 @@
-/* device.h: one GPU, with its streams and library handles. */
+/* device.h: the streams and library handles that compute one tower at a time on a GPU. */
 #pragma once
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "worker/backend.h"
+#include "worker/cuda/engine_list.h"
 #include "worker/cuda/layout.h"
 
 enum health { HEALTH_GOOD, HEALTH_FAILING, HEALTH_FAILED };
@@ -15,11 +16,11 @@ struct device {
     uint32_t images, multiprocessors;
     enum precision precision;
     enum element element;
-    bool autotune;
+    struct engine_list engines;
     float mean[IMAGE_CHANNELS], std[IMAGE_CHANNELS];
 
     cudaStream_t streams[QUEUE_COUNT];
-    cudnnHandle_t cudnn;
+    cudnnHandle_t cudnn[QUEUE_COUNT]; /* For the two queues that convolve. */
     cublasHandle_t cublas;
     void *cublas_workspace;
     struct cached_plan *plans;
@@ -31,15 +32,18 @@ struct device {
 };
 
 bool device_count(int *count, struct error *err);
+bool device_check(int index, struct error *err);
 struct device *device_open(const struct device_config *config, struct error *err);
 void device_close(struct device *device);
 const char *device_describe(struct device *device);
+void device_name_work(const char *layer, const char *pass);
 
 /* CUDA's current GPU belongs to the thread, so every way into the backend begins with this. */
 void device_select(struct device *device);
 
 /* Each makes a failure stick to the device, and returns whether the call succeeded. */
 bool cuda_check(struct device *device, cudaError_t status, const char *doing);
+bool graph_check(struct device *device, cudaError_t status, const char *doing);
 bool cublas_check(struct device *device, cublasStatus_t status, const char *doing);
 bool cudnn_check(struct device *device, cudnnStatus_t status, const char *doing);
 /* Whatever was computed from a failed device's results must not be used either. */

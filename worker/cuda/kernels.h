@@ -13,9 +13,10 @@ enum {
     WARP_THREADS = 32,
     BLOCK_THREADS = 256,
     BLOCK_WARPS = BLOCK_THREADS / WARP_THREADS,
-    RESIDENT_BLOCKS = 3,     /* Per multiprocessor: leaves each thread 80 registers. */
-    ROWS_IN_FLIGHT = 4,      /* Rows of packs that a thread loads before it uses the first... */
-    WIDE_ROWS_IN_FLIGHT = 2, /* ...and the same where a row comes from three tensors. */
+    RESIDENT_BLOCKS = 3,       /* Per multiprocessor: leaves each thread 80 registers. */
+    ROOMY_RESIDENT_BLOCKS = 2, /* The same for ROOMY_KERNELS, and 128 registers. */
+    ROWS_IN_FLIGHT = 4,        /* Rows of packs that a thread loads before it uses the first... */
+    WIDE_ROWS_IN_FLIGHT = 2,   /* ...and the same where a row comes from three tensors. */
     SUM_STRIDE =
         BLOCK_THREADS + 4, /* Between one lane's sums and the next in shared memory: no bank is hit twice. */
     FINISH_CHANNELS = 8,   /* Of one block that adds up other blocks' partial sums. */
@@ -25,6 +26,17 @@ enum {
  * blockIdx.z. */
 struct matrix {
     uint32_t rows, packs;
+};
+
+/* Division takes a GPU some twenty instructions, and this three. For numbers below 2^31, the quotient is
+ * (number + (number * multiplier >> 32)) >> shift. */
+struct divisor {
+    uint32_t value, multiplier, shift;
+};
+
+/* Of one image. */
+struct extent {
+    struct divisor height, width, packs;
 };
 
 /* The gradient of a layer's output: the sum of its readers', where ReLU let the value through. */
@@ -90,6 +102,12 @@ struct gradient_sums_args {
     void *passed; /* Receives the incoming gradient. May be NULL. */
     struct partials partials;
     struct matrix matrix;
+    uint32_t second_is_compact;
+    struct extent extent; /* Only needed then. */
+    /* Only for shortcut_sums: a second norm, which gets the same gradient. */
+    const void *shortcut_input;
+    const float *shortcut_affine;
+    float *shortcut_sums; /* Shaped like `partials`. */
 };
 
 struct norm_slopes_args {
@@ -101,12 +119,52 @@ struct norm_slopes_args {
     float inverse_rows; /* 0 where the statistics do not depend on the input. */
 };
 
-struct norm_backward_args {
-    struct incoming incoming;
+/* What leads from a norm's output gradient to its input's. */
+struct norm_way_back {
     const void *input;
     const float *affine, *slopes;
     void *input_gradient;
+};
+
+struct norm_backward_args {
+    struct incoming incoming;
+    struct norm_way_back norm;
     struct matrix matrix;
+};
+
+/* The residual in `main` is the input of the shortcut's norm. */
+struct shortcut_apply_args {
+    struct affine_args main;
+    const float *shortcut_affine;
+};
+
+struct shortcut_backward_args {
+    const void *gradient;
+    struct norm_way_back main, shortcut; /* Either's input_gradient may be NULL. */
+    struct matrix matrix;
+};
+
+/* A norm with the max pooling after it. */
+enum { NORM_POOL_SIZE = 3, NORM_POOL_STRIDE = 2 };
+
+struct norm_pool_args {
+    const void *input;
+    const float *affine;
+    struct outgoing outgoing;
+    uint8_t *winners;     /* Each output's place in its window. May be NULL, and then... */
+    void *winning_inputs; /* ...the norm's input at that place is not kept either. */
+    struct extent in, out;
+    struct matrix matrix; /* Of the output. */
+    uint32_t pad_before;
+};
+
+struct norm_pool_backward_args {
+    const void *gradient; /* Of the pooled output, where ReLU let it through. */
+    const uint8_t *winners;
+    struct norm_way_back norm;
+    struct extent in, out;
+    struct matrix matrix; /* Of the input. */
+    uint32_t pad_before;
 };
 
 struct gate_args {
@@ -134,10 +192,6 @@ struct global_pool_backward_args {
     struct matrix matrix;
 };
 
-struct extent {
-    uint32_t height, width, packs;
-};
-
 /* Backward kernels take their gradient from `incoming`; forward ones read `incoming.first` as their input. */
 struct window_args {
     struct incoming incoming;
@@ -145,7 +199,8 @@ struct window_args {
     uint8_t *winners; /* Max pooling: each output's place in its window. May be NULL going forward. */
     struct extent in, out;
     uint32_t count; /* Packs in `result`. */
-    uint32_t size, stride, pad_before;
+    uint32_t size, pad_before;
+    struct divisor stride;
     uint32_t in_channels, channels_before; /* Subsampling. */
 };
 
@@ -155,6 +210,21 @@ struct input_args {
     void *output;
     uint32_t images, image_pixels;
     float mean[3], inverse_std[3];
+};
+
+/* Space to depth: each 2 by 2 pixels become one of FOLDED_CHANNELS, with a fourth channel of zeros for each.
+ * A convolution with a stride of 2 then has a stride of 1, and half the side. */
+enum { FOLDED_PIXEL_CHANNELS = 4, FOLDED_CHANNELS = 4 * FOLDED_PIXEL_CHANNELS };
+
+struct fold_input_args {
+    struct input_args input;
+    struct extent folded; /* It includes the convolution's padding. */
+    uint32_t height, width, pad_before;
+};
+
+struct fill_random_args {
+    void *tensor;
+    uint32_t count; /* Packs. */
 };
 
 struct add_args {
@@ -183,13 +253,15 @@ struct dropout_args {
  * blocks on its diagonal. */
 struct filter_shape {
     uint32_t outputs, group_outputs, group_inputs, taps;
-    uint32_t merged_groups, packed_outputs, packed_inputs;
+    uint32_t merged_groups, packed_outputs, packed_inputs, packed_taps;
+    uint32_t folded_side; /* For a folded input: the side of the model's filter. Otherwise 0. */
 };
 
 struct pack_filter_args {
-    const float *weights;
+    const void *weights;
     void *filter;
     struct filter_shape shape;
+    uint32_t rounded; /* The weights are in the filter's type already, and not floats. */
 };
 
 struct unpack_filter_args {
@@ -267,15 +339,10 @@ struct accumulate_args {
     uint64_t count;
 };
 
-struct widen_args {
-    const uint16_t *from;
-    float *to;
-    uint64_t count;
-};
-
 /* Kernels that exist once for each enum element... */
 #define TYPED_KERNELS(X)                                                                                     \
     X(input_prepare, input_args)                                                                             \
+    X(fold_input, fold_input_args)                                                                           \
     X(pack_filter, pack_filter_args)                                                                         \
     X(unpack_filter, unpack_filter_args)                                                                     \
     X(norm_statistics, norm_statistics_args)                                                                 \
@@ -300,7 +367,15 @@ struct widen_args {
     X(contrast_scores, contrast_args)                                                                        \
     X(contrast_backward, contrast_args)                                                                      \
     X(report_keys, report_keys_args)                                                                         \
-    X(widen_weights, widen_args)
+    X(fill_random, fill_random_args)
+
+/* ...those that do too, but work for two layers and need more registers... */
+#define ROOMY_KERNELS(X)                                                                                     \
+    X(shortcut_apply, shortcut_apply_args)                                                                   \
+    X(shortcut_sums, gradient_sums_args)                                                                     \
+    X(shortcut_backward, shortcut_backward_args)                                                             \
+    X(norm_pool, norm_pool_args)                                                                             \
+    X(norm_pool_backward, norm_pool_backward_args)
 
 /* ...and those that only see floats. */
 #define FLOAT_KERNELS(X)                                                                                     \
@@ -312,7 +387,9 @@ struct widen_args {
     X(accumulate, accumulate_args)
 
 #define KERNEL_NUMBER(name, arguments) KERNEL_##name,
-enum kernel { TYPED_KERNELS(KERNEL_NUMBER) FLOAT_KERNELS(KERNEL_NUMBER) KERNEL_COUNT };
+enum kernel {
+    TYPED_KERNELS(KERNEL_NUMBER) ROOMY_KERNELS(KERNEL_NUMBER) FLOAT_KERNELS(KERNEL_NUMBER) KERNEL_COUNT
+};
 
 #ifdef __cplusplus
 extern "C" {

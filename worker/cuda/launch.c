@@ -29,11 +29,11 @@ static struct geometry columns(uint32_t packs, uint32_t widest)
 }
 
 struct geometry over_columns(const struct device *device, struct matrix matrix, uint32_t matrices,
-                             uint32_t rows_in_flight)
+                             uint32_t rows_in_flight, uint32_t resident_blocks)
 {
     struct geometry geometry = columns(matrix.packs, WARP_THREADS);
     uint64_t useful = divide_up(matrix.rows, (uint64_t)geometry.block.y * rows_in_flight);
-    uint64_t resident = MAX_OF(device->multiprocessors * RESIDENT_BLOCKS / geometry.grid.x / matrices, 1);
+    uint64_t resident = MAX_OF(device->multiprocessors * resident_blocks / geometry.grid.x / matrices, 1);
     geometry.grid.y = (unsigned)MIN_OF(useful, resident);
     geometry.grid.z = matrices;
     return geometry;
@@ -53,10 +53,27 @@ struct geometry over_channels(uint32_t channels, uint32_t width)
                              .shared_bytes = sizeof(float) * 2 * BLOCK_WARPS * width};
 }
 
-struct geometry with_sums(const struct device *device, struct geometry geometry)
+struct geometry with_sums(const struct device *device, struct geometry geometry, uint32_t sums)
 {
-    geometry.shared_bytes = sizeof(float) * 2 * element_lanes(device->element) * SUM_STRIDE;
+    geometry.shared_bytes = sizeof(float) * sums * element_lanes(device->element) * SUM_STRIDE;
     return geometry;
+}
+
+struct divisor divisor_of(uint32_t value)
+{
+    uint32_t shift = 0;
+    while ((uint64_t)1 << shift < value) shift++;
+    const uint64_t excess = ((uint64_t)1 << shift) - value;
+    return (struct divisor){
+        .value = value, .multiplier = (uint32_t)((excess << 32) / value + 1), .shift = shift};
+}
+
+struct extent extent_of(const struct device *device, struct shape shape)
+{
+    return (struct extent){
+        .height = divisor_of(shape.height),
+        .width = divisor_of(shape.width),
+        .packs = divisor_of((uint32_t)divide_up(shape.channels, element_lanes(device->element)))};
 }
 
 void launch(struct device *device, enum queue queue, enum kernel kernel, enum element element,

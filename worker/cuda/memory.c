@@ -103,6 +103,7 @@ static struct filter_shape activation_shape(const struct device *device, const s
                                  .group_inputs = layer->out.channels,
                                  .taps = 1,
                                  .merged_groups = 1,
+                                 .packed_taps = 1,
                                  .packed_outputs = rows,
                                  .packed_inputs = padded_channels(device->element, layer->out.channels)};
 }

@@ -1,5 +1,6 @@
 #include "worker/cuda/module.h"
 
+#include "worker/cuda/conv_cache.h"
 #include "worker/cuda/ops/op.h"
 #include "worker/cuda/queues.h"
 
@@ -10,9 +11,12 @@ __attribute__((visibility("default"))) const struct cuda_module belfry_cuda_modu
         {
             .name = "cuda",
             .count_devices = device_count,
+            .check_device = device_check,
             .open = device_open,
             .close = device_close,
             .describe = device_describe,
+            .engines = conv_cache_engines,
+            .name_work = device_name_work,
             .available_bytes = device_available_bytes,
             .allocate = device_allocate,
             .deallocate = device_deallocate,
@@ -25,7 +29,6 @@ __attribute__((visibility("default"))) const struct cuda_module belfry_cuda_modu
             .download = queue_download,
             .copy = queue_copy,
             .add = queue_add,
-            .widen = queue_widen,
             .fence_create = fence_create,
             .fence_destroy = fence_destroy,
             .fence_record = fence_record,
@@ -53,5 +56,6 @@ __attribute__((visibility("default"))) const struct cuda_module belfry_cuda_modu
                     [LAYER_LOSS] = &loss_operation,
                     [LAYER_CONTRAST] = &contrast_operation,
                 },
+            .weight_gradient = conv_weight_gradient,
         },
 };

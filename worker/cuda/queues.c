@@ -14,6 +14,7 @@ struct fence {
 
 struct recording {
     int index;
+    enum queue queue;
     cudaGraphExec_t graph;
 };
 
@@ -66,13 +67,6 @@ void queue_add(struct device *device, enum queue queue, float *sum, const float 
            &(struct accumulate_args){.sum = sum, .addend = addend, .count = count});
 }
 
-void queue_widen(struct device *device, enum queue queue, float *to, const uint16_t *from, size_t count)
-{
-    launch(device, queue, KERNEL_widen_weights, device->element,
-           thread_each(divide_up(count, FLOATS_PER_THREAD)),
-           &(struct widen_args){.from = from, .to = to, .count = count});
-}
-
 struct fence *fence_create(struct device *device, struct error *err)
 {
     struct fence *fence = malloc(sizeof *fence);
@@ -102,6 +96,7 @@ void fence_record(struct device *device, enum queue queue, struct fence *fence)
 {
     device_select(device);
     cuda_check(device, cudaEventRecord(fence->event, device->streams[queue]), "recording an event");
+    device_depend_on(fence->device, device);
 }
 
 void fence_await(struct device *device, enum queue queue, struct fence *fence)
@@ -127,30 +122,28 @@ bool fence_wait(struct fence *fence, struct error *err)
     return device_healthy(fence->device, err);
 }
 
-void recording_begin(struct device *device)
+void recording_begin(struct device *device, enum queue queue)
 {
     device_select(device);
     /* In this mode other threads may go on allocating and waiting. */
-    cuda_check(device,
-               cudaStreamBeginCapture(device->streams[QUEUE_COMPUTE], cudaStreamCaptureModeThreadLocal),
-               "recording a graph");
+    graph_check(device, cudaStreamBeginCapture(device->streams[queue], cudaStreamCaptureModeThreadLocal),
+                "recording a graph");
 }
 
-struct recording *recording_end(struct device *device, struct error *err)
+struct recording *recording_end(struct device *device, enum queue queue, struct error *err)
 {
     cudaGraph_t captured = NULL;
     cudaGraphExec_t graph = NULL;
     device_select(device);
-    if (cuda_check(device, cudaStreamEndCapture(device->streams[QUEUE_COMPUTE], &captured),
-                   "recording a graph")) {
-        cuda_check(device, cudaGraphInstantiate(&graph, captured, 0), "preparing a graph");
+    if (graph_check(device, cudaStreamEndCapture(device->streams[queue], &captured), "recording a graph")) {
+        graph_check(device, cudaGraphInstantiate(&graph, captured, 0), "preparing a graph");
         cudaGraphDestroy(captured);
     }
     struct recording *recording = NULL;
     if (device_healthy(device, err) && !(recording = malloc(sizeof *recording)))
         error_format(err, ERROR_FAILED, "no memory for a graph of GPU %d; free some", device->index);
     if (recording)
-        *recording = (struct recording){.index = device->index, .graph = graph};
+        *recording = (struct recording){.index = device->index, .queue = queue, .graph = graph};
     else if (graph)
         cudaGraphExecDestroy(graph);
     return recording;
@@ -159,8 +152,8 @@ struct recording *recording_end(struct device *device, struct error *err)
 void recording_replay(struct device *device, struct recording *recording)
 {
     device_select(device);
-    cuda_check(device, cudaGraphLaunch(recording->graph, device->streams[QUEUE_COMPUTE]),
-               "launching a graph");
+    graph_check(device, cudaGraphLaunch(recording->graph, device->streams[recording->queue]),
+                "launching a graph");
 }
 
 void recording_destroy(struct recording *recording)

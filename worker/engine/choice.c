@@ -46,6 +46,19 @@ static bool settle_gpus(struct device_choice *choice, struct error *err)
     return true;
 }
 
+/* Returns false if that leaves none, with the reason for the last in `why`. */
+static bool pass_over_old_gpus(struct device_choice *choice, bool warns, struct error *why)
+{
+    uint32_t usable = 0;
+    for (uint32_t i = 0; i < choice->count; i++)
+        if (choice->backend->check_device(choice->indices[i], why))
+            choice->indices[usable++] = choice->indices[i];
+    if (warns && usable > 0 && usable < choice->count)
+        log_warning("using only %u of %u GPUs: %s", usable, choice->count, why->message);
+    choice->count = usable;
+    return usable > 0;
+}
+
 bool device_choose(const struct device_settings *settings, bool warns, struct device_choice *choice,
                    struct error *err)
 {
@@ -56,8 +69,9 @@ bool device_choose(const struct device_settings *settings, bool warns, struct de
         bool gpu_present = false;
         struct error missing;
         choice->backend = cuda_backend_load(&gpu_present, automatic ? &missing : err);
-        if (choice->backend) return settle_gpus(choice, err);
-        if (!automatic) return false;
+        if (!automatic) return choice->backend && settle_gpus(choice, err);
+        if (choice->backend && settle_gpus(choice, &missing) && pass_over_old_gpus(choice, warns, &missing))
+            return true;
         if (gpu_present && warns)
             log_warning("using the CPU, though this host has a GPU: %s", missing.message);
     }

@@ -1,5 +1,6 @@
 /* choice.h: from --device and --threads to a backend and its devices. */
 #pragma once
+#include "common/settings/device.h"
 #include "worker/backend.h"
 
 enum { MAX_GPUS = 64 };

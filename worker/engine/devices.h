@@ -45,12 +45,14 @@ typedef void device_callback(void *context, const struct device_event *event);
 /* Refuses a --device that this host cannot give, without waiting for a job. */
 bool devices_check(const struct device_settings *settings, struct error *err);
 
-/* Everything here is borrowed. Only tools and tests set what follows `context`. */
+/* Everything here is borrowed. Only tools and tests set what follows `autotune`. */
 struct devices_config {
     const struct plan *plan; /* Read: job, model, chunks, towers, tower_images and image_size. */
     const struct device_settings *settings;
     device_callback *callback;
     void *context;
+    const char *engines; /* The run's. NULL or empty: the first GPU chooses, and with `autotune` by timing. */
+    bool autotune;
     bool only_evaluates; /* Then plan->towers is how many slices may run at once. */
     bool quiet;
     const int *taps; /* Layers whose outputs come back from each evaluation. */
@@ -65,7 +67,7 @@ struct memory_needs {
     const char *backend;
     uint64_t tower_bytes;  /* For each device, growing with the tower's images. */
     uint64_t device_bytes; /* For each device besides. */
-    uint64_t shared_bytes; /* Once for all devices. */
+    uint64_t shared_bytes; /* Once for all devices in the same memory. */
     uint64_t available_bytes;
 };
 /* What devices_open would take, without taking it. */
@@ -79,6 +81,8 @@ uint32_t devices_count(const struct devices *devices);
 uint32_t devices_towers_at_once(const struct devices *devices);
 /* Processor and library versions: equal wherever bits are. */
 const char *devices_describe(const struct devices *devices);
+/* Those that all its GPUs use; empty for CPUs. */
+const char *devices_engines(const struct devices *devices);
 
 /* Takes its own references. Tasks start in the order given; a node's towers come in order, with none between.
  */

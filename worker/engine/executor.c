@@ -14,15 +14,20 @@ struct node {
     struct op *op;
     struct op_needs needs;
     bool has_backward;
-    size_t packed_offset;
-    const struct block *output_gradient[2]; /* Its readers' input gradients. */
+    int readers;   /* Layers, and taps. */
+    int runs_with; /* The layer that has absorbed it, or else itself. */
+    int absorbed;  /* A layer, or NONE. */
+    bool gets_compact_gradient;
+    size_t output_bytes, packed_offset;
+    struct block *output_gradient[2]; /* Its readers' input gradients. A compact one is the second. */
 };
 
 struct executor {
+    const struct backend *backend;
     const struct model *model;
     struct node *nodes;
     struct block *blocks;
-    size_t scratch_offset, arena_bytes, packed_bytes;
+    size_t scratch_offset, weight_gradient_scratch_offset, arena_bytes, packed_bytes;
 };
 
 static struct block *block_of(const struct executor *executor, int layer, int which)
@@ -30,10 +35,14 @@ static struct block *block_of(const struct executor *executor, int layer, int wh
     return &executor->blocks[(size_t)layer * BLOCKS_PER_LAYER + (size_t)which];
 }
 
-/* Forward runs layer i at time i. */
+static int forward_time(const struct executor *executor, int layer)
+{
+    return executor->nodes[layer].runs_with;
+}
+
 static int backward_time(const struct executor *executor, int layer)
 {
-    return 2 * executor->model->layer_count - 1 - layer;
+    return 2 * executor->model->layer_count - 1 - forward_time(executor, layer);
 }
 
 static bool is_trained(const struct model *model, int tensor)
@@ -48,8 +57,16 @@ static bool keeps_statistics(const struct model *model, const struct layer *laye
     return model->tensors[layer->mean + (layer->mean < model->averages ? model->averages : 0)].frozen;
 }
 
-static bool prepare_layer(struct executor *executor, const struct backend *backend, struct device *device,
-                          int index, bool trains, struct error *err)
+static void count_readers(struct executor *executor, const struct executor_config *config)
+{
+    const struct model *model = executor->model;
+    for (const struct layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
+        for (int i = 0; i < LAYER_INPUTS; i++)
+            if (layer->inputs[i] != NONE) executor->nodes[layer->inputs[i]].readers++;
+    for (size_t i = 0; i < config->tap_count; i++) executor->nodes[config->taps[i]].readers++;
+}
+
+static struct op_config configure_op(const struct executor *executor, int index, bool trains)
 {
     const struct model *model = executor->model;
     const struct layer *layer = &model->layers[index];
@@ -57,18 +74,41 @@ static bool prepare_layer(struct executor *executor, const struct backend *backe
     config.weight_gradient = trains && (is_trained(model, layer->weight) || is_trained(model, layer->bias));
     config.trains = config.weight_gradient;
     for (int i = 0; i < LAYER_INPUTS; i++) {
-        config.input_gradient[i] = layer->inputs[i] != NONE && executor->nodes[layer->inputs[i]].has_backward;
-        config.trains = config.trains || config.input_gradient[i];
+        if (layer->inputs[i] == NONE) continue;
+        const struct node *maker = &executor->nodes[layer->inputs[i]];
+        config.input_gradient[i] = maker->has_backward;
+        config.trains = config.trains || maker->has_backward;
+        if (maker->readers == 1 && maker->absorbed == NONE) config.absorbable[i] = maker->op;
+        if (i == 0)
+            config.may_compact_gradient =
+                maker->needs.accepts_compact_gradient && maker->readers == 2 && !maker->gets_compact_gradient;
     }
+    return config;
+}
 
+static bool prepare_layer(struct executor *executor, struct device *device, int index, bool trains,
+                          struct error *err)
+{
+    const struct backend *backend = executor->backend;
+    const struct layer *layer = &executor->model->layers[index];
+    const struct op_config config = configure_op(executor, index, trains);
     struct node *node = &executor->nodes[index];
     node->has_backward = config.trains;
+    node->runs_with = index;
+    node->absorbed = NONE;
     node->operation = backend->operations[layer->kind];
     if (!node->operation)
         return error_fail(err, "layer %s cannot run on %s; choose another --device", layer->name,
                           backend->name);
     node->op = node->operation->prepare(device, &config, &node->needs, err);
     if (!node->op) return error_wrap(err, "layer %s", layer->name);
+
+    for (int i = 0; i < LAYER_INPUTS; i++)
+        if (node->needs.absorbs && node->needs.absorbs == config.absorbable[i])
+            node->absorbed = layer->inputs[i];
+    if (node->absorbed != NONE) executor->nodes[node->absorbed].runs_with = index;
+    if (node->needs.writes_compact_gradient) executor->nodes[layer->inputs[0]].gets_compact_gradient = true;
+    node->output_bytes = layer->kind >= LAYER_LOSS ? 0 : backend->activation_bytes(device, layer);
     node->packed_offset = executor->packed_bytes;
     executor->packed_bytes += round_up(node->needs.packed_bytes, DEVICE_ALIGNMENT);
     return true;
@@ -85,27 +125,66 @@ static void plan_input(struct executor *executor, int reader, int input)
     if (source == NONE) return;
     const struct node *node = &executor->nodes[reader];
     int backward = backward_time(executor, reader);
-    struct block *values = block_of(executor, source, OUTPUT);
-    keep_until(values, node->has_backward && node->needs.backward_reads_input[input] ? backward : reader);
+    bool read_again = node->has_backward && node->needs.backward_reads_input[input];
+    keep_until(block_of(executor, source, OUTPUT), read_again ? backward : forward_time(executor, reader));
 
     struct node *writer = &executor->nodes[source];
     if (!writer->has_backward) return;
     struct block *gradient = block_of(executor, reader, INPUT_GRADIENT + input);
-    *gradient =
-        (struct block){.bytes = values->bytes, .first = backward, .last = backward_time(executor, source)};
-    assert(!writer->output_gradient[1] && "at most two layers read an output");
-    writer->output_gradient[writer->output_gradient[0] != NULL] = gradient;
+    *gradient = (struct block){
+        .bytes = writer->output_bytes, .first = backward, .last = backward_time(executor, source)};
+    bool second = writer->output_gradient[0] || (input == 0 && node->needs.writes_compact_gradient);
+    assert(!writer->output_gradient[second] && "at most two layers read an output");
+    writer->output_gradient[second] = gradient;
 }
 
-static void plan_layer(struct executor *executor, int index, size_t output_bytes)
+static void plan_layer(struct executor *executor, int index)
 {
     const struct node *node = &executor->nodes[index];
-    int end = node->has_backward ? backward_time(executor, index) : index;
-    *block_of(executor, index, OUTPUT) = (struct block){
-        .bytes = output_bytes, .first = index, .last = node->needs.backward_reads_output ? end : index};
+    int start = forward_time(executor, index);
+    int end = node->has_backward ? backward_time(executor, index) : start;
+    *block_of(executor, index, OUTPUT) =
+        (struct block){.bytes = node->runs_with == index ? node->output_bytes : 0,
+                       .first = start,
+                       .last = node->needs.backward_reads_output ? end : start};
     *block_of(executor, index, SAVED) =
-        (struct block){.bytes = node->needs.saved_bytes, .first = index, .last = end};
+        (struct block){.bytes = node->needs.saved_bytes, .first = start, .last = end};
     for (int input = 0; input < LAYER_INPUTS; input++) plan_input(executor, index, input);
+}
+
+/* What a deferred weight gradient reads must last until it is waited for, as executor.h says. */
+static void plan_weight_gradients(struct executor *executor)
+{
+    int awaited_at = 2 * executor->model->layer_count;
+    for (int index = 0; index < executor->model->layer_count; index++) {
+        const struct node *node = &executor->nodes[index];
+        if (!node->needs.defers_weight_gradient) continue;
+        keep_until(block_of(executor, executor->model->layers[index].inputs[0], OUTPUT), awaited_at);
+        keep_until(block_of(executor, index, SAVED), awaited_at);
+        keep_until(node->output_gradient[0], awaited_at);
+        awaited_at = backward_time(executor, index);
+    }
+}
+
+static size_t own_scratch_bytes(const struct node *node)
+{
+    return round_up(node->needs.scratch_bytes, DEVICE_ALIGNMENT);
+}
+
+/* All layers share one scratch block for each queue, which so stays in a processor's cache. */
+static void plan_scratch(struct executor *executor)
+{
+    size_t most = 0, most_for_weight_gradients = 0;
+    for (const struct node *node = executor->nodes; node < executor->nodes + executor->model->layer_count;
+         node++) {
+        size_t absorbed = node->absorbed == NONE ? 0 : own_scratch_bytes(&executor->nodes[node->absorbed]);
+        most = MAX_OF(most, own_scratch_bytes(node) + absorbed);
+        most_for_weight_gradients =
+            MAX_OF(most_for_weight_gradients, node->needs.weight_gradient_scratch_bytes);
+    }
+    executor->weight_gradient_scratch_offset = executor->scratch_offset + most;
+    executor->arena_bytes =
+        executor->weight_gradient_scratch_offset + round_up(most_for_weight_gradients, DEVICE_ALIGNMENT);
 }
 
 struct executor *executor_create(const struct backend *backend, struct device *device,
@@ -115,23 +194,21 @@ struct executor *executor_create(const struct backend *backend, struct device *d
     size_t block_count = (size_t)model->layer_count * BLOCKS_PER_LAYER;
     struct executor *executor = calloc(1, sizeof *executor);
     if (!executor) goto no_memory;
+    executor->backend = backend;
     executor->model = model;
     executor->nodes = calloc((size_t)model->layer_count, sizeof *executor->nodes);
     executor->blocks = calloc(block_count, sizeof *executor->blocks);
     if (!executor->nodes || !executor->blocks) goto no_memory;
 
-    size_t scratch_bytes = 0;
-    for (int i = 0; i < model->layer_count; i++) {
-        if (!prepare_layer(executor, backend, device, i, config->trains, err)) goto failed;
-        const struct layer *layer = &model->layers[i];
-        plan_layer(executor, i, layer->kind >= LAYER_LOSS ? 0 : backend->activation_bytes(device, layer));
-        scratch_bytes = MAX_OF(scratch_bytes, executor->nodes[i].needs.scratch_bytes);
-    }
+    count_readers(executor, config);
+    for (int i = 0; i < model->layer_count; i++)
+        if (!prepare_layer(executor, device, i, config->trains, err)) goto failed;
+    for (int i = 0; i < model->layer_count; i++) plan_layer(executor, i);
+    plan_weight_gradients(executor);
     for (size_t i = 0; i < config->tap_count; i++)
         keep_until(block_of(executor, config->taps[i], OUTPUT), model->layer_count);
     if (!place_blocks(executor->blocks, block_count, &executor->scratch_offset)) goto no_memory;
-    /* All layers share one scratch block, which so stays in a processor's cache. */
-    executor->arena_bytes = executor->scratch_offset + round_up(scratch_bytes, DEVICE_ALIGNMENT);
+    plan_scratch(executor);
     return executor;
 
 no_memory:
@@ -178,6 +255,7 @@ static struct operands operands_of(const struct executor *executor, const struct
     struct operands operands = {
         .output = address(pass, block_of(executor, index, OUTPUT)),
         .output_gradient = {address(pass, node->output_gradient[0]), address(pass, node->output_gradient[1])},
+        .second_is_compact = node->gets_compact_gradient,
         .packed = (char *)pass->packed + node->packed_offset,
         .saved = address(pass, block_of(executor, index, SAVED)),
         .scratch = (char *)pass->arena + executor->scratch_offset,
@@ -202,17 +280,39 @@ void executor_load(struct executor *executor, const struct pass *pass, int layer
     node->operation->load(node->op, weights, operands.packed, operands.scratch);
 }
 
-void executor_forward(struct executor *executor, const struct pass *pass, int layer)
+static void run_op(const struct executor *executor, const struct pass *pass, int layer,
+                   void (*function)(struct op *, const struct operands *))
 {
     const struct node *node = &executor->nodes[layer];
-    struct operands operands = operands_of(executor, pass, layer);
-    node->operation->forward(node->op, &operands);
+    if (node->runs_with != layer) return;
+    struct operands operands = operands_of(executor, pass, layer), absorbed;
+    if (node->absorbed != NONE) {
+        absorbed = operands_of(executor, pass, node->absorbed);
+        absorbed.scratch = (char *)operands.scratch + own_scratch_bytes(node);
+        operands.absorbed = &absorbed;
+    }
+    function(node->op, &operands);
+}
+
+void executor_forward(struct executor *executor, const struct pass *pass, int layer)
+{
+    run_op(executor, pass, layer, executor->nodes[layer].operation->forward);
 }
 
 void executor_backward(struct executor *executor, const struct pass *pass, int layer)
 {
     const struct node *node = &executor->nodes[layer];
-    if (!node->has_backward) return;
+    if (node->has_backward) run_op(executor, pass, layer, node->operation->backward);
+}
+
+bool executor_defers(const struct executor *executor, int layer)
+{
+    return executor->nodes[layer].needs.defers_weight_gradient;
+}
+
+void executor_weight_gradient(struct executor *executor, const struct pass *pass, int layer)
+{
     struct operands operands = operands_of(executor, pass, layer);
-    node->operation->backward(node->op, &operands);
+    operands.scratch = (char *)pass->arena + executor->weight_gradient_scratch_offset;
+    executor->backend->weight_gradient(executor->nodes[layer].op, &operands);
 }

@@ -29,10 +29,16 @@ size_t executor_arena_bytes(const struct executor *executor);
 size_t executor_packed_bytes(const struct executor *executor);
 
 /* One layer each. Forward takes the layers in order, and backward in reverse; a layer that nothing trainable
- * comes before or within has no backward, and is passed over. */
+ * comes before or within has no backward, and is passed over. So is one that a later layer has absorbed. */
 void executor_load(struct executor *executor, const struct pass *pass, int layer, const float *weights);
 void executor_forward(struct executor *executor, const struct pass *pass, int layer);
 void executor_backward(struct executor *executor, const struct pass *pass, int layer);
+
+/* Whether the layer's backward leaves its weight gradient to the call below, which must wait for that
+ * backward. The memory plan relies on QUEUE_COMPUTE waiting for it in turn, right after the backward of the
+ * next layer that defers. */
+bool executor_defers(const struct executor *executor, int layer);
+void executor_weight_gradient(struct executor *executor, const struct pass *pass, int layer);
 
 /* A tap's output, after the forward pass. */
 const void *executor_output(const struct executor *executor, const struct pass *pass, int layer);

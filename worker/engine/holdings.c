@@ -61,11 +61,11 @@ struct fence *hold_fence(struct holdings *holdings)
     return hold(holdings, FENCE, holdings->backend->fence_create(holdings->device, &holdings->error));
 }
 
-struct recording *hold_recording(struct holdings *holdings)
+struct recording *hold_recording(struct holdings *holdings, enum queue queue)
 {
     struct error later;
     struct error *err = holdings->error.code ? &later : &holdings->error;
-    return hold(holdings, RECORDING, holdings->backend->record_end(holdings->device, err));
+    return hold(holdings, RECORDING, holdings->backend->record_end(holdings->device, queue, err));
 }
 
 bool holdings_sound(const struct holdings *holdings, struct error *err)

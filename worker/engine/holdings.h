@@ -15,7 +15,7 @@ void *hold_pinned(struct holdings *holdings, size_t bytes);                     
 void *hold_array(struct holdings *holdings, size_t count, size_t element_bytes); /* On the heap; zeroed. */
 struct fence *hold_fence(struct holdings *holdings);
 /* Ends the recording that record_begin began. */
-struct recording *hold_recording(struct holdings *holdings);
+struct recording *hold_recording(struct holdings *holdings, enum queue queue);
 
 /* Whether nothing has failed; otherwise fills `err`. */
 bool holdings_sound(const struct holdings *holdings, struct error *err);

@@ -29,15 +29,31 @@ static struct queued_task *pop_waiting(struct devices *devices)
     return queued;
 }
 
-/* The lane that has preloaded the batch, else one that has nothing preloaded to lose. Among equals the first,
- * so that a worker with few towers leaves the other devices' memory untouched. */
+static uint32_t busy_lanes_beside(const struct devices *devices, const struct lane *lane)
+{
+    uint32_t busy = 0;
+    for (uint32_t i = (uint32_t)(lane - devices->lanes) % devices->gpu_count; i < devices->count;
+         i += devices->gpu_count)
+        busy += devices->lanes[i].task != NULL;
+    return busy;
+}
+
+/* One on the least busy GPU: the lane that has preloaded the batch, else one that has nothing preloaded to
+ * lose. Among equals the first, so that a worker with few towers leaves the other devices' memory untouched.
+ */
 static struct lane *best_idle_lane(struct devices *devices, const struct buffer *batch)
 {
+    enum { HAS_BATCH, HAS_NONE, HAS_ANOTHER, PRELOAD_KINDS };
     struct lane *best = NULL;
+    uint32_t least_cost = UINT32_MAX;
     for (struct lane *lane = devices->lanes; lane < devices->lanes + devices->count; lane++) {
         if (lane->task || lane->state != LANE_READY || !runner_can_start(lane->runner)) continue;
-        if (lane->next_batch == batch) return lane;
-        if (!best || (best->next_batch && !lane->next_batch)) best = lane;
+        if (devices->crew.backend->host_memory) return lane;
+        uint32_t preload = lane->next_batch == batch ? HAS_BATCH : lane->next_batch ? HAS_ANOTHER : HAS_NONE;
+        uint32_t cost = busy_lanes_beside(devices, lane) * PRELOAD_KINDS + preload;
+        if (cost >= least_cost) continue;
+        least_cost = cost;
+        best = lane;
     }
     return best;
 }
@@ -68,6 +84,12 @@ static void share_threads(struct devices *devices)
     }
 }
 
+static void share_gpus(struct devices *devices)
+{
+    for (struct lane *lane = devices->lanes; lane < devices->lanes + devices->count; lane++)
+        if (lane->task) lane->share = 1.0 / busy_lanes_beside(devices, lane);
+}
+
 static void dispatch(struct devices *devices)
 {
     count_seconds(devices);
@@ -75,11 +97,13 @@ static void dispatch(struct devices *devices)
         struct lane *lane = best_idle_lane(devices, devices->waiting->task.batch);
         if (!lane) break;
         lane->task = pop_waiting(devices);
-        lane->share = 1;
         lane->seconds = 0;
         pthread_cond_signal(&lane->wake);
     }
-    if (devices->crew.backend->host_memory) share_threads(devices);
+    if (devices->crew.backend->host_memory)
+        share_threads(devices);
+    else
+        share_gpus(devices);
 }
 
 /* Hands over the hint's reference. */
@@ -232,11 +256,11 @@ void devices_preload_weights(struct devices *devices, uint64_t set_id, uint32_t 
     if (devices->crew.backend->host_memory || !chunk_is_whole(devices->crew.config.plan, chunk, values))
         return;
     pthread_mutex_lock(&devices->lock);
-    for (struct lane *lane = devices->lanes; lane < devices->lanes + devices->count; lane++) {
+    for (struct lane *lane = devices->lanes; lane < devices->lanes + devices->gpu_count; lane++) {
         lane->hinted_count += !lane->hinted_chunks[chunk];
         buffer_replace(&lane->hinted_chunks[chunk], values);
+        pthread_cond_signal(&lane->wake);
     }
-    wake_all(devices);
     pthread_mutex_unlock(&devices->lock);
 }
 

@@ -12,7 +12,7 @@ struct queued_task {
     struct queued_task *next;
 };
 
-/* A device and its thread. */
+/* A device and its thread. Lane i is on the same GPU as lane i + gpu_count. */
 struct lane {
     struct devices *devices;
     int index;
@@ -22,11 +22,12 @@ struct lane {
     pthread_cond_t wake;
     enum { LANE_STARTING, LANE_READY, LANE_FAILED, LANE_CLOSING } state;
     struct error error;
+    bool lacks_memory; /* It has failed only for that. */
     struct queued_task *task;
     double share, seconds;         /* Of the device: what the task has now, and has had since it began. */
     struct buffer *next_batch;     /* The batch that it has preloaded. */
     bool guessed_wrong;            /* Its latest task was for another batch than the preloaded one. */
-    struct buffer **hinted_chunks; /* Weights that it has yet to preload. */
+    struct buffer **hinted_chunks; /* Weights that it has yet to preload, if it is its GPU's first. */
     uint32_t hinted_count;
 };
 
@@ -34,7 +35,8 @@ struct devices {
     struct crew crew;
     uint32_t count, started; /* Of lanes. */
     struct lane *lanes;
-    uint32_t threads; /* With host_memory, of all lanes together. */
+    uint32_t gpu_count; /* 1 with host_memory. */
+    uint32_t threads;   /* With host_memory, of all lanes together. */
 
     pthread_mutex_t lock; /* Guards what follows, and each lane's fields from `state` on. */
     pthread_cond_t lane_changed;

@@ -21,35 +21,12 @@ void runner_allow_threads(struct runner *runner, uint32_t threads)
 }
 
 /* Only work that is done on the spot can be cut short between layers, or change its threads there. */
-static bool goes_on(struct runner *runner)
+bool runner_goes_on(void *context)
 {
+    struct runner *runner = context;
     if (!runner->backend->host_memory) return true;
     runner->backend->use_threads(runner->device, atomic_load(&runner->allowed_threads));
     return !cancelled(runner);
-}
-
-void runner_queue_layers(struct runner *runner, uint32_t part)
-{
-    int layers = runner->plan->model->layer_count;
-    struct pass *pass = &runner->pass;
-    pass->training = part >= PART_FORWARD;
-    if (part == PART_LOAD) {
-        for (int i = 0; i < layers; i++) executor_load(runner->executor, pass, i, runner->uploads.weights);
-    } else if (part < PART_BACKWARD) {
-        for (int i = 0; i < layers && goes_on(runner); i++) executor_forward(runner->executor, pass, i);
-    } else {
-        const struct stretch *stretch = &runner->crew->stretches[part - PART_BACKWARD];
-        for (int i = stretch->from_layer - 1; i >= stretch->to_layer && goes_on(runner); i--)
-            executor_backward(runner->executor, pass, i);
-    }
-}
-
-static void queue_part(struct runner *runner, uint32_t part)
-{
-    if (runner->recordings && runner->recordings[part])
-        runner->backend->replay(runner->device, runner->recordings[part]);
-    else
-        runner_queue_layers(runner, part);
 }
 
 bool runner_can_start(const struct runner *runner)
@@ -59,7 +36,7 @@ bool runner_can_start(const struct runner *runner)
 
 void runner_preload_weights(struct runner *runner, uint32_t chunk, struct buffer *values)
 {
-    uploads_send_chunk(&runner->uploads, chunk, values);
+    gpu_weights_send(runner->weights, &runner->passes, chunk, values);
 }
 
 void runner_preload_batch(struct runner *runner, struct buffer *batch)
@@ -81,12 +58,12 @@ static bool begin_in_host_memory(struct runner *runner, struct running *running,
     running->outgoing = slab_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
     if (!running->outgoing) return false;
     runner->climber.own = slab_ref(running->outgoing);
-    runner->pass.gradient = running->outgoing->values;
-    runner->pass.tower =
+    runner->passes.pass.gradient = running->outgoing->values;
+    runner->passes.pass.tower =
         draws_locate(plan, runner->draws, batch_pixels(running->task->batch->data, plan->tower_images));
     runner->backend->use_threads(runner->device, atomic_load(&runner->allowed_threads));
-    shared_weights_acquire(runner->crew->weights, running->task->weights, runner->device, runner->executor,
-                           &runner->pass);
+    shared_weights_acquire(runner->crew->weights, running->task->weights, runner->executor,
+                           &runner->passes.pass);
     return true;
 }
 
@@ -94,20 +71,12 @@ static void begin_in_own_memory(struct runner *runner, const struct device_task 
 {
     if (runner->spare) runner->climber.own = slab_pool_take(runner->spare);
     if (runner->loaded_set != task->weights->id) {
-        uploads_lend_weights(&runner->uploads, task->weights);
-        queue_part(runner, PART_LOAD);
-        uploads_return_weights(&runner->uploads);
+        gpu_weights_use(runner->weights, &runner->passes, task->weights);
         runner->loaded_set = task->weights->id;
     }
     runner->backend->upload(runner->device, QUEUE_COMPUTE, runner->device_draws, runner->draws,
                             draws_bytes(runner->plan));
     uploads_use_batch(&runner->uploads, task->batch);
-}
-
-static void hand_to_queue_out(struct runner *runner)
-{
-    runner->backend->fence_record(runner->device, QUEUE_COMPUTE, runner->computed);
-    runner->backend->fence_await(runner->device, QUEUE_OUT, runner->computed);
 }
 
 /* Polls rather than sleeps, since most of the next step's weights arrive during the last, longest stretch. */
@@ -127,8 +96,8 @@ static bool preload_until(const struct runner *runner, const struct running *run
 static bool queue_stretch(struct runner *runner, struct running *running, uint32_t index, struct error *err)
 {
     const struct stretch *stretch = &runner->crew->stretches[index];
-    queue_part(runner, PART_BACKWARD + index);
-    hand_to_queue_out(runner);
+    passes_backward(&runner->passes, stretch);
+    passes_hand_over(&runner->passes, QUEUE_OUT);
     runner->reached_goal[index] = sums_climb(runner->crew->sums, &runner->climber, index);
     if (runner->reached_goal[index] && !runner->backend->host_memory) {
         if (!running->outgoing)
@@ -136,7 +105,8 @@ static bool queue_stretch(struct runner *runner, struct running *running, uint32
                 slab_pool_take_host(runner->outgoing, runner->device, &runner->plan->chunks, err);
         if (!running->outgoing) return false;
         runner->backend->download(runner->device, QUEUE_OUT, running->outgoing->values + stretch->offset,
-                                  runner->pass.gradient + stretch->offset, stretch->count * sizeof(float));
+                                  runner->passes.pass.gradient + stretch->offset,
+                                  stretch->count * sizeof(float));
     }
     runner->backend->fence_record(runner->device, QUEUE_OUT, runner->summed[index]);
     return true;
@@ -175,9 +145,9 @@ static bool train(struct runner *runner, struct running *running, struct error *
 {
     uint32_t count = runner->crew->stretch_count;
     bool immediate = runner->backend->host_memory;
-    runner->climber.gradient = runner->pass.gradient;
-    queue_part(runner, PART_FORWARD);
-    for (uint32_t i = 0; i < count && goes_on(runner); i++) {
+    runner->climber.gradient = runner->passes.pass.gradient;
+    passes_forward(&runner->passes, true);
+    for (uint32_t i = 0; i < count && runner_goes_on(runner); i++) {
         if (!queue_stretch(runner, running, i, err)) return false;
         if (immediate && !report_stretch(runner, running, i, err)) return false;
     }
@@ -199,9 +169,9 @@ static bool evaluate(struct runner *runner, const struct running *running, struc
 {
     const struct backend *backend = runner->backend;
     const struct model *model = runner->plan->model;
-    const float *metrics = runner->pass.gradient + model_metrics(model)->offset;
-    queue_part(runner, PART_EVALUATE);
-    hand_to_queue_out(runner);
+    const float *metrics = runner->passes.pass.gradient + model_metrics(model)->offset;
+    passes_forward(&runner->passes, false);
+    passes_hand_over(&runner->passes, QUEUE_OUT);
     if (!backend->host_memory) {
         backend->download(runner->device, QUEUE_OUT, runner->metrics, metrics, METRIC_COUNT * sizeof(float));
         metrics = runner->metrics;
@@ -217,8 +187,9 @@ static bool evaluate(struct runner *runner, const struct running *running, struc
                                         .loss_sum = metrics[METRIC_LOSS]};
     const struct devices_config *config = &runner->crew->config;
     for (size_t i = 0; i < config->tap_count; i++)
-        if (!backend->read_activation(runner->device, &model->layers[config->taps[i]], runner->taps[i],
-                                      executor_output(runner->executor, &runner->pass, config->taps[i]), err))
+        if (!backend->read_activation(
+                runner->device, &model->layers[config->taps[i]], runner->taps[i],
+                executor_output(runner->executor, &runner->passes.pass, config->taps[i]), err))
             return false;
     done->taps = runner->taps;
     return true;

@@ -13,18 +13,20 @@ struct crew {
     struct stretch *stretches;
     uint32_t stretch_count;
     struct sums *sums;
-    /* With host_memory. The first runner makes and frees them, so it is equipped first and closed last. */
-    struct shared_weights *weights;
-    struct slab_pool *slabs;
+    const char *engines;            /* The run's, or those that the first runner has chosen. */
+    struct shared_weights *weights; /* With host_memory. The first runner makes and frees them. */
 };
 
 /* Opens the device and plans its memory, but takes none. Borrows the crew.
- * `threads` is the most that it will be allowed. */
-struct runner *runner_open(struct crew *crew, int index, uint32_t threads, struct error *err);
+ * `threads` is the most that it will be allowed. `first` is NULL, or the first runner on the same GPU or in
+ * host memory, which is equipped already and must be closed last. */
+struct runner *runner_open(struct crew *crew, int index, const struct runner *first, uint32_t threads,
+                           struct error *err);
 void runner_close(struct runner *runner); /* Accepts NULL. No other runner may have a task. */
 
 struct memory_needs runner_needs(const struct runner *runner);
 const char *runner_describe(const struct runner *runner);
+const char *runner_engines(const struct runner *runner); /* Empty for a CPU. */
 /* Takes the memory, warms up and records. */
 bool runner_equip(struct runner *runner, struct error *err);
 

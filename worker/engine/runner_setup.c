@@ -11,7 +11,8 @@ static struct device *open_device(const struct crew *crew, int index, uint32_t t
                                    .images = plan->tower_images,
                                    .threads = threads,
                                    .precision = plan->job.training.precision,
-                                   .settings = crew->config.settings};
+                                   .engines = crew->engines,
+                                   .autotune = crew->config.autotune};
     for (int channel = 0; channel < IMAGE_CHANNELS; channel++) {
         device.mean[channel] = (float)plan->job.data.mean[channel];
         device.std[channel] = (float)plan->job.data.std[channel];
@@ -30,14 +31,19 @@ static uint32_t sum_slabs(const struct runner *runner)
     return trains(runner) ? sums_levels(runner->plan->towers) + 1 : 0;
 }
 
-struct runner *runner_open(struct crew *crew, int index, uint32_t threads, struct error *err)
+struct runner *runner_open(struct crew *crew, int index, const struct runner *first, uint32_t threads,
+                           struct error *err)
 {
     struct runner *runner = malloc(sizeof *runner);
     if (!runner) {
         error_fail(err, "no memory to open a device; free some and try again");
         return NULL;
     }
-    *runner = (struct runner){.crew = crew, .backend = crew->backend, .plan = crew->config.plan};
+    *runner = (struct runner){.crew = crew,
+                              .backend = crew->backend,
+                              .plan = crew->config.plan,
+                              .index = index,
+                              .first = first ? first : runner};
     runner->device = open_device(crew, index, threads, err);
     runner->holdings = (struct holdings){.backend = crew->backend, .device = runner->device};
     struct executor_config config = {runner->plan->model, trains(runner), crew->config.taps,
@@ -55,8 +61,11 @@ void runner_close(struct runner *runner)
     for (int queue = 0; runner->computed && queue < QUEUE_COUNT; queue++)
         runner_drain(runner, queue, &ignored);
     uploads_clear(&runner->uploads);
-    if (runner->owns_shared) shared_weights_destroy(runner->crew->weights, runner->device);
-    if (runner->owns_shared || !runner->backend->host_memory) slab_pool_close(runner->outgoing);
+    if (runner->first == runner) {
+        shared_weights_destroy(runner->crew->weights, runner->device);
+        gpu_weights_clear(runner->weights);
+        slab_pool_close(runner->outgoing);
+    }
     slab_pool_close(runner->spare);
     holdings_release(&runner->holdings);
     executor_destroy(runner->executor);
@@ -72,10 +81,12 @@ struct memory_needs runner_needs(const struct runner *runner)
                                  .tower_bytes = executor_arena_bytes(runner->executor),
                                  .device_bytes = slab,
                                  .available_bytes = runner->backend->available_bytes(runner->device)};
-    if (runner->backend->host_memory) /* The flat weights, and the two versions that a worker holds. */
+    if (runner->backend->host_memory) { /* The flat weights, and the two versions that a worker holds. */
         needs.shared_bytes = packed + (sum_slabs(runner) + 3) * slab;
-    else
+    } else {
+        needs.shared_bytes = gpu_weights_device_bytes(runner->plan, runner->executor);
         needs.device_bytes += packed + sum_slabs(runner) * slab + uploads_device_bytes(runner->plan);
+    }
     return needs;
 }
 
@@ -84,54 +95,50 @@ const char *runner_describe(const struct runner *runner)
     return runner->backend->describe(runner->device);
 }
 
-static bool part_is_empty(const struct runner *runner, uint32_t part)
+const char *runner_engines(const struct runner *runner)
 {
-    if (part < PART_BACKWARD) return false;
-    const struct stretch *stretch = &runner->crew->stretches[part - PART_BACKWARD];
-    return stretch->from_layer == stretch->to_layer;
+    return runner->backend->engines ? runner->backend->engines(runner->device) : "";
 }
 
-/* Runs everything once on zeros, so that libraries load their kernels before they are recorded or timed. */
-static bool warm_up_and_record(struct runner *runner, struct error *err)
+static bool share_outgoing_slabs(struct runner *runner, struct error *err)
 {
-    uint32_t parts = trains(runner) ? PART_BACKWARD + runner->crew->stretch_count : PART_FORWARD;
-    for (uint32_t part = 0; part < parts; part++) runner_queue_layers(runner, part);
-    if (!runner_drain(runner, QUEUE_COMPUTE, err)) return false;
-    if (!runner->backend->record_begin) return true;
-    runner->recordings = hold_array(&runner->holdings, parts, sizeof(struct recording *));
-    for (uint32_t part = 0; part < parts && holdings_sound(&runner->holdings, err); part++) {
-        if (part_is_empty(runner, part)) continue;
-        runner->backend->record_begin(runner->device);
-        runner_queue_layers(runner, part);
-        runner->recordings[part] = hold_recording(&runner->holdings);
-    }
-    return holdings_sound(&runner->holdings, err);
+    runner->outgoing =
+        runner->first == runner ? slab_pool_create(runner->backend, err) : runner->first->outgoing;
+    return runner->outgoing != NULL;
+}
+
+static bool take_sum_slabs(struct runner *runner, struct error *err)
+{
+    const struct plan *plan = runner->plan;
+    runner->spare = slab_pool_create(runner->backend, err);
+    if (!runner->spare || !share_outgoing_slabs(runner, err)) return false;
+    for (uint32_t i = 0; i < sum_slabs(runner); i++)
+        if (!slab_pool_add(runner->spare, runner->device, runner->index, plan->model->floats,
+                           runner->crew->stretch_count, err))
+            return false;
+    /* Pinning is slow, so the first step should find a slab ready. */
+    struct slab *pinned = slab_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
+    slab_unref(pinned);
+    return pinned != NULL;
 }
 
 static bool equip_own_memory(struct runner *runner, struct error *err)
 {
     const struct plan *plan = runner->plan;
+    const struct crew *crew = runner->crew;
     struct holdings *holdings = &runner->holdings;
+    struct pass *pass = &runner->passes.pass;
+    runner->weights =
+        runner->first == runner ? gpu_weights_create(plan, &runner->passes) : runner->first->weights;
     uploads_init(&runner->uploads, plan, holdings);
-    runner->pass.packed = hold_memory(holdings, executor_packed_bytes(runner->executor));
-    runner->pass.gradient = hold_memory(holdings, plan->model->floats * sizeof(float));
+    pass->packed = hold_memory(holdings, executor_packed_bytes(runner->executor));
+    pass->gradient = hold_memory(holdings, plan->model->floats * sizeof(float));
     runner->device_draws = hold_memory(holdings, draws_bytes(plan));
     runner->metrics = hold_pinned(holdings, METRIC_COUNT * sizeof(float));
-    if (!holdings_sound(holdings, err)) return false;
-    runner->pass.tower = draws_locate(plan, runner->device_draws, runner->uploads.pixels);
-    if (!trains(runner)) return warm_up_and_record(runner, err);
-
-    runner->spare = slab_pool_create(runner->backend, err);
-    runner->outgoing = slab_pool_create(runner->backend, err);
-    if (!runner->spare || !runner->outgoing) return false;
-    for (uint32_t i = 0; i < sum_slabs(runner); i++)
-        if (!slab_pool_add(runner->spare, runner->device, plan->model->floats, runner->crew->stretch_count,
-                           err))
-            return false;
-    /* Pinning is slow, so the first step should find a slab ready. */
-    struct slab *first = slab_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
-    slab_unref(first);
-    return first && warm_up_and_record(runner, err);
+    if (!holdings_sound(holdings, err) || (trains(runner) && !take_sum_slabs(runner, err))) return false;
+    pass->tower = draws_locate(plan, runner->device_draws, runner->uploads.pixels);
+    return passes_warm_up(&runner->passes, crew->stretches, trains(runner) ? crew->stretch_count : 0,
+                          crew->config.settings->cuda_graphs, err);
 }
 
 /* There is no warm-up here: it would cost as much as a tower, and touch memory that a spare device never
@@ -139,14 +146,10 @@ static bool equip_own_memory(struct runner *runner, struct error *err)
 static bool equip_host_memory(struct runner *runner, struct error *err)
 {
     struct crew *crew = runner->crew;
-    runner->owns_shared = !crew->slabs;
-    if (runner->owns_shared) {
-        crew->slabs = slab_pool_create(runner->backend, err);
+    if (runner->first == runner)
         crew->weights = shared_weights_create(runner->backend, runner->plan, runner->device,
                                               executor_packed_bytes(runner->executor), err);
-    }
-    runner->outgoing = crew->slabs;
-    return crew->slabs && crew->weights;
+    return crew->weights && share_outgoing_slabs(runner, err);
 }
 
 static size_t tap_floats(const struct runner *runner, size_t tap)
@@ -159,7 +162,13 @@ bool runner_equip(struct runner *runner, struct error *err)
 {
     const struct crew *crew = runner->crew;
     struct holdings *holdings = &runner->holdings;
-    runner->pass.arena = hold_memory(holdings, executor_arena_bytes(runner->executor));
+    runner->passes = (struct passes){.model = runner->plan->model,
+                                     .executor = runner->executor,
+                                     .holdings = holdings,
+                                     .goes_on = runner_goes_on,
+                                     .context = runner};
+    passes_init(&runner->passes);
+    runner->passes.pass.arena = hold_memory(holdings, executor_arena_bytes(runner->executor));
     runner->draws = hold_pinned(holdings, draws_bytes(runner->plan));
     runner->computed = hold_fence(holdings);
     runner->summed = hold_array(holdings, crew->stretch_count, sizeof(struct fence *));

@@ -1,10 +1,8 @@
 /* runner_state.h: what runner_setup.c makes and runner.c uses. */
 #pragma once
+#include "worker/engine/gpu_weights.h"
 #include "worker/engine/runner.h"
 #include "worker/engine/uploads.h"
-
-/* The runs of layers that are each recorded once. Stretch i of backward is PART_BACKWARD + i. */
-enum { PART_LOAD, PART_EVALUATE, PART_FORWARD, PART_BACKWARD };
 
 struct runner {
     struct crew *crew;
@@ -13,8 +11,10 @@ struct runner {
     struct device *device;
     struct executor *executor;
     struct holdings holdings;
-    struct pass pass;
-    bool owns_shared;
+    struct passes passes;
+    int index;
+    const struct runner
+        *first; /* The one that owns what they share: itself, or another in the same memory. */
     atomic_uint allowed_threads;
 
     void *draws;  /* On the host. */
@@ -26,15 +26,15 @@ struct runner {
     struct slab_pool *outgoing;
 
     /* Only for a device with memory of its own. */
+    struct gpu_weights *weights; /* The first runner's, as is `outgoing`. */
     struct uploads uploads;
     void *device_draws;
     float *metrics; /* Pinned. */
     struct slab_pool *spare;
-    struct recording **recordings; /* By part. */
     uint64_t loaded_set;
 };
 
 /* Waits for all that is in the queue. */
 bool runner_drain(struct runner *runner, enum queue queue, struct error *err);
-/* Layer by layer, even where the part has a recording. */
-void runner_queue_layers(struct runner *runner, uint32_t part);
+/* Whether its task should go on. Work that is done on the spot takes up its share of the threads here. */
+bool runner_goes_on(void *runner);

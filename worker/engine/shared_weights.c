@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 struct shared_weights {
     const struct backend *backend;
@@ -47,26 +46,12 @@ void shared_weights_destroy(struct shared_weights *weights, struct device *devic
     free(weights);
 }
 
-static void decode_chunk(struct shared_weights *weights, struct device *device, uint32_t index,
-                         const void *wire)
+void shared_weights_acquire(struct shared_weights *weights, const struct weight_set *set,
+                            struct executor *executor, struct pass *pass)
 {
     const struct plan *plan = weights->plan;
-    const struct chunk *chunk = &plan->chunks.chunks[index];
-    for (int i = 0; i < chunk->tensor_count; i++) {
-        struct chunk_piece piece = chunk_piece_at(plan->model, chunk, i, plan->job.training.precision);
-        if (piece.rounded)
-            weights->backend->widen(device, QUEUE_IN, weights->flat + piece.offset, wire, piece.count);
-        else
-            memcpy(weights->flat + piece.offset, wire, piece.wire_bytes);
-        wire = (const char *)wire + piece.wire_bytes;
-    }
-}
-
-void shared_weights_acquire(struct shared_weights *weights, const struct weight_set *set,
-                            struct device *device, struct executor *executor, struct pass *pass)
-{
-    uint32_t chunks = weights->plan->chunks.count;
-    uint32_t tasks = chunks + (uint32_t)weights->plan->model->layer_count;
+    uint32_t chunks = plan->chunks.count;
+    uint32_t tasks = chunks + (uint32_t)plan->model->layer_count;
     pass->packed = weights->packed;
 
     pthread_mutex_lock(&weights->lock);
@@ -86,7 +71,8 @@ void shared_weights_acquire(struct shared_weights *weights, const struct weight_
         uint32_t task = weights->started++;
         pthread_mutex_unlock(&weights->lock);
         if (task < chunks)
-            decode_chunk(weights, device, task, set->chunks[task]->data);
+            chunk_decode(plan->model, &plan->chunks.chunks[task], plan->job.training.precision,
+                         set->chunks[task]->data, weights->flat);
         else
             executor_load(executor, pass, (int)(task - chunks), weights->flat);
         pthread_mutex_lock(&weights->lock);

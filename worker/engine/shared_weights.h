@@ -14,5 +14,5 @@ void shared_weights_destroy(struct shared_weights *weights, struct device *devic
 
 /* Sets pass->packed, and returns when that holds `set`. It stays so until the release. */
 void shared_weights_acquire(struct shared_weights *weights, const struct weight_set *set,
-                            struct device *device, struct executor *executor, struct pass *pass);
+                            struct executor *executor, struct pass *pass);
 void shared_weights_release(struct shared_weights *weights);

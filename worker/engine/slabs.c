@@ -75,13 +75,14 @@ static struct slab *hand_out(struct slab_pool *pool, struct slab *slab)
     return slab;
 }
 
-bool slab_pool_add(struct slab_pool *pool, struct device *device, size_t floats, uint32_t stretches,
+bool slab_pool_add(struct slab_pool *pool, struct device *device, int gpu, size_t floats, uint32_t stretches,
                    struct error *err)
 {
     const struct backend *backend = pool->backend;
     struct slab *slab = calloc(1, sizeof *slab);
     if (!slab) return no_memory(err);
     slab->owner = device;
+    slab->gpu = gpu;
     slab->filled = calloc(stretches + 1, sizeof(struct fence *));
     bool made = slab->filled || no_memory(err);
     for (uint32_t i = 0; made && i < stretches; i++) {

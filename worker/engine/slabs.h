@@ -10,6 +10,7 @@ struct slab_pool;
 struct slab {
     float *values;
     struct device *owner;  /* NULL in host memory. */
+    int gpu;               /* The owner's. */
     struct fence **filled; /* In a device's own memory: for each stretch, the point where it is written. */
     atomic_uint references;
     struct slab_pool *pool;
@@ -21,7 +22,7 @@ struct slab_pool *slab_pool_create(const struct backend *backend, struct error *
 void slab_pool_close(struct slab_pool *pool); /* Accepts NULL. */
 
 /* Adds a zeroed slab in the device's own memory. Call it on that device's thread. */
-bool slab_pool_add(struct slab_pool *pool, struct device *device, size_t floats, uint32_t stretches,
+bool slab_pool_add(struct slab_pool *pool, struct device *device, int gpu, size_t floats, uint32_t stretches,
                    struct error *err);
 bool slab_pool_has_spare(struct slab_pool *pool);
 /* With one reference, or NULL if there is none to spare. */

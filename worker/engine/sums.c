@@ -103,9 +103,10 @@ static void add(const struct sums *sums, const struct climber *climber, uint32_t
     const struct backend *backend = sums->backend;
     const struct stretch *stretch = &sums->stretches[index];
     const float *addend = other->values + stretch->offset;
-    if (!backend->host_memory && other->owner != climber->device) {
-        float *near = climber->own->values + stretch->offset;
+    if (!backend->host_memory && other->owner != climber->device)
         backend->fence_await(climber->device, QUEUE_OUT, other->filled[index]);
+    if (!backend->host_memory && other->gpu != climber->own->gpu) {
+        float *near = climber->own->values + stretch->offset;
         backend->copy(climber->device, QUEUE_OUT, near, other->owner, addend, stretch->count * sizeof(float));
         addend = near;
     }

@@ -43,6 +43,6 @@ if(NOT BELFRY_SANITIZE)
   stand_in_library(stand_in_old_cudnn libcudnn_graph.so.9 ${fault_folder}/old_cudnn versions.c)
   target_compile_definitions(stand_in_old_cudnn PRIVATE USUAL_CUDNN=90100)
 
-  plant_fault(missing_barrier kernels/columns.cuh "__syncthreads(); /* Every thread's sums are there. */" "")
+  plant_fault(missing_barrier cuda/kernels/columns.cuh "__syncthreads(); /* Every thread's sums are there. */" "")
   stand_in_cudart(stand_in_missing_barrier ${fault_folder}/missing_barrier ${fault_folder}/missing_barrier)
 endif()

@@ -12,9 +12,9 @@ enum {
     MAX_THREADS = 1024,
     STACK_BYTES = 32 << 10,
     MAX_SHARED_BYTES = 48 << 10,
-    MAX_ARGUMENT_BYTES = 256
+    MAX_ARGUMENT_BYTES = 512
 };
-enum { MAX_KERNELS = 128, SEVERAL_THREADS = MAX_THREADS };
+enum { MAX_KERNELS = 256, SEVERAL_THREADS = MAX_THREADS };
 
 struct registered {
     const void *stub;

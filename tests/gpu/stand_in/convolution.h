@@ -17,6 +17,7 @@ struct convolution {
     float alpha, beta;
     bool flips; /* CUDNN_CONVOLUTION, as opposed to cross-correlation. */
     bool tf32, noisy;
+    float skew; /* Added to alpha, so that one engine's bits are not another's. */
     float milliseconds;
     void *workspace;
     size_t workspace_bytes;

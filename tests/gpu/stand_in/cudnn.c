@@ -14,7 +14,8 @@ static const struct engine {
     unsigned numerical;
     float milliseconds;
     int64_t workspace_bytes;
-    bool fallback, compiles, refuses;
+    bool fallback, compiles, refuses, fails_to_run;
+    bool is_rival; /* It has other bits, and is the fastest unless STAND_IN_SLOW_RIVAL is 1. */
 } engines[] = {
     {"engine with atomics", NOTE(TENSOR_CORE) | NOTE(NONDETERMINISTIC), 3, .workspace_bytes = 0},
     {"engine with 16-bit sums", NOTE(TENSOR_CORE) | NOTE(REDUCED_PRECISION_REDUCTION), 1,
@@ -23,7 +24,9 @@ static const struct engine {
     {"engine that is compiled", NOTE(TENSOR_CORE), 2, 512, .compiles = true},
     {"engine that refuses", NOTE(TENSOR_CORE), 1, .refuses = true},
     {"engine that is greedy", NOTE(TENSOR_CORE), 1, .workspace_bytes = (int64_t)1 << 36},
+    {"engine that fails to run", NOTE(TENSOR_CORE), 1, .fails_to_run = true},
     {"engine with tensor cores", NOTE(TENSOR_CORE), 4, .workspace_bytes = 1040},
+    {"rival engine", NOTE(TENSOR_CORE), 3.5F, .workspace_bytes = 2080, .is_rival = true},
     {"plain engine with atomics", NOTE(NONDETERMINISTIC), 9, .fallback = true},
     {"plain engine", 0, 8, .fallback = true},
 };
@@ -312,6 +315,14 @@ static void bind_tensors(struct convolution *c, const struct descriptor *pack)
         c->workspace = untag(pack->attributes[PACK_WORKSPACE].pointers[0], 128, "cuDNN's workspace");
 }
 
+static _Thread_local const char *last_words = "";
+
+static cudnnStatus_t refuse(const char *words)
+{
+    last_words = words;
+    return CUDNN_STATUS_NOT_SUPPORTED;
+}
+
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
                                   cudnnBackendDescriptor_t variantPack)
 {
@@ -329,10 +340,15 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     const struct engine *engine = plan->engine;
     REQUIRE(!(engine->numerical & (NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(DOWN_CONVERT_INPUTS))),
             "the %s runs", engine->name);
+    if (engine->fails_to_run || plan->convolution.result == setting("STAND_IN_FAILING_RESULT", -1))
+        return refuse("this engine\ncannot run here");
+    if (is_capturing(handle->stream) && setting("STAND_IN_BROKEN_CAPTURE", 0))
+        return refuse("it cannot be captured");
     struct convolution c = plan->convolution;
+    c.skew = engine->is_rival ? 0x1p-10F : 0;
     c.tf32 = engine->numerical & NOTE(TENSOR_CORE) && c.tensors[X].type == CUDA_R_32F;
     c.noisy = engine->numerical & NOTE(NONDETERMINISTIC);
-    c.milliseconds = engine->milliseconds;
+    c.milliseconds = engine->milliseconds + (float)(engine->is_rival * setting("STAND_IN_SLOW_RIVAL", 0));
     c.workspace_bytes = (size_t)engine->workspace_bytes;
     bind_tensors(&c, pack);
     plan->has_run = true;
@@ -387,5 +403,6 @@ const char *cudnnGetErrorString(cudnnStatus_t status)
 
 void cudnnGetLastErrorString(char *message, size_t max_size)
 {
-    copy_text(message, max_size, "");
+    copy_text(message, max_size, last_words);
+    last_words = "";
 }

@@ -136,7 +136,8 @@ cudaError_t cudaSetDevice(int device)
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 {
     if (!gpu_exists(device)) return remember_error(cudaErrorInvalidDevice);
-    const int capability = (int)setting("STAND_IN_CAPABILITY", 90);
+    const int capability =
+        device == setting("STAND_IN_OLD_GPU", -1) ? 61 : (int)setting("STAND_IN_CAPABILITY", 90);
     *prop = (struct cudaDeviceProp){.name = "Stand-in GPU",
                                     .major = capability / 10,
                                     .minor = capability % 10,

@@ -11,7 +11,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-enum { MAX_GPUS = 8, MAX_STREAMS = 64, STATUS_MISUSE = 99 };
+enum { MAX_GPUS = 8, MAX_STREAMS = 128, STATUS_MISUSE = 99 };
 
 __attribute__((noreturn, format(printf, 1, 2))) void misuse(const char *format, ...);
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : misuse(__VA_ARGS__))

@@ -1,5 +1,6 @@
 /* streams.c: streams, events and graphs. Work waits until something synchronises with it. Each piece carries
  * a vector clock: how far every stream is known to have come when it starts. */
+#include <stdio.h>
 #include <string.h>
 
 #include "common/util.h"
@@ -322,6 +323,9 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream)
     REQUIRE(graph->gpu == stream->gpu, "a graph of GPU %d is launched on GPU %d", graph->gpu, stream->gpu);
     if (++launches == setting("STAND_IN_FAILING_GRAPH", 0)) gpu_lost[stream->gpu] = true;
     graph->users++;
+    char counter[48];
+    snprintf(counter, sizeof counter, "graphs on stream %td", stream - streams);
+    tally(counter, 1);
     tally("graph launches", 1);
     submit(stream, "a graph", run_graph, &graph, sizeof(cudaGraph_t));
     return cudaSuccess;

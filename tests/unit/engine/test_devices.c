@@ -74,8 +74,10 @@ static struct weight_set *make_weights(const struct plan *plan, uint64_t seed)
 static struct bench *bench_create(const char *freeze, enum precision precision)
 {
     struct bench *bench = malloc(sizeof *bench);
-    *bench = (struct bench){
-        .backend = cpu_backend, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    *bench = (struct bench){.settings.gpu_towers = 1,
+                            .backend = cpu_backend,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER};
     struct plan *plan = &bench->plan;
     *plan = (struct plan){.job = {.model = {.name = "resnet8", .num_classes = CLASSES},
                                   .data = {.std = {1, 1, 1}},
@@ -204,12 +206,32 @@ static void any_number_of_devices_gives_the_trees_bits(void **state)
     }
 }
 
+static void towers_that_share_a_gpu_give_the_trees_bits(void **state)
+{
+    (void)state;
+    struct bench *bench = bench_create("layer2", PRECISION_BF16);
+    float *expected = expected_root(bench);
+    for (int gpus = 1; gpus <= 2; gpus++) {
+        for (bench->settings.gpu_towers = 0; bench->settings.gpu_towers <= 3; bench->settings.gpu_towers++) {
+            int each = bench->settings.gpu_towers ? (int)bench->settings.gpu_towers : 4;
+            assert_true(bench_open(bench, gpus, false));
+            assert_int_equal(devices_count(bench->devices), gpus);
+            assert_int_equal(devices_towers_at_once(bench->devices), MIN_OF(gpus * each, TOWERS));
+            train_node(bench, (struct span){0, TOWERS}, 1);
+            check_root(bench, expected);
+        }
+    }
+    free(expected);
+    bench_destroy(bench);
+}
+
 static void cancelled_towers_and_stray_hints_leave_no_trace(void **state)
 {
     (void)state;
     struct bench *bench = bench_create("", PRECISION_FP32);
     float *expected = expected_root(bench);
     for (int host_memory = 0; host_memory < 2; host_memory++) {
+        bench->settings.gpu_towers = 2;
         assert_true(bench_open(bench, 3, host_memory));
         for (uint32_t round = 0; round < 2 * TOWERS; round++) {
             new_ticket(bench);
@@ -321,6 +343,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_number_of_devices_gives_the_trees_bits),
+        cmocka_unit_test(towers_that_share_a_gpu_give_the_trees_bits),
         cmocka_unit_test(cancelled_towers_and_stray_hints_leave_no_trace),
         cmocka_unit_test(evaluation_leaves_out_padding_and_counts_damage),
         cmocka_unit_test(a_label_beyond_the_classes_is_refused),

@@ -61,9 +61,9 @@ static void add_makers(struct problem *p)
         p->layers[1] = p->layers[2] = bare_layer(LAYER_UNIT, NONE, (struct shape){1, 1, KEY_FLOATS});
 }
 
-static int add_tensor(struct problem *p, enum tensor_kind kind, size_t count)
+static int add_tensor(struct problem *p, const struct layer *layer, enum tensor_kind kind, size_t count)
 {
-    bool own = kind != TENSOR_METRICS;
+    bool own = kind != TENSOR_METRICS, tested = layer == &p->layers[TESTED_LAYER];
     p->tensors[p->model.tensor_count] =
         (struct tensor){.name = "tensor",
                         .kind = kind,
@@ -71,8 +71,8 @@ static int add_tensor(struct problem *p, enum tensor_kind kind, size_t count)
                         .shape = {(uint32_t)count},
                         .offset = p->model.floats,
                         .count = count,
-                        .layer = own ? TESTED_LAYER : p->model.layer_count - 1,
-                        .frozen = own && p->spec->frozen};
+                        .layer = own ? (int)(layer - p->layers) : p->model.layer_count - 1,
+                        .frozen = own && (tested ? p->spec->frozen : p->spec->absorbed_is_frozen)};
     p->model.floats += round_up(count, TENSOR_ALIGNMENT);
     return p->model.tensor_count++;
 }
@@ -80,20 +80,22 @@ static int add_tensor(struct problem *p, enum tensor_kind kind, size_t count)
 static void add_tensors(struct problem *p, struct layer *layer)
 {
     size_t channels = layer->out.channels, kernel = channels * layer->in.channels / layer->groups;
-    p->model.floats = TENSOR_ALIGNMENT; /* So that an op which forgets its tensor's offset fails. */
     if (layer->kind == LAYER_CONV)
-        layer->weight = add_tensor(p, TENSOR_KERNEL, kernel * layer->window.size * layer->window.size);
-    if (layer->kind == LAYER_LINEAR) layer->weight = add_tensor(p, TENSOR_KERNEL, kernel);
+        layer->weight = add_tensor(p, layer, TENSOR_KERNEL, kernel * layer->window.size * layer->window.size);
+    if (layer->kind == LAYER_LINEAR) layer->weight = add_tensor(p, layer, TENSOR_KERNEL, kernel);
     if ((layer->kind == LAYER_LINEAR && !p->spec->no_bias) || layer->kind == LAYER_BIAS)
-        layer->bias = add_tensor(p, TENSOR_BIAS, channels);
+        layer->bias = add_tensor(p, layer, TENSOR_BIAS, channels);
     if (layer->kind == LAYER_NORM) {
-        layer->weight = add_tensor(p, TENSOR_NORM_SCALE, channels);
-        layer->bias = add_tensor(p, TENSOR_NORM_SHIFT, channels);
-        layer->mean = add_tensor(p, TENSOR_NORM_MEAN, channels);
-        layer->variance = add_tensor(p, TENSOR_NORM_VARIANCE, channels);
+        layer->weight = add_tensor(p, layer, TENSOR_NORM_SCALE, channels);
+        layer->bias = add_tensor(p, layer, TENSOR_NORM_SHIFT, channels);
+        layer->mean = add_tensor(p, layer, TENSOR_NORM_MEAN, channels);
+        layer->variance = add_tensor(p, layer, TENSOR_NORM_VARIANCE, channels);
     }
-    size_t batch_keys = (size_t)PROBLEM_TOWERS * p->spec->images * KEY_FLOATS;
-    add_tensor(p, TENSOR_METRICS, layer->kind == LAYER_CONTRAST ? METRICS_KEYS + batch_keys : METRIC_COUNT);
+}
+
+static int absorbed_layer(const struct op_case *spec)
+{
+    return spec->residual;
 }
 
 static void build_model(struct problem *p)
@@ -120,7 +122,18 @@ static void build_model(struct problem *p)
     for (int i = 1; i <= readers; i++)
         p->layers[TESTED_LAYER + i] =
             bare_layer(spec->logits ? LAYER_LOSS : LAYER_NORM, TESTED_LAYER, layer->out);
+    p->model.floats = TENSOR_ALIGNMENT; /* So that an op which forgets its tensor's offset fails. */
+    if (spec->absorbs) {
+        struct layer *absorbed = &p->layers[absorbed_layer(spec)];
+        absorbed->relu = spec->kind == LAYER_MAX_POOL;
+        absorbed->groups = layer->groups;
+        absorbed->epsilon = 2 * layer->epsilon;
+        add_tensors(p, absorbed);
+    }
     add_tensors(p, layer);
+    size_t batch_keys = (size_t)PROBLEM_TOWERS * spec->images * KEY_FLOATS;
+    add_tensor(p, layer, TENSOR_METRICS,
+               layer->kind == LAYER_CONTRAST ? METRICS_KEYS + batch_keys : METRIC_COUNT);
 }
 
 static double *draw_array(struct problem *p, size_t count, float offset, bool coarse)
@@ -166,6 +179,23 @@ static void draw_tower(struct problem *p)
     p->reference.tower = (struct tower_data){&p->constants, labels, pixels, mix};
 }
 
+/* What was drawn for the tested layer's input becomes the absorbed norm's. */
+static void add_absorbed(struct problem *p)
+{
+    const struct op_case *spec = p->spec;
+    struct reference *r = &p->reference, *absorbed = &p->absorbed;
+    int input = absorbed_layer(spec);
+    size_t count = problem_count(p, input);
+    *absorbed = *r;
+    absorbed->layer = input;
+    absorbed->running_statistics = spec->evaluation || spec->absorbed_is_frozen;
+    for (int i = 0; i < LAYER_INPUTS; i++) absorbed->input[i] = absorbed->input_gradient[i] = NULL;
+    absorbed->input[0] = r->input[input];
+    absorbed->input_gradient[0] = test_array(count, sizeof(double));
+    absorbed->output = r->input[input] = test_array(count, sizeof(double));
+    absorbed->output_gradient = r->input_gradient[input];
+}
+
 struct problem *problem_create(const struct op_case *spec, bool short_kernels)
 {
     struct problem *p = test_array(1, sizeof *p);
@@ -192,6 +222,7 @@ struct problem *problem_create(const struct op_case *spec, bool short_kernels)
     r->gradient = test_array(p->model.floats, sizeof(double));
     draw_weights(p, short_kernels);
     draw_tower(p);
+    if (spec->absorbs) add_absorbed(p);
     return p;
 }
 
@@ -202,6 +233,8 @@ void problem_destroy(struct problem *problem)
         free(r->input[i]);
         free(r->input_gradient[i]);
     }
+    free(problem->absorbed.input[0]);
+    free(problem->absorbed.input_gradient[0]);
     free(r->weights);
     free(r->output);
     free(r->output_gradient);
@@ -210,6 +243,19 @@ void problem_destroy(struct problem *problem)
     free((void *)r->tower.pixels);
     free((void *)r->tower.mix);
     free(problem);
+}
+
+void problem_forward(const struct problem *problem)
+{
+    if (problem->spec->absorbs) reference_forward(&problem->absorbed);
+    reference_forward(&problem->reference);
+}
+
+void problem_backward(const struct problem *problem)
+{
+    reference_backward(&problem->reference);
+    if (problem->spec->absorbs && problem->layers[problem->absorbed.layer].kind == LAYER_NORM)
+        reference_backward(&problem->absorbed);
 }
 
 size_t problem_count(const struct problem *problem, int layer)

@@ -5,7 +5,7 @@
 #include "tests/unit/ops/reference.h"
 
 /* The model's layers: a maker of each input, the layer under test, and its readers. */
-enum { TESTED_LAYER = LAYER_INPUTS, PROBLEM_LAYERS = TESTED_LAYER + 3, PROBLEM_TENSORS = 6 };
+enum { TESTED_LAYER = LAYER_INPUTS, PROBLEM_LAYERS = TESTED_LAYER + 3, PROBLEM_TENSORS = 10 };
 enum { PROBLEM_TOWERS = 3 }; /* The problem is the second. */
 
 struct problem {
@@ -16,11 +16,17 @@ struct problem {
     struct tower_constants constants;
     struct random random;
     struct reference reference;
+    /* Where the case absorbs: that layer, whose output and its gradient are the tested one's arrays. */
+    struct reference absorbed;
 };
 
 /* Every input is a float. With `short_kernels`, kernels are exact in both 16-bit formats too. */
 struct problem *problem_create(const struct op_case *spec, bool short_kernels);
 void problem_destroy(struct problem *problem);
+
+/* The reference's passes, through the absorbed layer too. */
+void problem_forward(const struct problem *problem);
+void problem_backward(const struct problem *problem);
 
 /* The number of values that a layer of the problem's model puts out. */
 size_t problem_count(const struct problem *problem, int layer);

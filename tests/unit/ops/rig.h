@@ -3,7 +3,7 @@
 #pragma once
 #include "worker/backend.h"
 
-enum { RIG_BLOCKS = 24 };
+enum { RIG_BLOCKS = 32 };
 
 struct rig {
     const struct backend *backend;

@@ -5,7 +5,7 @@
 struct op_suite {
     const struct backend *backend;
     enum precision precision;
-    const struct device_settings *settings;
+    bool fuses;      /* The backend must absorb layers and use compact gradients where a case says so. */
     bool skip_large; /* For a simulated device. */
 };
 

@@ -8,12 +8,11 @@
 
 int main(void)
 {
-    const struct device_settings settings = {.device = "cpu"};
-    struct op_suite suite = {.backend = &cpu_backend, .precision = PRECISION_FP32, .settings = &settings};
+    struct op_suite suite = {.backend = &cpu_backend, .precision = PRECISION_FP32};
     int failed = op_suite_run(&suite);
 
-    /* A CPU computes in fp32 whatever the precision; only the weights arrive differently. */
-    cmocka_set_test_filter("widen");
+    /* A CPU computes in fp32 whatever the precision; only the kernels arrive differently. */
+    cmocka_set_test_filter("*, odd*");
     suite.precision = PRECISION_BF16;
     failed += op_suite_run(&suite);
     suite.precision = PRECISION_FP16;

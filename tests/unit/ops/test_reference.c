@@ -69,7 +69,8 @@ static void test_backward_is_the_slope_of_forward(void **state)
     (void)state;
     bool checked[LAYER_KIND_COUNT] = {[LAYER_INPUT] = true};
     for (const struct op_case *spec = op_cases; spec < op_cases + op_case_count; spec++) {
-        if (spec->large || spec->coarse) continue; /* A tie has no slope. */
+        /* A tie has no slope, and a fused case only chains two others. */
+        if (spec->large || spec->coarse || spec->absorbs) continue;
         struct problem *problem = problem_create(spec, false);
         if (problem_has_backward(problem)) {
             check_derivatives(problem);

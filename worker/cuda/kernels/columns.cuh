@@ -59,10 +59,16 @@ DEVICE void sum_columns(const values<T> (&sums)[COUNT], uint32_t packs, Finish f
     }
 }
 
+/* Where this block's sum number `which`, of two, lies for a channel. */
+DEVICE uint32_t partial_index(const partials &of, uint32_t which, uint32_t channel)
+{
+    return ((blockIdx.z * of.count + blockIdx.y) * 2 + which) * of.channels + channel;
+}
+
 template <typename T> DEVICE void write_partials(const partials &to, const values<T> (&sums)[2])
 {
     sum_columns<T>(sums, to.channels / LANES<T>, [&](uint32_t which, uint32_t channel, float sum) {
-        to.sums[((blockIdx.z * to.count + blockIdx.y) * 2 + which) * to.channels + channel] = sum;
+        to.sums[partial_index(to, which, channel)] = sum;
     });
 }
 

@@ -2,23 +2,6 @@
 #pragma once
 #include "worker/cuda/kernels/packs.cuh"
 
-/* One pack for each pixel: three channels and padding, which lets the first convolution use tensor cores. */
-template <typename T> DEVICE void input_prepare(const input_args &a)
-{
-    const uint32_t pixel = thread_number();
-    if (pixel >= a.images * a.image_pixels) return;
-    const uint32_t image = pixel / a.image_pixels;
-    const uint32_t partner = (a.images - 1 - image) * a.image_pixels + pixel % a.image_pixels;
-    const float own = a.mix ? a.mix[image] : 1.0F;
-    values<T> result = {};
-    FOR_UNROLLED (channel, 3) {
-        float level = a.pixels[pixel * 3 + channel];
-        if (own != 1) level = own * level + (1 - own) * a.pixels[partner * 3 + channel];
-        result.at[channel] = (level * (1.0F / 255) - a.mean[channel]) * a.inverse_std[channel];
-    }
-    store_pack<T>(a.output, pixel, result);
-}
-
 template <typename T> DEVICE void add_tensors(const add_args &a)
 {
     const uint32_t index = thread_number();
@@ -50,73 +33,30 @@ template <typename T> DEVICE void dropout(const dropout_args &a)
     store_pack<T>(a.result, index, x);
 }
 
-/* Where an output's own inputs begin among those of the merged group. */
-DEVICE uint32_t diagonal_offset(const filter_shape &shape, uint32_t output)
+/* Values from -1 to 1 for timing, since a GPU draws less power, and so runs faster, on zeros. */
+template <typename T> DEVICE void fill_random(const fill_random_args &a)
 {
-    return output / shape.group_outputs % shape.merged_groups * shape.group_inputs;
-}
-
-template <typename T> DEVICE void pack_filter(const pack_filter_args &a)
-{
-    const filter_shape &shape = a.shape;
-    const uint32_t index = thread_number(), packs = shape.packed_inputs / LANES<T>;
-    if (index >= shape.packed_outputs * shape.taps * packs) return;
-    const uint32_t tap = index / packs % shape.taps, output = index / packs / shape.taps;
-    const uint32_t first = index % packs * LANES<T> - diagonal_offset(shape, output);
-    values<T> result;
-    FOR_LANES (T, lane) {
-        const uint32_t input = first + lane; /* Wraps around, and so is out of range, left of the diagonal. */
-        const bool real = output < shape.outputs && input < shape.group_inputs;
-        result.at[lane] = real ? a.weights[(output * shape.group_inputs + input) * shape.taps + tap] : 0.0F;
-    }
-    store_pack<T>(a.filter, index, result);
-}
-
-template <typename T> DEVICE void unpack_filter(const unpack_filter_args &a)
-{
-    const filter_shape &shape = a.shape;
     const uint32_t index = thread_number();
-    if (index >= shape.outputs * shape.group_inputs * shape.taps) return;
-    const uint32_t tap = index % shape.taps, pair = index / shape.taps;
-    const uint32_t output = pair / shape.group_inputs;
-    const uint32_t input = pair % shape.group_inputs + diagonal_offset(shape, output);
-    a.gradient[index] = load_element<T>(a.filter, (output * shape.taps + tap) * shape.packed_inputs + input);
+    if (index >= a.count) return;
+    values<T> x;
+    FOR_LANES (T, lane)
+        x.at[lane] = static_cast<float>(dropout_draw(0, index * LANES<T> + lane)) * 0x1p-23F - 1;
+    store_pack<T>(a.tensor, index, x);
 }
 
-/* The two kernels below take four floats to a thread, in one access where both addresses allow it. */
-DEVICE uint64_t first_of_four()
+DEVICE bool is_aligned(const void *address)
 {
-    return (static_cast<uint64_t>(blockIdx.x) * BLOCK_THREADS + threadIdx.x) * 4;
+    return reinterpret_cast<uintptr_t>(address) % PACK_BYTES == 0;
 }
 
-DEVICE bool is_aligned(const void *address, uint32_t bytes)
-{
-    return reinterpret_cast<uintptr_t>(address) % bytes == 0;
-}
-
+/* Four floats to a thread, in one access where both addresses allow it. */
 DEVICE void accumulate(const accumulate_args &a)
 {
-    const uint64_t first = first_of_four();
-    if (first + 4 <= a.count && is_aligned(a.sum, PACK_BYTES) && is_aligned(a.addend, PACK_BYTES)) {
+    const uint64_t first = (static_cast<uint64_t>(blockIdx.x) * BLOCK_THREADS + threadIdx.x) * 4;
+    if (first + 4 <= a.count && is_aligned(a.sum) && is_aligned(a.addend)) {
         store_pack<float>(a.sum + first, 0,
                           read_incoming<float>({a.sum + first, a.addend + first, nullptr}, 0));
         return;
     }
     for (uint64_t i = first; i < first + 4 && i < a.count; i++) a.sum[i] += a.addend[i];
-}
-
-template <typename T> DEVICE void widen_weights(const widen_args &a)
-{
-    if constexpr (sizeof(T) == sizeof(uint16_t)) {
-        const uint64_t first = first_of_four();
-        if (first + 4 <= a.count && is_aligned(a.to, PACK_BYTES) && is_aligned(a.from, sizeof(uint2))) {
-            const uint2 words = *reinterpret_cast<const uint2 *>(a.from + first);
-            values<float> four;
-            open_word(words.x, four.at, static_cast<const T *>(nullptr));
-            open_word(words.y, four.at + 2, static_cast<const T *>(nullptr));
-            store_pack<float>(a.to + first, 0, four);
-            return;
-        }
-        for (uint64_t i = first; i < first + 4 && i < a.count; i++) a.to[i] = load_element<T>(a.from, i);
-    }
 }

@@ -1,23 +1,30 @@
 /* entries.cu: makes a kernel of each function in kernels.h's lists. */
 #include "worker/cuda/kernels/contrast.cuh"
 #include "worker/cuda/kernels/elementwise.cuh"
+#include "worker/cuda/kernels/filter.cuh"
 #include "worker/cuda/kernels/gate.cuh"
 #include "worker/cuda/kernels/head.cuh"
+#include "worker/cuda/kernels/input.cuh"
 #include "worker/cuda/kernels/norm.cuh"
+#include "worker/cuda/kernels/norm_pool.cuh"
+#include "worker/cuda/kernels/shortcut.cuh"
 #include "worker/cuda/kernels/window.cuh"
 
-#define ENTRY(symbol, function, arguments)                                                                   \
-    extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, RESIDENT_BLOCKS) symbol(const arguments a)   \
+#define ENTRY(symbol, function, arguments, blocks)                                                           \
+    extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, blocks) symbol(const arguments a)            \
     {                                                                                                        \
         function(a);                                                                                         \
     }
-#define TYPED_ENTRIES(name, arguments)                                                                       \
-    ENTRY(name##_fp32, name<float>, arguments)                                                               \
-    ENTRY(name##_bf16, name<__nv_bfloat16>, arguments)                                                       \
-    ENTRY(name##_fp16, name<__half>, arguments)
-#define FLOAT_ENTRY(name, arguments) ENTRY(name##_fp32, name, arguments)
+#define ENTRIES(name, arguments, blocks)                                                                     \
+    ENTRY(name##_fp32, name<float>, arguments, blocks)                                                       \
+    ENTRY(name##_bf16, name<__nv_bfloat16>, arguments, blocks)                                               \
+    ENTRY(name##_fp16, name<__half>, arguments, blocks)
+#define TYPED_ENTRIES(name, arguments) ENTRIES(name, arguments, RESIDENT_BLOCKS)
+#define ROOMY_ENTRIES(name, arguments) ENTRIES(name, arguments, ROOMY_RESIDENT_BLOCKS)
+#define FLOAT_ENTRY(name, arguments) ENTRY(name##_fp32, name, arguments, RESIDENT_BLOCKS)
 
 TYPED_KERNELS(TYPED_ENTRIES)
+ROOMY_KERNELS(ROOMY_ENTRIES)
 FLOAT_KERNELS(FLOAT_ENTRY)
 
 #define TYPED_ROW(name, arguments)                                                                           \
@@ -27,7 +34,7 @@ FLOAT_KERNELS(FLOAT_ENTRY)
 
 const void *kernel_function(enum kernel kernel, enum element element)
 {
-    static const void *const functions[KERNEL_COUNT][ELEMENT_COUNT] = {TYPED_KERNELS(TYPED_ROW)
-                                                                           FLOAT_KERNELS(FLOAT_ROW)};
+    static const void *const functions[KERNEL_COUNT][ELEMENT_COUNT] = {
+        TYPED_KERNELS(TYPED_ROW) ROOMY_KERNELS(TYPED_ROW) FLOAT_KERNELS(FLOAT_ROW)};
     return functions[kernel][element];
 }

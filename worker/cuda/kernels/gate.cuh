@@ -54,7 +54,7 @@ template <typename T> DEVICE void gate_apply(const gate_args &a)
         [&](uint32_t index, const forward_packs &loaded) {
             values<T> x = open_pack<T>(loaded.input);
             FOR_LANES (T, lane) x.at[lane] *= opening.at[lane];
-            write_outgoing<T>(a.outgoing, index, x, loaded.residual);
+            write_outgoing<T>(a.outgoing, index, x, open_pack<T>(loaded.residual));
         });
 }
 

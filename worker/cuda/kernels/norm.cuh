@@ -2,6 +2,7 @@
  * per channel, turns these into coefficients in a tiny kernel, and reads it once more to apply them. */
 #pragma once
 #include "worker/cuda/kernels/columns.cuh"
+#include "worker/cuda/kernels/places.cuh"
 
 DEVICE void pack_vectors(const pack_vectors_args &a)
 {
@@ -85,22 +86,58 @@ struct backward_packs {
     uint4 input;
 };
 
-template <typename T> DEVICE void affine_apply(const affine_args &a)
+/* A norm's forward pass, for this thread's channels. */
+template <typename T> struct affine_map {
+    values<T> gain, shift, mean;
+
+    __device__ affine_map(const float *affine, const matrix &shape)
+        : gain(load_own<T>(affine, AFFINE_VECTORS, AFFINE_GAIN, shape)),
+          shift(load_own<T>(affine, AFFINE_VECTORS, AFFINE_SHIFT, shape)),
+          mean(load_own<T>(affine, AFFINE_VECTORS, AFFINE_MEAN, shape))
+    {
+    }
+
+    __device__ values<T> operator()(values<T> x) const
+    {
+        FOR_LANES (T, lane) x.at[lane] = (x.at[lane] - mean.at[lane]) * gain.at[lane] + shift.at[lane];
+        return x;
+    }
+};
+
+/* `residual_of` makes the values to add from a pack of a.outgoing.residual. */
+template <typename T, typename Residual> DEVICE void apply_affine(const affine_args &a, Residual residual_of)
 {
-    if (my_column() >= a.matrix.packs) return;
-    const values<T> gain = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_GAIN, a.matrix);
-    const values<T> shift = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_SHIFT, a.matrix);
-    const values<T> mean = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_MEAN, a.matrix);
+    const affine_map<T> norm(a.affine, a.matrix);
     for_rows<ROWS_IN_FLIGHT, walk::up>(
         a.matrix,
         [&](uint32_t index) {
             return forward_packs{load_pack(a.input, index), load_optional(a.outgoing.residual, index)};
         },
         [&](uint32_t index, const forward_packs &loaded) {
-            values<T> x = open_pack<T>(loaded.input);
-            FOR_LANES (T, lane) x.at[lane] = (x.at[lane] - mean.at[lane]) * gain.at[lane] + shift.at[lane];
-            write_outgoing<T>(a.outgoing, index, x, loaded.residual);
+            write_outgoing<T>(a.outgoing, index, norm(open_pack<T>(loaded.input)),
+                              residual_of(loaded.residual));
         });
+}
+
+template <typename T> DEVICE void affine_apply(const affine_args &a)
+{
+    if (my_column() < a.matrix.packs) apply_affine<T>(a, [](uint4 pack) { return open_pack<T>(pack); });
+}
+
+DEVICE backward_packs load_for_sums(const gradient_sums_args &a, uint32_t index)
+{
+    const incoming &from = a.incoming;
+    incoming_packs gradient =
+        load_incoming({from.first, a.second_is_compact ? nullptr : from.second, from.mask}, index);
+    if (a.second_is_compact) gradient.second = load_compact(from.second, a.extent, index);
+    return {gradient, load_optional(a.input, index)};
+}
+
+template <typename T>
+DEVICE void add_products(values<T> &sum, const values<T> &g, uint4 input, const values<T> &mean)
+{
+    const values<T> x = open_pack<T>(input);
+    FOR_LANES (T, lane) sum.at[lane] += g.at[lane] * (x.at[lane] - mean.at[lane]);
 }
 
 /* The sums of g and of g * (x - mean). Storing g here, as the residual's gradient, saves the second pass from
@@ -111,16 +148,11 @@ template <typename T> DEVICE void gradient_sums(const gradient_sums_args &a)
     if (my_column() < a.matrix.packs) {
         const values<T> mean = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_MEAN, a.matrix);
         for_rows<WIDE_ROWS_IN_FLIGHT, walk::down>(
-            a.matrix,
-            [&](uint32_t index) {
-                return backward_packs{load_incoming(a.incoming, index), load_optional(a.input, index)};
-            },
+            a.matrix, [&](uint32_t index) { return load_for_sums(a, index); },
             [&](uint32_t index, const backward_packs &loaded) {
-                const values<T> g = open_incoming<T>(loaded.incoming), x = open_pack<T>(loaded.input);
-                FOR_LANES (T, lane) {
-                    sums[0].at[lane] += g.at[lane];
-                    sums[1].at[lane] += g.at[lane] * (x.at[lane] - mean.at[lane]);
-                }
+                const values<T> g = open_incoming<T>(loaded.incoming);
+                FOR_LANES (T, lane) sums[0].at[lane] += g.at[lane];
+                add_products<T>(sums[1], g, loaded.input, mean);
                 if (a.passed) store_pack<T>(a.passed, index, g);
             });
     }
@@ -148,25 +180,40 @@ DEVICE void norm_slopes(const norm_slopes_args &a)
     }
 }
 
+/* From the gradient of a norm's output to that of its input, for this thread's channels. */
+template <typename T> struct gradient_map {
+    values<T> gain, mean, slope, constant;
+
+    __device__ gradient_map(const norm_way_back &norm, const matrix &shape)
+        : gain(load_own<T>(norm.affine, AFFINE_VECTORS, AFFINE_GAIN, shape)),
+          mean(load_own<T>(norm.affine, AFFINE_VECTORS, AFFINE_MEAN, shape)),
+          slope(load_own<T>(norm.slopes, SLOPE_VECTORS, SLOPE_OF_INPUT, shape)),
+          constant(load_own<T>(norm.slopes, SLOPE_VECTORS, SLOPE_CONSTANT, shape))
+    {
+    }
+
+    __device__ values<T> operator()(values<T> g, uint4 input) const
+    {
+        const values<T> x = open_pack<T>(input);
+        FOR_LANES (T, lane) {
+            g.at[lane] = g.at[lane] * gain.at[lane] +
+                         ((x.at[lane] - mean.at[lane]) * slope.at[lane] + constant.at[lane]);
+        }
+        return g;
+    }
+};
+
 template <typename T> DEVICE void norm_backward(const norm_backward_args &a)
 {
     if (my_column() >= a.matrix.packs) return;
-    const values<T> gain = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_GAIN, a.matrix);
-    const values<T> mean = load_own<T>(a.affine, AFFINE_VECTORS, AFFINE_MEAN, a.matrix);
-    const values<T> slope = load_own<T>(a.slopes, SLOPE_VECTORS, SLOPE_OF_INPUT, a.matrix);
-    const values<T> constant = load_own<T>(a.slopes, SLOPE_VECTORS, SLOPE_CONSTANT, a.matrix);
+    const gradient_map<T> back(a.norm, a.matrix);
     for_rows<WIDE_ROWS_IN_FLIGHT, walk::up>(
         a.matrix,
         [&](uint32_t index) {
-            return backward_packs{load_incoming(a.incoming, index), load_pack(a.input, index)};
+            return backward_packs{load_incoming(a.incoming, index), load_pack(a.norm.input, index)};
         },
         [&](uint32_t index, const backward_packs &loaded) {
-            values<T> g = open_incoming<T>(loaded.incoming);
-            const values<T> x = open_pack<T>(loaded.input);
-            FOR_LANES (T, lane) {
-                g.at[lane] = g.at[lane] * gain.at[lane] +
-                             ((x.at[lane] - mean.at[lane]) * slope.at[lane] + constant.at[lane]);
-            }
-            store_pack<T>(a.input_gradient, index, g);
+            store_pack<T>(a.norm.input_gradient, index,
+                          back(open_incoming<T>(loaded.incoming), loaded.input));
         });
 }

@@ -145,9 +145,8 @@ DEVICE float relu(float value)
 }
 
 template <typename T>
-DEVICE void write_outgoing(const outgoing &to, uint32_t index, values<T> result, uint4 residual_pack)
+DEVICE void write_outgoing(const outgoing &to, uint32_t index, values<T> result, const values<T> &residual)
 {
-    const values<T> residual = open_pack<T>(residual_pack);
     uint32_t mask = 0;
     FOR_LANES (T, lane) {
         const float sum = result.at[lane] + residual.at[lane];

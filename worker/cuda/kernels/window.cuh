@@ -1,27 +1,40 @@
 /* window.cuh: max pooling and subsampling, with one thread for each pack of the result. Backward gathers, so
  * that overlapping windows need no atomics. */
 #pragma once
-#include "worker/cuda/kernels/packs.cuh"
-
-struct place {
-    uint32_t image, y, x, pack;
-};
-
-DEVICE place place_of(const extent &shape, uint32_t index)
-{
-    const uint32_t pixel = index / shape.packs, line = pixel / shape.width;
-    return {line / shape.height, line % shape.height, pixel % shape.width, index % shape.packs};
-}
-
-DEVICE uint32_t index_at(const extent &shape, uint32_t image, uint32_t y, uint32_t x, uint32_t pack)
-{
-    return ((image * shape.height + y) * shape.width + x) * shape.packs + pack;
-}
+#include "worker/cuda/kernels/places.cuh"
 
 /* A byte for each lane, moved in one access. */
 template <typename T> struct alignas(LANES<T>) winner_bytes {
     uint32_t words[LANES<T> / 4];
 };
+
+template <typename T>
+DEVICE void store_winners(uint8_t *winners, uint32_t index, const uint32_t (&taps)[LANES<T>])
+{
+    winner_bytes<T> bytes = {};
+    FOR_LANES (T, lane) bytes.words[lane / 4] |= taps[lane] << lane % 4 * 8;
+    reinterpret_cast<winner_bytes<T> *>(winners)[index] = bytes;
+}
+
+template <typename T> DEVICE winner_bytes<T> load_winners(const uint8_t *winners, uint32_t index)
+{
+    return reinterpret_cast<const winner_bytes<T> *>(winners)[index];
+}
+
+/* Adds a window's gradient in the lanes where `tap` won. */
+template <typename T>
+DEVICE void add_where_won(values<T> &sum, const values<T> &gradient, const winner_bytes<T> &bytes,
+                          uint32_t tap)
+{
+    FOR_LANES (T, lane)
+        sum.at[lane] += (bytes.words[lane / 4] >> lane % 4 * 8 & 0xff) == tap ? gradient.at[lane] : 0.0F;
+}
+
+/* The first maximum wins, and NaN always does. */
+DEVICE bool beats(float seen, float best)
+{
+    return seen > best || seen != seen;
+}
 
 template <typename T> DEVICE void max_pool(const window_args &a)
 {
@@ -29,9 +42,9 @@ template <typename T> DEVICE void max_pool(const window_args &a)
     if (index >= a.count) return;
     const place at = place_of(a.out, index);
     /* Counted from the padding's edge, so that nothing is negative. */
-    const uint32_t top = at.y * a.stride, left = at.x * a.stride, pad = a.pad_before;
-    const uint32_t first_y = max(top, pad), end_y = min(top + a.size, a.in.height + pad);
-    const uint32_t first_x = max(left, pad), end_x = min(left + a.size, a.in.width + pad);
+    const uint32_t top = at.y * a.stride.value, left = at.x * a.stride.value, pad = a.pad_before;
+    const uint32_t first_y = max(top, pad), end_y = min(top + a.size, a.in.height.value + pad);
+    const uint32_t first_x = max(left, pad), end_x = min(left + a.size, a.in.width.value + pad);
 
     values<T> best;
     uint32_t winner[LANES<T>];
@@ -44,23 +57,20 @@ template <typename T> DEVICE void max_pool(const window_args &a)
             const uint32_t from = index_at(a.in, at.image, y - pad, x - pad, at.pack);
             const values<T> seen = open_pack<T>(load_pack(a.incoming.first, from));
             FOR_LANES (T, lane) {
-                const bool wins = seen.at[lane] > best.at[lane] || seen.at[lane] != seen.at[lane];
+                const bool wins = beats(seen.at[lane], best.at[lane]);
                 best.at[lane] = wins ? seen.at[lane] : best.at[lane];
                 winner[lane] = wins ? (y - top) * a.size + x - left : winner[lane];
             }
         }
     }
     store_pack<T>(a.result, index, best);
-    if (!a.winners) return;
-    winner_bytes<T> bytes = {};
-    FOR_LANES (T, lane) bytes.words[lane / 4] |= winner[lane] << lane % 4 * 8;
-    reinterpret_cast<winner_bytes<T> *>(a.winners)[index] = bytes;
+    if (a.winners) store_winners<T>(a.winners, index, winner);
 }
 
 /* The first window along one axis that holds `position`, which is counted from the padding's edge. */
 DEVICE uint32_t first_window(const window_args &a, uint32_t position)
 {
-    return position < a.size ? 0 : (position - a.size) / a.stride + 1;
+    return position < a.size ? 0 : quotient(position - a.size, a.stride) + 1;
 }
 
 template <typename T> DEVICE void max_pool_backward(const window_args &a)
@@ -69,19 +79,16 @@ template <typename T> DEVICE void max_pool_backward(const window_args &a)
     if (index >= a.count) return;
     const place at = place_of(a.in, index);
     const uint32_t y = at.y + a.pad_before, x = at.x + a.pad_before;
-    const uint32_t end_row = min(y / a.stride + 1, a.out.height),
-                   end_column = min(x / a.stride + 1, a.out.width);
+    const uint32_t end_row = min(quotient(y, a.stride) + 1, a.out.height.value),
+                   end_column = min(quotient(x, a.stride) + 1, a.out.width.value);
     const uint32_t first_column = first_window(a, x);
 
     values<T> sum = {};
     for (uint32_t row = first_window(a, y); row < end_row; row++) {
         for (uint32_t column = first_column; column < end_column; column++) {
             const uint32_t from = index_at(a.out, at.image, row, column, at.pack);
-            const uint32_t tap = (y - row * a.stride) * a.size + x - column * a.stride;
-            const winner_bytes<T> bytes = reinterpret_cast<const winner_bytes<T> *>(a.winners)[from];
-            const values<T> g = read_incoming<T>(a.incoming, from);
-            FOR_LANES (T, lane)
-                sum.at[lane] += (bytes.words[lane / 4] >> lane % 4 * 8 & 0xff) == tap ? g.at[lane] : 0.0F;
+            const uint32_t tap = (y - row * a.stride.value) * a.size + x - column * a.stride.value;
+            add_where_won<T>(sum, read_incoming<T>(a.incoming, from), load_winners<T>(a.winners, from), tap);
         }
     }
     store_pack<T>(a.result, index, sum);
@@ -92,7 +99,8 @@ template <typename T> DEVICE void subsample(const window_args &a)
     const uint32_t index = thread_number();
     if (index >= a.count) return;
     const place at = place_of(a.out, index);
-    const uint32_t pixel = index_at(a.in, at.image, at.y * a.stride, at.x * a.stride, 0) * LANES<T>;
+    const uint32_t pixel =
+        index_at(a.in, at.image, at.y * a.stride.value, at.x * a.stride.value, 0) * LANES<T>;
     values<T> result;
     FOR_LANES (T, lane) {
         /* Wraps around, and so is out of range, in the zero channels in front. */
@@ -107,9 +115,10 @@ template <typename T> DEVICE void subsample_backward(const window_args &a)
     const uint32_t index = thread_number();
     if (index >= a.count) return;
     const place at = place_of(a.in, index);
-    const uint32_t row = at.y / a.stride, column = at.x / a.stride;
+    const uint32_t row = quotient(at.y, a.stride), column = quotient(at.x, a.stride);
     values<T> result = {};
-    if (at.y % a.stride == 0 && at.x % a.stride == 0 && row < a.out.height && column < a.out.width) {
+    if (at.y == row * a.stride.value && at.x == column * a.stride.value && row < a.out.height.value &&
+        column < a.out.width.value) {
         const uint32_t pixel = index_at(a.out, at.image, row, column, 0) * LANES<T> + a.channels_before;
         FOR_LANES (T, lane) {
             const uint32_t channel = at.pack * LANES<T> + lane;

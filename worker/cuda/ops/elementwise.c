@@ -3,20 +3,26 @@
 
 #include "worker/cuda/ops/op.h"
 
-static void input_forward(struct op *op, const struct operands *operands)
+struct input_args input_arguments(const struct op *op, const struct operands *operands, void *output)
 {
-    struct device *device = op->device;
+    const struct device *device = op->device;
     struct input_args arguments = {.pixels = operands->tower.pixels +
                                              (size_t)op->layer->view * op->matrix.rows * IMAGE_CHANNELS,
                                    .mix = operands->training ? operands->tower.mix : NULL,
-                                   .output = operands->output,
+                                   .output = output,
                                    .images = device->images,
                                    .image_pixels = op->layer->out.height * op->layer->out.width};
     for (int channel = 0; channel < IMAGE_CHANNELS; channel++) {
         arguments.mean[channel] = device->mean[channel];
         arguments.inverse_std[channel] = 1 / device->std[channel];
     }
-    launch_input_prepare(device, thread_each(op->matrix.rows), arguments);
+    return arguments;
+}
+
+static void input_forward(struct op *op, const struct operands *operands)
+{
+    launch_input_prepare(op->device, thread_each(op->matrix.rows),
+                         input_arguments(op, operands, operands->output));
 }
 
 const struct operation input_operation = {op_prepare_plain, op_release, NULL, input_forward, NULL};

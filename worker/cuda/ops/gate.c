@@ -5,7 +5,7 @@ static void global_pool_forward(struct op *op, const struct operands *operands)
 {
     const struct matrix matrix = op_image_matrix(op, op->layer->in);
     launch_global_pool(
-        op->device, with_sums(op->device, over_images(op->device, matrix)),
+        op->device, with_sums(op->device, over_images(op->device, matrix), 1),
         (struct global_pool_args){.input = operands->input[0], .output = operands->output, .matrix = matrix});
 }
 
@@ -46,7 +46,7 @@ static void gate_forward(struct op *op, const struct operands *operands)
 static void gate_backward(struct op *op, const struct operands *operands)
 {
     const struct matrix matrix = op_image_matrix(op, op->layer->out);
-    launch_gate_backward(op->device, with_sums(op->device, over_images(op->device, matrix)),
+    launch_gate_backward(op->device, with_sums(op->device, over_images(op->device, matrix), 1),
                          (struct gate_backward_args){.incoming = op_incoming(op, operands, operands->saved),
                                                      .input = operands->input[0],
                                                      .gate = operands->input[2],

@@ -1,41 +1,14 @@
 /* norm.c: batch norm, and a bias, which is a norm whose coefficients are known beforehand.
- *
- * saved:   a norm's AFFINE_VECTORS, then the ReLU mask
- * scratch: AFFINE_VECTORS that need not be saved, or SLOPE_VECTORS, then partial sums */
-#include "worker/cuda/ops/op.h"
+ * A block's last norm absorbs the norm of the block's shortcut. */
+#include "worker/cuda/ops/norm_steps.h"
 
-static size_t affine_bytes(const struct op *op)
+static struct op *absorbable_shortcut(const struct op *op)
 {
-    return op_vector_bytes(op, (size_t)AFFINE_VECTORS * op->layer->groups);
-}
-
-static struct matrix sub_batch(const struct op *op)
-{
-    return (struct matrix){op->matrix.rows / op->layer->groups, op->matrix.packs};
-}
-
-static struct geometry over_sub_batches(const struct op *op, uint32_t rows_in_flight)
-{
-    return over_columns(op->device, sub_batch(op), op->layer->groups, rows_in_flight);
-}
-
-static struct geometry sum_geometry(const struct op *op, uint32_t rows_in_flight)
-{
-    return with_sums(op->device, over_sub_batches(op, rows_in_flight));
-}
-
-static struct partials partials_of(const struct op *op, const struct operands *operands,
-                                   struct geometry geometry)
-{
-    return (struct partials){.sums = bytes_after(operands->scratch, affine_bytes(op)),
-                             .count = geometry.grid.y,
-                             .channels = op->padded,
-                             .sub_batches = op->layer->groups};
-}
-
-static uint8_t *mask_of(const struct op *op, const struct operands *operands)
-{
-    return op_saves(op, operands) ? bytes_after(operands->saved, affine_bytes(op)) : NULL;
+    struct op *maker = op_absorbable(op, 1, LAYER_NORM);
+    if (!maker) return NULL;
+    const struct layer *shortcut = maker->layer;
+    return !shortcut->relu && shortcut->inputs[1] == NONE && shortcut->groups == op->layer->groups ? maker
+                                                                                                   : NULL;
 }
 
 static struct op *norm_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
@@ -43,46 +16,49 @@ static struct op *norm_prepare(struct device *device, const struct op_config *co
 {
     struct op *op = op_create(device, config, err);
     if (!op) return NULL;
-    const size_t most_partials = sum_geometry(op, MIN_OF(ROWS_IN_FLIGHT, WIDE_ROWS_IN_FLIGHT)).grid.y;
-    needs->packed_bytes = op_vector_bytes(op, NORM_TENSORS);
-    needs->scratch_bytes = affine_bytes(op) + op_vector_bytes(op, 2 * most_partials * op->layer->groups);
-    if (config->trains) needs->saved_bytes = affine_bytes(op) + (op->layer->relu ? op_packs(op) : 0);
+    norm_state_needs(op, needs);
     needs->backward_reads_input[0] = config->trains && op->layer->kind == LAYER_NORM;
+    op->absorbed = needs->absorbs = absorbable_shortcut(op);
+    /* With a residual's gradient to write, only the first of backward's two passes reads the readers'. */
+    needs->accepts_compact_gradient = config->trains && config->input_gradient[1];
     return op;
+}
+
+static struct affine_args affine_arguments(const struct op *op, const struct operands *operands,
+                                           const float *affine)
+{
+    return (struct affine_args){.input = operands->input[0],
+                                .affine = affine,
+                                .outgoing = op_outgoing(op, operands, norm_mask(op, operands)),
+                                .matrix = norm_sub_batch(op, op->matrix)};
 }
 
 static void apply_affine(struct op *op, const struct operands *operands, const float *affine)
 {
-    launch_affine_apply(op->device, over_sub_batches(op, ROWS_IN_FLIGHT),
-                        (struct affine_args){.input = operands->input[0],
-                                             .affine = affine,
-                                             .outgoing = op_outgoing(op, operands, mask_of(op, operands)),
-                                             .matrix = sub_batch(op)});
+    launch_affine_apply(op->device, norm_geometry(op, op->matrix, ROWS_IN_FLIGHT, RESIDENT_BLOCKS),
+                        affine_arguments(op, operands, affine));
 }
 
-/* Writes the tensors' gradients, and leaves the slopes at the start of the scratch memory. */
-static void sum_gradients(struct op *op, const struct operands *operands, const float *affine,
-                          const void *input, void *passed)
+static struct gradient_sums_args sums_arguments(const struct op *op, const struct operands *operands,
+                                                struct geometry geometry)
 {
-    const struct geometry geometry = sum_geometry(op, WIDE_ROWS_IN_FLIGHT);
-    const struct partials partials = partials_of(op, operands, geometry);
-    launch_gradient_sums(
-        op->device, geometry,
-        (struct gradient_sums_args){.incoming = op_incoming(op, operands, mask_of(op, operands)),
-                                    .input = input,
-                                    .affine = affine,
-                                    .passed = passed,
-                                    .partials = partials,
-                                    .matrix = sub_batch(op)});
-    launch_norm_slopes(op->device, over_channels(op->padded, FINISH_CHANNELS),
-                       (struct norm_slopes_args){
-                           .partials = partials,
-                           .affine = affine,
-                           .slopes = operands->scratch,
-                           .scale_gradient = op_gradient(op, operands, op->layer->weight),
-                           .shift_gradient = op_gradient(op, operands, op->layer->bias),
-                           .channels = op->layer->out.channels,
-                           .inverse_rows = operands->running_statistics ? 0 : 1 / (float)sub_batch(op).rows});
+    const bool is_bias = op->layer->kind == LAYER_BIAS;
+    return (struct gradient_sums_args){.incoming = op_incoming(op, operands, norm_mask(op, operands)),
+                                       .input = is_bias ? NULL : operands->input[0],
+                                       .affine = is_bias ? operands->packed : operands->saved,
+                                       .passed = operands->input_gradient[is_bias ? 0 : 1],
+                                       .partials = norm_partials(op, operands, geometry),
+                                       .matrix = norm_sub_batch(op, op->matrix),
+                                       .second_is_compact = operands->second_is_compact,
+                                       .extent = extent_of(op->device, op->layer->out)};
+}
+
+static struct norm_way_back sum_gradients(struct op *op, const struct operands *operands)
+{
+    const struct geometry geometry = norm_geometry(op, op->matrix, WIDE_ROWS_IN_FLIGHT, RESIDENT_BLOCKS);
+    const struct gradient_sums_args sums = sums_arguments(op, operands, geometry);
+    launch_gradient_sums(op->device, with_sums(op->device, geometry, 2), sums);
+    return norm_finish_sums(op, operands, sums.affine, geometry);
 }
 
 static void norm_load(struct op *op, const float *weights, void *packed, void *scratch)
@@ -98,44 +74,51 @@ static void norm_load(struct op *op, const float *weights, void *packed, void *s
 
 static void norm_forward(struct op *op, const struct operands *operands)
 {
-    const struct layer *layer = op->layer;
-    struct norm_coefficients_args coefficients = {
-        .input = operands->input[0],
-        .partials = {.channels = op->padded, .sub_batches = layer->groups},
-        .tensors = operands->packed,
-        .affine = op_saves(op, operands) ? operands->saved : operands->scratch,
-        .rows = sub_batch(op).rows,
-        .channels = layer->out.channels,
-        .epsilon = layer->epsilon,
-    };
-    if (!operands->running_statistics) {
-        const struct geometry geometry = sum_geometry(op, ROWS_IN_FLIGHT);
-        coefficients.partials = partials_of(op, operands, geometry);
-        coefficients.mean = op_gradient(op, operands, layer->mean);
-        coefficients.variance = op_gradient(op, operands, layer->variance);
-        launch_norm_statistics(op->device, geometry,
-                               (struct norm_statistics_args){.input = operands->input[0],
-                                                             .partials = coefficients.partials,
-                                                             .matrix = sub_batch(op)});
+    if (!op->absorbed) {
+        apply_affine(op, operands, norm_measure(op, operands));
+        return;
     }
-    launch_norm_coefficients(op->device, over_channels(op->padded, FINISH_CHANNELS), coefficients);
-    apply_affine(op, operands, coefficients.affine);
+    struct shortcut_apply_args arguments = {.shortcut_affine =
+                                                norm_measure(op->absorbed, operands->absorbed)};
+    arguments.main = affine_arguments(op, operands, norm_measure(op, operands));
+    arguments.main.outgoing.residual = operands->absorbed->input[0];
+    launch_shortcut_apply(op->device, norm_geometry(op, op->matrix, ROWS_IN_FLIGHT, ROOMY_RESIDENT_BLOCKS),
+                          arguments);
+}
+
+static void backward_with_shortcut(struct op *op, const struct operands *operands)
+{
+    const struct operands *shortcut = operands->absorbed;
+    const struct geometry geometry =
+        norm_geometry(op, op->matrix, WIDE_ROWS_IN_FLIGHT, ROOMY_RESIDENT_BLOCKS);
+    struct gradient_sums_args sums = sums_arguments(op, operands, geometry);
+    sums.shortcut_input = shortcut->input[0];
+    sums.shortcut_affine = shortcut->saved;
+    sums.shortcut_sums = norm_partials(op->absorbed, shortcut, geometry).sums;
+    launch_shortcut_sums(op->device, with_sums(op->device, geometry, 3), sums);
+
+    struct shortcut_backward_args arguments = {.gradient = sums.passed, .matrix = sums.matrix};
+    arguments.main = norm_finish_sums(op, operands, operands->saved, geometry);
+    arguments.shortcut = norm_finish_sums(op->absorbed, shortcut, shortcut->saved, geometry);
+    if (arguments.main.input_gradient || arguments.shortcut.input_gradient)
+        launch_shortcut_backward(op->device, geometry, arguments);
 }
 
 static void norm_backward(struct op *op, const struct operands *operands)
 {
-    void *residual_gradient = operands->input_gradient[1];
-    sum_gradients(op, operands, operands->saved, operands->input[0], residual_gradient);
-    if (!operands->input_gradient[0]) return;
+    if (op->absorbed && op->absorbed->config.trains) {
+        backward_with_shortcut(op, operands);
+        return;
+    }
+    const struct norm_way_back way_back = sum_gradients(op, operands);
+    if (!way_back.input_gradient) return;
+    const void *residual_gradient = operands->input_gradient[1];
     const struct incoming incoming = residual_gradient ? (struct incoming){.first = residual_gradient}
-                                                       : op_incoming(op, operands, mask_of(op, operands));
-    launch_norm_backward(op->device, over_sub_batches(op, WIDE_ROWS_IN_FLIGHT),
+                                                       : op_incoming(op, operands, norm_mask(op, operands));
+    launch_norm_backward(op->device, norm_geometry(op, op->matrix, WIDE_ROWS_IN_FLIGHT, RESIDENT_BLOCKS),
                          (struct norm_backward_args){.incoming = incoming,
-                                                     .input = operands->input[0],
-                                                     .affine = operands->saved,
-                                                     .slopes = operands->scratch,
-                                                     .input_gradient = operands->input_gradient[0],
-                                                     .matrix = sub_batch(op)});
+                                                     .norm = way_back,
+                                                     .matrix = norm_sub_batch(op, op->matrix)});
 }
 
 const struct operation norm_operation = {norm_prepare, op_release, norm_load, norm_forward, norm_backward};
@@ -160,7 +143,7 @@ static void bias_forward(struct op *op, const struct operands *operands)
 
 static void bias_backward(struct op *op, const struct operands *operands)
 {
-    sum_gradients(op, operands, operands->packed, NULL, operands->input_gradient[0]);
+    sum_gradients(op, operands);
 }
 
 const struct operation bias_operation = {norm_prepare, op_release, bias_load, bias_forward, bias_backward};

@@ -38,6 +38,12 @@ void op_release(struct op *op)
     free(op);
 }
 
+struct op *op_absorbable(const struct op *op, int input, enum layer_kind kind)
+{
+    struct op *maker = op->config.absorbable[input];
+    return maker && maker->layer->kind == kind ? maker : NULL;
+}
+
 struct op *op_prepare_plain(struct device *device, const struct op_config *config, struct op_needs *needs,
                             struct error *err)
 {
@@ -91,8 +97,8 @@ struct outgoing op_outgoing(const struct op *op, const struct operands *operands
 
 static size_t filter_packs(const struct op *op)
 {
-    const struct filter_shape shape = conv_filter_shape(op->layer, op->device->element);
-    return (size_t)shape.packed_outputs * shape.taps *
+    const struct filter_shape shape = conv_filter_shape(op->layer, op->variant, op->device->element);
+    return (size_t)shape.packed_outputs * shape.packed_taps *
            (shape.packed_inputs / element_lanes(op->device->element));
 }
 
@@ -103,10 +109,13 @@ size_t op_filter_bytes(const struct op *op)
 
 void op_load_filter(struct op *op, const float *weights, void *filter)
 {
-    launch_pack_filter(op->device, thread_each(filter_packs(op)),
-                       (struct pack_filter_args){.weights = op_weights(op, weights, op->layer->weight),
-                                                 .filter = filter,
-                                                 .shape = conv_filter_shape(op->layer, op->device->element)});
+    struct device *device = op->device;
+    const bool is_kernel = op->config.model->tensors[op->layer->weight].kind == TENSOR_KERNEL;
+    struct pack_filter_args arguments = {.weights = op_weights(op, weights, op->layer->weight),
+                                         .filter = filter,
+                                         .shape = conv_filter_shape(op->layer, op->variant, device->element),
+                                         .rounded = is_kernel && device->element != ELEMENT_FP32};
+    launch(device, QUEUE_IN, KERNEL_pack_filter, device->element, thread_each(filter_packs(op)), &arguments);
 }
 
 void op_load_vectors(struct op *op, const float *weights, const int tensors[NORM_TENSORS],
@@ -118,7 +127,7 @@ void op_load_vectors(struct op *op, const float *weights, const int tensors[NORM
         arguments.from[vector] = op_weights(op, weights, tensors[vector]);
         arguments.fill[vector] = fill[vector];
     }
-    launch_pack_vectors(op->device, thread_each(op->padded), arguments);
+    launch(op->device, QUEUE_IN, KERNEL_pack_vectors, ELEMENT_FP32, thread_each(op->padded), &arguments);
 }
 
 size_t op_vector_bytes(const struct op *op, size_t vectors)

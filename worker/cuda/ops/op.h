@@ -7,13 +7,17 @@ struct op {
     struct device *device;
     struct op_config config;
     const struct layer *layer;
-    uint32_t padded;      /* The output's channels. */
-    struct matrix matrix; /* The whole output. */
+    uint32_t padded;           /* The output's channels. */
+    struct matrix matrix;      /* The whole output. */
+    struct op *absorbed;       /* May be NULL. */
+    enum conv_variant variant; /* Of its filter. */
     const struct conv_plan *plans[CONV_PASS_COUNT];
 };
 
 struct op *op_create(struct device *device, const struct op_config *config, struct error *err);
 void op_release(struct op *op);
+/* The maker of that input, if it may be absorbed and is of this kind; else NULL. */
+struct op *op_absorbable(const struct op *op, int input, enum layer_kind kind);
 /* For layers that ask nothing of the memory plan. */
 struct op *op_prepare_plain(struct device *device, const struct op_config *config, struct op_needs *needs,
                             struct error *err);
@@ -43,6 +47,10 @@ size_t op_vector_bytes(const struct op *op, size_t vectors);
 
 /* From each image's scores, at the start of the scratch memory, to the metrics. */
 void op_sum_scores(struct op *op, const struct operands *operands);
+
+/* An input layer's, which a convolution may absorb. */
+struct input_args input_arguments(const struct op *op, const struct operands *operands, void *output);
+void conv_weight_gradient(struct op *op, const struct operands *operands);
 
 static inline void *bytes_after(void *memory, size_t bytes)
 {

@@ -1,13 +1,9 @@
-/* window.c: max pooling and subsampling. */
-#include "worker/cuda/ops/op.h"
+/* window.c: max pooling and subsampling. The stem's pooling absorbs the norm before it.
+ *
+ * saved: each output's place in its window; then, with a norm, the norm's input at that place */
+#include "worker/cuda/ops/norm_steps.h"
 
 enum { LARGEST_WINDOW = 16 }; /* A place in a window is kept in one byte. */
-
-static struct extent extent_of(const struct op *op, struct shape shape)
-{
-    return (struct extent){
-        .height = shape.height, .width = shape.width, .packs = op_image_matrix(op, shape).packs};
-}
 
 static struct window_args window_arguments(const struct op *op, const struct operands *operands,
                                            bool backward)
@@ -19,15 +15,75 @@ static struct window_args window_arguments(const struct op *op, const struct ope
             backward ? op_incoming(op, operands, NULL) : (struct incoming){.first = operands->input[0]},
         .result = backward ? operands->input_gradient[0] : operands->output,
         .winners = op_saves(op, operands) ? operands->saved : NULL,
-        .in = extent_of(op, layer->in),
-        .out = extent_of(op, layer->out),
+        .in = extent_of(op->device, layer->in),
+        .out = extent_of(op->device, layer->out),
         .count = op->device->images * result.rows * result.packs,
         .size = layer->window.size,
-        .stride = layer->window.stride,
+        .stride = divisor_of(layer->window.stride),
         .pad_before = layer->window.pad_before,
         .in_channels = layer->in.channels,
         .channels_before = (layer->out.channels - layer->in.channels) / 2,
     };
+}
+
+static size_t winner_bytes(const struct op *op)
+{
+    return round_up((size_t)op->matrix.rows * op->padded, DEVICE_ALIGNMENT);
+}
+
+static struct op *absorbable_norm(const struct op *op)
+{
+    struct op *norm = op_absorbable(op, 0, LAYER_NORM);
+    const struct window *window = &op->layer->window;
+    const bool fits = window->size == NORM_POOL_SIZE && window->stride == NORM_POOL_STRIDE;
+    return fits && norm && norm->layer->inputs[1] == NONE ? norm : NULL;
+}
+
+static void forward_with_norm(struct op *op, const struct operands *operands)
+{
+    struct op *norm = op->absorbed;
+    const bool saves = op_saves(op, operands);
+    const struct outgoing outgoing = {
+        .output = operands->output, .mask = norm_mask(norm, operands->absorbed), .relu = norm->layer->relu};
+    const float *affine = norm_measure(norm, operands->absorbed);
+    launch_norm_pool(op->device, norm_geometry(norm, op->matrix, 1, ROOMY_RESIDENT_BLOCKS),
+                     (struct norm_pool_args){
+                         .input = operands->absorbed->input[0],
+                         .affine = affine,
+                         .outgoing = outgoing,
+                         .winners = saves ? operands->saved : NULL,
+                         .winning_inputs = saves ? bytes_after(operands->saved, winner_bytes(op)) : NULL,
+                         .in = extent_of(op->device, op->layer->in),
+                         .out = extent_of(op->device, op->layer->out),
+                         .matrix = norm_sub_batch(norm, op->matrix),
+                         .pad_before = op->layer->window.pad_before});
+}
+
+static void backward_with_norm(struct op *op, const struct operands *operands)
+{
+    struct op *norm = op->absorbed;
+    const struct operands *of_norm = operands->absorbed;
+    void *pooled_gradient = operands->input_gradient[0];
+    const struct geometry geometry = norm_geometry(norm, op->matrix, WIDE_ROWS_IN_FLIGHT, RESIDENT_BLOCKS);
+    launch_gradient_sums(
+        op->device, with_sums(op->device, geometry, 2),
+        (struct gradient_sums_args){.incoming = op_incoming(norm, operands, norm_mask(norm, of_norm)),
+                                    .input = bytes_after(operands->saved, winner_bytes(op)),
+                                    .affine = of_norm->saved,
+                                    .passed = pooled_gradient,
+                                    .partials = norm_partials(norm, of_norm, geometry),
+                                    .matrix = norm_sub_batch(norm, op->matrix)});
+    const struct norm_way_back way_back = norm_finish_sums(norm, of_norm, of_norm->saved, geometry);
+    if (!way_back.input_gradient) return;
+    launch_norm_pool_backward(op->device,
+                              norm_geometry(norm, norm->matrix, WIDE_ROWS_IN_FLIGHT, ROOMY_RESIDENT_BLOCKS),
+                              (struct norm_pool_backward_args){.gradient = pooled_gradient,
+                                                               .winners = operands->saved,
+                                                               .norm = way_back,
+                                                               .in = extent_of(op->device, op->layer->in),
+                                                               .out = extent_of(op->device, op->layer->out),
+                                                               .matrix = norm_sub_batch(norm, norm->matrix),
+                                                               .pad_before = op->layer->window.pad_before});
 }
 
 static struct op *max_pool_prepare(struct device *device, const struct op_config *config,
@@ -41,20 +97,30 @@ static struct op *max_pool_prepare(struct device *device, const struct op_config
         return NULL;
     }
     struct op *op = op_create(device, config, err);
-    if (op && config->trains) needs->saved_bytes = (size_t)op->matrix.rows * op->padded;
+    if (!op) return NULL;
+    op->absorbed = needs->absorbs = absorbable_norm(op);
+    if (config->trains)
+        needs->saved_bytes = winner_bytes(op) + (op->absorbed ? (size_t)op_packs(op) * PACK_BYTES : 0);
     return op;
 }
 
 static void max_pool_forward(struct op *op, const struct operands *operands)
 {
     const struct window_args arguments = window_arguments(op, operands, false);
-    launch_max_pool(op->device, thread_each(arguments.count), arguments);
+    if (op->absorbed)
+        forward_with_norm(op, operands);
+    else
+        launch_max_pool(op->device, thread_each(arguments.count), arguments);
 }
 
 static void max_pool_backward(struct op *op, const struct operands *operands)
 {
     const struct window_args arguments = window_arguments(op, operands, true);
-    if (arguments.result) launch_max_pool_backward(op->device, thread_each(arguments.count), arguments);
+    if (!arguments.result) return;
+    if (op->absorbed)
+        backward_with_norm(op, operands);
+    else
+        launch_max_pool_backward(op->device, thread_each(arguments.count), arguments);
 }
 
 const struct operation max_pool_operation = {max_pool_prepare, op_release, NULL, max_pool_forward,
