@@ -44,7 +44,9 @@ def bare_root(tmp_path_factory):
     root = tmp_path_factory.mktemp("root")
     archive = root / "belfry-gpu.tar.gz"
     subprocess.run(
-        [ROOT / "tests/gpu/bundle", archive], env=os.environ | {"BELFRY_BUILD": str(BUILD)}, check=True
+        [ROOT / "tests/gpu/bundle", archive, ROOT / "tests/fuzz/seeds/image"],
+        env=os.environ | {"BELFRY_BUILD": str(BUILD)},
+        check=True,
     )
     assert archive.stat().st_size <= 45 << 20
     for folder in ("dev", "proc", "tmp", "some where", "driver", STANDARD_LIBRARY.relative_to("/")):
@@ -84,16 +86,25 @@ def rehearse(root, *arguments, **variables):
 
 def test_every_check_passes_but_those_whose_tools_are_absent(bare_root):
     status, verdicts = rehearse(bare_root)
-    absent = {"operations, compute-sanitizer", "PyTorch, eager", "PyTorch, compiled"}
+    absent = {
+        "operations, compute-sanitizer",
+        "one step at full size",
+        "PyTorch, eager",
+        "PyTorch, default options",
+        "PyTorch, compiled",
+    }
     assert {name: verdict for name, verdict in verdicts.items() if verdict != "ok"} == dict.fromkeys(
         absent, "skipped"
     )
     assert {
         "same bits, 1 and 2 workers",
-        "Belfry, through the servers",
+        "Belfry, bf16",
+        "Belfry, default options",
+        "Belfry, from JPEG files",
         "operations, fp16",
     } <= verdicts.keys()
     assert status == 0
+    assert "equal bits twice; bf16 to tf32" in (bare_root / "results/table.txt").read_text()
     assert "Stand-in GPU" in (bare_root / "results/profile.json").read_text()
 
 
@@ -102,3 +113,9 @@ def test_it_goes_on_after_failures(bare_root):
     assert status == 1
     assert verdicts["device profile"] == "ok"
     assert verdicts["operations, fp32"] == verdicts["like the CPU, resnet8"] == "FAILED"
+
+
+def test_a_failed_check_is_repeated_without_graphs(bare_root):
+    status, verdicts = rehearse(bare_root, "--match=Fashion-MNIST, bf16", STAND_IN_BROKEN_CAPTURE="1")
+    assert status == 1
+    assert verdicts == {"Fashion-MNIST, bf16": "FAILED", "  again: cuDNN's log, no graphs": "ok"}

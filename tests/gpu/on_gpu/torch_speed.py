@@ -1,4 +1,4 @@
-"""Times torchvision's model in PyTorch at its best, with the batch already on the device, and prints JSON."""
+"""Times torchvision's model in PyTorch, with the batch already on the device, and prints JSON."""
 
 import argparse
 import json
@@ -18,20 +18,25 @@ def main():
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--defaults", action="store_true", help="in place of bf16, channels_last and tuning")
     options = parser.parse_args()
 
-    torch.backends.cudnn.benchmark = True
-    model = torchvision.models.get_model(options.model).to(options.device, memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4, fused=True)
+    tuned = not options.defaults
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    torch.backends.cudnn.benchmark = tuned
+    model = torchvision.models.get_model(options.model).to(options.device, memory_format=layout)
+    optimizer = torch.optim.SGD(
+        model.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4, fused=tuned or None
+    )
     forward = torch.compile(model) if options.compile else model
     images = torch.randn(options.batch, 3, options.image_size, options.image_size, device=options.device)
-    images = images.contiguous(memory_format=torch.channels_last)
+    images = images.contiguous(memory_format=layout)
     labels = torch.randint(1000, (options.batch,), device=options.device)
 
     def train(steps):
         for _ in range(steps):
             optimizer.zero_grad()
-            with torch.autocast(options.device, dtype=torch.bfloat16):
+            with torch.autocast(options.device, dtype=torch.bfloat16, enabled=tuned):
                 loss = torch.nn.functional.cross_entropy(forward(images), labels)
             loss.backward()
             optimizer.step()
