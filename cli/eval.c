@@ -115,7 +115,7 @@ int eval_main(const struct settings *settings)
     const struct job *job = &trained->settings.job;
     struct dataset *dataset =
         trained_require_head(trained, &err)
-            ? dataset_open_for_eval(job, trained->classes.items, (uint32_t)job->model.num_classes, &err)
+            ? dataset_open_for_eval(job, NULL, trained->classes.items, (uint32_t)job->model.num_classes, &err)
             : NULL;
     bool evaluated = dataset && evaluate(trained, dataset, &err);
     dataset_close(dataset);

@@ -37,12 +37,26 @@ static bool make_synthetic(struct dataset *dataset, const struct job *job, struc
     return true;
 }
 
-/* Reads the validation split of what `path` holds, or all of that if it has none. */
-static bool index_validation(struct sample_set *set, const char *path, const char *labels, struct error *err)
+static void name_validation(struct dataset *dataset, const struct location *location)
 {
-    struct layout layout;
-    bool ok = layout_find(&layout, path, labels[0], err) &&
-              location_index(set, layout.val.format ? &layout.val : &layout.main, labels, err);
+    static const char *const names[HINT_COUNT] = {"", "train", "val", "test"};
+    copy_text(dataset->val_name, sizeof dataset->val_name, names[location->hint]);
+    dataset->val_is_test = location->hint == HINT_TEST;
+}
+
+/* Reads the split of `path` that is called `split`. Without a name, that is its validation split, or all of
+ * it if it has none. */
+static bool index_validation(struct dataset *dataset, const char *path, const char *split, const char *labels,
+                             struct error *err)
+{
+    enum split_hint wanted = folder_split_hint(split);
+    struct layout layout = {.prefers_test = wanted == HINT_TEST};
+    bool ok = layout_find(&layout, path, labels[0], err);
+    const struct location *found = layout.val.format && wanted != HINT_TRAIN ? &layout.val : &layout.main;
+    if (ok && split[0] && (wanted == HINT_NONE || found->hint != wanted))
+        ok = error_usage(err, "%s has no split called %s; give one that it has", path, split);
+    ok = ok && location_index(&dataset->sets[SPLIT_VAL], found, labels, err);
+    name_validation(dataset, found);
     layout_free(&layout);
     return ok;
 }
@@ -66,14 +80,15 @@ static bool index_own_validation(struct sample_set *set, const struct location *
 static bool index_splits(struct dataset *dataset, const struct data_settings *data, struct error *err)
 {
     struct sample_set *train = &dataset->sets[SPLIT_TRAIN], *val = &dataset->sets[SPLIT_VAL];
-    struct layout layout;
+    struct layout layout = {0};
     bool ok = layout_find(&layout, data->path, data->labels[0], err) &&
               location_index(train, &layout.main, data->labels, err);
     if (ok && layout.main.hint > HINT_TRAIN)
         log_warning("%s has no training split; taking %s as one", data->path, layout.main.paths.items[0]);
     if (ok && data->val_split == 0 && strcmp(data->val, "none") != 0)
-        ok = data->val[0] ? index_validation(val, data->val, data->val_labels, err)
+        ok = data->val[0] ? index_validation(dataset, data->val, "", data->val_labels, err)
                           : index_own_validation(val, &layout.val, data->val_labels, err);
+    if (ok && !data->val[0] && val->count > 0) name_validation(dataset, &layout.val);
     layout_free(&layout);
     return ok;
 }
@@ -112,7 +127,7 @@ static bool open_unlabelled(struct dataset *dataset, const struct data_settings 
         dataset->splits[SPLIT_TRAIN].count = (size_t)data->synthetic_samples;
         return true;
     }
-    struct layout layout;
+    struct layout layout = {0};
     bool ok = layout_find(&layout, data->path, false, err) &&
               location_index_unlabelled(&dataset->sets[SPLIT_TRAIN], &layout.main, err);
     layout_free(&layout);
@@ -141,8 +156,8 @@ static bool open_for_training(struct dataset *dataset, const struct job *job, st
     return true;
 }
 
-static bool open_for_eval(struct dataset *dataset, const struct job *job, struct names *classes,
-                          uint32_t outputs, struct error *err)
+static bool open_for_eval(struct dataset *dataset, const struct job *job, const char *split,
+                          struct names *classes, uint32_t outputs, struct error *err)
 {
     const struct data_settings *data = &job->data;
     if (classes->count > outputs)
@@ -161,7 +176,7 @@ static bool open_for_eval(struct dataset *dataset, const struct job *job, struct
     struct sample_set *val = &dataset->sets[SPLIT_VAL];
     struct class_rules rules = {data->first_label, outputs, data->classes[0],
                                 data->classes[0] ? data->classes : "the weights"};
-    if (!index_validation(val, data->path, data->labels, err) ||
+    if (!index_validation(dataset, data->path, split, data->labels, err) ||
         !classes_assign(classes, &dataset->sets[SPLIT_TRAIN], val, &rules, err))
         return false;
     use_whole_sets(dataset);
@@ -206,15 +221,15 @@ struct dataset *dataset_open(const struct job *job, struct error *err)
     return finish(dataset, ok, &job->data, &classes, err);
 }
 
-struct dataset *dataset_open_for_eval(const struct job *job, char *const *class_names, uint32_t class_count,
-                                      struct error *err)
+struct dataset *dataset_open_for_eval(const struct job *job, const char *split, char *const *class_names,
+                                      uint32_t class_count, struct error *err)
 {
     struct names classes = {0};
     struct dataset *dataset = begin(&job->data, &classes, err);
     bool ok = dataset != NULL;
     for (uint32_t i = 0; ok && class_names && !job->data.classes[0] && i < class_count; i++)
         ok = names_add(&classes, class_names[i], err);
-    ok = ok && open_for_eval(dataset, job, &classes, class_count, err);
+    ok = ok && open_for_eval(dataset, job, split ? split : "", &classes, class_count, err);
     return finish(dataset, ok, &job->data, &classes, err);
 }
 

@@ -15,6 +15,10 @@ struct dataset {
     struct data_facts facts;
     struct split_index splits[SPLIT_COUNT];
     struct sample_set sets[SPLIT_COUNT];
+    /* What the data calls the split in sets[SPLIT_VAL], such as "valid" or "test". Empty if it has no name,
+     * as with a hold-out or a folder that has no splits. */
+    char val_name[NAME_MAX + 1];
+    bool val_is_test; /* The name marks it as a test split. */
 };
 
 static inline const struct sample *split_sample(const struct split_index *split, size_t index)
@@ -25,11 +29,12 @@ static inline const struct sample *split_sample(const struct split_index *split,
 /* Indexes the data that `job` names; its defaults need not be settled. Blocks, and may be slow. */
 struct dataset *dataset_open(const struct job *job, struct error *err);
 
-/* Opens job->data.path as a validation split alone: its own if it has one, else all of it. Labels are matched
- * by name to --classes, or else to `class_names`. Where the weights carry no names that is NULL, and the data
- * must then number its classes or have all `class_count` of them. */
-struct dataset *dataset_open_for_eval(const struct job *job, char *const *class_names, uint32_t class_count,
-                                      struct error *err);
+/* Opens job->data.path as a validation split alone. That is the one called `split`; if that is NULL or empty,
+ * the data's own validation split, or else all of it. Labels are matched by name to --classes, or else to
+ * `class_names`. Where the weights carry no names that is NULL, and the data must then number its classes or
+ * have all `class_count` of them. */
+struct dataset *dataset_open_for_eval(const struct job *job, const char *split, char *const *class_names,
+                                      uint32_t class_count, struct error *err);
 
 const struct data_facts *dataset_facts(const struct dataset *dataset);
 void dataset_close(struct dataset *dataset);

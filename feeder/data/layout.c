@@ -48,7 +48,8 @@ static void take_group(struct location *location, enum format format, struct gro
 static void take_groups(struct layout *layout, enum format format, struct groups *groups)
 {
     take_group(&layout->main, format, groups, HINT_TRAIN, HINT_NONE);
-    take_group(layout->main.format ? &layout->val : &layout->main, format, groups, HINT_VAL, HINT_TEST);
+    take_group(layout->main.format ? &layout->val : &layout->main, format, groups,
+               layout->prefers_test ? HINT_TEST : HINT_VAL, HINT_TEST);
 }
 
 static enum format packed_format(const char *path)
@@ -143,7 +144,8 @@ static bool find_splits(struct layout *layout, const char *folder, const char *s
 {
     return find_split(&layout->main, folder, splits[HINT_TRAIN], depth, err) &&
            find_split(splits[HINT_TRAIN] ? &layout->val : &layout->main, folder,
-                      splits[HINT_VAL] ? splits[HINT_VAL] : splits[HINT_TEST], depth, err);
+                      splits[HINT_VAL] && !layout->prefers_test ? splits[HINT_VAL] : splits[HINT_TEST], depth,
+                      err);
 }
 
 /* Counts up to two of them, and gives the first. */
@@ -258,7 +260,6 @@ static bool find_by_pattern(struct layout *layout, const char *pattern, struct e
 
 bool layout_find(struct layout *layout, const char *path, bool flat, struct error *err)
 {
-    *layout = (struct layout){0};
     struct stat status;
     if (stat(path, &status) != 0 || access(path, R_OK) != 0) {
         if (errno != ENOENT)

@@ -23,8 +23,10 @@ struct location {
 /* `main` is the training split, or all that there is. A zeroed one is empty. */
 struct layout {
     struct location main, val;
+    bool prefers_test; /* To a validation split, where there are both. */
 };
 
-/* Call layout_free whether or not this succeeds. With `flat`, a label file was given for the folder. */
+/* Fills a zeroed layout. Call layout_free whether or not this succeeds. With `flat`,
+ * a label file was given for the folder. */
 bool layout_find(struct layout *layout, const char *path, bool flat, struct error *err);
 void layout_free(struct layout *layout);
