@@ -5,7 +5,8 @@
 
 #include "common/settings/option.h"
 
-enum { MAX_GPU_TOWERS = 8 };
+/* That one GPU computes at once: the most by default, and with --gpu-towers. */
+enum { USUAL_GPU_TOWERS = 4, MAX_GPU_TOWERS = 8 };
 
 struct device_settings {
     char device[OPTION_TEXT_BYTES]; /* auto, cpu, cuda or cuda:0,1 */

@@ -11,7 +11,7 @@
 
 enum { USEFUL_THREADS_IN_A_TOWER = 16 };
 /* A large GPU is taken to want 128 images of 224 pixels at once. */
-enum { PIXELS_THAT_FILL_A_GPU = 128 * 224 * 224, USUAL_GPU_TOWERS = 4 };
+enum { PIXELS_THAT_FILL_A_GPU = 128 * 224 * 224 };
 
 static double mebibytes(uint64_t bytes)
 {

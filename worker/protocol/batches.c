@@ -10,7 +10,6 @@
 #define MAX_AVOID_SECONDS 600.0
 
 enum {
-    TOWERS_PER_DEVICE = 4, /* The most that one device computes at once. */
     SMALL_BATCHES_BYTES = 256 << 20,
     MAX_SMALL_BATCHES = 64,
     FAR_HANDICAP = 2, /* A feeder on another host is asked once a near one has this many more to do. */
@@ -20,7 +19,7 @@ enum {
  * device busy, however few the towers. Small batches cost little memory, so more of them may wait. */
 static uint32_t prefetch_capacity(const struct plan *plan, size_t devices)
 {
-    size_t computing = MAX_OF(MIN_OF(plan->towers, TOWERS_PER_DEVICE * devices), devices);
+    size_t computing = MAX_OF(MIN_OF(plan->towers, USUAL_GPU_TOWERS * devices), devices);
     size_t small = MIN_OF(SMALL_BATCHES_BYTES / plan_batch_bytes(plan), MAX_SMALL_BATCHES);
     return (uint32_t)MIN_OF(MAX_OF(2 * computing, small), MAX_BATCH_REQUESTS);
 }
