@@ -5,9 +5,11 @@
 #SBATCH --job-name=belfry
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --requeue
 #SBATCH --open-mode=append
 #SBATCH --signal=B:USR1@120
+# shellcheck disable=SC2317  # The functions run on the nodes, through `declare -f`.
 set -u
 
 # keep COMMAND [OPTION...]: runs a role, and again after a crash. 0, 1 and 2 are meant, and 143 was asked for.
@@ -21,8 +23,10 @@ keep() {
         echo "belfry $1 on $SLURMD_NODENAME crashed with status $status" >&2
         [[ $1 == ps ]] && again=(--overwrite=false)
         sleep 1
+        if $stopping; then break; fi
     done
     ((status == 0)) || $stopping || kill -USR2 $$
+    return "$status"
 }
 
 # One feeder for every two GPUs, as in `belfry train`. They share the node's cores.
@@ -45,7 +49,8 @@ run_node() {
     trap : TERM
     if ((SLURM_NODEID == 0)); then
         local port=${BELFRY_JOIN##*:}
-        BELFRY_JOIN='' keep ps --ps="$SLURM_JOB_NUM_NODES" --listen="0.0.0.0:$port" "$@" &
+        BELFRY_JOIN='' keep ps --ps="$SLURM_JOB_NUM_NODES" --listen=":$port" "$@" &&
+            echo yes >"$FINISHED_FILE" &
     else
         keep ps &
     fi
@@ -69,7 +74,10 @@ if ! said=$(belfry keygen "$BELFRY_KEY" 2>&1); then
     echo "$said" >&2
     exit 1
 fi
-trap 'rm -f "$BELFRY_KEY"' EXIT
+# Whether the chief ended with 0. srun cannot say: a task that passed on 143 would have the others killed at once.
+export FINISHED_FILE=$PWD/.belfry-$SLURM_JOB_ID.finished
+trap 'rm -f "$BELFRY_KEY" "$FINISHED_FILE"' EXIT
+: >"$FINISHED_FILE"
 ((${SLURM_RESTART_COUNT:-0} == 0)) || set -- "$@" --overwrite=false
 
 # Slurm sends USR1 shortly before the time limit, and TERM to every process when it requeues or cancels.
@@ -80,3 +88,13 @@ srun --export=ALL --cpu-bind=none --kill-on-bad-exit --wait=120 \
 step=$!
 while kill -0 "$step" 2>/dev/null; do wait "$step"; done
 wait "$step"
+status=$?
+[[ $(<"$FINISHED_FILE") == yes ]] && exit "$status"
+
+# Preemption with GraceTime signals the roles alone, and Slurm does not requeue a job that ends within that time.
+job=$(SLURM_TIME_FORMAT=standard scontrol --oneliner show job "$SLURM_JOB_ID")
+if [[ $job == *" JobState=RUNNING "*" PreemptTime="[0-9]* ]]; then
+    echo "The job is preempted; requeueing" >&2
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit $((status ? status : 143))

@@ -30,9 +30,15 @@ class Slurm:
             AuthInfo=cred_expire=5
             ProctrackType=proctrack/linuxproc
             MailProg=/bin/true
-            NodeName=alpha NodeAddr={alpha.address}
-            NodeName=beta NodeAddr={beta.address}
-            PartitionName=all Nodes=ALL Default=YES
+            SelectType=select/cons_tres
+            SelectTypeParameters=CR_CPU_Memory
+            DefMemPerCPU=100
+            PreemptType=preempt/partition_prio
+            PreemptMode=REQUEUE
+            NodeName=alpha NodeAddr={alpha.address} RealMemory=1000
+            NodeName=beta NodeAddr={beta.address} RealMemory=1000
+            PartitionName=all Nodes=ALL Default=YES GraceTime=600
+            PartitionName=urgent Nodes=ALL PriorityTier=2
         """)
         output_of("mungekey", f"--keyfile={folder}/munge.key")
 
@@ -47,19 +53,24 @@ class Slurm:
         start(alpha, "slurmctld -D")
         for host in self.nodes:
             start(host, "slurmd -D")
-        poll(lambda: self.run("sinfo", "-h", "-o", "%D %t", status=None) == "2 idle\n", "two nodes")
+        poll(
+            lambda: self.run("sinfo", "-h", "-o", "%D %t", "-p", "all", status=None) == "2 idle\n",
+            "two nodes",
+        )
 
     def run(self, *command, **options):
         return output_of(*self.nodes[0].prefix, *command, env=self.env, **options)
 
-    def submit(self, **options):
+    def submit(self, *sbatch_options, **options):
         script = ROOT / "deploy/slurm/train.sbatch"
-        return self.run("sbatch", "--parsable", "--nodes=2", script, *flags(**options)).strip()
+        return self.run(
+            "sbatch", "--parsable", "--nodes=2", *sbatch_options, script, *flags(**options)
+        ).strip()
 
     def wait_for_state(self, job, state):
         def reached():
             shown = self.run("scontrol", "show", "job", job)
-            return f"JobState={state} " in shown and shown
+            return re.search(f"JobState={state} ", shown) and shown
 
         return poll(reached, f"state {state} of job {job}")
 
@@ -82,7 +93,7 @@ def module_slurm(module_belfry):
 @pytest.fixture
 def slurm(module_slurm):
     yield module_slurm
-    module_slurm.run("scancel", "--partition=all")
+    module_slurm.run("scancel", "--user=root")
     poll(lambda: not module_slurm.run("squeue", "-h"), "an empty queue")
 
 
@@ -90,7 +101,44 @@ def test_it_trains_to_the_end(slurm, tiny_data, tmp_path):
     job = slurm.submit(**endless_job(tiny_data, steps=200), dir=tmp_path / "a run")
     assert "ExitCode=0:0" in slurm.wait_for_state(job, "COMPLETED")
     assert (tmp_path / "a run/model.safetensors").exists()
-    assert not list(slurm.folder.glob(".belfry-*.key"))
+    assert not list(slurm.folder.glob(".belfry-*"))
+
+
+def test_it_gets_all_of_its_nodes_memory(slurm, tiny_data, tmp_path):
+    job = slurm.submit(**endless_job(tiny_data), dir=tmp_path / "run")
+    slurm.wait_for_state(job, "RUNNING")
+    assert slurm.run("sinfo", "-h", "-N", "-p", "all", "-O", "AllocMem").split() == ["1000", "1000"]
+
+
+def preempt(slurm):
+    slurm.run("sbatch", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+
+
+def test_a_job_that_is_preempted_with_grace_time_comes_back(slurm, belfry, tiny_data):
+    run, options = belfry.folder / "run", endless_job(tiny_data)
+    job = slurm.submit(**options, dir=run, keep_best=False)
+    wait_for_step(run, 20)
+    preempt(slurm)
+    assert "JobState=PENDING" in slurm.wait_for_state(job, "(PENDING|COMPLETED|FAILED)"), slurm.log(job)
+    stopped_at = last_step(run)
+    assert list(checkpoints(run)) == [stopped_at], slurm.log(job)
+    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now+7")
+    wait_for_step(run, stopped_at + 20)
+    belfry.run("stop", run, key=slurm.folder / f".belfry-{job}.key", prefix=slurm.nodes[0].prefix)
+    slurm.wait_for_state(job, "COMPLETED")
+    assert_undisturbed(belfry, run, options)
+
+
+@pytest.mark.parametrize("cause", ["a signal", "preemption"])
+def test_an_unfinished_job_that_cannot_come_back_is_not_completed(slurm, tiny_data, tmp_path, cause):
+    job = slurm.submit(*["--no-requeue"] * (cause == "preemption"), **endless_job(tiny_data), dir=tmp_path)
+    wait_for_step(tmp_path, 20)
+    if cause == "preemption":
+        preempt(slurm)
+    else:
+        slurm.run("scancel", "--signal=TERM", job)
+    assert "ExitCode=143:0" in slurm.wait_for_state(job, "(PENDING|COMPLETED|FAILED|PREEMPTED)")
+    assert max(checkpoints(tmp_path)) == last_step(tmp_path)
 
 
 @pytest.mark.parametrize("cause", ["scontrol requeue {}", "scancel --batch --signal=USR1 {}"])
