@@ -1,5 +1,6 @@
-"""The manifests, before a real API server and Job controller. There is no node, so no pod runs."""
+"""The manifests, before a real API server and its controllers. There is no kubelet, so no pod runs."""
 
+import functools
 import json
 import shutil
 
@@ -44,7 +45,11 @@ def kubectl(module_belfry):
         "--service-cluster-ip-range=10.96.0.0/24 --watch-cache=false"
     )
     poll(lambda: kubectl("get", "--raw=/readyz", status=None) == "ok", "API server", etcd, server)
-    start("kube-controller-manager --kubeconfig=config --leader-elect=false --controllers=job,serviceaccount")
+    # Eviction needs the nodes' own controller, which must not undo the taints that a test sets.
+    start(
+        "kube-controller-manager --kubeconfig=config --leader-elect=false --node-monitor-period=1h "
+        "--controllers=job,serviceaccount,taint-eviction-controller,node-lifecycle-controller"
+    )
     return kubectl
 
 
@@ -77,16 +82,63 @@ def test_pods_are_admitted_and_workers_scale(kubectl, manifests, variant):
     assert len(feeders) == (4 if variant == "gpu" else 1)
     listening = [word.rpartition(":")[2] for feeder in feeders for word in feeder["args"][1:]]
     assert len(set(listening)) == 2 * len(feeders)
+    modes = kubectl("-n", variant, "get", "pvc", "belfry-runs", "-o=jsonpath={.spec.accessModes[*]}")
+    assert modes == ("ReadWriteMany" if variant == "gpu" else "ReadWriteOnce")
     limits = workers[0]["containers"][0]["resources"]["limits"]
     assert limits == ({"nvidia.com/gpu": "8"} if variant == "gpu" else {"cpu": "2"})
 
 
-def test_the_pods_commands_train(kubectl, belfry, manifests):
+class Namespace:
+    """The base manifests, with the test in the place of the scheduler and the kubelets."""
+
+    def __init__(self, kubectl, manifests, name):
+        self.kubectl = functools.partial(kubectl, "-n", name)
+        kubectl("create", "namespace", name)
+        self.kubectl("apply", "-k", manifests / "base")
+
+    def create(self, kind, name, **fields):
+        item = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}} | fields
+        self.kubectl("create", "-f", "-", input=json.dumps(item))
+
+    def wait_for_pod(self, component, other_than=None):
+        def find():
+            names = self.kubectl("get", "pods", f"-l=app.kubernetes.io/component={component}", "-o=name")
+            return {name.removeprefix("pod/") for name in names.split()} - {other_than}
+
+        return poll(find, f"a new pod for the {component}").pop()
+
+    def report(self, pod, **status):
+        self.kubectl("patch", "pod", pod, "--subresource=status", "-p", json.dumps({"status": status}))
+
+
+def test_the_servers_of_a_lost_node_are_replaced_while_it_stays_lost(kubectl, manifests):
+    """Nobody confirms the end of the old pods. By default, they would not even be evicted for 300 s."""
+    space = Namespace(kubectl, manifests, "lost-node")
+    space.create("Node", "doomed")
+    pods = {component: space.wait_for_pod(component) for component in ("chief", "server")}
+    for pod in pods.values():
+        space.create("Binding", pod, target={"kind": "Node", "name": "doomed"})
+        space.report(pod, phase="Running")
+    kubectl("taint", "node", "doomed", "node.kubernetes.io/unreachable:NoExecute")
+    for component, pod in pods.items():
+        space.wait_for_pod(component, other_than=pod)
+
+
+def test_a_server_that_gave_up_on_the_chief_is_started_again(kubectl, manifests):
+    space = Namespace(kubectl, manifests, "gave-up")
+    pod = space.wait_for_pod("server")
+    ended = {"name": "ps", "state": {"terminated": {"exitCode": 1}}}
+    space.report(pod, phase="Failed", containerStatuses=[ended])
+    space.wait_for_pod("server", other_than=pod)
+
+
+@pytest.mark.parametrize("family", ["IPv4", "IPv6"])
+def test_the_pods_commands_train(kubectl, belfry, manifests, family):
     """Each pod's arguments and variables, on a host of its own."""
     items = json.loads(kubectl("apply", "-k", manifests / "base", "--dry-run=client", "-o", "json"))["items"]
     shared = next(item["data"] for item in items if item["kind"] == "ConfigMap")
     shared |= {"BELFRY_KEY": manifests / "base/cluster.key", "BELFRY_STEPS": 5, "BELFRY_EVAL_SAMPLES": 100}
-    network = Network(belfry)
+    network = Network(belfry, ipv4=family == "IPv4", ipv6=family == "IPv6")
     processes = []
     for number, job in enumerate(item for item in items if item["kind"] == "Job"):
         pod, host = job["spec"]["template"]["spec"], network.add_host(f"pod{number}")
@@ -96,6 +148,10 @@ def test_the_pods_commands_train(kubectl, belfry, manifests):
             env = shared | {each["name"]: each.get("value", "") for each in container.get("env", [])}
             words = [word.replace("=/runs", "=runs") for word in container["args"]]
             processes.append(belfry.start(*words, env=env, prefix=host.prefix))
+            # The kubelet probes the pod's address. No job can end before its last container has started.
+            address = f"[{host.address}]:{container['livenessProbe']['httpGet']['port']}"
+            probe = functools.partial(belfry.run, "status", probe=address, prefix=host.prefix, status=None)
+            poll(lambda probe=probe: probe().returncode == 0, f"health at {address}", processes[-1])
     assert len(processes) == 4
     for process in processes:
         process.wait(0)

@@ -76,6 +76,7 @@ def test_the_units_train_through_crashes(shell, belfry, tmp_path):
     assert [ending(shell, unit)[0] for unit in UNITS] == [0] * len(UNITS)
     log = shell("journalctl --unit='belfry-*'")
     assert "resuming after step" in log
+    assert tmp_path.stat().st_mode & 0o007 == 0
     assert "belfry-worker.service: Scheduled restart" in log
     assert_same_tensors(run, belfry.train(**job))
 

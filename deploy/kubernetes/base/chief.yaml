@@ -4,13 +4,11 @@ kind: Job
 metadata:
   name: belfry-chief
 spec:
-  podFailurePolicy:
-    rules:
-      - action: Ignore
-        onPodConditions: [{type: DisruptionTarget, status: "True"}]
-      # A failure or a refusal would only be repeated.
-      - action: FailJob
-        onExitCodes: {containerName: chief, operator: In, values: [1, 2]}
+  # A pod on a lost node never reports its end, so its successor must not wait for that. This rules out a
+  # podFailurePolicy. While the old chief lives, it keeps its claim on the run, and the new one is tried again.
+  podReplacementPolicy: TerminatingOrFailed
+  # Evictions count too.
+  backoffLimit: 100
   template:
     metadata:
       labels: {app.kubernetes.io/component: chief}
@@ -20,7 +18,7 @@ spec:
         - name: chief
           image: belfry:cpu
           # Joining nobody makes it the chief. One that comes back must resume, whatever the recipe says.
-          args: [ps, --dir=/runs/job, --overwrite=false, "--http=0.0.0.0:9464"]
+          args: [ps, --dir=/runs/job, --overwrite=false, "--http=[::]:9464"]
           env: [{name: BELFRY_JOIN, value: ""}]
           ports:
             - {name: belfry, containerPort: 7464}

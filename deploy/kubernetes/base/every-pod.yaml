@@ -4,7 +4,6 @@ kind: Job
 metadata:
   name: any
 spec:
-  backoffLimit: 10
   template:
     spec:
       restartPolicy: Never
@@ -13,6 +12,10 @@ spec:
       automountServiceAccountToken: false
       # A server that is stopped writes a checkpoint first.
       terminationGracePeriodSeconds: 120
+      # Leave a lost node after 20 s, where the default is 300.
+      tolerations:
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 20}
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

@@ -27,3 +27,5 @@ configMapGenerator:
       - BELFRY_PS=2
       - BELFRY_JOIN=belfry-chief:7464
       - BELFRY_KEY=/etc/belfry/cluster.key
+      # Outwait a chief that needs a new node, and its volume moved there.
+      - BELFRY_GIVE_UP_SECONDS=1800

@@ -8,13 +8,9 @@ spec:
   # Both are BELFRY_PS less one.
   completions: 1
   parallelism: 1
-  podFailurePolicy:
-    rules:
-      - action: Ignore
-        onPodConditions: [{type: DisruptionTarget, status: "True"}]
-      # A failure or a refusal would only be repeated.
-      - action: FailJob
-        onExitCodes: {containerName: ps, operator: In, values: [1, 2]}
+  # As for the chief. While the old server lives, the new one waits as a spare.
+  podReplacementPolicy: TerminatingOrFailed
+  backoffLimit: 100
   template:
     metadata:
       labels: {app.kubernetes.io/component: server}
@@ -23,7 +19,7 @@ spec:
       containers:
         - name: ps
           image: belfry:cpu
-          args: [ps, "--listen=0.0.0.0:7465", "--http=0.0.0.0:9464"]
+          args: [ps, "--listen=0.0.0.0:7465", "--http=[::]:9464"]
           ports:
             - {name: belfry, containerPort: 7465}
             - {name: metrics, containerPort: 9464}

@@ -7,6 +7,7 @@ metadata:
 spec:
   # Without `completions`, the Job starts no more pods once one has heard that the training is done.
   parallelism: 2
+  backoffLimit: 10
   podFailurePolicy:
     rules:
       - action: Ignore
@@ -25,7 +26,7 @@ spec:
           image: belfry:cpu
           # A sidecar: restarted if it crashes, and ended with the worker.
           restartPolicy: Always
-          args: [feeder, "--listen=0.0.0.0:7466", "--http=0.0.0.0:9465"]
+          args: [feeder, "--listen=0.0.0.0:7466", "--http=[::]:9465"]
           ports:
             - {name: belfry, containerPort: 7466}
             - {name: feeder-metrics, containerPort: 9465}
@@ -47,7 +48,7 @@ spec:
       containers:
         - name: worker
           image: belfry:cpu
-          args: [worker, "--http=0.0.0.0:9464"]
+          args: [worker, "--http=[::]:9464"]
           ports:
             - {name: metrics, containerPort: 9464}
           envFrom:

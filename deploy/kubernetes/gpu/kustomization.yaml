@@ -6,6 +6,13 @@ resources: [../base]
 
 patches:
   - path: workers.yaml
+  # A new chief can mount this at once. A ReadWriteOnce volume would stay attached to a lost node for six minutes
+  # or more. Name a storageClassName here if your default class cannot do it.
+  - patch: |-
+      apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata: {name: belfry-runs}
+      spec: {accessModes: [ReadWriteMany]}
 
 # Where you pushed belfry:cpu and belfry:cuda.
 images:

@@ -15,7 +15,7 @@ spec:
             - {name: data, mountPath: /data, readOnly: true}
         - &further-feeder
           name: feeder-2
-          args: [feeder, "--listen=0.0.0.0:7467", "--http=0.0.0.0:9466"]
+          args: [feeder, "--listen=0.0.0.0:7467", "--http=[::]:9466"]
           ports: [{containerPort: 7467}, {containerPort: 9466}]
           livenessProbe: {httpGet: {path: /healthz, port: 9466}, timeoutSeconds: 5, failureThreshold: 6}
           image: belfry:cpu
@@ -34,12 +34,12 @@ spec:
             - {name: data, mountPath: /data, readOnly: true}
         - <<: *further-feeder
           name: feeder-3
-          args: [feeder, "--listen=0.0.0.0:7468", "--http=0.0.0.0:9467"]
+          args: [feeder, "--listen=0.0.0.0:7468", "--http=[::]:9467"]
           ports: [{containerPort: 7468}, {containerPort: 9467}]
           livenessProbe: {httpGet: {path: /healthz, port: 9467}, timeoutSeconds: 5, failureThreshold: 6}
         - <<: *further-feeder
           name: feeder-4
-          args: [feeder, "--listen=0.0.0.0:7469", "--http=0.0.0.0:9468"]
+          args: [feeder, "--listen=0.0.0.0:7469", "--http=[::]:9468"]
           ports: [{containerPort: 7469}, {containerPort: 9468}]
           livenessProbe: {httpGet: {path: /healthz, port: 9468}, timeoutSeconds: 5, failureThreshold: 6}
       containers:
