@@ -81,6 +81,16 @@ def test_a_chief_whose_name_has_only_an_ipv6_address(belfry, job, options, liste
     site.cluster.start().train_on()
 
 
+@pytest.mark.parametrize("key", ["key", None])
+def test_a_host_with_ipv6_turned_off_as_in_many_containers(belfry, job, key):
+    host = Network(belfry).add_host("alone")
+    host.run("sh", "-c", "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6")
+    belfry.run("keygen", "key")
+    listen = "0.0.0.0:0" if key else None
+    options = {"ps": 2, "key": key, "listen": listen, "local_sockets": False, "prefix": host.prefix}
+    belfry.train(**job | {"steps": 3}, **options)
+
+
 def test_a_local_chief_whose_name_has_only_the_ipv6_loopback_address(belfry, job):
     host = Network(belfry).add_host("alone")
     (belfry.folder / "hosts").write_text("::1 six\n")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import TINY_JOB, Belfry, Cluster, free_port, last_step, wait_for_step
+from harness import TINY_JOB, Belfry, Cluster, free_port, last_step, wait_for_step, wait_until
 
 JOB = TINY_JOB | {"steps": 100_000, "val": "none", "lr": 0.01}
 
@@ -65,6 +65,7 @@ def test_a_plain_train_admits_its_user_and_nobody_else(owner, stranger, local_so
     address, run = local_address(), owner.folder / "run"
     train = owner.start("train", **JOB, dir=run, listen=address, device="cpu", local_sockets=local_sockets)
     wait_for_step(run, 3, train)
+    wait_until((run / "status.json").exists, "a status", train)
     for words in (["set", address, "lr=9"], ["stop", address], ["status", address]):
         assert "another user" in stranger.refused(*words)
         assert "only its own user" in stranger.refused(*words, insecure=True)
@@ -104,7 +105,7 @@ def test_a_member_does_not_join_a_stranger_who_holds_the_port(owner, stranger, r
 def test_a_worker_takes_no_images_from_a_strangers_feeder(owner, stranger):
     cluster = Cluster(owner, JOB, feeders=0, chief={"insecure": True}).start()
     stranger.start("feeder", join=cluster.address, listen="127.0.0.1:0", insecure=True)
-    cluster["worker-1"].wait_for_log("another user")
+    cluster["chief"].wait_for_log("another user")
     assert last_step(cluster.run) == 0
 
 

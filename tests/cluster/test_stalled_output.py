@@ -78,7 +78,7 @@ def test_a_stalled_standard_output_does_not_hold_up_the_log(belfry, tiny_data):
     streams = {"stdout": FullPipe().writer}
     cluster = Cluster(belfry, endless_job(tiny_data), chief={"popen_options": streams}).start()
     cluster.train_on()
-    belfry.run("set", cluster.run, "lr=0.5")
+    belfry.run("set", cluster.address, "lr=0.5")
     cluster["chief"].wait_for_log("the learning rate is 0.5")
 
 
