@@ -74,7 +74,7 @@ static void advance_between_rounds(struct coordinator *c)
     } else if (schedule_eval_due(c->plan, c->run, &c->progress)) {
         rounds_open_eval(c);
     } else if (schedule_finished(c->plan, &c->progress)) {
-        if (busy || c->now < c->checkpoints.retry_at) return;
+        if (busy || (c->checkpoints.last && c->now < c->checkpoints.retry_at)) return;
         checkpoints_begin(c, true);
         places_send_orders(c);
     } else if (!c->held && c->now >= c->retry_at) {

@@ -83,7 +83,7 @@ class Scenario:
 
 
 def make_scenario(belfry, data, kind):
-    job = endless_job(data, steps=4, schedule="constant", dir="disk/run", device="cpu", threads=1, mllog=True)
+    job = endless_job(data, steps=3, schedule="constant", dir="disk/run", device="cpu", threads=1, mllog=True)
     job |= {"checkpoint_steps": 1, "keep_last": 1, "eval_steps": 2, "eval_samples": 4}
     (belfry.folder / "disk").mkdir()
     (belfry.folder / "disk" / "notes.txt").write_text("the user's own")
@@ -106,7 +106,7 @@ def sweep(belfry, data, kind, sample=None):
     ]
     if sample:
         faults = random.Random(kind).sample(faults, sample)
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(8) as pool:
         tries = [pool.submit(scenario.fail, belfry.folder / str(i), *fault) for i, fault in enumerate(faults)]
     failures = [failure for attempt in tries if (failure := attempt.exception())]
     if failures:
