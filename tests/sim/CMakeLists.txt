@@ -42,3 +42,6 @@ plant_bug(spare_seated_at_once ps/coordinator/places.c "c->now >= place->kept_un
 plant_bug(sick_worker_believed ps/coordinator/suspects.c "ENOUGH_WITNESSES = 3" "ENOUGH_WITNESSES = 1")
 plant_bug(hung_feeder_forgiven worker/protocol/batches.c "feeder->hung = true;" "" --steps 30)
 plant_bug(stale_queue worker/protocol/exchange.c "chunk, result->version.step))" "chunk, input->version.step))")
+plant_bug(read_error_taken_for_damage ps/run/checkpoint_store.c "state == FILE_DAMAGED" "state != FILE_VALID")
+plant_bug(pruning_without_the_best ps/run/checkpoint_store.c
+  "&newest, err) != FILE_VALID) return false" "&newest, err) != FILE_VALID) newest.step = step")

@@ -7,8 +7,6 @@
 #include "ps/schedule.h"
 #include "tests/sim/world.h"
 
-enum { KEPT_CHECKPOINTS = 3 };
-
 /* Disk work keeps its order, and is lost with the process. */
 static void queue_disk_work(struct process *process, double most_seconds, struct event event)
 {
@@ -47,9 +45,12 @@ static double learning_rate(void *context, uint64_t step)
 static void finish_load(struct world *world, struct event *event)
 {
     if (!holds_claim(event->process)) return;
-    size_t count = world->checkpoints.count;
-    struct snapshot *snapshot =
-        need(snapshot_share(count ? world->checkpoints.items[count - 1] : world->oracle.after[0]));
+    const struct snapshot *stored = disk_load(world);
+    if (!stored) {
+        coordinator_on_loaded(event->process->coordinator, NULL, 0, world->now); /* It will ask again. */
+        return;
+    }
+    struct snapshot *snapshot = need(snapshot_share(stored));
     world->logged_step = event->process->saved_step = snapshot->progress.step;
     world->logged_eval_step = snapshot->progress.evaluated_step;
     coordinator_on_loaded(event->process->coordinator, snapshot, random_bits(&world->random) | 1, world->now);
@@ -73,16 +74,6 @@ static void check_snapshot(struct world *world, const struct snapshot *snapshot)
         violate(world, "the checkpoint of step %llu differs from an undisturbed run", step);
 }
 
-static void keep(struct world *world, const struct snapshot *snapshot)
-{
-    if (world->checkpoints.count == KEPT_CHECKPOINTS) {
-        struct snapshot **kept = world->checkpoints.items;
-        snapshot_destroy(kept[0]);
-        memmove(kept, kept + 1, --world->checkpoints.count * sizeof(struct snapshot *));
-    }
-    PUSH(&world->checkpoints, need(snapshot_share(snapshot)));
-}
-
 static void finish_save(struct world *world, struct event *event)
 {
     const struct snapshot *snapshot = event->data;
@@ -90,7 +81,7 @@ static void finish_save(struct world *world, struct event *event)
     check_snapshot(world, snapshot);
     bool full = world->now < world->disk_full_until;
     if (!full) {
-        keep(world, snapshot);
+        disk_save(world, snapshot);
         event->process->saved_step = snapshot->progress.step;
     }
     if (!full && event->number) {
@@ -190,9 +181,8 @@ void chief_start(struct process *process)
     /* Each chief may want another number of shards; the rest are spares. */
     uint32_t most = world->population[ROLE_SHARD] + 1;
     process->settings->cluster.shards = draw(world, 3) ? most : 1 + draw(world, most);
-    process->knows_data = world->checkpoints.count && !world->model_saved;
-    const struct snapshot *newest =
-        world->checkpoints.count ? world->checkpoints.items[world->checkpoints.count - 1] : NULL;
+    const struct snapshot *newest = disk_newest(world);
+    process->knows_data = newest && !world->model_saved;
     struct coordinator_config config = {
         .settings = process->settings,
         .identity = process->identity,

@@ -41,6 +41,18 @@ static void freeze(struct process *process)
         process_start(process->world, ROLE_CHIEF);
 }
 
+/* A shard sleeps through the replacement of another, and then answers orders of the generation before. */
+static void sleep_through_rollback(struct process *process)
+{
+    struct world *world = process->world;
+    struct process *sleeper = draw_process(world, ROLE_SHARD);
+    struct process *other = draw_process(world, ROLE_SHARD);
+    if (sleeper == other) return;
+    sleeper->frozen_until = MAX_OF(sleeper->frozen_until, world->now + 0.9 * SILENCE_SECONDS);
+    world->troubled_until = MAX_OF(world->troubled_until, sleeper->frozen_until);
+    process_kill(other, false);
+}
+
 static void isolate(struct process *process)
 {
     extend(process->world, &process->isolated_until);
@@ -125,10 +137,11 @@ static void give_notice(struct process *process)
 static void spoil_disk(struct process *process)
 {
     struct world *world = process->world;
-    if (draw(world, 2))
-        extend(world, &world->disk_full_until);
-    else if (world->checkpoints.count && !world->model_saved) /* The model stands in for the last. */
-        snapshot_destroy(world->checkpoints.items[--world->checkpoints.count]);
+    switch (draw(world, 3)) {
+    case 0: extend(world, &world->disk_full_until); break;
+    case 1: extend(world, &world->disk_failing_until); break;
+    default: disk_damage(world);
+    }
 }
 
 static const struct {
@@ -139,6 +152,7 @@ static const struct {
     {"killed", kill_loudly},
     {"vanishes", kill_with_its_host},
     {"freezes", freeze},
+    {"sees one shard freeze and another die", sleep_through_rollback},
     {"is cut off", isolate},
     {"has a link break", break_link},
     {"has a link break", break_link},
@@ -148,6 +162,7 @@ static const struct {
     {"is refused by a peer", get_refused},
     {"sees a member added", add_member},
     {"sees the chief stopped", stop_chief},
+    {"sees the disk fail", spoil_disk},
     {"sees the disk fail", spoil_disk},
     {"gets SIGTERM", give_notice},
 };

@@ -49,6 +49,7 @@ static void draw_settings(struct world *world, uint32_t towers)
     set_text(world, "loss-scale", "dynamic");
     set_number(world, "checkpoint-steps", 1 + draw(world, 8));
     set_number(world, "checkpoint-minutes", draw(world, 2) ? 5 : 0.01);
+    set_number(world, "keep-last", 1 + draw(world, 3));
     set_number(world, "eval-steps", 2 + draw(world, 6));
     if (towers > 8 || draw(world, 4)) return;
     set_text(world, "objective", "moco");

@@ -125,8 +125,7 @@ static void dismantle(struct world *world)
     for (size_t i = 0; i < world->processes.count; i++) process_free(world->processes.items[i]);
     for (size_t i = 0; i < world->events.count; i++) release(&world->events.items[i]);
     for (size_t i = 0; i < world->processes.count; i++) free(world->processes.items[i]);
-    for (size_t i = 0; i < world->checkpoints.count; i++) snapshot_destroy(world->checkpoints.items[i]);
-    free(world->checkpoints.items);
+    disk_free(world);
     free(world->processes.items);
     free(world->events.items);
     free(world->ends.items);

@@ -122,6 +122,12 @@ struct oracle {
     struct eval_counts *evals;
 };
 
+/* A checkpoint file. */
+struct stored {
+    struct snapshot *snapshot;
+    enum { UNDAMAGED, DAMAGED_HEADER, DAMAGED_TENSORS } damage;
+};
+
 struct world {
     struct scenario scenario;
     struct random random;
@@ -145,10 +151,10 @@ struct world {
 
     /* The run folder. */
     struct process *claimant;
-    VECTOR(struct snapshot *) checkpoints;
+    VECTOR(struct stored) checkpoints; /* Oldest first. */
     uint64_t logged_step, logged_eval_step;
     bool model_saved;
-    double disk_full_until;
+    double disk_full_until, disk_failing_until;
 
     bool over;
     char violation[256];
@@ -188,6 +194,13 @@ void process_on_link(struct process *process, const struct end *end, const struc
 
 /* chief.c */
 void chief_start(struct process *process);
+
+/* disk.c. The snapshots are borrowed. */
+const struct snapshot *disk_newest(const struct world *world); /* Of the sound ones; NULL if there is none. */
+const struct snapshot *disk_load(struct world *world);         /* NULL if loading fails. */
+void disk_save(struct world *world, const struct snapshot *snapshot);
+void disk_damage(struct world *world);
+void disk_free(struct world *world);
 
 /* devices.c */
 void worker_start(struct process *process);
