@@ -6,7 +6,8 @@ ARG BASE=debian:bookworm-slim
 FROM ${BASE} AS system
 RUN printf '%s\n' 'APT::Install-Recommends "false";' 'APT::Get::Assume-Yes "true";' >/etc/apt/apt.conf.d/belfry
 ARG DEBIAN_FRONTEND=noninteractive
-RUN apt-get update && apt-get install tini dataset-fashion-mnist && apt-get clean && rm -r /var/lib/apt/lists/*
+RUN apt-get update && apt-get install tini dataset-fashion-mnist libheif1 '?name(^libavif[0-9]+$)' \
+    && apt-get clean && rm -r /var/lib/apt/lists/*
 
 FROM system AS build
 ARG DEBIAN_FRONTEND=noninteractive

@@ -1,1 +1,5 @@
-belfry_library(belfry_feeder LINK belfry_common PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp)
+belfry_library(belfry_feeder LINK belfry_common PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
+  PkgConfig::libgif PkgConfig::libtiff-4)
+# Only their headers: these libraries are optional, and loaded on first use.
+target_include_directories(belfry_feeder SYSTEM PRIVATE ${libheif_INCLUDE_DIRS} ${libavif_INCLUDE_DIRS})
+target_compile_definitions(belfry_feeder PRIVATE LIBAVIF_SOVERSION="${libavif_soversion}")

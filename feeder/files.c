@@ -14,9 +14,8 @@ bool image_files_find(const char *path, struct names *files, struct error *err)
 {
     if (!path_is_folder(path)) return names_add(files, path, err);
     struct sample_set set = {0};
-    bool ok =
-        folder_index(&set, path, NO_LABEL, err) &&
-        (set.count > 0 || error_usage(err, "%s has no images; give JPEG, PNG, WebP or BMP files", path));
+    bool ok = folder_index(&set, path, NO_LABEL, err) &&
+              (set.count > 0 || error_usage(err, "%s has no images; give files such as JPEG or PNG", path));
     for (size_t i = 0; ok && i < set.count; i++)
         ok = names_add(files, sample_path(&set, &set.samples[i]).text, err);
     samples_free(&set);
@@ -49,6 +48,7 @@ bool image_file_preprocess(const char *path, const struct data_settings *data, u
         if (outcome == OUTCOME_OK)
             outcome =
                 render_image(&workspace, data, &image, &(struct views){.count = 1, .to = {pixels}}, err);
+        if (outcome == OUTCOME_FAILED) error_prefix(err, "%s", path);
     }
     workspace_free(&workspace);
     if (outcome == OUTCOME_DAMAGED)

@@ -166,7 +166,11 @@ static enum outcome fulfil(struct pipeline *pipeline, struct workspace *workspac
     if (sample->label == NO_LABEL)
         return outcome_damaged(err, "the record failed its CRC when it was indexed");
     const struct data_source *source = &split->set->sources[sample->source];
-    if (source->kind != SOURCE_ARRAY) return render_file(pipeline, workspace, wanted, bytes, err);
+    if (source->kind != SOURCE_ARRAY) {
+        outcome = render_file(pipeline, workspace, wanted, bytes, err);
+        if (outcome == OUTCOME_FAILED) error_prefix(err, "%s", sample_title(split->set, sample).text);
+        return outcome;
+    }
     if (!array_pixels(source, bytes, &workspace->expanded, &pixels, err)) return OUTCOME_FAILED;
     return render_pixels(workspace, data, pixels, &wanted->views, err);
 }

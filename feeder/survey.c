@@ -43,11 +43,13 @@ static bool look_at(struct survey *survey, const struct sample_set *set, const s
     mix(survey, bytes.data, bytes.size);
     const struct data_source *source = &set->sources[sample->source];
     struct image image;
-    if (source->kind == SOURCE_ARRAY)
+    if (source->kind == SOURCE_ARRAY) {
         note_size(survey, source->width, source->height);
-    else if (image_open(&image, bytes, data, false, err) == OUTCOME_OK)
-        note_size(survey, image.width, image.height);
-    return true;
+        return true;
+    }
+    outcome = image_open(&image, bytes, data, false, err);
+    if (outcome == OUTCOME_OK) note_size(survey, image.width, image.height);
+    return outcome != OUTCOME_FAILED || error_wrap(err, "%s", sample_title(set, sample).text);
 }
 
 static bool survey_set(struct survey *survey, const struct sample_set *set, const struct data_settings *data,

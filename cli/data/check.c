@@ -66,11 +66,16 @@ static bool check_image(void *context, int thread, size_t number, struct error *
     struct image image;
     struct pixels pixels;
     struct error fault;
-    if (sample_read(at.set, at.sample, &workspace->file, &bytes, &fault) == OUTCOME_OK &&
-        image_open(&image, bytes, &check->inspection->settings->job.data, false, &fault) == OUTCOME_OK &&
-        image_decode(&workspace->decoder, &image, (struct rect){0, 0, image.width, image.height}, &pixels,
-                     &fault) == OUTCOME_OK)
-        return true;
+    if (sample_read(at.set, at.sample, &workspace->file, &bytes, &fault) == OUTCOME_OK) {
+        enum outcome outcome =
+            image_open(&image, bytes, &check->inspection->settings->job.data, false, &fault);
+        if (outcome == OUTCOME_OK)
+            outcome = image_decode(&workspace->decoder, &image,
+                                   (struct rect){0, 0, image.width, image.height}, &pixels, &fault);
+        if (outcome == OUTCOME_OK) return true;
+        if (outcome == OUTCOME_FAILED)
+            return error_fail(err, "%s: %s", sample_title(at.set, at.sample).text, fault.message);
+    }
     check->faults[number] = strdup(fault.message);
     return check->faults[number] || error_fail(err, "no memory to list the damaged images; free some memory");
 }

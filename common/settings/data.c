@@ -9,6 +9,8 @@ enum {
 };
 
 static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
+static const char *const transparencies[] = {"grey", "white", "black", "ignore", NULL};
+static const char *const bit_depths[] = {"auto", "8", "10", "12", "14", "16", NULL};
 static const char *const first_labels[] = {"auto", "0", "1", NULL};
 static const char *const samplings[] = {"torchvision", "tensorpack", "tensorflow", NULL};
 static const char *const splits[] = {"train", "val", NULL};
@@ -62,7 +64,13 @@ static const struct option options[] = {
      .initial = "0.229,0.224,0.225", .min = 1e-4, .max = 10, .value_name = "R,G,B",
      .help = "what pixels are then divided by"},
     {.name = "exif-orientation", .type = OPTION_BOOL, JOB(exif_orientation), .commands = PREPROCESSORS,
-     .help = "turn photographs upright as their EXIF tag says"},
+     .initial = "true", .help = "turn photographs upright as their EXIF tag says"},
+    {.name = "transparency", .type = OPTION_CHOICE, JOB(transparency), .commands = PREPROCESSORS, .initial = "grey",
+     .choices = transparencies, .help = "the background behind transparent pixels; ignore drops the alpha channel"},
+    {.name = "bit-depth", .type = OPTION_CHOICE, JOB(bit_depth), .commands = PREPROCESSORS, .initial = "auto",
+     .choices = bit_depths, .help = "the bits in use in 16-bit files; auto takes the fewest that hold an image's values"},
+    {.name = "extra-formats", .type = OPTION_BOOL, JOB(extra_formats), .commands = READERS | COMMAND_PREDICT,
+     .initial = "true", .help = "read GIF, TIFF, HEIC and AVIF; otherwise such images count as damaged"},
     {.name = "shrink", .type = OPTION_INTEGER, JOB(shrink), .commands = TRAINERS, .max = 65536, .value_name = "N",
      .help = "decode training images at 1/2, 1/4 or 1/8 size where the short side stays at least N; 0 never does"},
     {.name = "max-pixels", .type = OPTION_INTEGER, JOB(max_pixels), .commands = READERS | COMMAND_PREDICT,

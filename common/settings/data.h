@@ -9,6 +9,8 @@
 enum { MAX_IMAGE_SIZE = 4096 };
 
 enum interpolation { INTERPOLATION_BILINEAR, INTERPOLATION_BICUBIC };
+enum transparency { TRANSPARENCY_GREY, TRANSPARENCY_WHITE, TRANSPARENCY_BLACK, TRANSPARENCY_IGNORE };
+enum bit_depth { BIT_DEPTH_AUTO, BIT_DEPTH_8, BIT_DEPTH_10, BIT_DEPTH_12, BIT_DEPTH_14, BIT_DEPTH_16 };
 enum first_label { FIRST_LABEL_AUTO, FIRST_LABEL_ZERO, FIRST_LABEL_ONE };
 enum crop_sampling { SAMPLING_TORCHVISION, SAMPLING_TENSORPACK, SAMPLING_TENSORFLOW };
 enum jitter { JITTER_BRIGHTNESS, JITTER_CONTRAST, JITTER_SATURATION, JITTER_HUE, JITTER_COUNT };
@@ -48,6 +50,9 @@ struct data_settings {
     double crop_fraction; /* Evaluation resizes the short side to image_size / this. 0 until resolved. */
     enum interpolation interpolation;
     bool exif_orientation;
+    enum transparency transparency;
+    enum bit_depth bit_depth; /* Of the values in a 16-bit file. */
+    bool extra_formats;
     int64_t shrink; /* Training halves an image while its short side stays at least this. 0: never. */
     int64_t max_pixels;
     /* Of pixels scaled to [0, 1]; the worker applies them. */
@@ -64,6 +69,12 @@ struct feeder_settings {
     int64_t count;
     double seconds;
 };
+
+/* The level, in all three colours, that shows through transparent pixels. */
+static inline unsigned transparency_background(enum transparency transparency)
+{
+    return transparency == TRANSPARENCY_GREY ? 128 : transparency == TRANSPARENCY_WHITE ? 255 : 0;
+}
 
 extern const struct option_group data_options;
 

@@ -8,6 +8,24 @@
 #include "common/settings/recipe.h"
 #include "common/settings/table.h"
 
+json_t *defaults_complete(const char *record)
+{
+    json_t *values = json_loads(record, JSON_REJECT_DUPLICATES, NULL),
+           *first = json_loads(FIRST_DEFAULTS, 0, NULL);
+    bool complete = json_object_update_missing(values, first) == 0;
+    json_decref(first);
+    if (complete) return values;
+    json_decref(values);
+    return NULL;
+}
+
+json_t *first_default(const char *name)
+{
+    json_t *first = json_loads(FIRST_DEFAULTS, 0, NULL), *value = json_incref(json_object_get(first, name));
+    json_decref(first);
+    return value;
+}
+
 static json_t *todays_defaults(const struct recipe *recipe)
 {
     struct settings *plain = malloc(sizeof *plain);
@@ -46,9 +64,12 @@ static bool keep_default(struct settings *settings, const struct option *option,
 static char *keep_defaults(struct settings *settings, const char *recorded, bool logs)
 {
     json_t *defaults = todays_defaults(settings_builtin_recipe(settings));
-    json_t *old = recorded ? json_loads(recorded, 0, NULL) : NULL;
+    json_t *old = recorded ? defaults_complete(recorded) : NULL;
     const json_t *old_recipe = json_object_get(old, "recipe");
     bool applies = defaults && (!old_recipe || json_equal(old_recipe, json_object_get(defaults, "recipe")));
+    /* In 0.1.0 this one recipe already turned photographs upright. */
+    if (!old_recipe && strcmp(json_string_at(defaults, "recipe"), "finetune") == 0)
+        json_object_del(old, "exif-orientation");
 
     const struct option *option = NULL;
     for (size_t row = 0; applies && (option = table_row(row)); row++) {

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "common/json_text.h"
+#include "common/settings/defaults.h"
 #include "common/settings/table.h"
 
 static size_t offset_in_job(const struct option *option)
@@ -52,7 +53,7 @@ bool job_from_json(struct job *job, const char *text, struct error *err)
     for (size_t row = 0; (option = table_row(row)); row++)
         if (option->role != OPTION_LOCAL) value_reset(option, (char *)job + offset_in_job(option));
 
-    json_t *object = json_loads(text, JSON_REJECT_DUPLICATES, NULL);
+    json_t *object = defaults_complete(text);
     bool valid =
         json_is_object(object) || error_fail(err, "the job is not a JSON object; its source is damaged");
     for (void *it = json_object_iter(object); valid && it; it = json_object_iter_next(object, it))

@@ -4,15 +4,16 @@
 #include <stdlib.h>
 
 #include "common/json_text.h"
+#include "common/settings/defaults.h"
 #include "common/util.h"
 #include "common/weights/foreign.h"
 
 enum { IMAGENET_WITH_BACKGROUND = 1001 };
 
 /* The options that using the weights depends on. */
-static const char *const remembered[] = {"model",      "background-class", "padding",
-                                         "image-size", "crop-fraction",    "mean",
-                                         "std",        "interpolation",    "exif-orientation"};
+static const char *const remembered[] = {
+    "model", "background-class", "padding",          "image-size",   "crop-fraction", "mean",
+    "std",   "interpolation",    "exif-orientation", "transparency", "bit-depth"};
 static const char counter_suffix[] = ".num_batches_tracked";
 
 static void drop_bookkeeping(struct tensor_file *file, bool ours)
@@ -70,7 +71,9 @@ static bool read_own_metadata(struct weights *weights, struct error *err)
     json_t *metadata = weights->file->metadata;
     for (size_t i = 0; i < COUNT_OF(remembered); i++) {
         json_t *value = json_object_get(metadata, remembered[i]);
-        if (value) json_object_set(weights->options, remembered[i], value);
+        /* A file that lacks an option is older than the option. */
+        value = value ? json_incref(value) : first_default(remembered[i]);
+        if (value) json_object_set_new(weights->options, remembered[i], value);
     }
     const char *classes = json_string_value(json_object_get(metadata, "classes"));
     json_t *names = classes ? json_loads(classes, 0, NULL) : NULL;

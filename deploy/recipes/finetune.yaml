@@ -12,7 +12,6 @@ head-lr-factor: 30
 schedule: cosine
 warmup-steps: 5
 crop-area: [0.35, 1]
-exif-orientation: true
 shrink: 448
 cache: 1G
 val-split-fallback: 0.15

@@ -17,6 +17,7 @@ schedule: poly
 end-lr: 1e-4
 warmup-epochs: 5
 label-smoothing: 0.1
+exif-orientation: false # As in the reference, whose preprocessing the rules prescribe.
 crop-sampling: tensorflow
 crop-area: [0.05, 1]
 mean: [0.48502, 0.457961, 0.407608]

@@ -1,6 +1,7 @@
 #include "feeder/image/decode.h"
 
 #include "common/util.h"
+#include "feeder/image/flatten.h"
 
 enum { MAX_DIVISOR = 8 };
 
@@ -16,14 +17,15 @@ static const struct signature signatures[] = {
     {0, 8, "\x89PNG\r\n\x1a\n", &png_codec, NULL},
     {8, 7, "WEBPVP8", &webp_codec, NULL},
     {0, 2, "BM", &bmp_codec, NULL},
-    {0, 4, "GIF8", NULL, "GIF"},
-    {0, 4, "II*\0", NULL, "TIFF"},
-    {0, 4, "MM\0*", NULL, "TIFF"},
-    {0, 4, "II+\0", NULL, "TIFF"},
-    {4, 7, "ftypavi", NULL, "AVIF"},
-    {4, 7, "ftyphei", NULL, "HEIC"},
-    {4, 7, "ftyphev", NULL, "HEIC"},
-    {4, 8, "ftypmif1", NULL, "HEIC or AVIF"},
+    {0, 4, "GIF8", &gif_codec, NULL},
+    {0, 4, "II*\0", &tiff_codec, NULL},
+    {0, 4, "MM\0*", &tiff_codec, NULL},
+    {0, 4, "II+\0", &tiff_codec, NULL},
+    {0, 4, "MM\0+", &tiff_codec, NULL},
+    {4, 7, "ftypavi", &heif_codec, NULL},
+    {4, 7, "ftyphei", &heif_codec, NULL},
+    {4, 7, "ftyphev", &heif_codec, NULL},
+    {4, 8, "ftypmif1", &heif_codec, NULL},
     {0, 2, "\xff\x0a", NULL, "JPEG XL"},
     {4, 4, "JXL ", NULL, "JPEG XL"},
     {4, 4, "jP  ", NULL, "JPEG 2000"},
@@ -72,10 +74,19 @@ enum outcome image_open(struct image *image, struct bytes file, const struct dat
 {
     if (file.size == 0) return outcome_damaged(err, "the file is empty");
     const struct signature *signature = identify(file);
-    if (!signature) return outcome_damaged(err, "it is not a JPEG, PNG, WebP or BMP image");
-    if (!signature->codec) return outcome_damaged(err, "%s is not supported", signature->refused);
+    if (!signature)
+        return outcome_damaged(err, "it is not a JPEG, PNG, WebP, BMP, GIF, TIFF, HEIC or AVIF image");
+    const struct codec *codec =
+        signature->codec == &heif_codec && heif_is_avif(file) ? &avif_codec : signature->codec;
+    if (!codec) return outcome_damaged(err, "%s is not supported", signature->refused);
+    if (codec->extra && !data->extra_formats)
+        return outcome_damaged(err, "%s is read only with --extra-formats", codec->name);
 
-    *image = (struct image){.codec = signature->codec, .file = file, .divisor = 1};
+    *image = (struct image){.codec = codec,
+                            .file = file,
+                            .divisor = 1,
+                            .transparency = data->transparency,
+                            .bit_depth = data->bit_depth};
     struct image_header *stored = &image->stored;
     enum outcome outcome = image->codec->measure(file, stored, err);
     if (outcome != OUTCOME_OK) return outcome;
@@ -150,12 +161,12 @@ static enum outcome decode_and_cut(struct decoder *decoder, const struct image *
                                    struct pixels *pixels, struct error *err)
 {
     const struct image_header *stored = &image->stored;
-    uint8_t *rgb =
-        scratch_reserve(&decoder->decoded, (size_t)stored->width * stored->height * IMAGE_CHANNELS, err);
-    if (!rgb) return OUTCOME_FAILED;
-    enum outcome outcome = image->codec->decode(image->file, stored, rgb, err);
+    uint8_t *samples = scratch_reserve(&decoder->decoded, header_row_bytes(stored) * stored->height, err);
+    if (!samples) return OUTCOME_FAILED;
+    enum outcome outcome = image->codec->decode(image->file, stored, samples, err);
     if (outcome != OUTCOME_OK) return outcome;
-    *pixels = pixels_packed(rgb, stored->width, stored->height);
+    flatten(samples, stored, image->transparency, image->bit_depth);
+    *pixels = pixels_packed(samples, stored->width, stored->height);
     if (image->divisor > 1 && !shrink(decoder, image->divisor, pixels, err)) return OUTCOME_FAILED;
     *pixels = pixels_within(*pixels, part);
     return OUTCOME_OK;

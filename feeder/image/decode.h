@@ -21,9 +21,12 @@ struct image {
     struct bytes file; /* Borrowed. */
     struct image_header stored;
     uint32_t divisor;
+    enum transparency transparency;
+    enum bit_depth bit_depth;
 };
 
-/* Reads the header and applies the job's pixel limit, orientation and, in training, --shrink. */
+/* Reads the header and applies the job's pixel limit, orientation and, in training, --shrink.
+ * OUTCOME_FAILED where this host lacks the format's library. */
 enum outcome image_open(struct image *image, struct bytes file, const struct data_settings *data,
                         bool training, struct error *err);
 

@@ -77,7 +77,8 @@ static enum outcome read_header(struct reader *reader, struct bytes file, struct
     attach(reader, file);
     jpeg_save_markers(&reader->jpeg, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&reader->jpeg, TRUE);
-    *header = (struct image_header){reader->jpeg.image_width, reader->jpeg.image_height, 1};
+    *header = (struct image_header){
+        .width = reader->jpeg.image_width, .height = reader->jpeg.image_height, .orientation = 1};
     for (jpeg_saved_marker_ptr m = reader->jpeg.marker_list; m && header->orientation == 1; m = m->next)
         header->orientation = exif_orientation((struct bytes){m->data, m->data_length});
     return OUTCOME_OK;
@@ -125,6 +126,13 @@ static void check_remaining_rows(struct jpeg_decompress_struct *jpeg, struct byt
     read_rows(jpeg, spare_row, 0, 1);
 }
 
+/* When it scales, libjpeg-turbo 2.1.5 takes cropped chroma for narrower than it is. Where chroma is so sparse
+ * that it must still be enlarged, as in 4:1:0, part of each row then comes from uninitialised memory. */
+static bool can_crop_columns(const struct jpeg_decompress_struct *jpeg)
+{
+    return jpeg->scale_denom == 1 || (jpeg->max_h_samp_factor <= 2 && jpeg->max_v_samp_factor <= 2);
+}
+
 static enum outcome read_part(struct reader *reader, struct bytes file, uint32_t divisor, struct rect part,
                               struct scratch *scratch, struct pixels *pixels)
 {
@@ -139,9 +147,12 @@ static enum outcome read_part(struct reader *reader, struct bytes file, uint32_t
     jpeg->do_block_smoothing = FALSE; /* It too would depend on the crop. */
     jpeg_start_decompress(jpeg);
 
-    JDIMENSION left = part.x - MIN_OF(part.x, MARGIN_PIXELS);
-    JDIMENSION width = MIN_OF(part.x + part.width + MARGIN_PIXELS, jpeg->output_width) - left;
-    jpeg_crop_scanline(jpeg, &left, &width);
+    JDIMENSION left = 0, width = jpeg->output_width;
+    if (can_crop_columns(jpeg)) {
+        left = part.x - MIN_OF(part.x, MARGIN_PIXELS);
+        width = MIN_OF(part.x + part.width + MARGIN_PIXELS, jpeg->output_width) - left;
+        jpeg_crop_scanline(jpeg, &left, &width);
+    }
     /* libjpeg's vector code may write to the end of a 32-byte block. */
     size_t stride = round_up((size_t)width * (size_t)jpeg->output_components, 32);
     uint8_t *rows = scratch_reserve(scratch, stride * (part.height + 1), reader->err);

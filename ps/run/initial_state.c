@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/settings/defaults.h"
 #include "common/util.h"
 #include "ps/run/folder_name.h"
 #include "ps/run/run_weights.h"
@@ -61,6 +62,21 @@ static bool find_run_of_weights(const struct settings *settings, struct checkpoi
     return true;
 }
 
+/* Weights that were trained without EXIF orientation, say, do not turn it off for a run that starts from
+ * them. */
+static void drop_first_defaults(json_t *options)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+    void *next = NULL;
+    json_object_foreach_safe(options, next, name, value)
+    {
+        json_t *first = first_default(name);
+        if (json_equal(value, first)) json_object_del(options, name);
+        json_decref(first);
+    }
+}
+
 bool settings_adopt_weights(struct settings *settings, struct error *err)
 {
     const char *path = settings->job.model.weights;
@@ -79,6 +95,7 @@ bool settings_adopt_weights(struct settings *settings, struct error *err)
     } else if (weights) {
         snprintf(digest, OPTION_TEXT_BYTES, "%016" PRIx64, safetensors_tensor_digest(weights->file));
     }
+    if (weights) drop_first_defaults(weights->options);
     bool settled = weights && weights_settle(weights, settings, err);
     weights_close(weights);
     return settled;

@@ -61,11 +61,14 @@ def huge_png():
 def test_check_names_each_fault(belfry):
     faults = {
         "empty.jpg": (b"", "empty"),
-        "page.jpg": (b"<html>404</html>", "not a JPEG, PNG, WebP or BMP"),
+        "page.jpg": (b"<html>404</html>", "not a JPEG, PNG, WebP, BMP, GIF, TIFF, HEIC or AVIF"),
         "cut.png": (grey_png(1)[:45], "ends early"),
         "cut.jpg": (b"\xff\xd8\xff\xe0\0\x10JFIF", "JPEG cannot be decoded"),
-        "phone.HEIC": (b"\0\0\0\x18ftypheic" + bytes(20), "HEIC is not supported"),
-        "web.jpg": (b"\0\0\0\x18ftypavif" + bytes(20), "AVIF is not supported"),
+        "phone.HEIC": (b"\0\0\0\x18ftypheic" + bytes(20), "HEIC cannot be decoded"),
+        "web.jpg": (b"\0\0\0\x18ftypavif" + bytes(20), "AVIF cannot be decoded"),
+        "cut.gif": (b"GIF89a\2\0\2\0", "GIF is cut short"),
+        "cut.tif": (b"II*\0\x08\0\0\0\5", "TIFF cannot be decoded"),
+        "new.jxl": (b"\xff\x0a" + bytes(20), "JPEG XL is not supported"),
         "huge.png": (huge_png(), "60000 x 60000 pixels are more than --max-pixels"),
     }
     put(belfry, {f"d/a/{name}": data for name, (data, _) in faults.items()} | {"d/b/good.png": 1})

@@ -1,24 +1,17 @@
 """Tiny data sets that a network can learn: each class has a pattern of its own, under noise."""
 
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
 
+from harness.image_files import png
+
 
 def write_png(path, pixels):
     """Writes uint8 RGB pixels of shape (height, width, 3)."""
-
-    def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    height, width, _ = pixels.shape
-    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)
-    rows = b"".join(b"\0" + row.tobytes() for row in pixels)
-    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+    Path(path).write_bytes(png(pixels))
 
 
 def _images(labels, size, channels, noise):

@@ -1,10 +1,13 @@
 """The feeder's pixels against torchvision on Pillow."""
 
+import io
 import math
 import os
 import shutil
 
 import numpy as np
+import pillow_avif  # noqa: F401 (registers itself with Pillow)
+import pillow_heif
 import pytest
 import tfrecord
 import timm.data
@@ -17,21 +20,30 @@ from torchvision.transforms.v2 import functional
 from harness.data_tools import check, dump
 
 EVALUATION = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
-REFUSED = {
-    "interlaced.gif": "GIF",
-    "sample_1.gif": "GIF",
-    "video-001.tiff": "TIFF",
-    "monkey12.jpg": "12-bit JPEG",
-}
+YUV_ROUNDING = 1.5
 torch.set_num_threads(1)
+pillow_heif.register_heif_opener()
 
 
 def distance(ours, theirs):
     return np.abs(ours.astype(int) - np.asarray(theirs)).mean()
 
 
-def load(path):
-    return Image.open(path).convert("RGB")
+def load(path, background=128):
+    # From memory, since Pillow garbles a turned TIFF if it maps the file.
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(path.read_bytes())))
+    if background is not None:
+        behind = Image.new("RGBA", image.size, (background, background, background, 255))
+        image = Image.alpha_composite(behind, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def distances_from_pillow(belfry, folder, transform, **options):
+    images, _ = dump(belfry, "data", **options)
+    return {
+        path.name: distance(ours, transform(load(path)))
+        for path, ours in zip(sorted(folder.iterdir()), images, strict=True)
+    }
 
 
 def texture(width, height, seed=0):
@@ -44,6 +56,13 @@ def texture(width, height, seed=0):
 def one_class(belfry):
     folder = belfry.folder / "data" / "class"
     folder.mkdir(parents=True)
+    return folder
+
+
+def linked(belfry, real_folder):
+    folder = one_class(belfry)
+    shutil.copytree(real_folder, folder, dirs_exist_ok=True, copy_function=os.symlink)
+    folder.chmod(0o700)
     return folder
 
 
@@ -63,48 +82,86 @@ def test_imagenet_evaluation(belfry, real_data):
 
 
 def test_unusual_files(belfry, real_data):
-    folder = one_class(belfry)
-    shutil.copytree(real_data / "odd-images", folder, dirs_exist_ok=True, copy_function=os.symlink)
-    folder.chmod(0o700)
-    causes = {
-        os.path.basename(row["file"]): row["cause"] for row in check(belfry, "data", status=1)["damaged"]
-    }
-    assert causes == {name: f"{kind} is not supported" for name, kind in REFUSED.items()}
-    images, _ = dump(belfry, "data")
-    distances = {
-        path.name: distance(ours, EVALUATION(load(path)))
-        for path, ours in zip(sorted(folder.iterdir()), images, strict=True)
-        if path.name not in REFUSED
-    }
+    folder = linked(belfry, real_data / "odd-images")
+    (refused,) = check(belfry, "data", status=1)["damaged"]
+    assert (os.path.basename(refused["file"]), refused["cause"]) == (
+        "monkey12.jpg",
+        "12-bit JPEG is not supported",
+    )
+    (folder / "monkey12.jpg").unlink()
+    distances = distances_from_pillow(belfry, folder, EVALUATION)
     print(f"largest mean difference: {max(distances.values()):.4f}")
     assert {name: value for name, value in distances.items() if value >= 0.05} == {}
+
+
+def test_phone_and_scanner_files(belfry, real_data):
+    folder = linked(belfry, real_data / "phone-and-scanner-images")
+    assert check(belfry, "data")["damaged"] == []
+    # No peer reads this one, whose container breaks a rule: a blossom with transparent corners.
+    (blossom,) = folder.glob("plum-blossom*")
+    ours = dump(belfry, "data", crop_fraction=1)[0][sorted(folder.iterdir()).index(blossom)]
+    assert (ours[0, 0] == 128).all() and ours.max() > 220
+    blossom.unlink()
+    distances = distances_from_pillow(belfry, folder, EVALUATION)
+    print({name: f"{value:.3f}" for name, value in distances.items()})
+    # The peers round differently on their way from YUV, and from 10 bits.
+    rounded = {name for name in distances if name.endswith(".avif") or "_10_" in name}
+    assert max(distances[name] for name in rounded) < YUV_ROUNDING
+    assert max(distances[name] for name in distances.keys() - rounded) < 0.05
 
 
 def test_every_mode_that_pillow_writes(belfry):
     folder, image = one_class(belfry), texture(45, 30)
     modes = {"bmp": "1 L P RGB RGBA", "png": "1 L LA P RGB RGBA", "jpg": "L RGB CMYK", "webp": "RGB RGBA"}
+    modes |= {"gif": "1 L P", "tif": "1 L LA P RGB RGBA CMYK"}
     for extension, names in modes.items():
         for mode in names.split():
             converted = image.convert(mode)
             if "A" in mode:
                 converted.putalpha(texture(45, 30, 1).convert("L"))
             converted.save(folder / f"{mode}.{extension}")
-    images, _ = dump(belfry, "data", image_size=30, crop_fraction=1)
-    for path, ours in zip(sorted(folder.iterdir()), images, strict=True):
-        assert distance(ours, transforms.CenterCrop(30)(load(path))) < 0.05, path.name
+    for extension in ("png", "gif"):
+        image.quantize(4).save(folder / f"keyed.{extension}", transparency=2)
+    image.save(folder / "keyed-rgb.png", transparency=image.getpixel((20, 20)))
+    for extension in ("gif", "tif"):
+        image.save(folder / f"pages.{extension}", save_all=True, append_images=[texture(45, 30, 2)])
+    for compression in ("tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg"):
+        image.save(folder / f"{compression}.tif", compression=compression, strip_size=1500)
+    image.convert("1").save(folder / "fax.tif", compression="group4")
+    image.save(folder / "big.tif", big_tiff=True)
+    for transparency, background in (("grey", 128), ("white", 255), ("black", 0), ("ignore", None)):
+        images, _ = dump(belfry, "data", image_size=30, crop_fraction=1, transparency=transparency)
+        for path, ours in zip(sorted(folder.iterdir()), images, strict=True):
+            assert distance(ours, transforms.CenterCrop(30)(load(path, background))) < 0.05, path.name
 
 
-@pytest.mark.parametrize("extension", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("extension", ["jpg", "png", "webp", "tif", "heic", "avif"])
 def test_exif_orientation(belfry, extension):
-    folder, exif = one_class(belfry), Image.Exif()
+    folder, exif, image = one_class(belfry), Image.Exif(), texture(62, 40)
+    # With no colour, libraries cannot differ in how they enlarge chroma.
+    image = image.convert("L").convert("RGB") if extension in ("heic", "avif") else image
     for orientation in range(1, 9):
         exif[0x0112] = orientation
-        texture(61, 40).save(folder / f"{orientation}.{extension}", exif=exif)
+        image.save(folder / f"{orientation}.{extension}", exif=exif.tobytes())
+        if extension == "tif":  # Palettes take another way through libtiff.
+            image.convert("P").save(folder / f"{orientation}-palette.tif", exif=exif.tobytes())
     transform = transforms.Compose([transforms.Resize(32), transforms.CenterCrop(28)])
-    for applied, turn in ((False, lambda image: image), (True, ImageOps.exif_transpose)):
-        images, _ = dump(belfry, "data", image_size=28, exif_orientation=applied)
-        for path, ours in zip(sorted(folder.iterdir()), images, strict=True):
-            assert distance(ours, transform(turn(Image.open(path)).convert("RGB"))) < 0.05, path.name
+    assert max(distances_from_pillow(belfry, folder, transform, image_size=28).values()) < 0.05
+    upright, _ = dump(belfry, "data", image_size=28)
+    assert len({ours.tobytes() for ours in upright}) == len(upright)
+    stored, _ = dump(belfry, "data", image_size=28, exif_orientation=False)
+    if extension == "heic":
+        assert np.array_equal(stored, upright)
+    else:
+        assert np.array_equal(stored, np.concatenate([upright[: len(upright) // 8]] * 8))
+
+
+@pytest.mark.parametrize("extension", ["heic", "avif"])
+def test_transparency_in_video_codecs(belfry, extension):
+    folder, image = one_class(belfry), texture(64, 64).convert("L").convert("RGB")
+    image.putalpha(texture(64, 64, 1).convert("L"))
+    image.save(folder / f"a.{extension}")
+    assert max(distances_from_pillow(belfry, folder, lambda whole: whole).values()) < 0.05
 
 
 @pytest.mark.parametrize(("size", "fraction"), [(224, 0.95), (288, 1.0)])

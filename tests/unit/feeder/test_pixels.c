@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <jpeglib.h>
+
 #include "common/random.h"
 #include "common/util.h"
 #include "feeder/data/folders.h"
@@ -103,6 +105,22 @@ static void compare_parts(const struct image *image, int parts, const char *name
     decoder_free(&of_part);
 }
 
+/* Returns the number of scales. */
+static int compare_parts_at_each_scale(struct bytes bytes, int parts, const char *name)
+{
+    struct error err;
+    int compared = 0;
+    struct data_settings data = {.max_pixels = 1 << 30, .exif_orientation = true, .extra_formats = true};
+    struct image image;
+    while (image_open(&image, bytes, &data, true, &err) == OUTCOME_OK) {
+        compare_parts(&image, parts, name);
+        compared++;
+        data.shrink = (MIN_OF(image.width, image.height) - 1) / 2;
+        if (data.shrink == 0 || image.divisor == 8) break;
+    }
+    return compared;
+}
+
 static void compare_parts_in(const char *folder, int parts)
 {
     struct error err;
@@ -113,14 +131,7 @@ static void compare_parts_in(const char *folder, int parts)
     for (size_t i = 0; i < set.count; i++) {
         struct bytes bytes;
         assert_int_equal(sample_read(&set, &set.samples[i], &file, &bytes, &err), OUTCOME_OK);
-        struct data_settings data = {.max_pixels = 1 << 30, .exif_orientation = true};
-        struct image image;
-        while (image_open(&image, bytes, &data, true, &err) == OUTCOME_OK) {
-            compare_parts(&image, parts, set.text + set.samples[i].name);
-            compared++;
-            data.shrink = (MIN_OF(image.width, image.height) - 1) / 2;
-            if (data.shrink == 0 || image.divisor == 8) break;
-        }
+        compared += compare_parts_at_each_scale(bytes, parts, set.text + set.samples[i].name);
     }
     assert_true(compared > (int)set.count);
     scratch_free(&file);
@@ -145,11 +156,54 @@ static void parts_of_unusual_files_equal_the_whole(void **state)
     skip();
 }
 
+/* Noise, with `across` x `down` samples of luma for each of chroma. The caller frees the bytes. */
+static struct bytes sampled_jpeg(int across, int down, bool progressive)
+{
+    enum { WIDTH = 331, HEIGHT = 203 };
+    struct jpeg_error_mgr errors;
+    struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
+    unsigned char *file = NULL, row[WIDTH * IMAGE_CHANNELS];
+    unsigned long size = 0;
+    jpeg_create_compress(&jpeg);
+    jpeg_mem_dest(&jpeg, &file, &size);
+    jpeg.image_width = WIDTH;
+    jpeg.image_height = HEIGHT;
+    jpeg.input_components = IMAGE_CHANNELS;
+    jpeg.in_color_space = JCS_RGB;
+    jpeg_set_defaults(&jpeg);
+    jpeg.comp_info[0].h_samp_factor = across;
+    jpeg.comp_info[0].v_samp_factor = down;
+    if (progressive) jpeg_simple_progression(&jpeg);
+    jpeg_start_compress(&jpeg, TRUE);
+    for (struct random random = {.key = 1}; jpeg.next_scanline < HEIGHT;) {
+        for (size_t i = 0; i < sizeof row; i++) row[i] = (uint8_t)random_bits(&random);
+        jpeg_write_scanlines(&jpeg, &(JSAMPROW){row}, 1);
+    }
+    jpeg_finish_compress(&jpeg);
+    jpeg_destroy_compress(&jpeg);
+    return (struct bytes){file, size};
+}
+
+static void parts_equal_the_whole_at_every_sampling_and_scale(void **state)
+{
+    (void)state;
+    for (int i = 0; i < 32; i++) {
+        int across = 1 + i % 4, down = 1 + i / 4 % 4;
+        if (across * down + 2 > C_MAX_BLOCKS_IN_MCU) continue;
+        char name[32];
+        snprintf(name, sizeof name, "%d x %d%s", across, down, i >= 16 ? ", progressive" : "");
+        struct bytes file = sampled_jpeg(across, down, i >= 16);
+        assert_int_equal(compare_parts_at_each_scale(file, 25, name), 4);
+        free((void *)file.data);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(vector_code_gives_the_portable_bytes),
                                        cmocka_unit_test(shrinking_far_keeps_a_flat_colour),
                                        cmocka_unit_test(parts_equal_the_whole),
+                                       cmocka_unit_test(parts_equal_the_whole_at_every_sampling_and_scale),
                                        cmocka_unit_test(parts_of_unusual_files_equal_the_whole)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

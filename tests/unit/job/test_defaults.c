@@ -47,6 +47,32 @@ static void a_released_run_stays_in_fp32_through_every_later_checkpoint(void **s
     assert_int_equal(precision_after("--recipe mlperf --precision fp16", FIRST_DEFAULTS), PRECISION_FP16);
 }
 
+static void assert_first_pixels(const struct data_settings *data, bool upright)
+{
+    assert_int_equal(data->exif_orientation, upright);
+    assert_true(data->transparency == TRANSPARENCY_IGNORE && data->bit_depth == BIT_DEPTH_16);
+    assert_false(data->extra_formats);
+}
+
+static void a_released_run_keeps_its_pixels(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *flags;
+        bool upright;
+    } runs[] = {
+        {"", false}, {"--recipe mlperf", false}, {"--recipe finetune", true}, {"--exif-orientation", true}};
+    for (size_t i = 0; i < COUNT_OF(runs); i++) {
+        char *record = resume(runs[i].flags, FIRST_DEFAULTS);
+        assert_first_pixels(&settings.job.data, runs[i].upright);
+        free(resume(runs[i].flags, record));
+        assert_first_pixels(&settings.job.data, runs[i].upright);
+        free(record);
+    }
+    assert_true(job_from_json(&settings.job, "{\"exif-orientation\":\"true\"}", &(struct error){0}));
+    assert_first_pixels(&settings.job.data, true);
+}
+
 static void any_changed_default_is_kept_unless_overruled(void **state)
 {
     (void)state;
@@ -74,6 +100,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(new_runs_take_todays_precisions),
         cmocka_unit_test(a_released_run_stays_in_fp32_through_every_later_checkpoint),
+        cmocka_unit_test(a_released_run_keeps_its_pixels),
         cmocka_unit_test(any_changed_default_is_kept_unless_overruled),
         cmocka_unit_test(an_option_that_the_user_drops_is_not_taken_for_a_default),
     };

@@ -1,0 +1,18 @@
+/* optional_library.h: a decoder's library that is loaded when its first image is met. With their video codecs
+ * such libraries are larger than all the rest of Belfry, and most data never needs them. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+struct library_function {
+    const char *name;
+    void *pointer; /* The address of the function pointer to set. */
+};
+
+/* For a list of functions, written as X(name) X(name)...: members of a struct called `library`, and the rows
+ * that fill them. */
+#define LIBRARY_MEMBER(name) __typeof__(name) *(name);
+#define LIBRARY_ROW(name) {#name, &library.name},
+
+/* False if the library or one of the functions is absent. The library stays loaded. */
+bool optional_library_load(const char *file, const struct library_function *functions, size_t count);
