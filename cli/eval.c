@@ -117,6 +117,7 @@ int eval_main(const struct settings *settings)
         trained_require_head(trained, &err)
             ? dataset_open_for_eval(job, NULL, trained->classes.items, (uint32_t)job->model.num_classes, &err)
             : NULL;
+    if (dataset) dataset_explain(dataset, NULL);
     bool evaluated = dataset && evaluate(trained, dataset, &err);
     dataset_close(dataset);
     trained_close(trained);

@@ -6,6 +6,8 @@
 bool data_facts_copy(struct data_facts *to, const struct data_facts *from, struct error *err)
 {
     *to = *from;
+    to->reading = NULL;
+    to->reading_lines = 0;
     to->class_names = calloc((size_t)from->class_count + 1, sizeof *to->class_names);
     bool copied = to->class_names != NULL;
     for (uint32_t i = 0; copied && i < from->class_count; i++) {

@@ -16,6 +16,8 @@ struct data_facts {
     uint64_t fingerprint; /* Of names, sizes and labels, not of where the data lies. */
     uint32_t class_count;
     char **class_names; /* Owned, in label order. A file system's bytes: not always UTF-8. */
+    char **reading;     /* How the feeder read the data, for the user. Borrowed; not copied or compared. */
+    size_t reading_lines;
 };
 
 bool data_facts_copy(struct data_facts *to, const struct data_facts *from, struct error *err);

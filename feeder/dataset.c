@@ -6,8 +6,8 @@
 
 #include "common/log.h"
 #include "common/util.h"
+#include "feeder/data/class_file.h"
 #include "feeder/data/classes.h"
-#include "feeder/data/location.h"
 
 enum { SYNTHETIC_CLASSES = 1000, SYNTHETIC_TRAIN_PER_VAL = 25 };
 
@@ -37,60 +37,36 @@ static bool make_synthetic(struct dataset *dataset, const struct job *job, struc
     return true;
 }
 
-static void name_validation(struct dataset *dataset, const struct location *location)
+static struct layout_request request_for(const struct data_settings *data, const char *path)
 {
-    static const char *const names[HINT_COUNT] = {"", "train", "val", "test"};
-    copy_text(dataset->val_name, sizeof dataset->val_name, names[location->hint]);
-    dataset->val_is_test = location->hint == HINT_TEST;
+    return (struct layout_request){
+        .data = data, .path = path, .labels = "", .val_labels = "", .train_name = "", .val_name = ""};
 }
 
 /* Reads the split of `path` that is called `split`. Without a name, that is its validation split, or all of
  * it if it has none. */
-static bool index_validation(struct dataset *dataset, const char *path, const char *split, const char *labels,
-                             struct error *err)
+static bool index_validation(struct dataset *dataset, const struct data_settings *data, const char *path,
+                             const char *split, const char *labels, struct error *err)
 {
-    enum split_hint wanted = folder_split_hint(split);
-    struct layout layout = {.prefers_test = wanted == HINT_TEST};
-    bool ok = layout_find(&layout, path, labels[0], err);
-    const struct location *found = layout.val.format && wanted != HINT_TRAIN ? &layout.val : &layout.main;
-    if (ok && split[0] && (wanted == HINT_NONE || found->hint != wanted))
-        ok = error_usage(err, "%s has no split called %s; give one that it has", path, split);
-    ok = ok && location_index(&dataset->sets[SPLIT_VAL], found, labels, err);
-    name_validation(dataset, found);
-    layout_free(&layout);
-    return ok;
-}
-
-static bool index_own_validation(struct sample_set *set, const struct location *val, const char *labels,
-                                 struct error *err)
-{
-    if (!val->format) return true;
-    /* A competition's test images have no labels. */
-    if (val->hint == HINT_TEST && val->format == FORMAT_FLAT_FOLDER && !labels[0] &&
-        !location_label_file(val).text[0]) {
-        log_info("%s has no labels and is left out; --val-split holds out training images instead",
-                 val->paths.items[0]);
-        return true;
-    }
-    if (location_index(set, val, labels, err)) return true;
-    error_format(err, err->code, "%s, or give --val none", err->message);
-    return false;
+    struct layout_request request = request_for(data, path);
+    request.labels = labels;
+    request.val_name = split[0] ? split : data->val_name;
+    request.only_validation = true;
+    return splits_index(&request, NULL, &dataset->sets[SPLIT_VAL], &dataset->reading, err);
 }
 
 static bool index_splits(struct dataset *dataset, const struct data_settings *data, struct error *err)
 {
-    struct sample_set *train = &dataset->sets[SPLIT_TRAIN], *val = &dataset->sets[SPLIT_VAL];
-    struct layout layout = {0};
-    bool ok = layout_find(&layout, data->path, data->labels[0], err) &&
-              location_index(train, &layout.main, data->labels, err);
-    if (ok && layout.main.hint > HINT_TRAIN)
-        log_warning("%s has no training split; taking %s as one", data->path, layout.main.paths.items[0]);
-    if (ok && data->val_split == 0 && strcmp(data->val, "none") != 0)
-        ok = data->val[0] ? index_validation(dataset, data->val, "", data->val_labels, err)
-                          : index_own_validation(val, &layout.val, data->val_labels, err);
-    if (ok && !data->val[0] && val->count > 0) name_validation(dataset, &layout.val);
-    layout_free(&layout);
-    return ok;
+    bool own_val = data->val_split == 0 && !data->val[0];
+    struct layout_request request = request_for(data, data->path);
+    request.labels = data->labels;
+    request.train_name = data->train_name;
+    if (own_val) request.val_labels = data->val_labels;
+    if (own_val) request.val_name = data->val_name;
+    return splits_index(&request, &dataset->sets[SPLIT_TRAIN], own_val ? &dataset->sets[SPLIT_VAL] : NULL,
+                        &dataset->reading, err) &&
+           (!data->val[0] || strcmp(data->val, "none") == 0 ||
+            index_validation(dataset, data, data->val, "", data->val_labels, err));
 }
 
 static void warn_of_empty_classes(const struct sample_set *train, const struct names *classes)
@@ -105,8 +81,11 @@ static void warn_of_empty_classes(const struct sample_set *train, const struct n
         empty += !used[i];
     }
     if (empty > 0)
-        log_warning("%zu of the %zu classes have no training images, such as \"%s\"", empty, classes->count,
-                    classes->items[first]);
+        log_warning("%zu of the %zu classes have no training images, such as \"%s\"%s", empty, classes->count,
+                    classes->items[first],
+                    strcmp(classes->items[first], "0") == 0
+                        ? "; give --first-label 1 if the labels count from 1"
+                        : "");
     free(used);
 }
 
@@ -127,10 +106,10 @@ static bool open_unlabelled(struct dataset *dataset, const struct data_settings 
         dataset->splits[SPLIT_TRAIN].count = (size_t)data->synthetic_samples;
         return true;
     }
-    struct layout layout = {0};
-    bool ok = layout_find(&layout, data->path, false, err) &&
-              location_index_unlabelled(&dataset->sets[SPLIT_TRAIN], &layout.main, err);
-    layout_free(&layout);
+    struct layout_request request = request_for(data, data->path);
+    request.train_name = data->train_name;
+    request.unlabelled = true;
+    bool ok = splits_index(&request, &dataset->sets[SPLIT_TRAIN], NULL, &dataset->reading, err);
     use_whole_sets(dataset);
     return ok;
 }
@@ -176,7 +155,7 @@ static bool open_for_eval(struct dataset *dataset, const struct job *job, const 
     struct sample_set *val = &dataset->sets[SPLIT_VAL];
     struct class_rules rules = {data->first_label, outputs, data->classes[0],
                                 data->classes[0] ? data->classes : "the weights"};
-    if (!index_validation(dataset, data->path, split, data->labels, err) ||
+    if (!index_validation(dataset, data, data->path, split, data->labels, err) ||
         !classes_assign(classes, &dataset->sets[SPLIT_TRAIN], val, &rules, err))
         return false;
     use_whole_sets(dataset);
@@ -189,7 +168,7 @@ static struct dataset *begin(const struct data_settings *data, struct names *cla
         error_usage(err, "no data is named; give --data PATH");
         return NULL;
     }
-    if (data->classes[0] && !names_read(data->classes, classes, err)) return NULL;
+    if (data->classes[0] && !class_file_read(data->classes, data->plain_classes, classes, err)) return NULL;
     struct dataset *dataset = calloc(1, sizeof *dataset);
     if (!dataset) error_fail(err, "no memory for the data's index; free some memory");
     return dataset;
@@ -202,6 +181,8 @@ static struct dataset *finish(struct dataset *dataset, bool ok, const struct dat
     if (!ok) {
         names_free(classes);
     } else {
+        copy_text(dataset->val_name, sizeof dataset->val_name, dataset->reading.val_name);
+        dataset->val_is_test = split_hint_within(dataset->val_name) == HINT_TEST;
         dataset->facts = (struct data_facts){.train_samples = dataset->splits[SPLIT_TRAIN].count,
                                              .val_samples = dataset->splits[SPLIT_VAL].count,
                                              .class_count = (uint32_t)classes->count,
@@ -245,6 +226,7 @@ void dataset_close(struct dataset *dataset)
         free(dataset->splits[split].picks);
         samples_free(&dataset->sets[split]);
     }
+    reading_free(&dataset->reading);
     data_facts_free(&dataset->facts);
     free(dataset);
 }

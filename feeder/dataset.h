@@ -1,7 +1,7 @@
 /* dataset.h: a data set, opened and indexed. Immutable, so any thread may read it. */
 #pragma once
 #include "common/settings/settings.h"
-#include "feeder/data/samples.h"
+#include "feeder/data/splits.h"
 
 enum { SPLIT_COUNT = 2 };
 
@@ -19,6 +19,7 @@ struct dataset {
      * as with a hold-out or a folder that has no splits. */
     char val_name[NAME_MAX + 1];
     bool val_is_test; /* The name marks it as a test split. */
+    struct reading reading;
 };
 
 static inline const struct sample *split_sample(const struct split_index *split, size_t index)
@@ -38,6 +39,13 @@ struct dataset *dataset_open_for_eval(const struct job *job, const char *split, 
 
 const struct data_facts *dataset_facts(const struct dataset *dataset);
 void dataset_close(struct dataset *dataset);
+
+/* Logs what was understood: the source of each split, the first classes, and what was left out.
+ * Also appends the lines to `lines`, unless that is NULL. */
+void dataset_explain(const struct dataset *dataset, struct names *lines);
+
+/* Fails if labelled training images are all of one class, from which nothing can be learned. */
+bool dataset_check_classes(const struct dataset *dataset, struct error *err);
 
 /* The rest are steps of opening one. */
 

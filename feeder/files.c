@@ -6,19 +6,21 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "feeder/data/folders.h"
 #include "feeder/data/read.h"
+#include "feeder/data/stock.h"
 #include "feeder/render.h"
 
 bool image_files_find(const char *path, struct names *files, struct error *err)
 {
     if (!path_is_folder(path)) return names_add(files, path, err);
+    struct stock stock = {0};
     struct sample_set set = {0};
-    bool ok = folder_index(&set, path, NO_LABEL, err) &&
+    bool ok = stock_take(&stock, path, err) && stock_add_images(&stock, 0, NO_LABEL, &set, err) &&
               (set.count > 0 || error_usage(err, "%s has no images; give files such as JPEG or PNG", path));
     for (size_t i = 0; ok && i < set.count; i++)
         ok = names_add(files, sample_path(&set, &set.samples[i]).text, err);
     samples_free(&set);
+    stock_free(&stock);
     return ok;
 }
 

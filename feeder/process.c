@@ -13,6 +13,7 @@ struct feeder_process {
     struct member *member;
     struct job job; /* With this host's paths. */
     struct dataset *dataset;
+    struct names reading; /* For the chief to repeat. */
     struct feeder_server *server;
 };
 
@@ -25,16 +26,18 @@ static const struct data_facts *open_data(void *context, const struct job *reque
     const struct {
         const char *option, *own;
         char *in_job;
-    } paths[] = {{"data", own->path, data->path},
-                 {"val", own->val, data->val},
-                 {"labels", own->labels, data->labels},
-                 {"val-labels", own->val_labels, data->val_labels},
-                 {"classes", own->classes, data->classes}};
+    } paths[] = {{"data", own->path, data->path},       {"val", own->val, data->val},
+                 {"labels", own->labels, data->labels}, {"val-labels", own->val_labels, data->val_labels},
+                 {"images", own->images, data->images}, {"classes", own->classes, data->classes}};
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         if (settings_given(process->settings, paths[i].option))
             copy_text(paths[i].in_job, OPTION_TEXT_BYTES, paths[i].own);
     process->dataset = dataset_open(&process->job, err);
-    return process->dataset ? dataset_facts(process->dataset) : NULL;
+    if (!process->dataset) return NULL;
+    dataset_explain(process->dataset, &process->reading);
+    process->dataset->facts.reading = process->reading.items;
+    process->dataset->facts.reading_lines = process->reading.count;
+    return dataset_check_classes(process->dataset, err) ? dataset_facts(process->dataset) : NULL;
 }
 
 static void fail(void *context, const struct error *err)

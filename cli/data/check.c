@@ -153,6 +153,7 @@ bool data_check(const struct inspection *inspection, struct error *err)
     const struct data_facts *facts = &inspection->dataset->facts;
     if (!inspection->dataset->splits[SPLIT_TRAIN].set)
         return error_usage(err, "synthetic data has no files to check; give --data PATH");
+    dataset_explain(inspection->dataset, NULL);
     struct check check = {.inspection = inspection,
                           .total = facts->train_samples + facts->val_samples,
                           .on_terminal = isatty(STDERR_FILENO)};
@@ -167,5 +168,5 @@ bool data_check(const struct inspection *inspection, struct error *err)
     free(check.workspaces);
     free(check.faults);
     free(check.counts);
-    return ok;
+    return ok && dataset_check_classes(inspection->dataset, err);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/util.h"
+#include "feeder/data/class_file.h"
 #include "ps/run/run_weights.h"
 
 enum { USUAL_IMAGES = 32 };
@@ -23,7 +24,8 @@ static bool name_classes(struct trained *trained, struct error *err)
     const struct job *job = &trained->settings.job;
     size_t count = (size_t)job->model.num_classes;
     if (job->data.classes[0]) {
-        if (!names_read(job->data.classes, &trained->classes, err)) return false;
+        if (!class_file_read(job->data.classes, job->data.plain_classes, &trained->classes, err))
+            return false;
         return trained->classes.count == count ||
                error_usage(err, "%s names %zu classes, but the model has %zu; give one line for each",
                            job->data.classes, trained->classes.count, count);

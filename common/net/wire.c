@@ -72,6 +72,8 @@ Wire__Facts facts_to_wire(const struct data_facts *facts)
     wire.fingerprint = facts->fingerprint;
     wire.n_class_names = facts->class_count;
     wire.class_names = facts->class_names;
+    wire.n_reading = facts->reading_lines;
+    wire.reading = facts->reading;
     return wire;
 }
 

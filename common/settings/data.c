@@ -12,6 +12,8 @@ static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const transparencies[] = {"grey", "white", "black", "ignore", NULL};
 static const char *const bit_depths[] = {"auto", "8", "10", "12", "14", "16", NULL};
 static const char *const first_labels[] = {"auto", "0", "1", NULL};
+static const char *const layouts[] = {"auto",          "tables",        "shards", "folders",
+                                      "inner-folders", "class-folders", NULL};
 static const char *const samplings[] = {"torchvision", "tensorpack", "tensorflow", NULL};
 static const char *const splits[] = {"train", "val", NULL};
 static const char *const augments[] = {"auto",         "none",         "flip", "pad-crop",
@@ -43,6 +45,26 @@ static const struct option options[] = {
     {.name = "classes", JOB_PATH(classes), .commands = PREPROCESSORS | COMMAND_FEEDER, .value_name = "FILE",
      .initial_help = "from the data or the weights",
      LABELLED, .help = "class names, one a line, in label order"},
+    {.name = "plain-classes", .type = OPTION_BOOL, JOB(plain_classes), .commands = PREPROCESSORS,
+     .help = "take each line of a file of class names as it is, even if it looks like a header or has a number"},
+    /* A run that goes on does not compare the next seven: the fingerprint covers what they choose. */
+    {.name = "layout", .type = OPTION_CHOICE, .offset = SETTING(job.data.layout), .role = OPTION_JOB_PATH,
+     .commands = READERS, .initial = "auto", .choices = layouts,
+     .help = "which reading of a folder is meant, where it has several"},
+    {.name = "images", JOB_PATH(images), .commands = READERS | COMMAND_FEEDER, .value_name = "FOLDER",
+     .initial_help = "one found around the table", .help = "the folder that a table's paths start from"},
+    {.name = "path-column", JOB_PATH(path_column), .commands = READERS, .value_name = "NAME|N",
+     .initial_help = "the one that names images", .help = "a table's column of paths, by heading or counted from 1"},
+    {.name = "label-column", JOB_PATH(label_column), .commands = READERS, .value_name = "NAME|N|folder",
+     .initial_help = "by the headings",
+     LABELLED, .help = "a table's column of labels, or its one-hot columns with commas between them"},
+    {.name = "split-column", JOB_PATH(split_column), .commands = READERS, .value_name = "NAME|N|none",
+     .initial_help = "one that names splits", .help = "a table's column of splits"},
+    {.name = "train-name", JOB_PATH(train_name), .commands = TRAINERS, .value_name = "NAME,...",
+     .initial_help = "the one with train in its name",
+     .help = "the split to train on: a folder, a table less its extension, or a value of the split column"},
+    {.name = "val-name", JOB_PATH(val_name), .commands = READERS, .value_name = "NAME,...",
+     .initial_help = "the validation split, or else the test split", LABELLED, .help = "the split to evaluate on"},
     {.name = "first-label", .type = OPTION_CHOICE, JOB(first_label), .commands = READERS, .initial = "auto",
      .choices = first_labels,
      LABELLED, .help = "the number of the first class; auto is 1 for ImageNet-style TFRecords that hold no 0, else 0"},

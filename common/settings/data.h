@@ -12,6 +12,14 @@ enum interpolation { INTERPOLATION_BILINEAR, INTERPOLATION_BICUBIC };
 enum transparency { TRANSPARENCY_GREY, TRANSPARENCY_WHITE, TRANSPARENCY_BLACK, TRANSPARENCY_IGNORE };
 enum bit_depth { BIT_DEPTH_AUTO, BIT_DEPTH_8, BIT_DEPTH_10, BIT_DEPTH_12, BIT_DEPTH_14, BIT_DEPTH_16 };
 enum first_label { FIRST_LABEL_AUTO, FIRST_LABEL_ZERO, FIRST_LABEL_ONE };
+enum layout_choice {
+    LAYOUT_AUTO,
+    LAYOUT_TABLES,
+    LAYOUT_SHARDS,
+    LAYOUT_FOLDERS,
+    LAYOUT_INNER_FOLDERS,
+    LAYOUT_CLASS_FOLDERS
+};
 enum crop_sampling { SAMPLING_TORCHVISION, SAMPLING_TENSORPACK, SAMPLING_TENSORFLOW };
 enum jitter { JITTER_BRIGHTNESS, JITTER_CONTRAST, JITTER_SATURATION, JITTER_HUE, JITTER_COUNT };
 enum augment_kind {
@@ -22,6 +30,11 @@ enum augment_kind {
     AUGMENT_RESIZED_CROP,
     AUGMENT_SCALE_JITTER,
 };
+
+static inline bool layout_is_of_folders(enum layout_choice layout)
+{
+    return layout >= LAYOUT_FOLDERS;
+}
 
 /* Each pair is a range: least, greatest. */
 struct augment_settings {
@@ -42,6 +55,12 @@ struct data_settings {
     char val[OPTION_TEXT_BYTES];  /* Empty: the data's own split. Or "none". */
     char labels[OPTION_TEXT_BYTES], val_labels[OPTION_TEXT_BYTES];
     char classes[OPTION_TEXT_BYTES];
+    bool plain_classes;
+    /* What would otherwise be worked out from the data. Each text is empty unless the user gave it. */
+    enum layout_choice layout;
+    char images[OPTION_TEXT_BYTES];
+    char path_column[OPTION_TEXT_BYTES], label_column[OPTION_TEXT_BYTES], split_column[OPTION_TEXT_BYTES];
+    char train_name[OPTION_TEXT_BYTES], val_name[OPTION_TEXT_BYTES];
     enum first_label first_label;
     double val_split, val_split_fallback;
     int64_t synthetic_samples;

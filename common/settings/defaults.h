@@ -12,6 +12,7 @@
  */
 #define FIRST_DEFAULTS                                                                                       \
     "{\"precision\":\"fp32\","                                                                               \
+    "\"plain-classes\":\"true\","                                                                            \
     "\"exif-orientation\":\"false\",\"transparency\":\"ignore\",\"bit-depth\":\"16\",\"extra-formats\":"     \
     "\"false\"}"
 

@@ -125,7 +125,7 @@ bool cifar_is_recognised(const char *path)
     struct stat status;
     if (!has_extension(path, "bin") || stat(path, &status) != 0) return false;
     const char *name = path_name(path);
-    return strstr(name, "_batch") || file_split_hint(name) != HINT_NONE ||
+    return strstr(name, "_batch") || split_hint_within(name) != HINT_NONE ||
            (status.st_size > 0 && cifar_label_bytes(path, (size_t)status.st_size) > 0);
 }
 

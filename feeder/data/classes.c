@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "common/utf8.h"
 #include "common/util.h"
+#include "feeder/data/text.h"
 
 struct decimal {
     char text[24];
@@ -16,6 +18,17 @@ static struct decimal decimal(int64_t number)
     struct decimal result;
     snprintf(result.text, sizeof result.text, "%" PRId64, number);
     return result;
+}
+
+/* Names are compared in one Unicode form, since macOS writes accents in another than most. */
+static const int64_t *find_name(const struct string_map *map, const char *name)
+{
+    return string_map_find(map, text_normalise(name, TEXT_COMPOSED).text);
+}
+
+static bool add_name(struct string_map *map, const char *name, size_t value, struct error *err)
+{
+    return string_map_add(map, text_normalise(name, TEXT_COMPOSED).text, (int64_t)value, err);
 }
 
 static bool give_name(struct label *label, const char *name, struct error *err)
@@ -45,27 +58,34 @@ static bool is_numbered(const struct sample_set *set)
     return !has_number(set, NO_NUMBER);
 }
 
-/* Among names, such as the characters 0-9 and A-Z, a number is one more name. */
-static bool make_all_names(struct sample_set *set, struct error *err)
+/* Among names, such as the characters 0-9 and A-Z, a number is one more name. A lone word among numbers is
+ * more likely a missing value or a slip. */
+static bool make_all_names(struct sample_set *set, bool names_given, struct error *err)
 {
     const struct label *named = NULL, *numbered = NULL;
+    size_t names = 0;
     for (size_t i = 0; i < set->label_count; i++) {
         struct label *label = &set->labels[i];
-        if (label->name) named = label;
-        if (!label->name) numbered = label;
+        names += label->name != NULL;
+        *(label->name ? &named : &numbered) = label;
         if (!label->name && !give_name(label, decimal(label->number).text, err)) return false;
         label->number = NO_NUMBER;
     }
-    if (named && numbered)
-        log_warning("labels are both numbers (%s, %s) and names (%s, %s); all are taken as names",
-                    numbered->name, numbered->origin, named->name, named->origin);
+    if (!named || !numbered || names_given) return true;
+    if (names == 1 && set->label_count > 2)
+        return error_usage(err,
+                           "%s: \"%s\" is the only label that is no number; correct it, or if it is a class, "
+                           "list the classes with --classes FILE",
+                           named->origin, named->name);
+    log_warning("labels are both numbers (%s, %s) and names (%s, %s); all are taken as names", numbered->name,
+                numbered->origin, named->name, named->origin);
     return true;
 }
 
 /* Afterwards either all labels have a number, counted from 0, or none has. */
 static bool normalise(struct sample_set *set, int64_t first, bool names_given, struct error *err)
 {
-    if (!is_numbered(set)) return make_all_names(set, err);
+    if (!is_numbered(set)) return make_all_names(set, names_given, err);
     const struct names *names = &set->class_names;
     for (size_t i = 0; i < set->label_count; i++) {
         struct label *label = &set->labels[i];
@@ -117,18 +137,39 @@ static bool list_by_name(struct names *classes, const struct sample_set *set, bo
             log_warning("%s has no images, so it is not a class", set->labels[i].origin);
             continue;
         }
-        ok = string_map_find(&seen, name) ||
-             (string_map_add(&seen, name, 0, err) && names_add(classes, name, err));
+        ok = find_name(&seen, name) || (add_name(&seen, name, 0, err) && names_add(classes, name, err));
     }
     string_map_free(&seen);
     names_sort(classes);
     return ok;
 }
 
+/* Refuses "cat" beside "Cat" or "cat ". Single letters may well differ by case alone. */
+static bool check_spelling(const struct names *classes, struct error *err)
+{
+    struct string_map seen = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < classes->count; i++) {
+        struct path folded = text_normalise(classes->items[i], TEXT_FOLDED);
+        const char *key = text_trim(folded.text);
+        uint32_t letter;
+        if (!key[0] || !key[utf8_read(key, &letter)]) continue;
+        const int64_t *twin = string_map_find(&seen, key);
+        ok = twin ? error_usage(err,
+                                "the classes \"%s\" and \"%s\" differ only in case or spacing; spell them "
+                                "alike, or if they are two, "
+                                "list all classes, in quotes, with --classes FILE",
+                                classes->items[*twin], classes->items[i])
+                  : string_map_add(&seen, key, (int64_t)i, err);
+    }
+    string_map_free(&seen);
+    return ok;
+}
+
 static bool list_from_training(struct names *classes, const struct sample_set *train,
                                const struct sample_set *val, uint32_t outputs, struct error *err)
 {
-    if (!is_numbered(train)) return list_by_name(classes, train, false, err);
+    if (!is_numbered(train)) return list_by_name(classes, train, false, err) && check_spelling(classes, err);
     size_t count = MAX_OF(numbers_used(train), train->class_names.count);
     /* A class that only validation has is a mistake, unless --num-classes allows for it. */
     if (outputs > 0) count = MIN_OF(MAX_OF(count, numbers_used(val)), outputs);
@@ -166,14 +207,14 @@ static bool matcher_init(struct matcher *matcher, const struct names *classes, s
 {
     *matcher = (struct matcher){.classes = classes};
     for (size_t i = 0; i < classes->count; i++)
-        if (!string_map_add(&matcher->places, classes->items[i], (int64_t)i, err)) return false;
+        if (!add_name(&matcher->places, classes->items[i], i, err)) return false;
     for (size_t i = 0; i < classes->count; i++) {
         const char *name = classes->items[i], *rest = name + id_length(name);
         if (rest == name) continue;
         char id[256];
         copy_text(id, MIN_OF(sizeof id, (size_t)(rest - name) + 1), name);
-        if (!string_map_add(&matcher->places, id, (int64_t)i, err) ||
-            !string_map_add(&matcher->places, rest + strspn(rest, " \t,;:"), (int64_t)i, err))
+        if (!add_name(&matcher->places, id, i, err) ||
+            !add_name(&matcher->places, rest + strspn(rest, " \t,;:"), i, err))
             return false;
     }
     return true;
@@ -198,11 +239,11 @@ static int64_t match(const struct matcher *matcher, const struct label *label, b
     if (!label->name && by_decimal) return *string_map_find(&matcher->places, decimal(label->number).text);
     /* The number decides between classes of one name, such as ImageNet's two cranes. */
     if (!label->name || strcmp(there, label->name) == 0) return fits ? label->number : -1;
-    const int64_t *place = string_map_find(&matcher->places, label->name);
+    const int64_t *place = find_name(&matcher->places, label->name);
     if (!place && id_length(label->name)) {
         char id[256];
         copy_text(id, MIN_OF(sizeof id, id_length(label->name) + 1), label->name);
-        place = string_map_find(&matcher->places, id);
+        place = find_name(&matcher->places, id);
     }
     if (place) return *place;
     return strcmp(there, decimal(label->number).text) == 0 ? label->number : -1;

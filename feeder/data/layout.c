@@ -1,287 +1,416 @@
+/* Folders are read first. Each table that names images then either replaces the folders that hold them, or
+ * says nothing new, or contradicts them, which only the user can settle. Shards are a reading of their own.
+ */
 #include "feeder/data/layout.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <sys/stat.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/util.h"
-#include "feeder/data/arrays.h"
-#include "feeder/data/folders.h"
-#include "feeder/data/list.h"
-#include "feeder/data/read.h"
-#include "feeder/data/shards.h"
+#include "feeder/data/class_file.h"
+#include "feeder/data/folder_subsets.h"
+#include "feeder/data/list_labels.h"
+#include "feeder/data/shard_subsets.h"
 
-enum { MAX_DEPTH = 4, MAX_TRIED_LISTS = 16, NAMED_ENTRIES = 3 };
+enum { KAGGLE_LEVELS = 4 };
 
 static const char what_works[] =
     "give a folder of class folders, a list of paths and labels, TFRecord or WebDataset "
     "shards, or IDX or CIFAR binary files";
 
-/* Paths of one format, by the split that their names suggest. */
-struct groups {
-    struct names of[HINT_COUNT];
-};
-
-static bool find_in_folder(struct layout *layout, const char *folder, int depth, struct error *err);
-
-static bool locate(struct location *location, enum format format, const char *path, struct error *err)
+static bool is_folders(const struct subset *subset)
 {
-    location->format = format;
-    return names_add(&location->paths, path, err);
+    return subset->format == FORMAT_CLASS_FOLDERS || subset->format == FORMAT_FLAT_FOLDER;
 }
 
-static void groups_free(struct groups *groups)
+static bool has_classes(const struct layout *layout, const struct subset *subset)
 {
-    for (int hint = 0; hint < HINT_COUNT; hint++) names_free(&groups->of[hint]);
+    return subset->format == FORMAT_CLASS_FOLDERS && layout->stock.folders[subset->classes].branches > 1;
 }
 
-static void take_group(struct location *location, enum format format, struct groups *groups,
-                       enum split_hint first, enum split_hint second)
+/* The folder subset that holds the first image of one of a list's splits; or NULL. */
+static struct subset *home_of(const struct layout *layout, const struct list *list, int split)
 {
-    enum split_hint hint = groups->of[first].count ? first : second;
-    if (groups->of[hint].count == 0) return;
-    *location = (struct location){format, groups->of[hint], hint};
-    groups->of[hint] = (struct names){0};
-}
-
-static void take_groups(struct layout *layout, enum format format, struct groups *groups)
-{
-    take_group(&layout->main, format, groups, HINT_TRAIN, HINT_NONE);
-    take_group(layout->main.format ? &layout->val : &layout->main, format, groups,
-               layout->prefers_test ? HINT_TEST : HINT_VAL, HINT_TEST);
-}
-
-static enum format packed_format(const char *path)
-{
-    uint8_t block[TAR_BLOCK_BYTES];
-    bool gzipped;
-    struct bytes start = {block, read_start(path, block, sizeof block, &gzipped)};
-    if (tfrecord_is_recognised(start))
-        return strstr(path_name(path), "tfevents") ? FORMAT_NONE : FORMAT_TFRECORD;
-    if (tar_is_recognised(start)) return FORMAT_TAR;
-    if (cifar_is_recognised(path)) return FORMAT_CIFAR;
-    if (idx_is_recognised(start)) return FORMAT_IDX;
-    /* A shard that is empty or broken must be reported, not passed over. */
-    if (has_extension(path, "tar")) return FORMAT_TAR;
-    const char *of = strstr(path_name(path), "-of-");
-    bool numbered = of && of[4] && !of[4 + strspn(of + 4, "0123456789")];
-    return numbered || has_extension(path, "tfrecord tfrecords tfrec") ? FORMAT_TFRECORD : FORMAT_NONE;
-}
-
-/* Downloaders often leave X.gz beside X. */
-static bool is_unpacked_already(const char *path)
-{
-    struct path plain = path_join("", path);
-    if (!has_extension(plain.text, "gz")) return false;
-    *strrchr(plain.text, '.') = '\0';
-    return path_is_file(plain.text);
-}
-
-static bool find_packed(struct layout *layout, const char *folder, const struct names *files,
-                        struct error *err)
-{
-    struct groups groups[FORMAT_COUNT] = {0};
-    bool ok = true;
-    for (size_t i = 0; ok && i < files->count; i++) {
-        struct path path = path_join(folder, files->items[i]);
-        if (has_extension(path.text, "txt xml json csv cls") || is_unpacked_already(path.text)) continue;
-        enum format format = packed_format(path.text);
-        ok = !format || names_add(&groups[format].of[file_split_hint(path_name(path.text))], path.text, err);
+    const struct stock_folder *folder = NULL;
+    for (size_t i = 0; !folder && i < list->table.row_count; i++)
+        if (list->entries[i].split == split) folder = list_folder_of(list, i);
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        const struct stock_folder *top = is_folders(subset) ? &layout->stock.folders[subset->top] : NULL;
+        if (folder && top && folder >= top && folder < layout->stock.folders + top->end &&
+            (!subset->inside_classes ||
+             (folder->split_name && strcasecmp(folder->split_name, subset->name) == 0)))
+            return subset;
     }
-    /* Tars last: one may be the archive that the other files came from. */
-    static const enum format preferred[] = {FORMAT_TFRECORD, FORMAT_IDX, FORMAT_CIFAR, FORMAT_TAR};
-    for (size_t i = 0; i < COUNT_OF(preferred); i++) {
-        if (!layout->main.format) take_groups(layout, preferred[i], &groups[preferred[i]]);
-        groups_free(&groups[preferred[i]]);
+    return NULL;
+}
+
+/* Gives NULL in `*opened` if the file names no images, and then also if it fails because that is no text. */
+static bool open_list(struct layout *layout, const char *path, const char *folder, struct list **opened,
+                      struct error *err)
+{
+    *opened = NULL;
+    if (!array_reserve(&layout->lists, &layout->list_capacity, layout->list_count + 1, sizeof(struct list *),
+                       err))
+        return false;
+    struct list *list = malloc(sizeof *list);
+    if (!list) return error_fail(err, "no memory for %s; free some memory", path);
+    bool ok = list_open(list, &(struct table_place){path, folder, &layout->stock, layout->request.data}, err);
+    if (list->finder.found) {
+        *opened = layout->lists[layout->list_count++] = list;
+    } else {
+        list_free(list);
+        free(list);
     }
     return ok;
 }
 
-static bool find_lists(struct groups *lists, const char *folder, const struct listing *listing,
-                       struct error *err)
+/* Rows without a split of their own go by `name`. */
+static bool add_list_subset(struct layout *layout, struct list *list, int split, const char *name,
+                            struct error *err)
 {
-    int tried = 0;
-    for (size_t i = 0; i < listing->others.count; i++) {
-        const char *name = listing->others.items[i];
-        enum split_hint hint = file_split_hint(name);
-        if (!is_list_name(name) || lists->of[hint].count || (hint == HINT_NONE && tried++ >= MAX_TRIED_LISTS))
-            continue;
-        struct path path = path_join(folder, name);
-        if (list_is_recognised(path.text, NULL) && !names_add(&lists->of[hint], path.text, err)) return false;
+    const char *own = list->splits.items[split];
+    struct subset *subset =
+        subsets_add(&layout->subsets, FORMAT_LIST, own[0] ? own : name, list->path.text, err);
+    if (!subset) return false;
+    subset->list = list;
+    subset->split = split;
+    subset->labelled = layout->request.unlabelled || list_has_labels(list, split, "");
+    return true;
+}
+
+static bool add_list_subsets(struct layout *layout, struct list *list, const char *name, struct error *err)
+{
+    for (int split = 0; (size_t)split < list->splits.count; split++)
+        if (!add_list_subset(layout, list, split, name, err)) return false;
+    return true;
+}
+
+/* A label file that the user gave replaces the folders of one split, or all of them if there are no splits.
+ */
+static bool take_stated_labels(struct layout *layout, const char *file, bool for_validation,
+                               struct error *err)
+{
+    const struct layout_request *request = &layout->request;
+    struct subset *home = NULL;
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        bool fits = for_validation ? subset->hint > HINT_TRAIN : subset->hint <= HINT_TRAIN;
+        if (is_folders(subset) &&
+            (is_listed(subset->name, for_validation ? request->val_name : request->train_name) ||
+             (fits && (!home || subset->hint < home->hint))))
+            home = subset;
+    }
+    if (!home && request->only_validation && layout->subsets.count == 1) home = layout->subsets.items;
+    size_t top = home ? home->top : 0;
+    struct path name = path_join("", home ? home->name : for_validation ? "val" : "");
+    const char *folder = layout->stock.folders[top].path;
+    struct list *list;
+    if (!open_list(layout, file, folder, &list, err)) return false;
+    bool in_order =
+        !list || (list->columns.labels == LABELS_BY_FOLDER && !list_has_labels(list, 0, "") &&
+                  !has_image_extension(table_cell(&list->table, list->table.rows, list->columns.path)));
+    if (!home && in_order)
+        return error_usage(err,
+                           "%s names no image in %s; correct the paths, or give their folder as --images",
+                           file, folder);
+    if (home)
+        *home = (struct subset){.format = FORMAT_FLAT_FOLDER,
+                                .hint = home->hint,
+                                .path = path_join("", folder),
+                                .top = top,
+                                .stated = true,
+                                .labelled = in_order,
+                                .label_file = path_join("", file)};
+    if (home) copy_text(home->name, sizeof home->name, name.text);
+    size_t first = layout->subsets.count;
+    if (!in_order && !add_list_subsets(layout, list, name.text, err)) return false;
+    for (size_t i = first; i < layout->subsets.count; i++) layout->subsets.items[i].stated = true;
+    return true;
+}
+
+/* With `folder`, the table lies outside the stock, and counts only if its images are in it. */
+static bool take_table(struct layout *layout, const char *path, const char *folder, struct error *err)
+{
+    if (is_class_file_name(path_name(path))) return true;
+    struct list *list;
+    if (!open_list(layout, path, folder, &list, err))
+        return !list || layout_is_of_folders(layout->request.data->layout) || layout->request.labels[0] ||
+               layout->request.unlabelled;
+    for (int split = 0; list && (size_t)split < list->splits.count; split++) {
+        const struct subset *home = home_of(layout, list, split);
+        if (home ? home->stated : folder || layout->request.labels[0]) continue;
+        if (!add_list_subset(layout, list, split, path_stem(path).text, err)) return false;
     }
     return true;
 }
 
-/* The folder of each split, or none where "train" is a class like its neighbours. */
-static bool find_split_folders(const char *folder, const struct listing *listing,
-                               const char *splits[HINT_COUNT])
+/* A file with one label a line, in a flat folder or beside it and named after it. */
+static void find_labels_in_order(struct subset *subset, const struct names *tables)
 {
-    for (size_t i = listing->folders.count; i-- > 0;)
-        splits[folder_split_hint(listing->folders.items[i])] = listing->folders.items[i];
-    if (!splits[HINT_NONE]) return listing->folders.count > 0;
-    if (!splits[HINT_TRAIN]) return false;
-    return splits[HINT_VAL] || splits[HINT_TEST] ||
-           !folder_has_images(path_join(folder, splits[HINT_TRAIN]).text, 0);
+    const char *folder = subset->path.text;
+    enum split_hint own = split_hint_within(path_name(folder));
+    for (size_t i = 0; !subset->labelled && i < tables->count; i++) {
+        const char *name = path_name(tables->items[i]);
+        struct path place = path_parent(tables->items[i]);
+        bool named_after =
+            (own != HINT_NONE && split_hint_within(name) == own) || strstr(name, path_name(folder));
+        subset->labelled = (strcasestr(name, "label") || strcasestr(name, "truth")) &&
+                           (strcmp(place.text, folder) == 0 ||
+                            (named_after && strcmp(place.text, path_parent(folder).text) == 0));
+        if (subset->labelled) subset->label_file = path_join("", tables->items[i]);
+    }
 }
 
-static bool find_split(struct location *location, const char *folder, const char *name, int depth,
-                       struct error *err)
+static bool has_labelled_subset(const struct layout *layout)
 {
-    if (!name) return true;
-    struct layout inner = {0};
-    bool ok = find_in_folder(&inner, path_join(folder, name).text, depth + 1, err);
-    enum split_hint hint = folder_split_hint(name);
-    struct location *found = hint != HINT_TRAIN && inner.val.format ? &inner.val : &inner.main;
-    *location = (struct location){found->format, found->paths, hint};
-    found->paths = (struct names){0};
-    layout_free(&inner);
+    FOR_EACH_SUBSET (&layout->subsets, subset)
+        if (subset->labelled) return true;
+    return false;
+}
+
+/* For a flat folder that has no labels within. */
+static bool take_tables_beside(struct layout *layout, struct names *tables, struct error *err)
+{
+    const char *top = layout->stock.folders[0].path;
+    enum split_hint own = split_hint_within(path_name(top));
+    struct error ignored;
+    stock_list_tables(path_parent(top).text, tables, &ignored);
+    for (size_t i = 0; i < tables->count; i++) {
+        enum split_hint hint = split_hint_within(path_name(tables->items[i]));
+        if ((own == HINT_NONE || hint == HINT_NONE || hint == own) &&
+            !take_table(layout, tables->items[i], top, err))
+            return false;
+    }
+    return true;
+}
+
+/* Kaggle's ImageNet keeps the validation labels some levels above the images. */
+static bool take_kaggle_labels(struct layout *layout, struct error *err)
+{
+    struct path above = path_join("", layout->stock.folders[0].path), val = path_join(above.text, "val");
+    if (!path_is_folder(val.text)) val = above;
+    for (int level = 0; level < KAGGLE_LEVELS; level++) {
+        above = path_join(above.text, "..");
+        struct path table = path_join(above.text, "LOC_val_solution.csv");
+        if (path_is_file(table.text)) return take_table(layout, table.text, val.text, err);
+    }
+    return true;
+}
+
+static bool lies_above(const char *file, const char *folder)
+{
+    struct path place = path_join(path_parent(file).text, "");
+    return has_prefix(folder, place.text);
+}
+
+/* Whether the tables divide the images into splits that the folders do not show, or are a pair like train.txt
+ * and val.txt, which may number the classes in a way of their own. */
+static bool tables_make_splits(const struct layout *layout)
+{
+    bool train = false, val = false;
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        if (!subset->list) continue;
+        const struct subset *home = home_of(layout, subset->list, subset->split);
+        if (home && home->hint <= HINT_TRAIN &&
+            (subset->hint > HINT_TRAIN || (subset->list->columns.split != NO_COLUMN && subset->split > 0)))
+            return true;
+        if (!subset->labelled || subset->list->columns.labels != LABELS_IN_COLUMN ||
+            subset->list->splits.items[subset->split][0])
+            continue;
+        train |= subset->hint == HINT_TRAIN;
+        val |= subset->hint > HINT_TRAIN &&
+               (!home || !has_classes(layout, home) || lies_above(subset->path.text, home->path.text));
+    }
+    return train && val;
+}
+
+enum verdict { TABLE_WINS, FOLDERS_WIN, BOTH_STAY, CONFLICT };
+
+static enum verdict judge(const struct layout *layout, const struct subset *table, const struct subset *home,
+                          bool make_splits)
+{
+    enum layout_choice choice = layout->request.data->layout;
+    if (table->stated || choice == LAYOUT_TABLES) return TABLE_WINS;
+    if (layout_is_of_folders(choice) && home->labelled) return FOLDERS_WIN;
+    if (make_splits || layout->request.data->images[0]) return table->labelled ? TABLE_WINS : BOTH_STAY;
+    /* A table at the top of data without splits, whose images lie further down, gives their order. */
+    const struct stock_folder *top = &layout->stock.folders[home->top];
+    bool leads = !home->name[0] && top->branches == 1 && top->own_images == 0 &&
+                 strcmp(path_parent(table->path.text).text, top->path) == 0 &&
+                 table->list->columns.labels == LABELS_IN_COLUMN;
+    if (layout->request.unlabelled) return leads ? TABLE_WINS : FOLDERS_WIN;
+    if (!table->labelled) return home->labelled ? FOLDERS_WIN : BOTH_STAY;
+    if (!has_classes(layout, home) || (home->doubt.code && table->list->columns.labels != LABELS_BY_FOLDER))
+        return TABLE_WINS;
+    if (!list_agrees_with_folders(table->list, table->split)) return CONFLICT;
+    return leads ? TABLE_WINS : FOLDERS_WIN;
+}
+
+static bool settle_tables(struct layout *layout, struct error *err)
+{
+    bool make_splits = tables_make_splits(layout),
+         *replaced = calloc(layout->subsets.count + 1, sizeof *replaced);
+    bool ok = replaced || error_fail(err, "no memory for the data's index; free some memory");
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        const struct subset *home = ok && subset->list ? home_of(layout, subset->list, subset->split) : NULL;
+        enum verdict verdict = home ? judge(layout, subset, home, make_splits) : BOTH_STAY;
+        if (ok && !home && subset->list && !subset->stated &&
+            layout_is_of_folders(layout->request.data->layout) && layout->stock.image_count > 0)
+            verdict = FOLDERS_WIN;
+        if (verdict == TABLE_WINS) replaced[home - layout->subsets.items] = true;
+        if (verdict == FOLDERS_WIN) {
+            subset->format = FORMAT_NONE;
+            if (subset->split == 0) ok = names_add(&layout->unused, subset->path.text, err);
+        }
+        if (verdict == CONFLICT)
+            ok = error_usage(err,
+                             "%s and the folders in %s put the images into different classes; give `--layout "
+                             "tables` or `--layout folders`",
+                             subset->path.text, home->path.text);
+    }
+    FOR_EACH_SUBSET (&layout->subsets, subset)
+        if (ok && replaced[subset - layout->subsets.items]) subset->format = FORMAT_NONE;
+    free(replaced);
     return ok;
 }
 
-static bool find_splits(struct layout *layout, const char *folder, const char *splits[HINT_COUNT], int depth,
-                        struct error *err)
+static bool read_images(struct layout *layout, struct error *err)
 {
-    return find_split(&layout->main, folder, splits[HINT_TRAIN], depth, err) &&
-           find_split(splits[HINT_TRAIN] ? &layout->val : &layout->main, folder,
-                      splits[HINT_VAL] && !layout->prefers_test ? splits[HINT_VAL] : splits[HINT_TEST], depth,
-                      err);
-}
-
-/* Counts up to two of them, and gives the first. */
-static int count_image_folders(const char *folder, const struct listing *listing, struct path *first)
-{
-    int count = 0;
-    for (size_t i = 0; count < 2 && i < listing->folders.count; i++) {
-        struct path path = path_join(folder, listing->folders.items[i]);
-        if (folder_has_images(path.text, MAX_DEPTH) && count++ == 0) *first = path;
+    const struct layout_request *request = &layout->request;
+    struct stock *stock = &layout->stock;
+    struct folder_rules rules = {request->train_name, request->val_name, request->data->layout,
+                                 request->unlabelled};
+    struct names beside = {0};
+    bool ok =
+        folder_subsets_find(&layout->subsets, stock, &rules, err) &&
+        (!request->labels[0] || take_stated_labels(layout, request->labels, request->only_validation, err)) &&
+        (!request->val_labels[0] || take_stated_labels(layout, request->val_labels, true, err));
+    if (rules.layout == LAYOUT_CLASS_FOLDERS && has_labelled_subset(layout)) return ok;
+    for (size_t i = 0; ok && i < stock->tables.count; i++)
+        ok = take_table(layout, stock->tables.items[i], NULL, err);
+    if (ok && stock->image_count > 0 && !has_labelled_subset(layout))
+        ok = take_tables_beside(layout, &beside, err);
+    if (ok && stock->image_count > 0 && strcmp(path_name(stock->folders[0].path), "train") != 0 &&
+        !request->unlabelled)
+        ok = take_kaggle_labels(layout, err);
+    ok = ok && settle_tables(layout, err);
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        if (subset->format != FORMAT_FLAT_FOLDER) continue;
+        find_labels_in_order(subset, &stock->tables);
+        find_labels_in_order(subset, &beside);
     }
-    return count;
+    names_free(&beside);
+    return ok;
 }
 
-static bool refuse_folder(const char *folder, const struct listing *listing, struct error *err)
+static bool refuse_folder(const struct stock *stock, struct error *err)
 {
-    const struct names *files = &listing->others, *named = files->count ? files : &listing->folders;
-    if (named->count == 0) return error_usage(err, "%s is empty; %s", folder, what_works);
-    if (path_is_file(path_join(folder, "data_batch_1").text) || path_is_file(path_join(folder, "meta").text))
-        return error_usage(err, "%s holds CIFAR's Python pickles; fetch its binary version instead", folder);
-    char examples[256] = "";
-    for (size_t i = 0, used = 0; i < MIN_OF(named->count, NAMED_ENTRIES); i++, used = strlen(examples))
-        snprintf(examples + used, sizeof examples - used, "%s%s", i ? ", " : "", named->items[i]);
-    return error_usage(err, "%s has no images, only %zu other file(s) and %zu folder(s), such as %s; %s",
-                       folder, files->count, listing->folders.count, examples, what_works);
-}
-
-/* For a folder with neither splits nor several classes. `inner` is its one folder with images, or empty. */
-static bool find_among_files(struct layout *layout, const char *folder, const struct listing *listing,
-                             struct groups *lists, const char *inner, int depth, struct error *err)
-{
-    if (listing->images.count == 0 && !inner[0] && !find_packed(layout, folder, &listing->others, err))
-        return false;
-    /* An archive that has been unpacked is read from its folder. */
-    if (layout->main.format == FORMAT_TAR && layout->main.paths.count == 1 && listing->folders.count == 1 &&
-        has_extension(layout->main.paths.items[0], "gz tgz") && !layout->val.format)
-        layout_free(layout);
-    if (layout->main.format) return true;
-    if (listing->images.count > 0) return locate(&layout->main, FORMAT_FLAT_FOLDER, folder, err);
-    take_groups(layout, FORMAT_LIST, lists);
-    if (layout->main.format) return true;
-    if (inner[0] && (folder_has_images(inner, 0) || depth >= MAX_DEPTH))
-        return locate(&layout->main, FORMAT_CLASS_FOLDERS, folder, err);
-    if (inner[0]) return find_in_folder(layout, inner, depth + 1, err);
-    struct error inner_err;
-    if (listing->folders.count == 1 && depth < MAX_DEPTH &&
-        find_in_folder(layout, path_join(folder, listing->folders.items[0]).text, depth + 1, &inner_err))
-        return true;
-    return refuse_folder(folder, listing, err);
-}
-
-static bool find_in_listing(struct layout *layout, const char *folder, const struct listing *listing,
-                            struct groups *lists, int depth, struct error *err)
-{
-    if (lists->of[HINT_TRAIN].count && (lists->of[HINT_VAL].count || lists->of[HINT_TEST].count)) {
-        take_groups(layout, FORMAT_LIST, lists);
-        return true;
+    const char *top = stock->folders[0].path;
+    size_t files = stock->others.count + stock->tables.count;
+    if (files == 0 && stock->folder_count == 1) return error_usage(err, "%s is empty; %s", top, what_works);
+    struct names examples = {0};
+    bool ok = true, pickles = false;
+    for (size_t i = 0; ok && i < files; i++) {
+        const char *name = path_name(i < stock->others.count ? stock->others.items[i]
+                                                             : stock->tables.items[i - stock->others.count]);
+        pickles |= is_one_of(name, "data_batch_1 meta");
+        ok = names_add(&examples, name, err);
     }
-    const char *splits[HINT_COUNT] = {0};
-    if (depth < MAX_DEPTH && find_split_folders(folder, listing, splits))
-        return find_splits(layout, folder, splits, depth, err);
-    struct path inner = {""};
-    if (count_image_folders(folder, listing, &inner) > 1)
-        return locate(&layout->main, FORMAT_CLASS_FOLDERS, folder, err);
-    return find_among_files(layout, folder, listing, lists, inner.text, depth, err);
+    if (pickles)
+        error_usage(err, "%s holds CIFAR's Python pickles; fetch its binary version instead", top);
+    else if (ok)
+        error_usage(err, "%s has no images, only %zu other file(s) and %zu folder(s)%s%s; %s", top, files,
+                    stock->folder_count - 1, files ? ", such as " : "", names_excerpt(&examples, ", ").text,
+                    what_works);
+    names_free(&examples);
+    return false;
 }
 
-static bool find_in_folder(struct layout *layout, const char *folder, int depth, struct error *err)
+/* Tars come last: one may be the archive that the other files came from. */
+static bool find_shards(struct layout *layout, bool or_tars, struct error *err)
+{
+    size_t before = layout->subsets.count;
+    return shard_subsets_find(&layout->subsets, &layout->stock, false, err) &&
+           (!or_tars || layout->subsets.count > before ||
+            shard_subsets_find(&layout->subsets, &layout->stock, true, err));
+}
+
+static bool read_folder(struct layout *layout, const char *path, struct error *err)
 {
     static const char *const kaggle_places[] = {"ILSVRC/Data/CLS-LOC", "Data/CLS-LOC"};
-    for (size_t i = 0; depth < MAX_DEPTH && i < COUNT_OF(kaggle_places); i++) {
-        struct path place = path_join(folder, kaggle_places[i]);
-        if (path_is_folder(place.text)) return find_in_folder(layout, place.text, depth + 1, err);
+    for (size_t i = 0; i < COUNT_OF(kaggle_places); i++) {
+        struct path place = path_join(path, kaggle_places[i]);
+        if (path_is_folder(place.text)) return read_folder(layout, place.text, err);
     }
-    struct listing listing;
-    struct groups lists = {0};
-    bool ok = listing_read(&listing, folder, err) && find_lists(&lists, folder, &listing, err) &&
-              find_in_listing(layout, folder, &listing, &lists, depth, err);
-    groups_free(&lists);
-    listing_free(&listing);
-    return ok;
-}
+    enum layout_choice choice = layout->request.data->layout;
+    struct subsets *subsets = &layout->subsets;
+    if (!stock_take(&layout->stock, path, err) ||
+        (choice == LAYOUT_SHARDS && !find_shards(layout, true, err)))
+        return false;
+    if (subsets->count > 0) return true;
+    if (!read_images(layout, err)) return false;
+    bool images = has_labelled_subset(layout);
+    if (images && (choice != LAYOUT_AUTO || layout->request.labels[0])) return true;
 
-static bool find_in_file(struct layout *layout, const char *path, struct error *err)
-{
-    enum format format = packed_format(path);
-    if (format) return locate(&layout->main, format, path, err);
-    if (has_image_extension(path)) return error_usage(err, "%s is a single image; %s", path, what_works);
-    if (has_extension(path, "zip 7z rar xz bz2 zst"))
-        return error_usage(err, "%s is an archive; unpack it", path);
-    uint8_t start[TAR_BLOCK_BYTES];
-    bool gzipped;
-    size_t size = read_start(path, start, sizeof start, &gzipped);
-    bool utf16 = size >= 2 && (big16(start) == 0xfffe || big16(start) == 0xfeff);
-    if (gzipped || (!utf16 && !is_list_name(path) && memchr(start, '\0', size)))
-        return error_usage(err, "%s is a %s file of no known format; %s", path,
-                           gzipped ? "gzipped" : "binary", what_works);
-    return locate(&layout->main, FORMAT_LIST, path, err);
-}
-
-static bool find_by_pattern(struct layout *layout, const char *pattern, struct error *err)
-{
-    struct location *main = &layout->main;
-    if (!path_expand(pattern, &main->paths, err)) return false;
-    if (main->paths.count == 0) return error_usage(err, "no file matches %s; check the pattern", pattern);
-    main->format = packed_format(main->paths.items[0]);
-    for (size_t i = 0; i < main->paths.count; i++)
-        if (!main->format || packed_format(main->paths.items[i]) != main->format)
-            return error_usage(err, "%s matches %s; give a pattern that matches only shards of one format",
-                               pattern, main->paths.items[i]);
+    size_t first = subsets->count;
+    if (!find_shards(layout, !images, err)) return false;
+    if (subsets->count == first) return first > 0 || refuse_folder(&layout->stock, err);
+    if (images)
+        return error_usage(
+            err, "%s holds both image files and shards such as %s; give `--layout shards` or `--layout %s`",
+            path, subsets->items[first].path.text, layout->list_count > 0 ? "tables" : "folders");
+    for (size_t i = 0; i < first; i++) subsets->items[i].format = FORMAT_NONE;
     return true;
 }
 
-bool layout_find(struct layout *layout, const char *path, bool flat, struct error *err)
+static bool read_file(struct layout *layout, const char *path, struct error *err)
 {
+    enum format format = shard_format(path);
+    if (format) {
+        struct subset *subset = subsets_add(&layout->subsets, format, "", path, err);
+        return subset && names_add(&subset->shards, path, err);
+    }
+    if (has_image_extension(path)) return error_usage(err, "%s is a single image; %s", path, what_works);
+    if (has_extension(path, "zip 7z rar xz bz2 zst gz"))
+        return error_usage(err, "%s is an archive; unpack it", path);
+    const char *images = layout->request.data->images;
+    struct list *list = NULL;
+    if ((images[0] && !stock_take(&layout->stock, images, err)) || !open_list(layout, path, NULL, &list, err))
+        return is_list_name(path) || list ? false : error_usage(err, "%s, or %s", err->message, what_works);
+    if (list) return add_list_subsets(layout, list, "", err);
+    return error_usage(err,
+                       "%s does not begin with lines that name an image, like \"cats/1.jpg cat\"; correct "
+                       "the paths%s, or give their folder as --images",
+                       path, layout->request.data->path_column[0] ? " or --path-column" : "");
+}
+
+bool layout_find(struct layout *layout, const struct layout_request *request, struct error *err)
+{
+    *layout = (struct layout){.request = *request};
+    const char *path = request->path, *images = request->data->images;
+    if (images[0] && !path_is_folder(images))
+        return error_usage(err, "%s is not a folder; correct --images", images);
     struct stat status;
     if (stat(path, &status) != 0 || access(path, R_OK) != 0) {
         if (errno != ENOENT)
             return error_usage(err, "cannot read %s (%s); check its permissions", path, strerror(errno));
-        if (strpbrk(path, "*?[{")) return find_by_pattern(layout, path, err);
+        if (strpbrk(path, "*?[{")) return shard_subsets_match(&layout->subsets, path, err);
         return error_usage(err, "%s does not exist; check the path, and that this host has the data", path);
     }
-    if (S_ISREG(status.st_mode) && !flat) return find_in_file(layout, path, err);
-    if (!S_ISDIR(status.st_mode))
-        return error_usage(err, "%s is not a folder; %s", path,
-                           flat ? "a label file goes with a folder of images" : what_works);
-    struct path folder = path_join("", path);
-    for (size_t end = strlen(folder.text); end > 1 && folder.text[end - 1] == '/'; end--)
-        folder.text[end - 1] = '\0';
-    if (flat && !path_is_folder(path_join(folder.text, "train").text))
-        return locate(&layout->main, FORMAT_FLAT_FOLDER, folder.text, err);
-    return find_in_folder(layout, folder.text, 0, err);
+    if (S_ISDIR(status.st_mode)) return read_folder(layout, path, err);
+    if (S_ISREG(status.st_mode) && !request->labels[0]) return read_file(layout, path, err);
+    return error_usage(err, "%s is not a folder; %s", path,
+                       request->labels[0] ? "a label file goes with a folder of images" : what_works);
 }
 
 void layout_free(struct layout *layout)
 {
-    names_free(&layout->main.paths);
-    names_free(&layout->val.paths);
-    *layout = (struct layout){0};
+    for (size_t i = 0; i < layout->list_count; i++) {
+        list_free(layout->lists[i]);
+        free(layout->lists[i]);
+    }
+    free(layout->lists);
+    subsets_free(&layout->subsets);
+    stock_free(&layout->stock);
+    names_free(&layout->unused);
 }

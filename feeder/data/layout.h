@@ -1,32 +1,26 @@
-/* layout.h: what a path holds, and where its splits lie. docs/data.md states the rules. */
+/* layout.h: the subsets of the data under a path, in the one reading that explains all that is there.
+ * docs/data.md states the rules. */
 #pragma once
-#include "feeder/data/samples.h"
+#include "feeder/data/subset.h"
 
-enum format {
-    FORMAT_NONE,
-    FORMAT_CLASS_FOLDERS,
-    FORMAT_FLAT_FOLDER,
-    FORMAT_LIST,
-    FORMAT_TFRECORD,
-    FORMAT_TAR,
-    FORMAT_IDX,
-    FORMAT_CIFAR,
-    FORMAT_COUNT,
+struct layout_request {
+    const struct data_settings *data; /* For --layout, --images and the column flags. */
+    const char *path;
+    const char *labels, *val_labels;   /* Label files that the user gave; or empty. */
+    const char *train_name, *val_name; /* Splits that the user named; or empty. */
+    bool unlabelled;                   /* No labels are wanted. */
+    bool only_validation;              /* `labels` is then for the validation split. */
 };
 
-struct location {
-    enum format format;
-    struct names paths;
-    enum split_hint hint;
-};
-
-/* `main` is the training split, or all that there is. A zeroed one is empty. */
 struct layout {
-    struct location main, val;
-    bool prefers_test; /* To a validation split, where there are both. */
+    struct layout_request request;
+    struct stock stock;
+    struct subsets subsets;
+    struct list **lists;
+    size_t list_count, list_capacity;
+    struct names unused; /* Tables that the reading does without. */
 };
 
-/* Fills a zeroed layout. Call layout_free whether or not this succeeds. With `flat`,
- * a label file was given for the folder. */
-bool layout_find(struct layout *layout, const char *path, bool flat, struct error *err);
+/* Fails, with the flags for each, if there are several readings. Call layout_free in any case. */
+bool layout_find(struct layout *layout, const struct layout_request *request, struct error *err);
 void layout_free(struct layout *layout);

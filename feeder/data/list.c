@@ -1,213 +1,161 @@
 #include "feeder/data/list.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/stat.h>
+#include <stdlib.h>
 
-#include "common/facts.h"
 #include "common/util.h"
-#include "feeder/data/folders.h"
-#include "feeder/data/list_form.h"
-#include "feeder/data/text.h"
 
-struct reader {
-    struct sample_set *set;
-    const char *list;
-    struct list_form form;
-    struct text text;
-    struct row row;
-    struct path prefix; /* Rows whose paths start otherwise are another folder's. */
-};
-
-bool list_is_recognised(const char *list, const char *folder)
+static bool is_comment(const struct table *table, const struct table_row *row)
 {
-    struct list_form form;
-    struct error ignored;
-    return list_form_find(&form, list, folder, &ignored) && form.found;
+    return table_cell(table, row, 0)[0] == '#';
 }
 
-static bool is_wordnet_id(const char *text)
+/* 0 if the row cannot head rows that are `width` wide; more, the likelier it is to. */
+static int rank_header(const struct list *list, const struct table_row *row, uint32_t width)
 {
-    return text[0] == 'n' && strspn(text + 1, "0123456789") == 8;
+    const struct table *table = &list->table;
+    bool by_blanks = dialect_cuts_at_blanks(list->finder.dialect);
+    if (by_blanks && (row->width != width || is_comment(table, row))) return 0;
+    bool names_labels = false;
+    for (int column = 0; column < (int)row->width; column++) {
+        const char *cell = table_cell(table, row, column);
+        if (by_blanks && strchr(cell, ' ')) return 0;
+        names_labels |= heading_is_of_labels(cell);
+    }
+    if (row->width < width) return 0;
+    return 1 + !is_comment(table, row) + (table_cell(table, row, list->finder.column)[0] != '\0') +
+           names_labels;
 }
 
-/* Cuts what follows a class id: its index, as in "n01917289 109", or boxes. Returns the index if that is all.
+/* Sets the header aside, and drops titles, comments and repeated headers. */
+static void keep_data_rows(struct list *list)
+{
+    struct table *table = &list->table;
+    struct finder *finder = &list->finder;
+    uint32_t width = 0;
+    for (size_t i = 0; !width && i < table->row_count; i++)
+        if (table->rows[i].line >= finder->first_line) width = table->rows[i].width;
+    list->columns.header = (struct table_row){0};
+    list->columns.path = finder->column;
+    size_t kept = 0;
+    int best = 1;
+    FOR_EACH_ROW (table, row) {
+        const char *cell = table_cell(table, row, finder->column),
+                   *heading = table_cell(table, &list->columns.header, finder->column);
+        bool comment = is_comment(table, row);
+        if (row->line < finder->first_line &&
+            (comment || row->width < MIN_OF(width, 2) || !finder_looks_like_file(finder, cell))) {
+            int rank = rank_header(list, row, width);
+            if (rank >= best) list->columns.header = *row;
+            best = MAX_OF(rank, best);
+            continue;
+        }
+        struct path name;
+        uint64_t size;
+        bool doubtful = comment || (heading[0] && strcmp(cell, heading) == 0);
+        if (!doubtful || finder_locate(finder, cell, &name, &size) == 0) table->rows[kept++] = *row;
+    }
+    table->row_count = kept;
+}
+
+/* Whether what follows each path is several columns, as in "3 1 2" or "cat train", and not one label. */
+static bool rest_is_columns(const struct table *table)
+{
+    size_t first_blanks = 0;
+    bool numbers = true, splits = true;
+    FOR_EACH_ROW (table, row) {
+        const char *rest = table_cell(table, row, 1), *after = rest + strcspn(rest, " \t");
+        size_t blanks = 0;
+        for (const char *at = after; *at; at += strcspn(at, " \t"), blanks++) at += strspn(at, " \t");
+        if (row == table->rows) first_blanks = blanks;
+        if (blanks == 0 || blanks != first_blanks) return false;
+        numbers &=
+            strcspn(rest, "0123456789") < (size_t)(after - rest) && !after[strspn(after, " \t0123456789.-")];
+        splits &= blanks == 1 && split_hint_exact(after + strspn(after, " \t")) != HINT_NONE;
+    }
+    return numbers || splits;
+}
+
+static bool read_rows(struct list *list, enum dialect dialect, struct error *err)
+{
+    table_free(&list->table);
+    list->finder.dialect = dialect;
+    if (!table_read(&list->table, list->path.text, dialect, SIZE_MAX, err)) return false;
+    keep_data_rows(list);
+    return dialect != PATH_THEN_REST || !rest_is_columns(&list->table) ||
+           read_rows(list, PATH_THEN_WORDS, err);
+}
+
+const struct stock_folder *list_folder_of(const struct list *list, size_t row)
+{
+    int32_t image = list->entries[row].image;
+    return image == NO_IMAGE ? NULL : &list->stock->folders[list->stock->images[image].folder];
+}
+
+static bool find_split(struct list *list, const char *name, int16_t *split, struct error *err)
+{
+    for (*split = 0; (size_t)*split < list->splits.count; ++*split)
+        if (strcasecmp(list->splits.items[*split], name) == 0) return true;
+    if (*split < MAX_SPLITS) return names_add(&list->splits, name, err);
+    return error_usage(err, "%s names more than %d splits; give --split-column NAME, or --split-column none",
+                       list->path.text, MAX_SPLITS);
+}
+
+/* A table for one folder may also have rows for the folders beside it. Gives what its own paths begin with.
  */
-static const char *cut_after_id(char *label, bool by_blanks)
+static struct path own_prefix(const struct list *list, const char *folder)
 {
-    size_t id_length = strcspn(label, " \t");
-    char *rest = label + id_length;
-    bool only_numbers = !rest[strspn(rest, " \t0123456789")];
-    bool has_digit = strcspn(label, "0123456789") < id_length;
-    if (!*rest || !(is_wordnet_id(label) || (by_blanks && has_digit && only_numbers))) return "";
-    *rest = '\0';
-    return text_trim(rest + 1);
+    bool from_above = folder && strcmp(list->finder.base.text, path_parent(folder).text) == 0 &&
+                      path_name(folder)[0] != '.';
+    return path_join(from_above ? path_name(folder) : "", "");
 }
 
-static bool read_label(struct reader *reader, int32_t *label, struct error *err)
+static bool find_images(struct list *list, const struct table_place *place, struct error *err)
 {
-    const struct list_form *form = &reader->form;
-    size_t line = reader->text.line_number;
-    if (!row_field(&reader->row, form->label_column)[0])
-        return error_usage(err, "%s line %zu has no label; write one after the path, or remove the line",
-                           reader->list, line);
-    char *text = text_plain_spaces(reader->row.fields[form->label_column]);
-    const char *index = cut_after_id(text, form->separator == BY_BLANKS);
-    if (form->has_third_column) index = row_field(&reader->row, form->label_column + 1);
-    int64_t number;
-    if (!text_to_integer(text, &number) && text_to_integer(index, &number) && number >= 0 &&
-        number < MAX_CLASSES)
-        return samples_add_label(reader->set, text, number, reader->list, line, label, err);
-    return samples_add_text_label(reader->set, text, reader->list, line, label, err);
-}
-
-/* Titles, headings, comments and rows of empty cells. */
-static bool is_decoration(const struct reader *reader, const char *line, const char *field)
-{
-    if (reader->row.count == 0 || line[strspn(line, " \t\"")] == '#') return true;
-    if (reader->text.line_number < reader->form.first_line)
-        return reader->row.count < 2 || !list_form_names_file(&reader->form, field);
-    return field[0] && strcmp(field, reader->form.path_heading) == 0;
-}
-
-static bool read_row(struct reader *reader, const char *line, struct error *err)
-{
-    const struct list_form *form = &reader->form;
-    if (!row_split(&reader->row, line, form->separator, err)) return false;
-    const char *field = row_field(&reader->row, form->path_column);
-    struct path name = list_form_file_name(form, field), path = path_join(form->base.text, name.text);
-    const char *relative = name.text + (has_prefix(name.text, "./") ? 2 : 0);
-    if (relative[0] != '/' && !has_prefix(relative, reader->prefix.text)) return true;
-
-    struct stat status;
-    int cause = stat(path.text, &status) != 0 ? errno : S_ISREG(status.st_mode) ? 0 : EISDIR;
-    if (cause && is_decoration(reader, line, field)) return true;
-    if (!field[0])
-        return error_usage(err, "%s line %zu has no path; write one, or remove the line", reader->list,
-                           reader->text.line_number);
-    if (cause)
-        return error_usage(
-            err, "%s line %zu: cannot read %s (%s); correct or remove the line%s", reader->list,
-            reader->text.line_number, path.text, strerror(cause),
-            text_is_ascii(field) ? "" : ", and mind that macOS encodes accents in a way of its own (NFD)");
-    int32_t label = 0;
-    return (reader->set->ignores_labels || read_label(reader, &label, err)) &&
-           samples_add(reader->set, name.text, 0, (uint64_t)status.st_size, label, err);
-}
-
-/* Whether names and numbers pair off one to one. */
-static bool check_pairing(const struct sample_set *set, bool *paired, struct error *err)
-{
-    struct string_map seen = {0};
-    bool ok = true;
-    *paired = true;
-    for (size_t i = 0; ok && *paired && i < set->label_count; i++) {
-        const struct label *label = &set->labels[i];
-        if (!label->name) continue;
-        char number[32];
-        snprintf(number, sizeof number, "\n%lld", (long long)label->number);
-        *paired = label->number != NO_NUMBER && !string_map_find(&seen, label->name) &&
-                  !string_map_find(&seen, number);
-        ok = string_map_add(&seen, label->name, 0, err) && string_map_add(&seen, number, 0, err);
-    }
-    string_map_free(&seen);
-    return ok;
-}
-
-/* Takes "dog 1" for a name and an index, so that the name ends early. Returns whether it has that form. */
-static bool split_off_index(struct label *label)
-{
-    char *blank = label->name && label->number == NO_NUMBER ? strrchr(label->name, ' ') : NULL;
-    int64_t number;
-    if (!blank || !text_to_integer(blank + 1, &number) || number < 0 || number >= MAX_CLASSES) return false;
-    *blank = '\0';
-    label->number = number;
-    return true;
-}
-
-/* A number after a name is the class's index only if the two pair off. Otherwise it is some other column or,
- * as in "type 1" and "type 2", a part of the name. */
-static bool settle_indices(struct sample_set *set, bool by_blanks, struct error *err)
-{
-    size_t split = 0;
-    while (by_blanks && split < set->label_count && split_off_index(&set->labels[split])) split++;
-    bool paired;
-    if (!check_pairing(set, &paired, err)) return false;
-    for (size_t i = 0; !paired && i < set->label_count; i++) {
-        struct label *label = &set->labels[i];
-        if (i < split) label->name[strlen(label->name)] = ' ';
-        if (label->name) label->number = NO_NUMBER;
-    }
-    return true;
-}
-
-static bool read_pairs(struct reader *reader, const char *folder, struct error *err)
-{
-    if (reader->form.label_column < 0 && !reader->set->ignores_labels)
-        return error_usage(err,
-                           "%s has several columns, and none is headed label or class; head the one with the "
-                           "labels so",
-                           reader->list);
-    if (folder && strcmp(reader->form.base.text, path_parent(folder).text) == 0 &&
-        path_name(folder)[0] != '.')
-        reader->prefix = path_join(path_name(folder), "");
-    if (!samples_add_source(reader->set, SOURCE_FOLDER, reader->form.base.text, err)) return false;
-    for (const char *line; (line = text_next_line(&reader->text));)
-        if (!read_row(reader, line, err)) return false;
-    return settle_indices(reader->set, reader->form.separator == BY_BLANKS, err);
-}
-
-static bool no_pairs(const char *list, const char *folder, struct error *err)
-{
-    return error_usage(
-        err,
-        "%s does not begin with lines that pair an image in %s with a label, like \"cats/1.jpg cat\"; "
-        "correct the paths, or give their folder as --data and this file as --labels",
-        list, folder ? folder : path_parent(list).text);
-}
-
-static bool read_bare_labels(struct reader *reader, const char *folder, struct error *err)
-{
-    struct sample_set *set = reader->set;
-    if (strstr(path_name(reader->list), "ILSVRC2012_validation_ground_truth"))
-        return error_usage(
-            err,
-            "%s numbers the classes in the devkit's own order, which no network uses; give a file of "
-            "class ids, such as LOC_val_solution.csv",
-            reader->list);
-    if (!folder_index(set, folder, NO_LABEL, err)) return false;
-    size_t count = 0;
-    for (char *line; (line = text_next_line(&reader->text)); count++) {
-        if (!row_split(&reader->row, line, BY_BLANKS, err)) return false;
-        line = text_trim(line);
-        if (has_image_extension(row_field(&reader->row, 0)) || (line[0] != '"' && strpbrk(line, "\t,;")))
-            return no_pairs(reader->list, folder, err);
-        if (count >= set->count) continue;
-        int32_t *label = &set->samples[count].label;
-        if (!samples_add_text_label(set, text_plain_spaces(text_unquote(line)), reader->list,
-                                    reader->text.line_number, label, err))
+    struct table *table = &list->table;
+    list->entries = calloc(table->row_count + 1, sizeof *list->entries);
+    if (!list->entries) return error_fail(err, "no memory for %s; free some memory", place->path);
+    struct path prefix = own_prefix(list, place->folder), name;
+    bool named_after_split = split_hint_within(path_name(place->path)) != HINT_NONE;
+    const char *folders_split = NULL; /* A row whose image is missing stays with the row before it. */
+    for (size_t i = 0; i < table->row_count; i++) {
+        const struct table_row *row = &table->rows[i];
+        struct list_entry *entry = &list->entries[i];
+        const char *cell = table_cell(table, row, list->columns.path);
+        uint64_t size = 0;
+        *entry = (struct list_entry){.image = NO_IMAGE, .split = NO_SPLIT};
+        entry->cause = (int16_t)finder_locate(&list->finder, cell, &name, &size);
+        entry->size = (uint32_t)MIN_OF(size, MAX_SAMPLE_BYTES + 1);
+        if (name.text[0] != '/' &&
+            !has_prefix(name.text + (has_prefix(name.text, "./") ? 2 : 0), prefix.text))
+            continue;
+        if (cell[0] && strcmp(name.text, cell) == 0)
+            entry->name = (uint32_t)(cell - table->text);
+        else if (!table_add_text(table, name.text, &entry->name, err))
             return false;
-        set->labels[*label].samples++;
+        if (!entry->cause && place->stock->image_count > 0)
+            entry->image = stock_image_at(place->stock, path_join(list->finder.base.text, name.text).text);
+        if (entry->image != NO_IMAGE && !named_after_split)
+            folders_split = list_folder_of(list, i)->split_name;
+        const char *split =
+            list->columns.split != NO_COLUMN ? columns_split_name(&list->columns, table, row) : folders_split;
+        if (!find_split(list, split ? split : "", &entry->split, err)) return false;
     }
-    return count == set->count || error_usage(err,
-                                              "%s has %zu labels for the %zu images in %s; write one for "
-                                              "each, or a file name before each label",
-                                              reader->list, count, set->count, folder);
+    return true;
 }
 
-bool list_index(struct sample_set *set, const char *list, const char *folder, struct error *err)
+bool list_open(struct list *list, const struct table_place *place, struct error *err)
 {
-    struct reader reader = {.set = set, .list = list};
-    bool ok = list_form_find(&reader.form, list, folder, err) && text_load(&reader.text, list, SIZE_MAX, err);
-    if (ok && !reader.form.found && set->ignores_labels) /* Paths alone, then. */
-        reader.form = (struct list_form){
-            .found = true, .separator = BY_TAB, .base = path_parent(list), .extension = ""};
-    if (ok && reader.form.found)
-        ok = read_pairs(&reader, folder, err);
-    else if (ok)
-        ok = folder ? read_bare_labels(&reader, folder, err) : no_pairs(list, NULL, err);
-    scratch_free(&reader.row.memory);
-    text_free(&reader.text);
-    return ok;
+    *list = (struct list){.path = path_join("", place->path), .stock = place->stock};
+    if (!finder_init(&list->finder, place, err)) return false;
+    return !list->finder.found ||
+           (read_rows(list, list->finder.dialect, err) &&
+            columns_find(&list->columns, &list->table, place->path, place->data, err) &&
+            find_images(list, place, err));
+}
+
+void list_free(struct list *list)
+{
+    table_free(&list->table);
+    names_free(&list->splits);
+    free(list->entries);
 }

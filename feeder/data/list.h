@@ -1,11 +1,32 @@
-/* list.h: text files that give images their labels. */
+/* list.h: a table that names images, with each row's file found and its split known. */
 #pragma once
-#include "feeder/data/samples.h"
+#include "feeder/data/columns.h"
+#include "feeder/data/finder.h"
 
-/* `folder` holds the images; with NULL they are sought around the list. */
+enum { NO_SPLIT = -1 };
 
-/* Whether its first lines pair an image that exists with a label. */
-bool list_is_recognised(const char *list, const char *folder);
+struct list_entry {
+    uint32_t name, size; /* The file's name from the base, as a place in the table's text. */
+    int32_t image;       /* In the stock; or NO_IMAGE. */
+    int16_t split;       /* Among the list's; NO_SPLIT if the row is about another folder. */
+    int16_t cause;       /* The errno of a file that cannot be found. */
+};
 
-/* Takes such pairs, or, given a folder, one label on each line for its images in sorted order. */
-bool list_index(struct sample_set *set, const char *list, const char *folder, struct error *err);
+struct list {
+    struct path path;
+    struct finder finder;
+    struct table table; /* Its rows of data alone. */
+    struct columns columns;
+    struct list_entry *entries; /* One for each row. */
+    /* From the split column; else, unless the file is named after a split, from the images' split folders.
+     * Rows that have neither belong to a split called "". */
+    struct names splits;
+    const struct stock *stock;
+};
+
+/* Succeeds with finder.found unset if the file names no images. Call list_free in any case. */
+bool list_open(struct list *list, const struct table_place *place, struct error *err);
+void list_free(struct list *list);
+
+/* The folder of a row's image, as the stock knows it; else NULL. */
+const struct stock_folder *list_folder_of(const struct list *list, size_t row);

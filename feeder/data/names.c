@@ -1,9 +1,11 @@
 #include "feeder/data/names.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "feeder/data/text.h"
+#include "common/util.h"
 #include "feeder/scratch.h"
 
 bool names_add(struct names *names, const char *name, struct error *err)
@@ -33,15 +35,21 @@ void names_free(struct names *names)
     *names = (struct names){0};
 }
 
-bool names_read(const char *path, struct names *names, struct error *err)
+struct excerpt names_excerpt(const struct names *names, const char *between)
 {
-    struct text text;
-    bool ok = text_load(&text, path, SIZE_MAX, err);
-    size_t before = names->count;
-    for (char *line; ok && (line = text_next_line(&text));)
-        ok = names_add(names, text_unquote(text_trim(line)), err);
-    text_free(&text);
-    if (ok && names->count == before)
-        return error_usage(err, "%s is empty; write one name on each line", path);
-    return ok;
+    enum { SHOWN = 6 };
+    struct excerpt excerpt = {""};
+    for (size_t i = 0; i < MIN_OF(names->count, SHOWN + 1); i++)
+        append_text(excerpt.text, sizeof excerpt.text, "%s%s", i ? between : "",
+                    i < SHOWN ? names->items[i] : "...");
+    return excerpt;
+}
+
+void append_text(char *text, size_t capacity, const char *format, ...)
+{
+    size_t used = strlen(text);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text + used, capacity - used, format, args);
+    va_end(args);
 }

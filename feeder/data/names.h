@@ -14,5 +14,12 @@ bool names_add(struct names *names, const char *name, struct error *err);
 void names_sort(struct names *names);
 void names_free(struct names *names);
 
-/* Appends the lines of a text file, such as that of --classes. It is an error if there are none. */
-bool names_read(const char *path, struct names *names, struct error *err);
+struct excerpt {
+    char text[600];
+};
+
+/* The first few, for a message. */
+struct excerpt names_excerpt(const struct names *names, const char *between);
+
+/* Like strcat with a format. What does not fit is cut off. */
+void append_text(char *text, size_t capacity, const char *format, ...) __attribute__((format(printf, 3, 4)));

@@ -69,39 +69,88 @@ bool has_image_extension(const char *name)
 
 bool is_list_name(const char *name)
 {
-    return has_extension(name, "txt csv tsv lst list") && !strcasestr(path_name(name), "submission");
+    return has_extension(name, "txt csv tsv lst list jsonl") && !strcasestr(path_name(name), "submission");
+}
+
+bool is_one_of(const char *name, const char *words)
+{
+    return is_among(name, strlen(name), words);
+}
+
+bool is_listed(const char *name, const char *flag)
+{
+    size_t length = strlen(name);
+    for (const char *at = flag; length > 0 && at; at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL)
+        if (strncasecmp(at, name, length) == 0 && (!at[length] || at[length] == ',')) return true;
+    return false;
 }
 
 bool is_litter(const char *name)
 {
-    return name[0] == '.' ||
-           is_among(name, strlen(name), "__MACOSX __pycache__ @eaDir lost+found $RECYCLE.BIN");
+    return name[0] == '.' || is_one_of(name, "__MACOSX __pycache__ @eaDir lost+found $RECYCLE.BIN");
+}
+
+bool is_image_folder_name(const char *name)
+{
+    return is_one_of(name, "img imgs JPEGImages") || strncasecmp(name, "images", strlen("images")) == 0;
+}
+
+/* The length of the run of letters at the start. A capital after a small letter begins another word. */
+static size_t word_length(const char *name)
+{
+    size_t length = 0;
+    while (isalpha((unsigned char)name[length]) &&
+           !(length > 0 && islower((unsigned char)name[length - 1]) && isupper((unsigned char)name[length])))
+        length++;
+    return length;
+}
+
+bool has_word(const char *name, const char *words)
+{
+    for (size_t length; *name; name += MAX_OF(length, 1))
+        if (is_among(name, length = word_length(name), words)) return true;
+    return false;
 }
 
 static enum split_hint word_hint(const char *word, size_t length)
 {
-    if (is_among(word, length, "train training trainval")) return HINT_TRAIN;
-    if (is_among(word, length, "val valid validation")) return HINT_VAL;
-    return is_among(word, length, "test testing") ? HINT_TEST : HINT_NONE;
+    if (is_among(word, length, "train training trainval trainset")) return HINT_TRAIN;
+    if (is_among(word, length, "val valid validation valset dev")) return HINT_VAL;
+    return is_among(word, length, "test testing testset") ? HINT_TEST : HINT_NONE;
 }
 
-enum split_hint file_split_hint(const char *name)
+enum split_hint split_hint_within(const char *name)
 {
     enum split_hint last = strcasestr(name, "t10k") ? HINT_TEST : HINT_NONE;
-    /* The last word decides, since a data set's own name comes first. A capital may begin a word. */
+    /* The last word decides, since a data set's own name comes first. */
     for (size_t length; *name; name += MAX_OF(length, 1)) {
-        for (length = 0; isalpha((unsigned char)name[length]); length++)
-            if (length > 0 && islower((unsigned char)name[length - 1]) &&
-                isupper((unsigned char)name[length]))
-                break;
-        if (word_hint(name, length) != HINT_NONE) last = word_hint(name, length);
+        enum split_hint hint = word_hint(name, length = word_length(name));
+        if (hint != HINT_NONE) last = hint;
     }
     return last;
 }
 
-enum split_hint folder_split_hint(const char *name)
+enum split_hint split_hint_exact(const char *name)
 {
     return word_hint(name, strlen(name));
+}
+
+struct path path_stem(const char *path)
+{
+    struct path stem = path_join("", path_name(path));
+    char *dot = strrchr(stem.text, '.');
+    if (dot) *dot = '\0';
+    return stem;
+}
+
+struct path shell_word(const char *text)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.,/:+=@";
+    if (text[0] && !text[strspn(text, plain)]) return path_join("", text);
+    struct path word = {"'"};
+    for (; *text; text++) append_text(word.text, sizeof word.text, *text == '\'' ? "'\\'%c" : "%c", *text);
+    append_text(word.text, sizeof word.text, "'");
+    return word;
 }
 
 static bool add_matches(const char *pattern, struct names *paths, struct error *err)

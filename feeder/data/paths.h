@@ -15,13 +15,26 @@ struct path {
 struct path path_join(const char *folder, const char *name);
 struct path path_parent(const char *path);
 const char *path_name(const char *path);
+/* The name less its extension. */
+struct path path_stem(const char *path);
+
+/* Quoted where a shell needs that, for the flags that messages offer. */
+struct path shell_word(const char *text);
 
 bool path_is_folder(const char *path);
 bool path_is_file(const char *path);
 
-/* Ignoring case. `extensions` is like "txt csv". */
+/* Whether a flag's value, like "train,extra", has this name, in any case. */
+bool is_listed(const char *name, const char *flag);
+
+/* These ignore case, and take lists like "txt csv". The words of "ClassId_2" are "Class" and "Id". */
+bool is_one_of(const char *name, const char *words);
+bool has_word(const char *name, const char *words);
 bool has_extension(const char *name, const char *extensions);
+
 bool has_image_extension(const char *name);
+/* Such as "images": it says nothing about a class. */
+bool is_image_folder_name(const char *name);
 /* A text file that may list labels; not a competition's sample answer, which lists wrong ones. */
 bool is_list_name(const char *name);
 
@@ -29,9 +42,9 @@ bool is_list_name(const char *name);
 bool is_litter(const char *name);
 
 /* From a word in the name, as in "cifar10_test.tfrecord". */
-enum split_hint file_split_hint(const char *name);
+enum split_hint split_hint_within(const char *name);
 /* From the whole name. */
-enum split_hint folder_split_hint(const char *name);
+enum split_hint split_hint_exact(const char *name);
 
 /* Appends the matches of a pattern with *, ?, [], {a,b} or {000..127}, sorted. */
 bool path_expand(const char *pattern, struct names *paths, struct error *err);

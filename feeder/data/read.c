@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -10,7 +11,8 @@
 #include "common/util.h"
 #include "feeder/data/shards.h"
 
-enum { INFLATE_BYTES = 1 << 20, CHECKED_FROM_BYTES = 64 << 20 };
+enum { INFLATE_BYTES = 1 << 20, INPUT_BYTES = 1 << 14, CHECKED_FROM_BYTES = 64 << 20 };
+enum { GZIP_MAGIC = 0x1f8b, DETECT_HEADER = 32, TFRECORD_HEAD_BYTES = 12 };
 
 /* Without blocking, in case a pipe has taken a file's place. */
 static int open_for_reading(const char *path)
@@ -18,19 +20,75 @@ static int open_for_reading(const char *path)
     return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
-size_t read_start(const char *path, uint8_t *to, size_t size, bool *gzipped)
+/* A file's bytes, inflated if they are in gzip's or zlib's format. */
+struct stream {
+    FILE *file;
+    bool compressed;
+    int status; /* Z_STREAM_END where a gzip member has just ended. */
+    z_stream zlib;
+    uint8_t input[INPUT_BYTES];
+};
+
+static size_t stream_read(struct stream *stream, uint8_t *to, size_t size)
 {
-    gzFile file = gzopen(path, "rbe");
-    int got = file ? gzread(file, to, (unsigned)size) : 0;
-    *gzipped = file && !gzdirect(file);
-    if (file) gzclose(file);
-    return (size_t)MAX_OF(got, 0);
+    if (!stream->compressed) return fread(to, 1, size, stream->file);
+    z_stream *zlib = &stream->zlib;
+    zlib->next_out = to;
+    zlib->avail_out = (uInt)size;
+    while (zlib->avail_out > 0 && (stream->status == Z_OK || stream->status == Z_STREAM_END)) {
+        if (zlib->avail_in == 0) {
+            zlib->next_in = stream->input;
+            zlib->avail_in = (uInt)fread(stream->input, 1, sizeof stream->input, stream->file);
+        }
+        /* Another member may follow, or padding. */
+        if (stream->status == Z_STREAM_END && (zlib->avail_in == 0 || zlib->next_in[0] != GZIP_MAGIC >> 8))
+            break;
+        if (stream->status == Z_STREAM_END) inflateReset(zlib);
+        stream->status = inflate(zlib, Z_NO_FLUSH);
+    }
+    return size - zlib->avail_out;
 }
 
-static bool inflate_all(struct data_source *source, gzFile file, struct error *err)
+static bool stream_open(struct stream *stream, const char *path)
+{
+    *stream = (struct stream){.file = fopen(path, "rbe")};
+    if (!stream->file) return false;
+    uint8_t head[TFRECORD_HEAD_BYTES] = {0};
+    struct bytes start = {head, stream_read(stream, head, sizeof head)};
+    rewind(stream->file);
+    /* A record's length may look like either format's first bytes. Only TFRecord files come in zlib's. */
+    bool gzip = big16(head) == GZIP_MAGIC;
+    if (tfrecord_is_recognised(start) || !(gzip || (head[0] & 0x0f) == Z_DEFLATED)) return true;
+    stream->compressed = true;
+    stream->status = inflateInit2(&stream->zlib, MAX_WBITS + DETECT_HEADER);
+    if (gzip) return true;
+    start.size = stream_read(stream, head, sizeof head);
+    stream->compressed = tfrecord_is_recognised(start);
+    stream->status = inflateReset(&stream->zlib);
+    stream->zlib.avail_in = 0;
+    rewind(stream->file);
+    return true;
+}
+
+static void stream_close(struct stream *stream)
+{
+    inflateEnd(&stream->zlib);
+    if (stream->file) fclose(stream->file);
+}
+
+size_t read_start(const char *path, uint8_t *to, size_t size, bool *compressed)
+{
+    struct stream stream;
+    size_t got = stream_open(&stream, path) ? stream_read(&stream, to, size) : 0;
+    *compressed = stream.compressed;
+    stream_close(&stream);
+    return got;
+}
+
+static bool read_all(struct data_source *source, struct stream *stream, struct error *err)
 {
     size_t capacity = 0;
-    for (int got = INFLATE_BYTES; got == INFLATE_BYTES; source->memory_bytes += (size_t)MAX_OF(got, 0)) {
+    for (size_t got = INFLATE_BYTES; got == INFLATE_BYTES; source->memory_bytes += got) {
         size_t needed = source->memory_bytes + INFLATE_BYTES + SLACK_BYTES;
         if (needed > capacity && needed > CHECKED_FROM_BYTES && host_available_memory() < needed)
             return error_fail(
@@ -39,24 +97,22 @@ static bool inflate_all(struct data_source *source, gzFile file, struct error *e
                 "that it can be read in place",
                 source->path);
         if (!array_reserve(&source->memory, &capacity, needed, 1, err)) return false;
-        got = gzread(file, source->memory + source->memory_bytes, INFLATE_BYTES);
+        got = stream_read(stream, source->memory + source->memory_bytes, INFLATE_BYTES);
     }
-    int status;
-    gzerror(file, &status);
-    if (status == Z_ERRNO)
+    if (ferror(stream->file))
         return error_fail(err, "cannot read %s (%s); check the disk", source->path, strerror(errno));
-    return status == Z_OK || error_fail(err, "%s is cut short or corrupt; fetch it again", source->path);
+    return !stream->compressed || stream->status == Z_STREAM_END ||
+           error_fail(err, "%s is cut short or corrupt; fetch it again", source->path);
 }
 
 bool read_into_memory(struct data_source *source, struct error *err)
 {
-    gzFile file = gzopen(source->path, "rbe");
-    if (!file)
-        return error_usage(err, "cannot read %s (%s); check the path and its permissions", source->path,
-                           strerror(errno));
-    gzbuffer(file, INFLATE_BYTES / 8);
-    bool ok = inflate_all(source, file, err);
-    gzclose(file);
+    struct stream stream;
+    bool ok = stream_open(&stream, source->path)
+                  ? read_all(source, &stream, err)
+                  : error_usage(err, "cannot read %s (%s); check the path and its permissions", source->path,
+                                strerror(errno));
+    stream_close(&stream);
     return ok;
 }
 

@@ -4,11 +4,12 @@
 #include "feeder/data/samples.h"
 #include "feeder/outcome.h"
 
-/* Up to `size` of a file's first bytes, inflated if it is gzipped. Returns how many; 0 if it is unreadable.
+/* Up to `size` of a file's first bytes, inflated if it is compressed. Returns how many; 0 if it is
+ * unreadable.
  */
-size_t read_start(const char *path, uint8_t *to, size_t size, bool *gzipped);
+size_t read_start(const char *path, uint8_t *to, size_t size, bool *compressed);
 
-/* Puts the whole file, inflated if it is gzipped, in source->memory. */
+/* Puts the whole file, inflated if it is compressed, in source->memory. */
 bool read_into_memory(struct data_source *source, struct error *err);
 
 /* Exactly `size` bytes. The error states the cause alone. */

@@ -13,6 +13,7 @@
 #include "common/util.h"
 #include "feeder/data/index_cache.h"
 #include "feeder/data/read.h"
+#include "feeder/data/several_labels.h"
 #include "feeder/parallel.h"
 
 enum { MAX_SCAN_THREADS = 16, ANNOUNCE_AFTER_SECONDS = 3 };
@@ -88,10 +89,10 @@ static bool index_one(void *context, int thread, size_t number, struct error *er
         log_info("indexing %zu shards; later starts take the index from the cache folder", scan->count);
     struct shard *shard = &scan->shards[number];
     uint8_t first;
-    bool gzipped;
-    read_start(shard->source.path, &first, 1, &gzipped);
-    if (!gzipped) return index_in_place(shard, err);
-    /* A gzip stream cannot be read out of order. */
+    bool compressed;
+    read_start(shard->source.path, &first, 1, &compressed);
+    if (!compressed) return index_in_place(shard, err);
+    /* A compressed stream cannot be read out of order. */
     if (!read_into_memory(&shard->source, err)) return false;
     shard->size = shard->source.memory_bytes;
     return scan_contents(shard, err);
@@ -111,6 +112,11 @@ static bool find_label(struct sample_set *set, const struct shard *shard, const 
     if (!entry->flags && !class_name[0]) return true;
     *label = 0;
     if (set->ignores_labels) return true;
+    /* TFDS hides a test split's labels behind -1. */
+    set->lacks_labels = set->count == 0 && (entry->flags == ENTRY_UNLABELLED || entry->number == -1);
+    if (entry->flags & ENTRY_SEVERAL_LABELS)
+        return refuse_several_labels(err, "%s: the record at byte %" PRIu64 " has a list for its label", path,
+                                     entry->offset);
     if (entry->flags != ENTRY_UNLABELLED)
         return samples_add_label(set, class_name[0] ? class_name : NULL,
                                  entry->flags & ENTRY_NUMBERED ? entry->number : NO_NUMBER, path, 0, label,

@@ -27,7 +27,7 @@ struct shard {
     size_t index_bytes, index_capacity;
 };
 
-enum entry_flags { ENTRY_NUMBERED = 1, ENTRY_FROM_ONE = 2, ENTRY_UNLABELLED = 4 };
+enum entry_flags { ENTRY_NUMBERED = 1, ENTRY_FROM_ONE = 2, ENTRY_UNLABELLED = 4, ENTRY_SEVERAL_LABELS = 8 };
 
 /* One with neither a flag nor a class name is damaged. */
 struct shard_entry {

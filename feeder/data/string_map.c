@@ -51,3 +51,19 @@ void string_map_free(struct string_map *map)
     free(map->slots);
     *map = (struct string_map){0};
 }
+
+bool pairing_add(struct pairing *pairing, const char *left, const char *right)
+{
+    struct error ignored;
+    struct string_map *sides = pairing->sides;
+    int64_t pair = (int64_t)sides[0].count;
+    return string_map_add(&sides[0], left, pair, &ignored) &&
+           string_map_add(&sides[1], right, pair, &ignored) &&
+           *string_map_find(&sides[0], left) == *string_map_find(&sides[1], right);
+}
+
+void pairing_free(struct pairing *pairing)
+{
+    string_map_free(&pairing->sides[0]);
+    string_map_free(&pairing->sides[1]);
+}

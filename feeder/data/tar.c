@@ -1,5 +1,6 @@
 /* WebDataset: the members NAME.jpg and NAME.cls, or NAME.json, make one sample. Members are read by hand,
  * since what is wanted is where their bytes lie. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
@@ -24,6 +25,13 @@ struct contents {
     struct shard_entry *entries; /* One for each image. */
     size_t entry_capacity;
     struct string_map label_of, image_of; /* By the name less its extension; by the whole name. */
+    struct string_map label_of_sample;    /* By the name up to its first dot. */
+};
+
+/* The image that suits a label best so far. `rival` is a later one that suits it as well, or 0. */
+struct claim {
+    size_t image, rival;
+    int fit;
 };
 
 static uint64_t read_octal(const uint8_t *field, size_t size)
@@ -83,6 +91,8 @@ static void read_json_label(struct bytes data, char label[LABEL_BYTES])
     json_t *root = json_loadb((const char *)data.data, data.size, JSON_DECODE_ANY, NULL), *value = root;
     for (size_t i = 0; json_is_object(value) && i < COUNT_OF(keys); i++)
         if (json_object_get(root, keys[i])) value = json_object_get(root, keys[i]);
+    if (json_array_size(value) == 1) value = json_array_get(value, 0);
+    if (json_array_size(value) > 1) copy_text(label, LABEL_BYTES, "[..., ...]");
     if (json_is_integer(value)) snprintf(label, LABEL_BYTES, "%lld", json_integer_value(value));
     if (json_is_string(value)) copy_text(label, LABEL_BYTES, json_string_value(value));
     json_decref(root);
@@ -103,8 +113,17 @@ static bool add_label(struct contents *contents, struct member *member, struct b
     int64_t *earlier = string_map_find(&contents->label_of, member->name.text),
             place = (int64_t)contents->labels.count;
     if (earlier && !json) *earlier = place;
-    return names_add(&contents->labels, label, err) &&
-           string_map_add(&contents->label_of, member->name.text, place, err);
+    if (!names_add(&contents->labels, label, err) ||
+        !string_map_add(&contents->label_of, member->name.text, place, err))
+        return false;
+    char *dot = strchr(path_name(member->name.text), '.');
+    if (!dot) return true;
+    *dot = '\0';
+    /* Names like 1.5.jpg and 1.6.cls are different samples, and so are two labels under one key. */
+    int64_t *other = string_map_find(&contents->label_of_sample, member->name.text);
+    if (other) *other = -1;
+    return isdigit((unsigned char)dot[1]) ||
+           string_map_add(&contents->label_of_sample, member->name.text, place, err);
 }
 
 static bool add_image(struct contents *contents, const struct member *member, const char *path,
@@ -168,24 +187,60 @@ static bool read_members(struct shard *shard, struct contents *contents, struct 
     return true;
 }
 
-/* NAME.left.png belongs to NAME.left.cls or else to NAME.cls. A sample's further images are left out. */
-static bool pair_image(struct shard *shard, struct contents *contents, size_t image, struct error *err)
+/* NAME.left.png belongs to NAME.left.cls, or else to NAME.cls, or else to a NAME.*.cls. Returns the label's
+ * place, or -1, and how well the image suits it: best with the same name, then if it is called the input. */
+static int64_t find_label(const struct contents *contents, const char *name, int *fit)
 {
-    const char *name = contents->images.items[image];
     struct path key = path_join("", name);
-    int64_t *place = NULL;
+    const int64_t *place = NULL;
+    *fit = 0;
     for (char *dot; !place && (dot = strrchr(key.text, '.')) && !strchr(dot, '/');) {
+        if (*fit == 0)
+            *fit = 3;
+        else
+            *fit = is_one_of(dot + 1, "input image img rgb") ? 2 : 1;
         *dot = '\0';
         place = string_map_find(&contents->label_of, key.text);
     }
+    if (!place) place = string_map_find(&contents->label_of_sample, key.text);
+    return place ? *place : -1;
+}
+
+/* For each label, the image that suits it best. A sample's further images, such as masks, are left out. */
+static bool choose_images(const struct shard *shard, const struct contents *contents, struct claim *claims,
+                          struct error *err)
+{
+    for (size_t i = 0; i < contents->images.count; i++) {
+        int fit;
+        int64_t place = find_label(contents, contents->images.items[i], &fit);
+        if (place >= 0 && fit > claims[place].fit)
+            claims[place] = (struct claim){.image = i, .fit = fit};
+        else if (place >= 0 && fit == claims[place].fit)
+            claims[place].rival = i;
+    }
+    for (const struct claim *claim = claims; claim < claims + contents->labels.count; claim++)
+        if (claim->rival)
+            return error_usage(err,
+                               "%s has both %s and %s for one label; name the image to train on like its "
+                               "label, as in NAME.jpg and NAME.cls",
+                               shard->source.path, contents->images.items[claim->image],
+                               contents->images.items[claim->rival]);
+    return true;
+}
+
+static bool pair_image(struct shard *shard, struct contents *contents, const struct claim *claims,
+                       size_t image, struct error *err)
+{
+    const char *name = contents->images.items[image];
+    int fit;
+    int64_t place = find_label(contents, name, &fit);
     struct shard_entry *entry = &contents->entries[image];
-    if (!place) {
+    if (place < 0) {
         entry->flags = ENTRY_UNLABELLED;
         return shard_add(shard, entry, name, "", err);
     }
-    if (*place < 0) return true;
-    const char *label = contents->labels.items[*place];
-    *place = -1;
+    if (claims[place].image != image) return true;
+    const char *label = contents->labels.items[place];
     if (text_to_integer(label, &entry->number)) entry->flags = ENTRY_NUMBERED;
     return shard_add(shard, entry, name, entry->flags ? "" : label, err);
 }
@@ -197,7 +252,13 @@ bool tar_scan(struct shard *shard, struct error *err)
     if (ok && contents.images.count == 0)
         ok = error_usage(err, "%s holds no images; if it is an archive of other data files, unpack it",
                          shard->source.path);
-    for (size_t i = 0; ok && i < contents.images.count; i++) ok = pair_image(shard, &contents, i, err);
+    struct claim *claims = calloc(contents.labels.count + 1, sizeof *claims);
+    ok = ok && (claims || error_fail(err, "no memory for %s; free some memory", shard->source.path)) &&
+         choose_images(shard, &contents, claims, err);
+    for (size_t i = 0; ok && i < contents.images.count; i++)
+        ok = pair_image(shard, &contents, claims, i, err);
+    free(claims);
+    string_map_free(&contents.label_of_sample);
     names_free(&contents.images);
     names_free(&contents.labels);
     free(contents.entries);

@@ -5,13 +5,15 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unicode/ucnv.h>
+#include <unicode/unorm2.h>
+#include <unicode/ustring.h>
 
 #include "common/utf8.h"
 #include "common/util.h"
-#include "feeder/bytes.h"
 #include "feeder/scratch.h"
 
-enum { READ_BYTES = 1 << 16 };
+enum { READ_BYTES = 1 << 16, MAX_TEXT_BYTES = INT32_MAX };
 
 /* Reads in pieces, so that a pipe works too. */
 static bool read_all(struct text *text, FILE *file, size_t limit, struct error *err)
@@ -21,28 +23,26 @@ static bool read_all(struct text *text, FILE *file, size_t limit, struct error *
         if (!array_reserve(&text->data, &capacity, size + READ_BYTES + 1, 1, err)) return false;
         got = fread(text->data + size, 1, READ_BYTES, file);
         size += got;
+        if (size > MAX_TEXT_BYTES) return error_fail(err, "it is larger than 2 GiB");
     } while (got == READ_BYTES && size < limit);
     text->end = text->data + size;
     return !ferror(file) || error_fail(err, "%s", strerror(errno));
 }
 
-static bool convert_utf16(struct text *text, uint32_t (*unit_at)(const uint8_t *), struct error *err)
+/* From the encoding that the file's byte order mark names, if it has one. */
+static bool convert_to_utf8(struct text *text, struct error *err)
 {
-    const uint8_t *from = (const uint8_t *)text->data;
-    size_t size = (size_t)(text->end - text->data);
-    char *utf8 = malloc(size / 2 * 3 + 1), *to = utf8;
-    if (!utf8) return error_fail(err, "no memory for %zu bytes", size);
-    for (size_t at = 0; at + 2 <= size; at += 2) {
-        uint32_t code = unit_at(from + at);
-        if (code >= 0xd800 && code < 0xdc00 && at + 4 <= size) {
-            at += 2;
-            code = 0x10000 + ((code & 0x3ff) << 10 | (unit_at(from + at) & 0x3ff));
-        }
-        to = utf8_write(to, code);
-    }
+    UErrorCode status = U_ZERO_ERROR;
+    size_t size = (size_t)(text->end - text->data), capacity = MIN_OF(2 * size, MAX_TEXT_BYTES);
+    const char *encoding = ucnv_detectUnicodeSignature(text->data, (int32_t)size, NULL, &status);
+    if (!encoding) return true;
+    char *utf8 = malloc(capacity + 1);
+    if (!utf8) return error_fail(err, "no memory for %zu bytes", capacity);
+    size =
+        (size_t)ucnv_convert("UTF-8", encoding, utf8, (int32_t)capacity, text->data, (int32_t)size, &status);
     free(text->data);
-    *text = (struct text){.data = utf8, .end = to};
-    return true;
+    *text = (struct text){.data = utf8, .end = utf8 + MIN_OF(size, capacity)};
+    return U_SUCCESS(status) || error_fail(err, "%s", u_errorName(status));
 }
 
 bool text_load(struct text *text, const char *path, size_t limit, struct error *err)
@@ -51,12 +51,7 @@ bool text_load(struct text *text, const char *path, size_t limit, struct error *
     FILE *file = fopen(path, "rbe");
     bool ok = file ? read_all(text, file, limit, err) : error_fail(err, "%s", strerror(errno));
     if (file) fclose(file);
-    if (ok && text->end - text->data >= 2) {
-        uint32_t mark = big16((const uint8_t *)text->data);
-        if (mark == 0xfeff || mark == 0xfffe)
-            ok = convert_utf16(text, mark == 0xfeff ? big16 : little16, err);
-    }
-    if (!ok)
+    if (!ok || !convert_to_utf8(text, err))
         return error_usage(err, "cannot read %s (%s); check the path and its permissions", path,
                            err->message);
     /* Padding, and DOS's end-of-file mark. */
@@ -64,7 +59,7 @@ bool text_load(struct text *text, const char *path, size_t limit, struct error *
     *text->end = '\0';
     text->next = text->data;
     if (memchr(text->data, '\0', (size_t)(text->end - text->data)))
-        return error_usage(err, "%s is not a text file; save it as plain text or CSV", path);
+        return error_usage(err, "%s is not a text file; save it as plain text or CSV, in UTF-8", path);
     return true;
 }
 
@@ -76,22 +71,21 @@ void text_free(struct text *text)
 
 char *text_next_line(struct text *text)
 {
-    while (text->next < text->end) {
-        char *line = text->next, *stop = line + strcspn(line, "\r\n");
-        text->next = stop + (stop[0] == '\r' && stop[1] == '\n' ? 2 : stop < text->end);
-        text->line_number++;
-        *stop = '\0';
-        /* On any line, since files get joined. */
-        while (has_prefix(line, UTF8_BYTE_ORDER_MARK)) line += strlen(UTF8_BYTE_ORDER_MARK);
-        if (line[strspn(line, " \t\f")]) return line;
-    }
-    return NULL;
+    if (text->next >= text->end) return NULL;
+    char *line = text->next, *stop = line + strcspn(line, "\r\n");
+    text->next = stop + (stop[0] == '\r' && stop[1] == '\n' ? 2 : stop < text->end);
+    text->line_number++;
+    *stop = '\0';
+    /* On any line, since files get joined. */
+    while (has_prefix(line, UTF8_BYTE_ORDER_MARK)) line += strlen(UTF8_BYTE_ORDER_MARK);
+    return line;
 }
 
 /* The length of the space, no-break space or zero-width space that starts or ends the text. */
 static size_t blank_length(const char *text, size_t length, bool at_end)
 {
-    static const char *const blanks[] = {" ", "\t", "\xc2\xa0", "\xe2\x80\x8b"};
+    static const char *const blanks[] = {" ", "\t", "\f", "\n", "\xc2\xa0", "\xe2\x80\x8b"};
+    if (length == 0 || isgraph((unsigned char)text[at_end ? length - 1 : 0])) return 0;
     for (size_t i = 0; i < COUNT_OF(blanks); i++) {
         size_t size = strlen(blanks[i]);
         if (size <= length && memcmp(at_end ? text + length - size : text, blanks[i], size) == 0) return size;
@@ -151,4 +145,24 @@ bool text_is_ascii(const char *text)
 {
     while (*text && (unsigned char)*text < 0x80) text++;
     return *text == '\0';
+}
+
+struct path text_normalise(const char *text, enum text_form form)
+{
+    struct path result;
+    if (form != TEXT_FOLDED && text_is_ascii(text)) {
+        copy_text(result.text, sizeof result.text, text);
+        return result;
+    }
+    UChar wide[PATH_MAX], normal[PATH_MAX];
+    UErrorCode status = U_ZERO_ERROR;
+    const UNormalizer2 *normaliser = form == TEXT_COMPOSED     ? unorm2_getNFCInstance(&status)
+                                     : form == TEXT_DECOMPOSED ? unorm2_getNFDInstance(&status)
+                                                               : unorm2_getNFKCCasefoldInstance(&status);
+    int32_t length = 0;
+    u_strFromUTF8(wide, PATH_MAX, &length, text, -1, &status);
+    length = unorm2_normalize(normaliser, wide, length, normal, PATH_MAX, &status);
+    u_strToUTF8(result.text, PATH_MAX, NULL, normal, length, &status);
+    if (status != U_ZERO_ERROR) copy_text(result.text, sizeof result.text, text);
+    return result;
 }

@@ -1,9 +1,10 @@
-/* text.h: a text file as editors and spreadsheets save it: UTF-8 or UTF-16, any line ends. */
+/* text.h: a text file as editors and spreadsheets save it: UTF-8 or what its byte order mark says, any
+ * line ends. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#include "feeder/data/paths.h"
 
 struct text {
     char *data, *next, *end;
@@ -14,7 +15,7 @@ struct text {
 bool text_load(struct text *text, const char *path, size_t limit, struct error *err);
 void text_free(struct text *text);
 
-/* The next line that is not blank, which the caller may change; NULL at the end. */
+/* The next line, which the caller may change; NULL at the end. */
 char *text_next_line(struct text *text);
 
 /* These work in place. */
@@ -26,3 +27,9 @@ char *text_unquote(char *text);
 bool text_to_integer(const char *text, int64_t *value);
 
 bool text_is_ascii(const char *text);
+
+/* Unicode's NFC, in which names are compared; NFD, which macOS writes; and NFKC without case. */
+enum text_form { TEXT_COMPOSED, TEXT_DECOMPOSED, TEXT_FOLDED };
+
+/* Bytes that are not UTF-8 come back unchanged. */
+struct path text_normalise(const char *text, enum text_form form);

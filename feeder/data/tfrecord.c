@@ -63,25 +63,51 @@ static bool find_field(struct bytes message, uint64_t number, struct bytes *valu
     return take_field(&message, number, value);
 }
 
-/* The first value of the first of `keys` that has a list of this kind. Returns that key's place, or -1. */
-static int find_feature(struct bytes example, const char *const *keys, uint64_t kind, struct bytes *value)
+/* The list of the first of `keys` that has one of this kind, not empty. Returns that key's place, or -1. */
+static int find_list(struct bytes example, const char *const *keys, uint64_t kind, struct bytes *list)
 {
-    struct bytes features, entry, key, feature, list;
+    struct bytes features, entry, key, feature, value;
     if (!find_field(example, FIRST_FIELD, &features)) return -1;
     for (int i = 0; keys[i]; i++)
         for (struct bytes rest = features; take_field(&rest, FIRST_FIELD, &entry);)
             if (find_field(entry, FIRST_FIELD, &key) && key.size == strlen(keys[i]) &&
                 memcmp(key.data, keys[i], key.size) == 0 && find_field(entry, MAP_VALUE, &feature) &&
-                find_field(feature, kind, &list) && find_field(list, FIRST_FIELD, value))
+                find_field(feature, kind, list) && find_field(*list, FIRST_FIELD, &value))
                 return i;
     return -1;
+}
+
+/* The first value of such a list. */
+static bool find_bytes(struct bytes example, const char *const *keys, struct bytes *value)
+{
+    struct bytes list;
+    return find_list(example, keys, BYTES_LIST, &list) >= 0 && find_field(list, FIRST_FIELD, value);
+}
+
+/* Takes a number, or the place of the one 1 in a list of three or more that is otherwise 0. */
+static void read_number(struct bytes list, struct shard_entry *entry)
+{
+    uint64_t count = 0, sum = 0, marked = 0;
+    for (struct bytes packed; take_field(&list, FIRST_FIELD, &packed);) {
+        for (uint64_t number; take_varint(&packed, &number); count++) {
+            if (count == 0) entry->number = (int64_t)number;
+            if (number == 1) marked = count;
+            sum += MIN_OF(number, 2);
+        }
+    }
+    if (count == 1)
+        entry->flags |= ENTRY_NUMBERED;
+    else if (count > 2 && sum == 1)
+        *entry = (struct shard_entry){entry->offset, entry->size, (int64_t)marked, ENTRY_NUMBERED};
+    else
+        entry->flags = count > 1 ? ENTRY_SEVERAL_LABELS : 0;
 }
 
 static void find_text(struct bytes example, const char *const *keys, char *to, size_t capacity)
 {
     struct bytes value;
     to[0] = '\0';
-    if (find_feature(example, keys, BYTES_LIST, &value) >= 0)
+    if (find_bytes(example, keys, &value))
         copy_text(to, MIN_OF(capacity, value.size + 1), (const char *)value.data);
 }
 
@@ -106,8 +132,7 @@ enum outcome tfrecord_image(struct bytes record, struct bytes *image, struct err
 {
     struct bytes example;
     if (!open_record(record, &example)) return outcome_damaged(err, "the record fails its CRC");
-    if (find_feature(example, image_keys, BYTES_LIST, image) < 0)
-        return outcome_damaged(err, "the record has no image");
+    if (!find_bytes(example, image_keys, image)) return outcome_damaged(err, "the record has no image");
     return OUTCOME_OK;
 }
 
@@ -121,15 +146,16 @@ static bool add_record(struct shard *shard, uint64_t offset, struct bytes record
     char name[256], class_name[256];
     find_text(example, name_keys, name, sizeof name);
     find_text(example, class_keys, class_name, sizeof class_name);
-    int key = find_feature(example, label_keys, INT64_LIST, &value);
-    uint64_t number;
-    if (key >= 0 && take_varint(&value, &number)) {
-        entry.number = (int64_t)number;
-        entry.flags = ENTRY_NUMBERED | (key == 0 ? ENTRY_FROM_ONE : 0);
+    int key = find_list(example, label_keys, INT64_LIST, &value);
+    if (key == 0) entry.flags = ENTRY_FROM_ONE;
+    if (key >= 0) read_number(value, &entry);
+    if (key < 0 && find_list(example, class_keys, BYTES_LIST, &value) >= 0) {
+        struct bytes text;
+        take_field(&value, FIRST_FIELD, &text);
+        if (take_field(&value, FIRST_FIELD, &text)) entry.flags = ENTRY_SEVERAL_LABELS;
     }
     if (!entry.flags && !class_name[0]) entry.flags = ENTRY_UNLABELLED;
-    if (find_feature(example, image_keys, BYTES_LIST, &value) >= 0)
-        return shard_add(shard, &entry, name, class_name, err);
+    if (find_bytes(example, image_keys, &value)) return shard_add(shard, &entry, name, class_name, err);
     return error_usage(
         err, "%s: the record at byte %" PRIu64 " has no image; write the feature image/encoded, or image",
         shard->source.path, offset);

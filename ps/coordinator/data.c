@@ -9,6 +9,8 @@
 #include "ps/coordinator/placement.h"
 #include "ps/coordinator/state.h"
 
+enum { MAX_READING_LINES = 8 };
+
 void data_forget_facts(struct peer *peer)
 {
     if (peer->facts) data_facts_free(peer->facts);
@@ -125,6 +127,7 @@ bool data_on_facts(struct coordinator *c, struct peer *peer, const Wire__Facts *
         admit_or_refuse(c, peer, &facts);
         return true;
     }
+    for (size_t i = 0; i < wire->n_reading && i < MAX_READING_LINES; i++) log_info("%s", wire->reading[i]);
     struct error err;
     peer->facts = calloc(1, sizeof *peer->facts);
     peer->reported_at = c->now;

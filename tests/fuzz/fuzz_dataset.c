@@ -11,7 +11,7 @@
 #include "feeder/data/shards.h"
 #include "feeder/pipeline.h"
 
-enum choice { LIST, LABEL_FILE, CLASS_FILE, ANY_FILE, EXAMPLE, TAR, IDX, CIFAR, CHOICES };
+enum choice { LIST, LABEL_FILE, JSON_LIST, CLASS_FILE, ANY_FILE, EXAMPLE, TAR, IDX, CIFAR, CHOICES };
 enum { SIDE = 4, MAX_INPUT_BYTES = 1 << 14, CIFAR_RECORD_BYTES = 3073, TAR_SUM_AT = 148 };
 
 static struct path root;
@@ -69,10 +69,12 @@ static void mend_tar_sums(uint8_t *tar, size_t size)
 static const char *put_files(enum choice choice, uint8_t *bytes, size_t size, struct data_settings *data)
 {
     size_t label_bytes = MIN_OF(size, 12);
-    if (choice <= ANY_FILE && !(size >= 2 && big16(bytes) == 0x1f8b)) confine_paths(bytes, size);
+    bool compressed = size >= 2 && (big16(bytes) == 0x1f8b || big16(bytes) == 0x789c);
+    if (choice < ANY_FILE || (choice == ANY_FILE && !compressed)) confine_paths(bytes, size);
     switch (choice) {
     case LIST: put("list.txt", bytes, size); return "list.txt";
     case LABEL_FILE: put("flat/labels.txt", bytes, size); return "flat";
+    case JSON_LIST: put("list.jsonl", bytes, size); return "list.jsonl";
     case CLASS_FILE:
         put("names", bytes, size);
         copy_text(data->classes, sizeof data->classes, path_join(root.text, "names").text);

@@ -15,12 +15,12 @@ def _field(number, data):
 
 
 def tf_example(features):
-    """A tf.Example from a dictionary of bytes and integers."""
+    """A tf.Example from a dictionary of bytes, integers and lists of integers."""
 
     def feature(value):
-        return (
-            _field(1, _field(1, value)) if isinstance(value, bytes) else _field(3, _field(1, _varint(value)))
-        )
+        if isinstance(value, bytes):
+            return _field(1, _field(1, value))
+        return _field(3, _field(1, b"".join(map(_varint, value if isinstance(value, list) else [value]))))
 
     entries = (_field(1, key.encode()) + _field(2, feature(value)) for key, value in features.items())
     return _field(1, b"".join(_field(1, entry) for entry in entries))

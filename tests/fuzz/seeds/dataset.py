@@ -4,11 +4,12 @@ import gzip
 import struct
 import sys
 import tarfile
+import zlib
 from pathlib import Path
 
 from harness.formats import bmp, tar, tf_example, tf_record
 
-LIST, LABEL_FILE, CLASS_FILE, ANY_FILE, EXAMPLE, TAR, IDX, CIFAR = range(8)
+LIST, LABEL_FILE, JSON_LIST, CLASS_FILE, ANY_FILE, EXAMPLE, TAR, IDX, CIFAR = range(9)
 IMAGE = bmp(1, 1, 24, 0, b"", b"rgb\0")
 IMAGENET = {
     "image/encoded": IMAGE,
@@ -31,6 +32,13 @@ SEEDS = [
     (LABEL_FILE, "a.jpg\té\n1.JPEG\t😀\n".encode("utf-16")),
     (LABEL_FILE, b"cat\ndog\ncat\n"),
     (LABEL_FILE, b"# comment\n3 b c.png\n"),
+    (LIST, b'id,a,b,split,note\nflat/a,1,0,train,"x\ny"\nflat/1,0,1,test,\n'),
+    (LIST, b"classes/cat/a\nclasses/n01440764/b\n"),
+    (LIST, b"flat/a.jpg 0 1 0\nflat/1.JPEG 1 0 0\n"),
+    (LABEL_FILE, b"file,tags,is_valid\na.jpg,x,False\n1.JPEG,x|y,True\n"),
+    (JSON_LIST, b'{"file_name": "flat/a.jpg", "label": [1]}\n{"label": 0, "file_name": "flat/1.JPEG"}\n'),
+    (CLASS_FILE, b"id,name\n1,cat\n0,n01440764\n"),
+    (ANY_FILE, zlib.compress(tf_record({"image": IMAGE, "label": [0, 1, 0]}))),
     (CLASS_FILE, b"n01440764 tench, Tinca\n1: cat\n"),
     (ANY_FILE, tf_record(IMAGENET) + tf_record({"image": IMAGE, "label": 0})),
     (ANY_FILE, gzip.compress(tf_record(IMAGENET), mtime=0)),

@@ -12,8 +12,8 @@
 
 #include "common/random.h"
 #include "common/util.h"
-#include "feeder/data/folders.h"
 #include "feeder/data/read.h"
+#include "feeder/data/stock.h"
 #include "feeder/image/decode.h"
 
 static uint32_t draw(struct random *random, uint32_t least, uint32_t greatest)
@@ -127,7 +127,10 @@ static void compare_parts_in(const char *folder, int parts)
     struct sample_set set = {0};
     struct scratch file = {0};
     int compared = 0;
-    assert_true(folder_index(&set, folder, NO_LABEL, &err));
+    struct stock stock = {0};
+    assert_true(stock_take(&stock, folder, &err) && stock_add_images(&stock, 0, NO_LABEL, &set, &err) &&
+                stock_measure(&set, 0, &err));
+    stock_free(&stock);
     for (size_t i = 0; i < set.count; i++) {
         struct bytes bytes;
         assert_int_equal(sample_read(&set, &set.samples[i], &file, &bytes, &err), OUTCOME_OK);

@@ -1,0 +1,333 @@
+#include "feeder/data/list_labels.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/facts.h"
+#include "common/util.h"
+#include "feeder/data/several_labels.h"
+
+static const char *cell_of(const struct list *list, size_t row, int column)
+{
+    return table_cell(&list->table, &list->table.rows[row], column);
+}
+
+/* The folders of a row's path, less those above the last that name a split, and those called "images". */
+static struct path class_path(const struct list *list, size_t row)
+{
+    const struct stock_folder *known = list_folder_of(list, row);
+    struct path folder = known ? path_join("", known->path)
+                               : path_parent(list->table.text + list->entries[row].name),
+                kept = {""};
+    for (char *rest = folder.text, *name; (name = strsep(&rest, "/"));)
+        if (name[0] && strcmp(name, ".") != 0 && !is_image_folder_name(name) &&
+            !(rest && split_hint_exact(name) != HINT_NONE))
+            append_text(kept.text, sizeof kept.text, "%s/", name);
+    return kept;
+}
+
+/* The length of the folders that all class paths begin with; -1 if what is left names no classes. */
+static int common_folders(const struct list *list)
+{
+    struct path first = {""};
+    size_t common = SIZE_MAX, shortest = SIZE_MAX;
+    bool all_splits = true;
+    for (size_t i = 0; i < list->table.row_count; i++) {
+        if (list->entries[i].cause || list->entries[i].split == NO_SPLIT) continue;
+        struct path path = class_path(list, i);
+        if (common == SIZE_MAX) first = path;
+        size_t same = 0;
+        while (same < common && path.text[same] && path.text[same] == first.text[same]) same++;
+        while (same > 0 && first.text[same - 1] != '/') same--;
+        common = same;
+        shortest = MIN_OF(shortest, strlen(path.text));
+        all_splits &= split_hint_exact(path_name(path_parent(path.text).text)) != HINT_NONE;
+    }
+    return common == shortest || all_splits ? -1 : (int)common;
+}
+
+const char *list_label_heading(const struct list *list)
+{
+    if (list->columns.labels == LABELS_ONE_HOT)
+        return table_cell(&list->table, &list->columns.header, list->columns.candidates[0]);
+    return table_cell(&list->table, &list->columns.header, list->columns.label);
+}
+
+bool list_has_labels(const struct list *list, int split, const char *heading)
+{
+    const struct columns *columns = &list->columns;
+    bool lacks_heading = heading[0] && (columns->header.width > 0 || columns->labels == LABELS_BY_FOLDER);
+    for (int i = 0; i < (int)columns->header.width; i++)
+        lacks_heading &= strcasecmp(table_cell(&list->table, &columns->header, i), heading) != 0;
+    if (columns->labels == LABELS_ABSENT || (columns->by_elimination && lacks_heading)) return false;
+    if (columns->labels == LABELS_BY_FOLDER) return common_folders(list) >= 0;
+    if (columns->labels != LABELS_IN_COLUMN) return true;
+    /* Competitions blank their test labels, or write -1. */
+    for (size_t i = 0; i < list->table.row_count; i++) {
+        const char *cell = cell_of(list, i, columns->label);
+        if (list->entries[i].split == split && cell[0] && strcmp(cell, "-1") != 0) return true;
+    }
+    return false;
+}
+
+/* The one-hot column that a row marks; NO_COLUMN if there is none. `second` gets another that it marks. */
+static int marked_column(const struct list *list, size_t row, int *second)
+{
+    int first = *second = NO_COLUMN;
+    for (int i = 0; i < list->columns.candidate_count; i++) {
+        int column = list->columns.candidates[i];
+        if (cell_truth(cell_of(list, row, column)) == 1) *(first == NO_COLUMN ? &first : second) = column;
+    }
+    return first;
+}
+
+/* Its heading, or else its place among such columns. */
+static struct path marked_class(const struct list *list, int column)
+{
+    struct path name = path_join("", table_cell(&list->table, &list->columns.header, column));
+    if (!name.text[0]) snprintf(name.text, sizeof name.text, "%d", column - list->columns.candidates[0]);
+    return name;
+}
+
+/* Cuts what follows an id: its index, as in "n01917289 109", or boxes. Returns that rest. */
+static const char *cut_after_wordnet_id(char *label)
+{
+    char *rest = label + strcspn(label, " \t");
+    if (!*rest || label[0] != 'n' || strspn(label + 1, "0123456789") != 8) return "";
+    *rest = '\0';
+    return text_trim(rest + 1);
+}
+
+static bool column_agrees(const struct list *list, int split, int column)
+{
+    struct pairing pairing = {0};
+    bool agrees = true;
+    for (size_t i = 0; agrees && i < list->table.row_count; i++) {
+        const struct stock_folder *folder = list_folder_of(list, i);
+        if (list->entries[i].split != split || !folder) continue;
+        int second;
+        struct path label = column == NO_COLUMN ? marked_class(list, marked_column(list, i, &second))
+                                                : path_join("", cell_of(list, i, column));
+        cut_after_wordnet_id(label.text);
+        agrees = folder->class_name && pairing_add(&pairing, folder->class_name, label.text);
+    }
+    pairing_free(&pairing);
+    return agrees;
+}
+
+bool list_agrees_with_folders(const struct list *list, int split)
+{
+    const struct columns *columns = &list->columns;
+    if (columns->labels == LABELS_ONE_HOT) return column_agrees(list, split, NO_COLUMN);
+    if (columns->labels == LABELS_IN_COLUMN)
+        return column_agrees(list, split, columns->label) || !list_has_labels(list, split, "");
+    for (int i = 0; columns->labels == LABELS_IN_DOUBT && i < columns->candidate_count; i++)
+        if (column_agrees(list, split, columns->candidates[i])) return true;
+    return columns->labels != LABELS_IN_DOUBT;
+}
+
+static bool refuse_doubt(const struct list *list, struct error *err)
+{
+    char choices[600] = "";
+    for (int i = 0; i < list->columns.candidate_count; i++)
+        append_text(
+            choices, sizeof choices, "%s`--label-column %s`", i ? " or " : "",
+            shell_word(column_name(&list->columns, &list->table, list->columns.candidates[i]).text).text);
+    return error_usage(err, "%s has several columns that could hold the labels; give %s", list->path.text,
+                       choices);
+}
+
+static bool add_column_label(struct sample_set *set, const struct list *list, size_t row, int32_t *label,
+                             struct error *err)
+{
+    const struct table_row *at = &list->table.rows[row];
+    struct path text;
+    copy_text(text.text, sizeof text.text, cell_of(list, row, list->columns.label));
+    if (!text.text[0])
+        return error_usage(err, "%s line %u has no label; write one, or remove the line", list->path.text,
+                           at->line);
+    if (is_one_of(text.text, "N/A #N/A <NA>") || strcmp(text.text, "NaN") == 0 ||
+        (text.text[0] == '#' && has_suffix(text.text, "!")))
+        return error_usage(err, "%s line %u has %s for a label; write its class, or remove the line",
+                           list->path.text, at->line, text.text);
+    const char *index = cut_after_wordnet_id(text_plain_spaces(text.text));
+    if (list->columns.label_number != NO_COLUMN) index = cell_of(list, row, list->columns.label_number);
+    int64_t number;
+    if (!text_to_integer(text.text, &number) && text_to_integer(index, &number) && number >= 0 &&
+        number < MAX_CLASSES)
+        return samples_add_label(set, text.text, number, list->path.text, at->line, label, err);
+    return samples_add_text_label(set, text.text, list->path.text, at->line, label, err);
+}
+
+static bool add_label(struct sample_set *set, const struct list *list, size_t row, int common, int32_t *label,
+                      struct error *err)
+{
+    const char *file = list->path.text;
+    uint32_t line = list->table.rows[row].line;
+    if (list->columns.labels == LABELS_IN_COLUMN) return add_column_label(set, list, row, label, err);
+    if (list->columns.labels == LABELS_BY_FOLDER) {
+        struct path path = class_path(list, row);
+        path.text[strlen(path.text) - 1] = '\0';
+        return samples_add_label(set, path.text + common, NO_NUMBER, file, line, label, err);
+    }
+    int second, marked = marked_column(list, row, &second);
+    if (second != NO_COLUMN)
+        return refuse_several_labels(err, "%s line %u marks both %s and %s", file, line,
+                                     marked_class(list, marked).text, marked_class(list, second).text);
+    if (marked == NO_COLUMN)
+        return error_usage(err,
+                           "%s line %u marks no class in the one-hot columns; mark one, or train on one "
+                           "column with --label-column NAME",
+                           file, line);
+    return samples_add_text_label(set, marked_class(list, marked).text, file, line, label, err);
+}
+
+static bool names_and_numbers_pair_off(const struct sample_set *set)
+{
+    struct pairing pairing = {0};
+    bool paired = true;
+    for (size_t i = 0; paired && i < set->label_count; i++) {
+        const struct label *label = &set->labels[i];
+        char number[32];
+        snprintf(number, sizeof number, "%lld", (long long)label->number);
+        paired = !label->name || (label->number != NO_NUMBER && pairing_add(&pairing, label->name, number));
+    }
+    pairing_free(&pairing);
+    return paired;
+}
+
+/* Takes "dog 1" for a name and an index, so that the name ends early. Returns whether it has that form. */
+static bool split_off_index(struct label *label)
+{
+    char *blank = label->name && label->number == NO_NUMBER ? strrchr(label->name, ' ') : NULL;
+    int64_t number;
+    if (!blank || !text_to_integer(blank + 1, &number) || number < 0 || number >= MAX_CLASSES) return false;
+    *blank = '\0';
+    label->number = number;
+    return true;
+}
+
+/* A number after a name is the class's index only if the two pair off. Otherwise it is some other column or,
+ * as in "type 1" and "type 2", a part of the name. */
+static void settle_indices(struct sample_set *set, bool by_blanks)
+{
+    size_t split = 0;
+    while (by_blanks && split < set->label_count && split_off_index(&set->labels[split])) split++;
+    bool paired = names_and_numbers_pair_off(set);
+    for (size_t i = 0; !paired && i < set->label_count; i++) {
+        struct label *label = &set->labels[i];
+        if (i < split) label->name[strlen(label->name)] = ' ';
+        if (label->name) label->number = NO_NUMBER;
+    }
+}
+
+/* Without a header, a row that is longer than others may go on with a second label. */
+static bool check_longer_rows(const struct list *list, struct error *err)
+{
+    const struct columns *columns = &list->columns;
+    if (columns->labels != LABELS_IN_COLUMN || columns->header.width > 0 || !columns->by_elimination)
+        return true;
+    size_t longer = 0, count = list->table.row_count;
+    for (size_t i = 0; i < count; i++) longer += cell_of(list, i, columns->label + 1)[0] != '\0';
+    if (longer == 0 || longer == count) return true;
+    struct string_map labels = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = string_map_add(&labels, cell_of(list, i, columns->label), 0, err);
+    for (size_t i = 0; ok && i < count; i++) {
+        const char *next = cell_of(list, i, columns->label + 1);
+        if (next[0] && string_map_find(&labels, next))
+            ok = refuse_several_labels(err, "%s line %u has both %s and %s", list->path.text,
+                                       list->table.rows[i].line, cell_of(list, i, columns->label), next);
+    }
+    string_map_free(&labels);
+    return ok;
+}
+
+static bool check_file(const struct list *list, size_t row, struct error *err)
+{
+    const char *name = list->table.text + list->entries[row].name;
+    uint32_t line = list->table.rows[row].line;
+    if (!name[0])
+        return error_usage(err, "%s line %u has no path; write one, or remove the line", list->path.text,
+                           line);
+    return !list->entries[row].cause ||
+           error_usage(err, "%s line %u: cannot read %s (%s); correct or remove the line%s", list->path.text,
+                       line, path_join(list->finder.base.text, name).text, strerror(list->entries[row].cause),
+                       text_is_ascii(name) ? "" : ", and save the file as UTF-8");
+}
+
+bool list_index(struct sample_set *set, const struct list *list, int split, bool trust_names,
+                struct error *err)
+{
+    bool labelled = !set->ignores_labels;
+    if (labelled && list->columns.labels == LABELS_IN_DOUBT) return refuse_doubt(list, err);
+    int common = labelled && list->columns.labels == LABELS_BY_FOLDER ? common_folders(list) : 0;
+    size_t first = set->count;
+    if (!samples_add_source(set, SOURCE_FOLDER, list->finder.base.text, err)) return false;
+    for (size_t i = 0; i < list->table.row_count; i++) {
+        const struct list_entry *entry = &list->entries[i];
+        int32_t label = 0;
+        if (entry->split == split &&
+            !(check_file(list, i, err) && (!labelled || add_label(set, list, i, common, &label, err)) &&
+              samples_add(set, list->table.text + entry->name, 0, entry->size, label, err)))
+            return false;
+    }
+    if (labelled && list->columns.labels == LABELS_IN_COLUMN) {
+        if (!check_longer_rows(list, err) ||
+            !check_single_labels(set, list_label_heading(list), trust_names, err))
+            return false;
+        settle_indices(set, list->finder.dialect == PATH_THEN_REST);
+    }
+    return !labelled || check_one_label_each(set, first, list->path.text, err);
+}
+
+void list_describe(const struct list *list, bool labelled, char *text, size_t capacity)
+{
+    const struct columns *columns = &list->columns;
+    append_text(text, capacity, "%s, with paths in column %s from %s%s", list->path.text,
+                column_name(columns, &list->table, columns->path).text, list->finder.base.text,
+                list->finder.stock ? " or beside it" : "");
+    if (labelled && columns->labels == LABELS_IN_COLUMN)
+        append_text(text, capacity, ", labels in column %s",
+                    column_name(columns, &list->table, columns->label).text);
+    else if (labelled)
+        append_text(text, capacity,
+                    columns->labels == LABELS_ONE_HOT ? ", labels in one-hot columns"
+                                                      : ", labels from the paths' folders");
+    if (columns->split != NO_COLUMN)
+        append_text(text, capacity, ", splits in column %s",
+                    column_name(columns, &list->table, columns->split).text);
+}
+
+bool labels_read_in_order(struct sample_set *set, size_t first, const char *file, const char *folder,
+                          struct error *err)
+{
+    if (strstr(path_name(file), "ILSVRC2012_validation_ground_truth"))
+        return error_usage(
+            err,
+            "%s numbers the classes in the devkit's own order, which no network uses; give a file of "
+            "class ids, such as LOC_val_solution.csv",
+            file);
+    struct text text;
+    size_t next = first;
+    bool ok = text_load(&text, file, SIZE_MAX, err);
+    for (char *line; ok && (line = text_next_line(&text));) {
+        line = text_trim(line);
+        if (has_word(line, "jpg jpeg png") || (line[0] != '"' && strpbrk(line, "\t,;")))
+            ok = error_usage(err,
+                             "%s names no image in %s; correct the paths, or give their folder as --images",
+                             file, folder);
+        if (!ok || !line[0] || next++ >= set->count) continue;
+        int32_t *label = &set->samples[next - 1].label;
+        ok = samples_add_text_label(set, text_plain_spaces(text_unquote(line)), file, text.line_number, label,
+                                    err);
+        if (ok) set->labels[*label].samples++;
+    }
+    text_free(&text);
+    return ok && check_single_labels(set, "", true, err) &&
+           (next == set->count || error_usage(err,
+                                              "%s has %zu labels for the %zu images in %s; write one for "
+                                              "each, or a file name before each label",
+                                              file, next - first, set->count - first, folder));
+}

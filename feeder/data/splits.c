@@ -1,0 +1,308 @@
+#include "feeder/data/splits.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "feeder/data/list_labels.h"
+
+enum { UNFIT = 100 };
+
+/* Lower is better. A name that the user gave decides; else a plain "train" comes before "train_extra", and a
+ * validation split before a test split. A subset with labels comes before one of its kind without. */
+static int rank_of(const struct subset *subset, enum split split, const char *stated)
+{
+    enum split_hint wanted = split_hint_exact(stated);
+    int unlabelled = !subset->labelled, loose = split_hint_exact(subset->name) == HINT_NONE;
+    if (subset->use) return UNFIT;
+    if (is_listed(subset->name, stated)) return unlabelled;
+    if (stated[0]) return wanted != HINT_NONE && subset->hint == wanted ? 2 + 2 * unlabelled + loose : UNFIT;
+    if ((subset->hint > HINT_TRAIN) != (split == SPLIT_VAL)) return UNFIT;
+    if (split == SPLIT_VAL) return 4 * (int)subset->hint + 2 * unlabelled + loose;
+    return 4 * unlabelled + (subset->stated ? 0 : subset->hint == HINT_NONE ? 3 : 1 + loose);
+}
+
+/* Appends the flag that chooses this subset among its rivals. */
+static void offer(const struct layout *layout, const struct subset *subset, enum subset_use use, char *text,
+                  size_t capacity)
+{
+    bool name_is_its_own = subset->name[0], train = use == USED_FOR_TRAINING;
+    FOR_EACH_SUBSET (&layout->subsets, other)
+        name_is_its_own &= other == subset || strcasecmp(other->name, subset->name) != 0;
+    struct path place = subset->shards.count > 1 ? path_parent(subset->path.text) : subset->path;
+    append_text(text, capacity, "%s", text[0] ? " or " : "");
+    if (name_is_its_own)
+        append_text(text, capacity, "`--%s-name %s`", train ? "train" : "val", shell_word(subset->name).text);
+    else if (!subset->name[0] && !subset->list && subset->shards.count == 0)
+        append_text(text, capacity, "`--layout folders`");
+    else
+        append_text(text, capacity, "`--%s %s`", train || layout->request.only_validation ? "data" : "val",
+                    shell_word(place.text).text);
+}
+
+static struct subset *first_used(const struct layout *layout, enum subset_use use)
+{
+    FOR_EACH_SUBSET (&layout->subsets, subset)
+        if (subset->use == use) return subset;
+    return NULL;
+}
+
+/* Puts the subset that is likeliest to be `split` to a use, or all that `stated` names. There may be none. */
+static bool choose(struct layout *layout, enum split split, const char *stated, enum subset_use use,
+                   struct error *err)
+{
+    int best = UNFIT;
+    FOR_EACH_SUBSET (&layout->subsets, subset) best = MIN_OF(best, rank_of(subset, split, stated));
+    if (best == UNFIT && !stated[0]) return true;
+    char flags[700] = "";
+    size_t count = 0;
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        if (rank_of(subset, split, stated) != best) continue;
+        if (subset->name[0] || best < UNFIT) offer(layout, subset, use, flags, sizeof flags);
+        if (best < UNFIT) subset->use = use;
+        count++;
+    }
+    const char *path = layout->request.path;
+    const struct subset *first = first_used(layout, use);
+    if (!first)
+        return error_usage(err, "%s has no split called %s; give %s", path, stated,
+                           flags[0] ? flags : "no split's name");
+    for (const char *name = stated; strchr(stated, ',') && name; name = strchr(name + 1, ',')) count--;
+    if (strchr(stated, ',') && count != 0)
+        return error_usage(err, "%s does not have each of the splits %s once; correct the names", path,
+                           stated);
+    return count <= 1 || !first->labelled || is_listed(first->name, stated) ||
+           error_usage(err, "%s has %zu subsets that could be the %s split; give %s", path, count,
+                       use == USED_FOR_TRAINING ? "training" : "validation", flags);
+}
+
+static bool refuse_unlabelled(const struct layout *layout, const struct subset *subset, struct error *err)
+{
+    const char *column = layout->request.data->label_column;
+    if (subset->list && column[0])
+        return error_usage(err, "%s has no labels in a column called %s; correct --label-column",
+                           subset->path.text, column);
+    if (subset->list)
+        return error_usage(
+            err, "%s names images but no labels; write one after each path, or give --label-column NAME",
+            subset->path.text);
+    return error_usage(
+        err,
+        "%s holds images but no labels; move them into a folder for each of two classes or more, or put a "
+        "labels.txt among them with lines like \"1.jpg cat\", or pre-train with --recipe moco-v2%s",
+        subset->path.text,
+        layout->stock.folders[subset->top].branches > 1 || subset->name[0]
+            ? ", or give --layout class-folders if each folder in --data is a class"
+            : "");
+}
+
+static bool index_split(const struct layout *layout, enum subset_use use, struct sample_set *set,
+                        char *source, size_t capacity, struct error *err)
+{
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        if (subset->use != use) continue;
+        if (!subset->labelled) return refuse_unlabelled(layout, subset, err);
+        if (subset->doubt.code) return error_usage(err, "%s", subset->doubt.message);
+        if (source[0]) append_text(source, capacity, "; and ");
+        if (!subset_index(subset, &layout->stock, layout->request.data, set, source, capacity, err))
+            return false;
+    }
+    return true;
+}
+
+/* Whether the user has said which reading is meant, so that what it leaves unexplained stops nothing. */
+static bool is_stated(const struct layout_request *request)
+{
+    return request->data->layout != LAYOUT_AUTO || request->labels[0] || request->train_name[0] ||
+           request->data->images[0];
+}
+
+static bool is_used(const struct layout *layout, const char *file)
+{
+    for (size_t i = 0; i < layout->list_count; i++)
+        if (strcmp(layout->lists[i]->path.text, file) == 0) return true;
+    FOR_EACH_SUBSET (&layout->subsets, subset)
+        if (strcmp(subset->label_file.text, file) == 0) return true;
+    return false;
+}
+
+/* Data without splits may have an official one in a file that Belfry cannot read. */
+static const char *find_unread_split_file(const struct layout *layout)
+{
+    const struct names *lists[] = {&layout->stock.tables, &layout->stock.others};
+    for (size_t kind = 0; kind < COUNT_OF(lists); kind++) {
+        for (size_t i = 0; i < lists[kind]->count; i++) {
+            const char *file = lists[kind]->items[i], *name = path_name(file);
+            if ((kind == 0 || has_extension(name, "json mat")) && !is_used(layout, file) &&
+                (split_hint_within(name) > HINT_TRAIN || has_word(name, "split splits")))
+                return file;
+        }
+    }
+    return NULL;
+}
+
+/* Training on all that there is must not include what the data sets aside for testing. */
+static bool check_undivided(struct layout *layout, const struct subset *whole, struct error *err)
+{
+    const struct layout_request *request = &layout->request;
+    if (whole->hint != HINT_NONE || whole->stated || request->unlabelled || layout->stock.image_count == 0)
+        return true;
+    size_t marked, others = 0;
+    subset_account(whole, &layout->stock, &marked);
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        bool divides = subset->hint > HINT_TRAIN || (subset->list && subset->split > 0);
+        others += divides;
+        if (divides && subset->list && subset->list != whole->list && subset->use == UNUSED &&
+            subset_account(subset, &layout->stock, &marked) > 0 && marked > 0)
+            return error_usage(err,
+                               "%s sets images aside that %s would train on; list each split with its "
+                               "labels, as train.txt and val.txt, or give `%s%s` to train on all",
+                               subset->path.text, whole->path.text,
+                               whole->list ? "--labels " : "--layout folders",
+                               whole->list ? shell_word(whole->path.text).text : "");
+    }
+    const char *file = others || is_stated(request) ? NULL : find_unread_split_file(layout);
+    return !file || error_usage(err,
+                                "%s seems to divide the images into splits, but names none by its path; "
+                                "write train.txt and val.txt with lines "
+                                "like \"cats/1.jpg cat\", or give `--layout %s` to train on all",
+                                file, whole->list ? "tables" : "folders");
+}
+
+static bool note_strays(struct layout *layout, const struct subset *main, struct reading *reading,
+                        struct error *err)
+{
+    struct stock *stock = &layout->stock;
+    size_t marked, strays = 0, example = 0;
+    FOR_EACH_SUBSET (&layout->subsets, subset)
+        if (subset->labelled || subset->hint > HINT_TRAIN) subset_account(subset, stock, &marked);
+    for (size_t i = stock->image_count; i-- > 0;) {
+        if (stock->images[i].accounted_for) continue;
+        strays++;
+        example = i;
+    }
+    if (strays == 0 || !path_is_folder(layout->request.path)) return true;
+    char line[PATH_MAX + 100];
+    snprintf(line, sizeof line, "%zu of the %zu images, such as %s, %s in no class of any split", strays,
+             stock->image_count, stock_image_path(stock, (int32_t)example).text, strays == 1 ? "is" : "are");
+    if (2 * strays < stock->image_count || is_stated(&layout->request) || main->shards.count > 0)
+        return names_add(&reading->stray, line, err);
+    return error_usage(err,
+                       "%s; give `--layout %s` to leave them out, or give the folder that you mean as --data",
+                       line, main->list ? "tables" : "folders");
+}
+
+static bool note_left_out(const struct layout *layout, struct reading *reading, struct error *err)
+{
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        if (subset->use) continue;
+        if (layout->request.only_validation ||
+            (!subset->labelled && subset->hint <= HINT_TRAIN && !subset->list))
+            continue;
+        char line[PATH_MAX + NAME_MAX + 100] = "";
+        if (subset->list && subset->list->splits.count > 1)
+            append_text(line, sizeof line, "the rows of split \"%s\" in ",
+                        subset->list->splits.items[subset->split]);
+        else if (subset->name[0] && strcmp(subset->name, path_stem(subset->path.text).text) != 0)
+            append_text(line, sizeof line, "%s in ", subset->name);
+        append_text(line, sizeof line, "%s%s", subset->path.text, subset->labelled ? "" : " (no labels)");
+        if (!names_add(&reading->left_out, line, err)) return false;
+    }
+    for (size_t i = 0; i < layout->unused.count; i++)
+        if (!names_add(&reading->left_out, layout->unused.items[i], err)) return false;
+    return true;
+}
+
+static bool choose_training(struct layout *layout, struct error *err)
+{
+    const struct layout_request *request = &layout->request;
+    if (!choose(layout, SPLIT_TRAIN, request->train_name, USED_FOR_TRAINING, err)) return false;
+    if (first_used(layout, USED_FOR_TRAINING)) return true;
+    if (layout->list_count > 0 && layout->stock.image_count > 0 && !is_stated(request))
+        return error_usage(err,
+                           "%s lists images for validation or testing, but nothing lists those for training; "
+                           "write train.txt for them, or give `--layout folders` or `--layout tables`",
+                           layout->lists[0]->path.text);
+    if (!choose(layout, SPLIT_VAL, "", USED_FOR_TRAINING, err)) return false;
+    const struct subset *taken = first_used(layout, USED_FOR_TRAINING);
+    if (taken) log_warning("%s has no training split; taking %s as one", request->path, taken->path.text);
+    return taken || error_usage(err, "%s has nothing to train on; give other data", request->path);
+}
+
+static bool index_training(struct layout *layout, struct sample_set *set, struct reading *reading,
+                           struct error *err)
+{
+    const struct layout_request *request = &layout->request;
+    if (!choose_training(layout, err)) return false;
+    const struct subset *first = first_used(layout, USED_FOR_TRAINING);
+    if (first->list)
+        copy_text(reading->label_heading, sizeof reading->label_heading, list_label_heading(first->list));
+    int32_t label;
+    set->ignores_labels = request->unlabelled;
+    return (!request->unlabelled ||
+            samples_add_label(set, UNLABELLED_CLASS, NO_NUMBER, request->path, 0, &label, err)) &&
+           index_split(layout, USED_FOR_TRAINING, set, reading->sources[SPLIT_TRAIN],
+                       sizeof reading->sources[0], err) &&
+           check_undivided(layout, first, err);
+}
+
+static bool index_validation(struct layout *layout, struct sample_set *set, struct reading *reading,
+                             struct error *err)
+{
+    const struct layout_request *request = &layout->request;
+    FOR_EACH_SUBSET (&layout->subsets, subset)
+        if (subset->list && !subset->stated && subset->use != USED_FOR_TRAINING)
+            subset->labelled =
+                subset->labelled && list_has_labels(subset->list, subset->split, reading->label_heading);
+    if (!request->val_name[0] && !choose(layout, SPLIT_VAL, "", USED_FOR_VALIDATION, err)) return false;
+    if (request->only_validation && !first_used(layout, USED_FOR_VALIDATION) &&
+        !choose(layout, SPLIT_TRAIN, "", USED_FOR_VALIDATION, err))
+        return false;
+    const struct subset *first = first_used(layout, USED_FOR_VALIDATION);
+    if (!first)
+        return !request->only_validation ||
+               error_usage(err, "%s has nothing to evaluate on; give other data", request->path);
+    if (index_split(layout, USED_FOR_VALIDATION, set, reading->sources[SPLIT_VAL], sizeof reading->sources[0],
+                    err)) {
+        if (first->hint != HINT_NONE || request->val_name[0])
+            copy_text(reading->val_name, sizeof reading->val_name, first->name);
+        return true;
+    }
+    if (request->only_validation) return false;
+    if (first->hint != HINT_TEST || request->val_name[0] || (first->labelled && !set->lacks_labels)) {
+        error_format(err, err->code, "%s, or give --val none", err->message);
+        return false;
+    }
+    /* A competition's test images have no labels. */
+    samples_free(set);
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        if (subset->use != USED_FOR_VALIDATION) continue;
+        subset->use = UNUSED;
+        subset->labelled = false;
+    }
+    return true;
+}
+
+bool splits_index(const struct layout_request *request, struct sample_set *train, struct sample_set *val,
+                  struct reading *reading, struct error *err)
+{
+    struct layout layout;
+    /* A split that the user names for validation is not up for training. */
+    bool ok =
+        layout_find(&layout, request, err) &&
+        (!request->val_name[0] || choose(&layout, SPLIT_VAL, request->val_name, USED_FOR_VALIDATION, err)) &&
+        (!train || index_training(&layout, train, reading, err)) &&
+        (!val || index_validation(&layout, val, reading, err)) &&
+        note_strays(&layout, first_used(&layout, train ? USED_FOR_TRAINING : USED_FOR_VALIDATION), reading,
+                    err) &&
+        note_left_out(&layout, reading, err);
+    layout_free(&layout);
+    return ok;
+}
+
+void reading_free(struct reading *reading)
+{
+    names_free(&reading->left_out);
+    names_free(&reading->stray);
+}
