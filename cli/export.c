@@ -134,10 +134,15 @@ static bool export(struct trained *trained, struct error *err)
     const char *out = trained->settings.tool.out;
     json_t *metadata =
         weights_describe(&trained->plan.job, trained->classes.items, (uint32_t)trained->classes.count);
-    bool written = metadata ? export_as(trained, metadata, out, err)
-                            : error_fail(err, "no memory to write %s; free some", out);
+    bool described = json_object_set_new(metadata, "preparation", export_preparation(&trained->plan)) == 0;
+    bool written = described ? export_as(trained, metadata, out, err)
+                             : error_fail(err, "no memory to write %s; free some", out);
+    if (written) {
+        log_info("wrote %s from %s", out, trained->weights->path);
+        log_info("its caller must prepare each image: %s",
+                 json_string_value(json_object_get(metadata, "preparation")));
+    }
     json_decref(metadata);
-    if (written) log_info("wrote %s from %s", out, trained->weights->path);
     return written;
 }
 

@@ -128,10 +128,7 @@ static void translate(struct translation *t)
 
 bool export_onnx(const struct trained *trained, json_t *metadata, FILE *stream, struct error *err)
 {
-    static const char description[] =
-        "The input is RGB, NCHW, (pixel / 255 - mean) / std: the centre of an image whose short side was "
-        "resized to "
-        "image-size / crop-fraction. The metadata has these values, and the names of the classes.";
+    const char *description = json_string_value(json_object_get(metadata, "preparation"));
     struct translation t = {.trained = trained,
                             .values = calloc((size_t)trained->plan.model->layer_count, sizeof(char *))};
     t.graph.short_of_memory = !t.values;

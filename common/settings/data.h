@@ -95,6 +95,18 @@ static inline unsigned transparency_background(enum transparency transparency)
     return transparency == TRANSPARENCY_GREY ? 128 : transparency == TRANSPARENCY_WHITE ? 255 : 0;
 }
 
+/* Of any depth but BIT_DEPTH_AUTO. */
+static inline unsigned bit_depth_bits(enum bit_depth depth)
+{
+    return 8 + 2 * (unsigned)(depth - BIT_DEPTH_8);
+}
+
+/* What evaluation resizes an image's short side to. The settings are resolved. */
+static inline uint32_t evaluation_short_side(const struct data_settings *data)
+{
+    return (uint32_t)((double)data->image_size / data->crop_fraction);
+}
+
 extern const struct option_group data_options;
 
 /* What can be refused before any data is opened. */

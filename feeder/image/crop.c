@@ -18,8 +18,7 @@ static struct view centred(uint32_t width, uint32_t height, int64_t short_side, 
 
 struct view crop_for_evaluation(const struct data_settings *data, uint32_t width, uint32_t height)
 {
-    return centred(width, height, (int64_t)((double)data->image_size / data->crop_fraction),
-                   (uint32_t)data->image_size);
+    return centred(width, height, evaluation_short_side(data), (uint32_t)data->image_size);
 }
 
 /* Both ends included. */

@@ -23,8 +23,7 @@ static unsigned bits_in_use(const uint8_t *samples, size_t pixels, size_t channe
 
 static void reduce_to_8_bits(uint8_t *samples, size_t pixels, size_t channels, enum bit_depth depth)
 {
-    unsigned bits = depth == BIT_DEPTH_AUTO ? bits_in_use(samples, pixels, channels)
-                                            : 8 + 2 * (unsigned)(depth - BIT_DEPTH_8);
+    unsigned bits = depth == BIT_DEPTH_AUTO ? bits_in_use(samples, pixels, channels) : bit_depth_bits(depth);
     for (size_t i = 0; i < pixels; i++)
         for (size_t c = 0; c < channels; c++) {
             /* Alpha always has the full range. */

@@ -10,7 +10,7 @@ import pytest
 import timm
 import torch
 from huggingface_hub import snapshot_download
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import save_file
 from torchvision import transforms
 from twins import Images, condition, make_twin, unsettle
@@ -143,3 +143,37 @@ def test_onnx_holds_every_kind_of_layer(belfry, name, side, padding):
     arrays = np.load(belfry.folder / "dump.npz")
     (logits,) = open_onnx(belfry.folder / "twin.onnx").run(["logits"], {"input": arrays["input"]})
     np.testing.assert_allclose(logits, arrays["logits"], atol=1e-4 * np.abs(logits).max(), rtol=0)
+
+
+def test_exports_tell_their_caller_how_to_decode(belfry, tiny_data):
+    run = belfry.train(model="resnet18", data=tiny_data, image_size=32, batch=8, towers=1, steps=1)
+    printed = belfry.run("export", run, out="model.onnx").stderr
+    belfry.run("export", run, out="timm")
+    exported = open_onnx(belfry.folder / "model.onnx").get_modelmeta()
+    metadata, words = exported.custom_metadata_map, exported.description
+    in_timm = timm.create_model(f"local-dir:{belfry.folder}/timm", pretrained=True).pretrained_cfg[
+        "description"
+    ]
+    assert words == in_timm == metadata["preparation"] and words in printed
+    assert all(step in words for step in ("upright", "(128, 128, 128)", "16-bit", "32 x 32"))
+    assert [metadata[key] for key in ("exif-orientation", "transparency", "bit-depth")] == [
+        "true",
+        "grey",
+        "auto",
+    ]
+
+    # A caller who does as told gets the input that Belfry gives the network.
+    exif, drawing = Image.Exif(), belfry.folder / "drawing.png"
+    exif[0x0112] = 6
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 40, 4), dtype=np.uint8)).save(
+        drawing, exif=exif
+    )
+    upright = ImageOps.exif_transpose(Image.open(drawing))
+    flat = Image.alpha_composite(Image.new("RGBA", upright.size, (128, 128, 128)), upright).convert("RGB")
+    predict(belfry, run, drawing, dump="input", out="input.npz")
+    ours = np.load(belfry.folder / "input.npz")["input"][0]
+    np.testing.assert_allclose(ours, onnx_transform(metadata)(flat), atol=1e-5)
+
+    belfry.run("export", run, out="plain.onnx", exif_orientation=False, transparency="ignore", bit_depth=12)
+    words = onnx.load(belfry.folder / "plain.onnx").doc_string
+    assert all(step in words for step in ("Ignore the image's EXIF", "Drop any alpha", "by 4 bits"))
