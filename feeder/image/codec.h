@@ -4,8 +4,8 @@
 #include "feeder/image/pixels.h"
 #include "feeder/outcome.h"
 
-/* Even a tiny image may be stored in a tile of this many pixels. */
-enum { USUAL_TILE_PIXELS = 2048 * 2048 };
+/* Even a tiny image may be stored in a tile of this size. */
+enum { USUAL_TILE_SIDE = 2048, USUAL_TILE_PIXELS = USUAL_TILE_SIDE * USUAL_TILE_SIDE };
 
 enum alpha { ALPHA_NONE, ALPHA_STRAIGHT, ALPHA_PREMULTIPLIED };
 

@@ -3,6 +3,7 @@
  * The format states its own cropping, rotation and mirroring, and libheif always applies them. An EXIF tag in
  * the file only repeats them, and must not turn the image a second time. */
 #include <libheif/heif.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@
     X(heif_init)                                                                                             \
     X(heif_have_decoder_for_format)                                                                          \
     X(heif_context_alloc)                                                                                    \
+    X(heif_context_set_maximum_image_size_limit)                                                             \
     X(heif_context_free)                                                                                     \
     X(heif_context_set_max_decoding_threads)                                                                 \
     X(heif_context_read_from_memory_without_copy)                                                            \
@@ -28,6 +30,8 @@
     X(heif_image_get_width)                                                                                  \
     X(heif_image_get_height)                                                                                 \
     X(heif_image_get_plane_readonly)
+
+enum { LIBRARY_SIDE_LIMIT = 32768 }; /* libheif's own, if none is set. */
 
 static struct {
     FUNCTIONS(LIBRARY_MEMBER)
@@ -45,6 +49,10 @@ static void load_library(void)
     static const struct library_function functions[] = {FUNCTIONS(LIBRARY_ROW)};
     library.loaded = optional_library_load("libheif.so.1", functions, COUNT_OF(functions)) &&
                      library.heif_init(NULL).code == heif_error_Ok;
+    /* Its HEVC decoder skips a damaged part of an image without an error, and leaves whatever that memory
+     * held. This makes malloc clear all memory from now on, so that such an image is the same on every
+     * feeder. */
+    if (library.loaded) mallopt(M_PERTURB, 0xff);
 }
 
 /* The first box lists the brands that the file conforms to. */
@@ -144,6 +152,12 @@ static enum outcome decode(struct bytes file, const struct image_header *header,
 {
     struct reader reader;
     enum outcome outcome = open_reader(&reader, file, err);
+    /* A grid of tiles has a size of its own, which must not be far above the one that --max-pixels has
+     * judged. */
+    int side_limit = 2 * (int)MAX_OF(MAX_OF(header->width, header->height), USUAL_TILE_SIDE);
+    if (outcome == OUTCOME_OK)
+        library.heif_context_set_maximum_image_size_limit(reader.context,
+                                                          MIN_OF(side_limit, LIBRARY_SIDE_LIMIT));
     enum heif_chroma layout =
         header->alpha == ALPHA_NONE ? heif_chroma_interleaved_RGB : heif_chroma_interleaved_RGBA;
     if (outcome == OUTCOME_OK)

@@ -1,10 +1,17 @@
 /* Any bytes as an image file. Its last two also choose the settings, so that plain files serve as seeds. */
+#include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "feeder/render.h"
 
 enum { SIDE = 11, VIEW_BYTES = SIDE * SIDE * IMAGE_CHANNELS, MAX_PIXELS = 1 << 16 };
+
+/* libheif 1.15 loses 40 bytes of its AV1 decoder's when a frame is corrupt. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libdav1d";
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

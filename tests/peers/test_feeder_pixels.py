@@ -164,6 +164,19 @@ def test_transparency_in_video_codecs(belfry, extension):
     assert max(distances_from_pillow(belfry, folder, lambda whole: whole).values()) < 0.05
 
 
+def test_a_damaged_heic_does_not_show_old_memory(belfry):
+    folder, random, file = one_class(belfry), np.random.default_rng(0), io.BytesIO()
+    texture(128, 128).save(file, "HEIF", quality=20)
+    for number in range(400):
+        damaged = bytearray(file.getvalue())
+        damaged[random.integers(16, 700)] = random.integers(256)
+        (folder / f"{number}.heic").write_bytes(damaged)
+    first, second = (
+        dump(belfry, "data", image_size=32, env={"MALLOC_PERTURB_": fill})[0] for fill in (1, 200)
+    )
+    assert first.any() and np.array_equal(first, second)
+
+
 @pytest.mark.parametrize(("size", "fraction"), [(224, 0.95), (288, 1.0)])
 def test_timm_evaluation(belfry, size, fraction):
     folder = one_class(belfry)
