@@ -96,10 +96,11 @@ def test_unusual_files(belfry, real_data):
 
 def test_phone_and_scanner_files(belfry, real_data):
     folder = linked(belfry, real_data / "phone-and-scanner-images")
-    assert check(belfry, "data")["damaged"] == []
+    images, labels = dump(belfry, "data", crop_fraction=1)
+    assert (labels == 0).all()  # None is damaged.
     # No peer reads this one, whose container breaks a rule: a blossom with transparent corners.
     (blossom,) = folder.glob("plum-blossom*")
-    ours = dump(belfry, "data", crop_fraction=1)[0][sorted(folder.iterdir()).index(blossom)]
+    ours = images[sorted(folder.iterdir()).index(blossom)]
     assert (ours[0, 0] == 128).all() and ours.max() > 220
     blossom.unlink()
     distances = distances_from_pillow(belfry, folder, EVALUATION)
