@@ -1,7 +1,7 @@
 /* dataset.h: a data set, opened and indexed. Immutable, so any thread may read it. */
 #pragma once
 #include "common/settings/settings.h"
-#include "feeder/data/splits.h"
+#include "feeder/data/layout/splits.h"
 
 enum { SPLIT_COUNT = 2 };
 

@@ -151,7 +151,7 @@ static bool check_spelling(const struct names *classes, struct error *err)
     bool ok = true;
     for (size_t i = 0; ok && i < classes->count; i++) {
         struct path folded = text_normalise(classes->items[i], TEXT_FOLDED);
-        const char *key = text_trim(folded.text);
+        const char *key = text_plain_spaces(text_trim(folded.text));
         uint32_t letter;
         if (!key[0] || !key[utf8_read(key, &letter)]) continue;
         const int64_t *twin = string_map_find(&seen, key);

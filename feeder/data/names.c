@@ -35,6 +35,20 @@ void names_free(struct names *names)
     *names = (struct names){0};
 }
 
+bool text_block_add(char **block, size_t *bytes, size_t *capacity, const char *text, uint32_t *place,
+                    struct error *err)
+{
+    size_t size = strlen(text) + 1;
+    if (*bytes + size > UINT32_MAX)
+        return error_usage(err,
+                           "the data's names take more than 4 GiB; pack the images into TFRecord shards");
+    if (!array_reserve(block, capacity, *bytes + size, 1, err)) return false;
+    memcpy(*block + *bytes, text, size);
+    *place = (uint32_t)*bytes;
+    *bytes += size;
+    return true;
+}
+
 struct excerpt names_excerpt(const struct names *names, const char *between)
 {
     enum { SHOWN = 6 };

@@ -75,20 +75,18 @@ bool samples_add_text_label(struct sample_set *set, const char *text, const char
 bool samples_add(struct sample_set *set, const char *name, uint64_t offset, uint64_t size, int32_t label,
                  struct error *err)
 {
-    size_t name_bytes = strlen(name) + 1;
-    if (set->count == MAX_SAMPLES || set->text_bytes + name_bytes > UINT32_MAX)
+    uint32_t place;
+    if (set->count == MAX_SAMPLES)
         return error_usage(err, "the index is full after %zu images; pack them into TFRecord shards",
                            set->count);
     if (!array_reserve(&set->samples, &set->capacity, set->count + 1, sizeof *set->samples, err) ||
-        !array_reserve(&set->text, &set->text_capacity, set->text_bytes + name_bytes, 1, err))
+        !text_block_add(&set->text, &set->text_bytes, &set->text_capacity, name, &place, err))
         return false;
     set->samples[set->count++] = (struct sample){.offset = offset,
                                                  .size = (uint32_t)MIN_OF(size, MAX_SAMPLE_BYTES + 1),
                                                  .source = (uint32_t)set->source_count - 1,
-                                                 .name = (uint32_t)set->text_bytes,
+                                                 .name = place,
                                                  .label = label};
-    memcpy(set->text + set->text_bytes, name, name_bytes);
-    set->text_bytes += name_bytes;
     if (label != NO_LABEL) set->labels[label].samples++;
     return true;
 }

@@ -11,7 +11,7 @@
 #include "feeder/image/decode.h"
 #include "feeder/parallel.h"
 
-enum { MEASURING_THREADS = 16, RUN_FILES = 256, MAX_TABLES_IN_FOLDER = 200 };
+enum { MAX_TABLES_IN_FOLDER = 200 };
 
 enum entry_kind { ENTRY_FOLDER, ENTRY_IMAGE, ENTRY_TABLE, ENTRY_OTHER, ENTRY_IGNORED };
 
@@ -95,19 +95,14 @@ bool stock_list_tables(const char *folder, struct names *tables, struct error *e
 
 static bool add_image(struct stock *stock, size_t folder, const char *name, struct error *err)
 {
-    size_t bytes = strlen(name) + 1;
-    if (stock->image_count == MAX_SAMPLES || stock->text_bytes + bytes > UINT32_MAX)
-        return error_usage(err, "the index is full after %zu images; pack them into TFRecord shards",
-                           stock->image_count);
+    if (stock->image_count == MAX_SAMPLES)
+        return error_usage(err, "there are more than %d images; give a folder with fewer", MAX_SAMPLES);
     if (!array_reserve(&stock->images, &stock->image_capacity, stock->image_count + 1, sizeof *stock->images,
-                       err) ||
-        !array_reserve(&stock->text, &stock->text_capacity, stock->text_bytes + bytes, 1, err))
+                       err))
         return false;
-    stock->images[stock->image_count++] =
-        (struct stock_image){.name = (uint32_t)stock->text_bytes, .folder = (uint32_t)folder};
-    memcpy(stock->text + stock->text_bytes, name, bytes);
-    stock->text_bytes += bytes;
-    return true;
+    struct stock_image *image = &stock->images[stock->image_count++];
+    *image = (struct stock_image){.folder = (uint32_t)folder};
+    return text_block_add(&stock->text, &stock->text_bytes, &stock->text_capacity, name, &image->name, err);
 }
 
 static bool is_folder(const struct stock_folder *folder, const struct stat *status)
@@ -299,7 +294,6 @@ static bool measure_run(void *context, int thread, size_t run, struct error *err
     return ok;
 }
 
-/* On many threads whatever the host, since on a network disk each size is a round trip. */
 bool stock_measure(struct sample_set *set, size_t first, struct error *err)
 {
     if (set->count == first) return true;

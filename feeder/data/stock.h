@@ -7,6 +7,9 @@
 
 enum { NO_IMAGE = -1 };
 
+/* Files are measured on many threads whatever the host, since on a network disk each size is a round trip. */
+enum { MEASURING_THREADS = 16, RUN_FILES = 256 };
+
 /* Of files that are neither images nor shards, whatever is in them. */
 #define ANNOTATION_EXTENSIONS "txt csv json npy mat"
 

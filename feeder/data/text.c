@@ -107,7 +107,7 @@ char *text_plain_spaces(char *text)
     char *to = text;
     for (const char *from = text; *from; from++) {
         bool no_break = from[0] == '\xc2' && from[1] == '\xa0';
-        *to++ = no_break ? ' ' : *from;
+        *to++ = no_break || *from == '\n' ? ' ' : *from;
         from += no_break;
     }
     *to = '\0';

@@ -20,7 +20,7 @@ char *text_next_line(struct text *text);
 
 /* These work in place. */
 char *text_trim(char *text);
-char *text_plain_spaces(char *text); /* In place of no-break ones. */
+char *text_plain_spaces(char *text); /* In place of no-break ones and line breaks. */
 char *text_unquote(char *text);
 
 /* Accepts "12" and "-3", and also "12.0" and "1.2e+01", as pandas and NumPy may write them. */

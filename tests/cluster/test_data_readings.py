@@ -131,6 +131,10 @@ READ = {
         images("{c}/images/x{i}.png") | {"c/boxes.txt": table("", "x{i}.png\t{i}\t0\t9\t9", "ccc", 3)},
         WITHOUT_VAL,
     ),
+    "a text file for each image": (
+        images("{c}/{i}.png") | {f"{c}/{i}.txt": f"{i} dogs\n" for i, c in enumerate(TRAIN)},
+        WITHOUT_VAL,
+    ),
     "zlib": ({"train.tfrecord": zlib.compress(records(0, 1, 1, 2, 2, 2))} | NAMES, WITHOUT_VAL),
     "one-hot records": (
         {"train.tfrecord": records(*([int(c == other) for other in VAL] for c in TRAIN))} | NAMES,
@@ -160,6 +164,17 @@ AMBIGUOUS = {
         images("{c}/{i}.png") | {"credits.csv": table("file,author", "{c}/{i}.png,p{odd}")},
         ["--layout folders"],
         WITHOUT_VAL,
+    ),
+    "a split column against split folders": (
+        images("train/{c}/{i}.png")
+        | images("val/{c}/{i}.png", VAL, 6)
+        | {
+            "all.csv": "file,split\n"
+            + table("", "train/{c}/{i}.png,train")
+            + "val/a/6.png,val\nval/b/7.png,train\n"
+        },
+        ["--layout folders"],
+        WITH_VAL,
     ),
     "masks in each class": (
         images("{c}/images/{i}.png") | images("{c}/masks/{i}.png"),
@@ -260,6 +275,9 @@ REFUSED = [
     ('line 4: "NA" is the only label that is no number', labelled("0", "1", "NA")),
     ("line 3 has #N/A for a label", labelled("a", "#N/A")),
     ("line 2 opens a quote", labelled('a,"5 inch', "b,x", header="file,label,note")),
+    ("line 2 has more cells than the header", labelled("tabby, grey", "pug")),
+    ("line 2: cannot read", images("x{i}.png") | {"list.csv": "id,dx\ngone,z\n" + table("", "x{i},{c}")}),
+    ("line 1: cannot read", images("x{i}.png") | {"list.csv": "gone,b\n" + table("", "x{i},{c}")}),
     ("all of one class", labelled("a", "a")),
     ("all of one class", images("{c}/{i}.png", "aa")),
     ('"Cat" and "cat" differ only', {"cat/0.png": 0, "Cat/1.png": 1}),

@@ -1,6 +1,6 @@
 /* list_labels.h: from the rows of a list to labelled samples. */
 #pragma once
-#include "feeder/data/list.h"
+#include "feeder/data/table/list.h"
 
 /* Whether a split's rows have labels, in doubt or not. `heading` is that of the training labels, or empty: a
  * table without it may well have some other column, which is not taken for them. */
@@ -9,7 +9,7 @@ bool list_has_labels(const struct list *list, int split, const char *heading);
 /* What to give as `heading` for the other tables. */
 const char *list_label_heading(const struct list *list);
 
-/* Whether it has no labels, or they divide the images just as the class folders do. */
+/* Whether its labels and its training split, where it has those, divide the images just as the folders do. */
 bool list_agrees_with_folders(const struct list *list, int split);
 
 /* Adds a split's images. With `trust_names`, no name is suspected of being several. */

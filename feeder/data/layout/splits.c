@@ -1,11 +1,11 @@
-#include "feeder/data/splits.h"
+#include "feeder/data/layout/splits.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"
 #include "common/util.h"
-#include "feeder/data/list_labels.h"
+#include "feeder/data/table/list_labels.h"
 
 enum { UNFIT = 100 };
 
@@ -208,6 +208,14 @@ static bool note_left_out(const struct layout *layout, struct reading *reading, 
             append_text(line, sizeof line, "%s in ", subset->name);
         append_text(line, sizeof line, "%s%s", subset->path.text, subset->labelled ? "" : " (no labels)");
         if (!names_add(&reading->left_out, line, err)) return false;
+    }
+    for (size_t i = 0; i < layout->stock.tables.count; i++) {
+        const char *file = layout->stock.tables.items[i], *name = path_name(file);
+        char line[PATH_MAX + 32];
+        snprintf(line, sizeof line, "%s (names no image that is there)", file);
+        bool promising = split_hint_within(name) != HINT_NONE || has_word(name, "metadata truth") ||
+                         (has_word(name, "label labels") && !has_extension(name, "txt"));
+        if (promising && !is_used(layout, file) && !names_add(&reading->left_out, line, err)) return false;
     }
     for (size_t i = 0; i < layout->unused.count; i++)
         if (!names_add(&reading->left_out, layout->unused.items[i], err)) return false;

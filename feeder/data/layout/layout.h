@@ -1,7 +1,7 @@
 /* layout.h: the subsets of the data under a path, in the one reading that explains all that is there.
  * docs/data.md states the rules. */
 #pragma once
-#include "feeder/data/subset.h"
+#include "feeder/data/layout/subset.h"
 
 struct layout_request {
     const struct data_settings *data; /* For --layout, --images and the column flags. */

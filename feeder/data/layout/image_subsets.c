@@ -1,23 +1,15 @@
 /* Folders are read first. Each table that names images then either replaces the folders that hold them, or
- * says nothing new, or contradicts them, which only the user can settle. Shards are a reading of their own.
- */
-#include "feeder/data/layout.h"
+ * says nothing new, or contradicts them, which only the user can settle. */
+#include "feeder/data/layout/image_subsets.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/util.h"
 #include "feeder/data/class_file.h"
-#include "feeder/data/folder_subsets.h"
-#include "feeder/data/list_labels.h"
-#include "feeder/data/shard_subsets.h"
+#include "feeder/data/layout/folder_subsets.h"
+#include "feeder/data/table/list_labels.h"
 
 enum { KAGGLE_LEVELS = 4 };
-
-static const char what_works[] =
-    "give a folder of class folders, a list of paths and labels, TFRecord or WebDataset "
-    "shards, or IDX or CIFAR binary files";
 
 static bool is_folders(const struct subset *subset)
 {
@@ -128,10 +120,19 @@ static bool take_stated_labels(struct layout *layout, const char *file, bool for
     return true;
 }
 
+/* Such as the caption or the boxes of 7.jpg in 7.txt. */
+static bool is_about_one_image(struct stock *stock, const char *path)
+{
+    const char *name = path_name(path);
+    return has_extension(name, "txt") && split_hint_within(name) == HINT_NONE &&
+           !has_word(name, "label labels list") &&
+           stock_search(stock, path_stem(name).text, NO_IMAGE) != NO_IMAGE;
+}
+
 /* With `folder`, the table lies outside the stock, and counts only if its images are in it. */
 static bool take_table(struct layout *layout, const char *path, const char *folder, struct error *err)
 {
-    if (is_class_file_name(path_name(path))) return true;
+    if (is_class_file_name(path_name(path)) || is_about_one_image(&layout->stock, path)) return true;
     struct list *list;
     if (!open_list(layout, path, folder, &list, err))
         return !list || layout_is_of_folders(layout->request.data->layout) || layout->request.labels[0] ||
@@ -159,13 +160,6 @@ static void find_labels_in_order(struct subset *subset, const struct names *tabl
                             (named_after && strcmp(place.text, path_parent(folder).text) == 0));
         if (subset->labelled) subset->label_file = path_join("", tables->items[i]);
     }
-}
-
-static bool has_labelled_subset(const struct layout *layout)
-{
-    FOR_EACH_SUBSET (&layout->subsets, subset)
-        if (subset->labelled) return true;
-    return false;
 }
 
 /* For a flat folder that has no labels within. */
@@ -212,7 +206,8 @@ static bool tables_make_splits(const struct layout *layout)
         if (!subset->list) continue;
         const struct subset *home = home_of(layout, subset->list, subset->split);
         if (home && home->hint <= HINT_TRAIN &&
-            (subset->hint > HINT_TRAIN || (subset->list->columns.split != NO_COLUMN && subset->split > 0)))
+            (subset->hint > HINT_TRAIN ||
+             (subset->hint == HINT_NONE && subset->list->columns.split != NO_COLUMN && subset->split > 0)))
             return true;
         if (!subset->labelled || subset->list->columns.labels != LABELS_IN_COLUMN ||
             subset->list->splits.items[subset->split][0])
@@ -237,13 +232,13 @@ static enum verdict judge(const struct layout *layout, const struct subset *tabl
     const struct stock_folder *top = &layout->stock.folders[home->top];
     bool leads = !home->name[0] && top->branches == 1 && top->own_images == 0 &&
                  strcmp(path_parent(table->path.text).text, top->path) == 0 &&
-                 table->list->columns.labels == LABELS_IN_COLUMN;
+                 table->list->table.rows[0].width > 1;
     if (layout->request.unlabelled) return leads ? TABLE_WINS : FOLDERS_WIN;
     if (!table->labelled) return home->labelled ? FOLDERS_WIN : BOTH_STAY;
     if (!has_classes(layout, home) || (home->doubt.code && table->list->columns.labels != LABELS_BY_FOLDER))
         return TABLE_WINS;
     if (!list_agrees_with_folders(table->list, table->split)) return CONFLICT;
-    return leads ? TABLE_WINS : FOLDERS_WIN;
+    return leads && table->list->columns.labels == LABELS_IN_COLUMN ? TABLE_WINS : FOLDERS_WIN;
 }
 
 static bool settle_tables(struct layout *layout, struct error *err)
@@ -263,10 +258,11 @@ static bool settle_tables(struct layout *layout, struct error *err)
             if (subset->split == 0) ok = names_add(&layout->unused, subset->path.text, err);
         }
         if (verdict == CONFLICT)
-            ok = error_usage(err,
-                             "%s and the folders in %s put the images into different classes; give `--layout "
-                             "tables` or `--layout folders`",
-                             subset->path.text, home->path.text);
+            ok = error_usage(
+                err,
+                "%s and the folders in %s put the images into different classes or splits; give `--layout "
+                "tables` or `--layout folders`",
+                subset->path.text, home->path.text);
     }
     FOR_EACH_SUBSET (&layout->subsets, subset)
         if (ok && replaced[subset - layout->subsets.items]) subset->format = FORMAT_NONE;
@@ -274,7 +270,7 @@ static bool settle_tables(struct layout *layout, struct error *err)
     return ok;
 }
 
-static bool read_images(struct layout *layout, struct error *err)
+bool image_subsets_find(struct layout *layout, struct error *err)
 {
     const struct layout_request *request = &layout->request;
     struct stock *stock = &layout->stock;
@@ -285,10 +281,10 @@ static bool read_images(struct layout *layout, struct error *err)
         folder_subsets_find(&layout->subsets, stock, &rules, err) &&
         (!request->labels[0] || take_stated_labels(layout, request->labels, request->only_validation, err)) &&
         (!request->val_labels[0] || take_stated_labels(layout, request->val_labels, true, err));
-    if (rules.layout == LAYOUT_CLASS_FOLDERS && has_labelled_subset(layout)) return ok;
+    if (rules.layout == LAYOUT_CLASS_FOLDERS && subsets_have_labels(&layout->subsets)) return ok;
     for (size_t i = 0; ok && i < stock->tables.count; i++)
         ok = take_table(layout, stock->tables.items[i], NULL, err);
-    if (ok && stock->image_count > 0 && !has_labelled_subset(layout))
+    if (ok && stock->image_count > 0 && !subsets_have_labels(&layout->subsets))
         ok = take_tables_beside(layout, &beside, err);
     if (ok && stock->image_count > 0 && strcmp(path_name(stock->folders[0].path), "train") != 0 &&
         !request->unlabelled)
@@ -303,114 +299,16 @@ static bool read_images(struct layout *layout, struct error *err)
     return ok;
 }
 
-static bool refuse_folder(const struct stock *stock, struct error *err)
+bool image_subsets_of_table(struct layout *layout, const char *path, struct error *err)
 {
-    const char *top = stock->folders[0].path;
-    size_t files = stock->others.count + stock->tables.count;
-    if (files == 0 && stock->folder_count == 1) return error_usage(err, "%s is empty; %s", top, what_works);
-    struct names examples = {0};
-    bool ok = true, pickles = false;
-    for (size_t i = 0; ok && i < files; i++) {
-        const char *name = path_name(i < stock->others.count ? stock->others.items[i]
-                                                             : stock->tables.items[i - stock->others.count]);
-        pickles |= is_one_of(name, "data_batch_1 meta");
-        ok = names_add(&examples, name, err);
-    }
-    if (pickles)
-        error_usage(err, "%s holds CIFAR's Python pickles; fetch its binary version instead", top);
-    else if (ok)
-        error_usage(err, "%s has no images, only %zu other file(s) and %zu folder(s)%s%s; %s", top, files,
-                    stock->folder_count - 1, files ? ", such as " : "", names_excerpt(&examples, ", ").text,
-                    what_works);
-    names_free(&examples);
-    return false;
-}
-
-/* Tars come last: one may be the archive that the other files came from. */
-static bool find_shards(struct layout *layout, bool or_tars, struct error *err)
-{
-    size_t before = layout->subsets.count;
-    return shard_subsets_find(&layout->subsets, &layout->stock, false, err) &&
-           (!or_tars || layout->subsets.count > before ||
-            shard_subsets_find(&layout->subsets, &layout->stock, true, err));
-}
-
-static bool read_folder(struct layout *layout, const char *path, struct error *err)
-{
-    static const char *const kaggle_places[] = {"ILSVRC/Data/CLS-LOC", "Data/CLS-LOC"};
-    for (size_t i = 0; i < COUNT_OF(kaggle_places); i++) {
-        struct path place = path_join(path, kaggle_places[i]);
-        if (path_is_folder(place.text)) return read_folder(layout, place.text, err);
-    }
-    enum layout_choice choice = layout->request.data->layout;
-    struct subsets *subsets = &layout->subsets;
-    if (!stock_take(&layout->stock, path, err) ||
-        (choice == LAYOUT_SHARDS && !find_shards(layout, true, err)))
+    const struct data_settings *data = layout->request.data;
+    struct list *list;
+    if ((data->images[0] && !stock_take(&layout->stock, data->images, err)) ||
+        !open_list(layout, path, NULL, &list, err))
         return false;
-    if (subsets->count > 0) return true;
-    if (!read_images(layout, err)) return false;
-    bool images = has_labelled_subset(layout);
-    if (images && (choice != LAYOUT_AUTO || layout->request.labels[0])) return true;
-
-    size_t first = subsets->count;
-    if (!find_shards(layout, !images, err)) return false;
-    if (subsets->count == first) return first > 0 || refuse_folder(&layout->stock, err);
-    if (images)
-        return error_usage(
-            err, "%s holds both image files and shards such as %s; give `--layout shards` or `--layout %s`",
-            path, subsets->items[first].path.text, layout->list_count > 0 ? "tables" : "folders");
-    for (size_t i = 0; i < first; i++) subsets->items[i].format = FORMAT_NONE;
-    return true;
-}
-
-static bool read_file(struct layout *layout, const char *path, struct error *err)
-{
-    enum format format = shard_format(path);
-    if (format) {
-        struct subset *subset = subsets_add(&layout->subsets, format, "", path, err);
-        return subset && names_add(&subset->shards, path, err);
-    }
-    if (has_image_extension(path)) return error_usage(err, "%s is a single image; %s", path, what_works);
-    if (has_extension(path, "zip 7z rar xz bz2 zst gz"))
-        return error_usage(err, "%s is an archive; unpack it", path);
-    const char *images = layout->request.data->images;
-    struct list *list = NULL;
-    if ((images[0] && !stock_take(&layout->stock, images, err)) || !open_list(layout, path, NULL, &list, err))
-        return is_list_name(path) || list ? false : error_usage(err, "%s, or %s", err->message, what_works);
     if (list) return add_list_subsets(layout, list, "", err);
     return error_usage(err,
                        "%s does not begin with lines that name an image, like \"cats/1.jpg cat\"; correct "
                        "the paths%s, or give their folder as --images",
-                       path, layout->request.data->path_column[0] ? " or --path-column" : "");
-}
-
-bool layout_find(struct layout *layout, const struct layout_request *request, struct error *err)
-{
-    *layout = (struct layout){.request = *request};
-    const char *path = request->path, *images = request->data->images;
-    if (images[0] && !path_is_folder(images))
-        return error_usage(err, "%s is not a folder; correct --images", images);
-    struct stat status;
-    if (stat(path, &status) != 0 || access(path, R_OK) != 0) {
-        if (errno != ENOENT)
-            return error_usage(err, "cannot read %s (%s); check its permissions", path, strerror(errno));
-        if (strpbrk(path, "*?[{")) return shard_subsets_match(&layout->subsets, path, err);
-        return error_usage(err, "%s does not exist; check the path, and that this host has the data", path);
-    }
-    if (S_ISDIR(status.st_mode)) return read_folder(layout, path, err);
-    if (S_ISREG(status.st_mode) && !request->labels[0]) return read_file(layout, path, err);
-    return error_usage(err, "%s is not a folder; %s", path,
-                       request->labels[0] ? "a label file goes with a folder of images" : what_works);
-}
-
-void layout_free(struct layout *layout)
-{
-    for (size_t i = 0; i < layout->list_count; i++) {
-        list_free(layout->lists[i]);
-        free(layout->lists[i]);
-    }
-    free(layout->lists);
-    subsets_free(&layout->subsets);
-    stock_free(&layout->stock);
-    names_free(&layout->unused);
+                       path, data->path_column[0] ? " or --path-column" : "");
 }

@@ -3,7 +3,9 @@
 #pragma once
 #include "common/settings/data.h"
 #include "feeder/data/stock.h"
-#include "feeder/data/table.h"
+#include "feeder/data/table/table.h"
+
+enum { TRIED_ROWS = 24 };
 
 /* Where a table lies, and what is known around it. */
 struct table_place {
@@ -26,7 +28,14 @@ struct finder {
 /* Fails if the file is no text, or, with `found` set, if several columns or folders fit equally well. */
 bool finder_init(struct finder *finder, const struct table_place *place, struct error *err);
 
-/* Gives the file's name, from the base or absolute, and its size. Returns 0, or an errno. */
+/* The name that a cell has if it is written like the last one that was found. */
+void finder_likely_name(const struct finder *finder, const char *cell, struct path *name);
+
+/* The size of the file with such a name. Returns 0, or an errno. From any thread. */
+int finder_measure(const struct finder *finder, const char *name, uint64_t *size);
+
+/* Tries every spelling. Gives the file's name, from the base or absolute, and its size. Returns 0, or an
+ * errno. */
 int finder_locate(struct finder *finder, const char *cell, struct path *name, uint64_t *size);
 
 /* Whether a cell looks like a file's name or number rather than a heading. */

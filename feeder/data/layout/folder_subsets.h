@@ -1,6 +1,6 @@
 /* folder_subsets.h: what the folders' names and shape say about splits and classes. */
 #pragma once
-#include "feeder/data/subset.h"
+#include "feeder/data/layout/subset.h"
 
 struct folder_rules {
     const char *train_name,

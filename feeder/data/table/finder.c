@@ -1,21 +1,28 @@
-#include "feeder/data/finder.h"
+#include "feeder/data/table/finder.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "common/util.h"
-#include "feeder/data/columns.h"
 #include "feeder/data/read.h"
+#include "feeder/data/table/columns.h"
 #include "feeder/image/decode.h"
 
-enum { TRIED_BYTES = 1 << 16, TRIED_ROWS = 24, TRIED_COLUMNS = 32, TRIED_MATCHES = 16 };
+enum { TRIED_BYTES = 1 << 16, TRIED_COLUMNS = 32, TRIED_MATCHES = 16 };
 
-static int measure(const struct finder *finder, const char *name, uint64_t *size)
+int finder_measure(const struct finder *finder, const char *name, uint64_t *size)
 {
     struct stat status;
     if (stat(path_join(finder->base.text, name).text, &status) != 0) return errno;
     *size = (uint64_t)status.st_size;
     return S_ISREG(status.st_mode) ? 0 : EISDIR;
+}
+
+void finder_likely_name(const struct finder *finder, const char *cell, struct path *name)
+{
+    copy_text(name->text, sizeof name->text, cell);
+    if (finder->extension[0] && !has_image_extension(cell))
+        append_text(name->text, sizeof name->text, "%s", finder->extension);
 }
 
 /* Tries `stem` with the extension that fitted last, then with the others. */
@@ -25,12 +32,12 @@ static int try_extensions(struct finder *finder, const char *stem, struct path *
                                              ".JPG",  ".webp", ".bmp",  ".PNG",  ".tif",
                                              ".tiff", ".gif",  ".heic", ".HEIC", ".avif"};
     copy_text(name->text, sizeof name->text, stem);
-    if (has_image_extension(stem)) return measure(finder, stem, size);
+    if (has_image_extension(stem)) return finder_measure(finder, stem, size);
     size_t length = strlen(name->text);
     for (size_t i = 0; i <= COUNT_OF(extensions); i++) {
         const char *extension = i == 0 ? finder->extension : extensions[i - 1];
         copy_text(name->text + length, sizeof name->text - length, extension);
-        if (measure(finder, name->text, size) != 0) continue;
+        if (finder_measure(finder, name->text, size) != 0) continue;
         finder->extension = extension;
         return 0;
     }
@@ -70,7 +77,7 @@ int finder_locate(struct finder *finder, const char *cell, struct path *name, ui
     struct path path = stock_image_path(finder->stock, image), folder;
     if (!realpath(path_parent(path.text).text, folder.text)) return errno;
     *name = path_join(folder.text, path_name(path.text));
-    return measure(finder, name->text, size);
+    return finder_measure(finder, name->text, size);
 }
 
 bool finder_looks_like_file(const struct finder *finder, const char *cell)
@@ -193,7 +200,7 @@ static int rank_column(const struct trial *trial)
         return 4 + (trial->heading && has_word(trial->heading, "image img file filename"));
     if (!trial->heading) return 2;
     if (heading_is_of_index(trial->heading) || heading_is_of_labels(trial->heading)) return 1;
-    return 2 + has_word(trial->heading, "image img file filename path name id");
+    return 2 + heading_is_of_paths(trial->heading);
 }
 
 static struct trial try_column(const struct table *table, const struct table_place *place,

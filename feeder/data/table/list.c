@@ -1,8 +1,9 @@
-#include "feeder/data/list.h"
+#include "feeder/data/table/list.h"
 
 #include <stdlib.h>
 
 #include "common/util.h"
+#include "feeder/parallel.h"
 
 static bool is_comment(const struct table *table, const struct table_row *row)
 {
@@ -26,32 +27,68 @@ static int rank_header(const struct list *list, const struct table_row *row, uin
            names_labels;
 }
 
+static bool has_usual_heading(const struct table *table, const struct table_row *row)
+{
+    for (int column = 0; column < (int)row->width; column++)
+        if (heading_is_of_labels(table_cell(table, row, column)) ||
+            heading_is_of_paths(table_cell(table, row, column)))
+            return true;
+    return false;
+}
+
+/* Whether a row above the first image that exists is data too, so that its missing image must be reported. */
+static bool is_data(const struct list *list, const struct table_row *row, uint32_t width)
+{
+    const struct table *table = &list->table;
+    int path = list->finder.column, other = path == 0 ? 1 : path - 1;
+    const char *cell = table_cell(table, row, path);
+    if (is_comment(table, row) || row->width < MIN_OF(width, 2) || !cell[0]) return false;
+    if (finder_looks_like_file(&list->finder, cell)) return true;
+    if (row->width < width || has_usual_heading(table, row)) return false;
+    if (has_usual_heading(table, &list->columns.header)) return true;
+    /* Labels recur, as headings do only where tables were joined. */
+    for (const struct table_row *later = row + 1; width > 1 && later < table->rows + table->row_count;
+         later++)
+        if (strcmp(table_cell(table, later, other), table_cell(table, row, other)) == 0 &&
+            strcmp(table_cell(table, later, path), cell) != 0)
+            return true;
+    return false;
+}
+
+/* The fewest cells that the first rows of data have, those with just a path aside. */
+static uint32_t data_width(const struct list *list)
+{
+    uint32_t width = 1, seen = 0;
+    FOR_EACH_ROW (&list->table, row) {
+        if (row->line < list->finder.first_line || row->width < 2 || is_comment(&list->table, row)) continue;
+        width = seen == 0 ? row->width : MIN_OF(width, row->width);
+        if (++seen == TRIED_ROWS) break;
+    }
+    return width;
+}
+
 /* Sets the header aside, and drops titles, comments and repeated headers. */
 static void keep_data_rows(struct list *list)
 {
     struct table *table = &list->table;
     struct finder *finder = &list->finder;
-    uint32_t width = 0;
-    for (size_t i = 0; !width && i < table->row_count; i++)
-        if (table->rows[i].line >= finder->first_line) width = table->rows[i].width;
+    uint32_t width = data_width(list);
     list->columns.header = (struct table_row){0};
     list->columns.path = finder->column;
     size_t kept = 0;
     int best = 1;
     FOR_EACH_ROW (table, row) {
-        const char *cell = table_cell(table, row, finder->column),
-                   *heading = table_cell(table, &list->columns.header, finder->column);
-        bool comment = is_comment(table, row);
-        if (row->line < finder->first_line &&
-            (comment || row->width < MIN_OF(width, 2) || !finder_looks_like_file(finder, cell))) {
+        if (row->line < finder->first_line && !is_data(list, row, width)) {
             int rank = rank_header(list, row, width);
             if (rank >= best) list->columns.header = *row;
             best = MAX_OF(rank, best);
             continue;
         }
+        const char *cell = table_cell(table, row, finder->column),
+                   *heading = table_cell(table, &list->columns.header, finder->column);
         struct path name;
         uint64_t size;
-        bool doubtful = comment || (heading[0] && strcmp(cell, heading) == 0);
+        bool doubtful = is_comment(table, row) || (heading[0] && strcmp(cell, heading) == 0);
         if (!doubtful || finder_locate(finder, cell, &name, &size) == 0) table->rows[kept++] = *row;
     }
     table->row_count = kept;
@@ -109,11 +146,34 @@ static struct path own_prefix(const struct list *list, const char *folder)
     return path_join(from_above ? path_name(folder) : "", "");
 }
 
+static bool measure_run(void *context, int thread, size_t run, struct error *err)
+{
+    (void)thread;
+    (void)err;
+    struct list *list = context;
+    for (size_t i = run * RUN_FILES; i < MIN_OF((run + 1) * RUN_FILES, list->table.row_count); i++) {
+        struct path name;
+        uint64_t size = 0;
+        finder_likely_name(&list->finder, table_cell(&list->table, &list->table.rows[i], list->columns.path),
+                           &name);
+        int cause = finder_measure(&list->finder, name.text, &size);
+        list->entries[i] = (struct list_entry){.size = (uint32_t)MIN_OF(size, MAX_SAMPLE_BYTES + 1),
+                                               .image = NO_IMAGE,
+                                               .split = NO_SPLIT,
+                                               .cause = (int16_t)cause};
+    }
+    return true;
+}
+
 static bool find_images(struct list *list, const struct table_place *place, struct error *err)
 {
     struct table *table = &list->table;
     list->entries = calloc(table->row_count + 1, sizeof *list->entries);
     if (!list->entries) return error_fail(err, "no memory for %s; free some memory", place->path);
+    /* Most files are where the first was. The rest are sought one by one. */
+    if (!parallel_for(MEASURING_THREADS, divide_up(table->row_count, RUN_FILES), measure_run, list, err))
+        return false;
+    struct finder seeker = list->finder;
     struct path prefix = own_prefix(list, place->folder), name;
     bool named_after_split = split_hint_within(path_name(place->path)) != HINT_NONE;
     const char *folders_split = NULL; /* A row whose image is missing stays with the row before it. */
@@ -121,10 +181,12 @@ static bool find_images(struct list *list, const struct table_place *place, stru
         const struct table_row *row = &table->rows[i];
         struct list_entry *entry = &list->entries[i];
         const char *cell = table_cell(table, row, list->columns.path);
-        uint64_t size = 0;
-        *entry = (struct list_entry){.image = NO_IMAGE, .split = NO_SPLIT};
-        entry->cause = (int16_t)finder_locate(&list->finder, cell, &name, &size);
-        entry->size = (uint32_t)MIN_OF(size, MAX_SAMPLE_BYTES + 1);
+        finder_likely_name(&list->finder, cell, &name);
+        if (entry->cause) {
+            uint64_t size = 0;
+            entry->cause = (int16_t)finder_locate(&seeker, cell, &name, &size);
+            entry->size = (uint32_t)MIN_OF(size, MAX_SAMPLE_BYTES + 1);
+        }
         if (name.text[0] != '/' &&
             !has_prefix(name.text + (has_prefix(name.text, "./") ? 2 : 0), prefix.text))
             continue;

@@ -1,6 +1,6 @@
 /* subset.h: a piece of a data set that could serve as a split. */
 #pragma once
-#include "feeder/data/list.h"
+#include "feeder/data/table/list.h"
 
 enum format {
     FORMAT_NONE,
@@ -51,6 +51,7 @@ struct subsets {
 /* Makes pointers to earlier subsets invalid. */
 struct subset *subsets_add(struct subsets *subsets, enum format format, const char *name, const char *path,
                            struct error *err);
+bool subsets_have_labels(const struct subsets *subsets); /* Any of them. */
 void subsets_free(struct subsets *subsets);
 
 /* Marks its images as accounted for. Returns how many it has in the stock, and how many were marked before.

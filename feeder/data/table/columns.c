@@ -1,4 +1,4 @@
-#include "feeder/data/columns.h"
+#include "feeder/data/table/columns.h"
 
 #include <stdio.h>
 
@@ -29,6 +29,11 @@ static int find_label_word(const char *heading, bool (*test)(const char *, const
 bool heading_is_of_labels(const char *heading)
 {
     return find_label_word(heading, is_one_of) >= 0 || find_label_word(heading, has_word) >= 0;
+}
+
+bool heading_is_of_paths(const char *heading)
+{
+    return has_word(heading, "image img file filename path name id");
 }
 
 bool heading_is_of_index(const char *heading)

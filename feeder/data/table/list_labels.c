@@ -1,4 +1,4 @@
-#include "feeder/data/list_labels.h"
+#include "feeder/data/table/list_labels.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -118,6 +118,13 @@ static bool column_agrees(const struct list *list, int split, int column)
 bool list_agrees_with_folders(const struct list *list, int split)
 {
     const struct columns *columns = &list->columns;
+    enum split_hint hint = split_hint_within(list->splits.items[split]);
+    for (size_t i = 0; hint != HINT_NONE && i < list->table.row_count; i++) {
+        const struct stock_folder *folder = list->entries[i].split == split ? list_folder_of(list, i) : NULL;
+        if (folder && folder->split_name &&
+            (split_hint_within(folder->split_name) == HINT_TRAIN) != (hint == HINT_TRAIN))
+            return false;
+    }
     if (columns->labels == LABELS_ONE_HOT) return column_agrees(list, split, NO_COLUMN);
     if (columns->labels == LABELS_IN_COLUMN)
         return column_agrees(list, split, columns->label) || !list_has_labels(list, split, "");
@@ -133,8 +140,10 @@ static bool refuse_doubt(const struct list *list, struct error *err)
         append_text(
             choices, sizeof choices, "%s`--label-column %s`", i ? " or " : "",
             shell_word(column_name(&list->columns, &list->table, list->columns.candidates[i]).text).text);
-    return error_usage(err, "%s has several columns that could hold the labels; give %s", list->path.text,
-                       choices);
+    return error_usage(err,
+                       "%s has several columns that could hold the labels; give %s, or one-hot columns with "
+                       "commas between them",
+                       list->path.text, choices);
 }
 
 static bool add_column_label(struct sample_set *set, const struct list *list, size_t row, int32_t *label,
@@ -221,12 +230,12 @@ static void settle_indices(struct sample_set *set, bool by_blanks)
     }
 }
 
-/* Without a header, a row that is longer than others may go on with a second label. */
+/* A row that is longer than the others may go on with a second label, or with the rest of its label. */
 static bool check_longer_rows(const struct list *list, struct error *err)
 {
     const struct columns *columns = &list->columns;
-    if (columns->labels != LABELS_IN_COLUMN || columns->header.width > 0 || !columns->by_elimination)
-        return true;
+    bool headed = columns->header.width > 0;
+    if (headed ? columns->label + 1 != (int)columns->header.width : !columns->by_elimination) return true;
     size_t longer = 0, count = list->table.row_count;
     for (size_t i = 0; i < count; i++) longer += cell_of(list, i, columns->label + 1)[0] != '\0';
     if (longer == 0 || longer == count) return true;
@@ -239,6 +248,11 @@ static bool check_longer_rows(const struct list *list, struct error *err)
         if (next[0] && string_map_find(&labels, next))
             ok = refuse_several_labels(err, "%s line %u has both %s and %s", list->path.text,
                                        list->table.rows[i].line, cell_of(list, i, columns->label), next);
+        else if (next[0] && headed && next[0] != '#')
+            ok = error_usage(err,
+                             "%s line %u has more cells than the header; put quotes around its label, or "
+                             "remove \"%.100s\"",
+                             list->path.text, list->table.rows[i].line, next);
     }
     string_map_free(&labels);
     return ok;

@@ -1,13 +1,13 @@
-#include "feeder/data/subset.h"
+#include "feeder/data/layout/subset.h"
 
 #include <stdlib.h>
 
 #include "common/util.h"
 #include "feeder/data/arrays.h"
 #include "feeder/data/class_file.h"
-#include "feeder/data/list_labels.h"
 #include "feeder/data/several_labels.h"
 #include "feeder/data/shards.h"
+#include "feeder/data/table/list_labels.h"
 
 static const char *const format_names[FORMAT_COUNT] = {[FORMAT_CLASS_FOLDERS] = "class folders",
                                                        [FORMAT_FLAT_FOLDER] = "a folder with a label file",
@@ -27,6 +27,13 @@ struct subset *subsets_add(struct subsets *subsets, enum format format, const ch
         .format = format, .hint = split_hint_within(name), .path = path_join("", path), .labelled = true};
     copy_text(subset->name, sizeof subset->name, name);
     return subset;
+}
+
+bool subsets_have_labels(const struct subsets *subsets)
+{
+    FOR_EACH_SUBSET (subsets, subset)
+        if (subset->labelled) return true;
+    return false;
 }
 
 void subsets_free(struct subsets *subsets)

@@ -1,6 +1,6 @@
 /* shard_subsets.h: files that hold many images each, sorted by format and split. */
 #pragma once
-#include "feeder/data/subset.h"
+#include "feeder/data/layout/subset.h"
 
 /* By content, or by name where a shard is too broken to tell. FORMAT_NONE for any other file. */
 enum format shard_format(const char *path);

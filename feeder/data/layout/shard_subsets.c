@@ -1,4 +1,4 @@
-#include "feeder/data/shard_subsets.h"
+#include "feeder/data/layout/shard_subsets.h"
 
 #include "common/util.h"
 #include "feeder/data/arrays.h"

@@ -1,4 +1,4 @@
-#include "feeder/data/table.h"
+#include "feeder/data/table/table.h"
 
 #include <csv.h>
 #include <jansson.h>
@@ -24,14 +24,7 @@ struct parser {
 
 bool table_add_text(struct table *table, const char *text, uint32_t *place, struct error *err)
 {
-    size_t bytes = strlen(text) + 1;
-    if (table->text_bytes + bytes > UINT32_MAX)
-        return error_usage(err, "a table has more than 4 GiB of text; pack the images into TFRecord shards");
-    if (!array_reserve(&table->text, &table->text_capacity, table->text_bytes + bytes, 1, err)) return false;
-    memcpy(table->text + table->text_bytes, text, bytes);
-    *place = (uint32_t)table->text_bytes;
-    table->text_bytes += bytes;
-    return true;
+    return text_block_add(&table->text, &table->text_bytes, &table->text_capacity, text, place, err);
 }
 
 static void add_cell(struct parser *parser, const char *text)

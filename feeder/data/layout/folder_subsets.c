@@ -1,4 +1,4 @@
-#include "feeder/data/folder_subsets.h"
+#include "feeder/data/layout/folder_subsets.h"
 
 #include <ctype.h>
 

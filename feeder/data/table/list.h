@@ -1,7 +1,7 @@
 /* list.h: a table that names images, with each row's file found and its split known. */
 #pragma once
-#include "feeder/data/columns.h"
-#include "feeder/data/finder.h"
+#include "feeder/data/table/columns.h"
+#include "feeder/data/table/finder.h"
 
 enum { NO_SPLIT = -1 };
 

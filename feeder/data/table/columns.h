@@ -1,7 +1,7 @@
 /* columns.h: which columns of a table hold the labels and the splits. */
 #pragma once
 #include "common/settings/data.h"
-#include "feeder/data/table.h"
+#include "feeder/data/table/table.h"
 
 enum { NO_COLUMN = -1, MAX_COLUMNS = 4096, MAX_SPLITS = 64 };
 
@@ -37,6 +37,7 @@ const char *columns_split_name(const struct columns *columns, const struct table
 bool column_is_called(const char *name, int column, const char *heading);
 
 bool heading_is_of_labels(const char *heading);
+bool heading_is_of_paths(const char *heading);
 bool heading_is_of_index(const char *heading);
 
 /* 1 or 0 for a cell that says yes or no; else -1. */
