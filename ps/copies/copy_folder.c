@@ -96,6 +96,9 @@ bool copy_folder_admit(struct copy_folder *folder, const struct offer *offer, st
     if (another && !discards)
         return error_usage(
             err, "%s holds another run; give this server another --dir, or start it with --overwrite", dir);
+    /* The changes go first: without checkpoints, nothing would say whose they are. */
+    if (discards && !side_file_write(dir, CHANGES_FILE, "", true, err)) return false;
+    if (discards) folder->changes = NULL;
     char model[PATH_MAX];
     shelf_model_path(dir, model);
     if (discards && (!supersede_after(dir, 0, err) ||

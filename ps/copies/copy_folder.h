@@ -17,7 +17,8 @@ bool copy_folder_open(struct copy_folder *folder, const struct run_settings *run
                       struct error *err);
 
 /* Comes before anything is written for an offer. If the folder holds another run, this sets that aside where
- * --overwrite allows it, and otherwise fails with ERROR_USAGE. */
+ * --overwrite allows it, and otherwise fails with ERROR_USAGE. It may set `changes` to NULL, and the caller
+ * frees the old text. */
 bool copy_folder_admit(struct copy_folder *folder, const struct offer *offer, struct error *err);
 
 /* Once the checkpoint of `step` has arrived: sets later ones aside, and prunes earlier ones. */

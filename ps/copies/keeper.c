@@ -88,6 +88,7 @@ static void look_for_offered(struct task *chore)
 static void after_looking(struct task *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
+    if (!keeper->working.changes) free(keeper->folder.changes);
     keeper->folder = keeper->working;
     if (keeper->failure.code == ERROR_USAGE)
         keeper->refuse(keeper->context, &keeper->failure);
