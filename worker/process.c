@@ -123,7 +123,8 @@ static bool has_right_engines(const struct worker_process *process, const struct
 {
     if (!*process->engines) return true; /* CPUs have none. */
     if (*job->engines) return strcmp(process->engines, job->engines) == 0;
-    return !job->autotune || !has_prefix(process->engines, UNTUNED_ENGINES);
+    bool tuned = !has_prefix(process->engines, UNTUNED_ENGINES);
+    return tuned == (job->autotune || process->settings->device.autotune);
 }
 
 /* GPUs are opened again when the run has settled on other engines than theirs. */

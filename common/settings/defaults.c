@@ -43,15 +43,22 @@ static json_t *todays_defaults(const struct recipe *recipe)
     return NULL;
 }
 
-/* An option that a rival has overruled no longer has today's default, and so is left alone too. */
-static bool keep_default(struct settings *settings, const struct option *option, const char *today,
-                         const char *recorded)
+static bool given_by_user(const struct settings *settings, const struct option *option)
 {
-    enum source strongest_default = settings_builtin_recipe(settings) ? SOURCE_RECIPE : SOURCE_DEFAULT;
+    return setting_source(settings, option) >
+           (settings_builtin_recipe(settings) ? SOURCE_RECIPE : SOURCE_DEFAULT);
+}
+
+static bool has_value(const struct settings *settings, const struct option *option, const json_t *value)
+{
     char text[OPTION_TEXT_BYTES];
     setting_format(settings, option, text);
-    if (setting_source(settings, option) > strongest_default || strcmp(text, today) != 0) return false;
+    return strcmp(text, json_string_value(value)) == 0;
+}
 
+static bool keep_default(struct settings *settings, const struct option *option, const char *recorded)
+{
+    char text[OPTION_TEXT_BYTES];
     struct error err;
     value_format_initial(option, text);
     if (strcmp(text, recorded) == 0)
@@ -76,7 +83,11 @@ static char *keep_defaults(struct settings *settings, const char *recorded, bool
         json_t *value = json_object_get(old, option->name);
         const json_t *today = json_object_get(defaults, option->name);
         if (option->role == OPTION_LOCAL || !json_is_string(value) || json_equal(value, today)) continue;
-        if (keep_default(settings, option, json_string_value(today), json_string_value(value)) && logs)
+        /* An option that a rival has overruled no longer has today's value, and is left alone. */
+        bool as_today = has_value(settings, option, today);
+        /* A user who asks for today's value moves the run to it for good. */
+        if (as_today && given_by_user(settings, option)) continue;
+        if (as_today && keep_default(settings, option, json_string_value(value)) && logs)
             log_info("this run keeps --%s %s, the default that it began with", option->name,
                      json_string_value(value));
         json_object_set(defaults, option->name, value);

@@ -17,7 +17,7 @@ static const struct option options[] = {
      .help = "on GPUs, time cuDNN's deterministic engines when a run begins, and keep the fastest for the whole run"},
     {.name = "gpu-towers", .type = OPTION_INTEGER, .offset = SETTING(device.gpu_towers), .commands = COMPUTING,
      .initial_help = "enough to fill it, if they fit its memory", .min = 1, .max = MAX_GPU_TOWERS, .value_name = "N",
-     .help = "the most towers that one GPU computes at once; the result is the same for any number"},
+     .help = "the most towers that one GPU computes at once, up to 8; the result is the same for any number"},
     {.name = "cuda-graphs", .type = OPTION_BOOL, .offset = SETTING(device.cuda_graphs), .commands = COMPUTING,
      .initial = "true",
      .help = "replay each tower as CUDA graphs; without them it is slower, and has the same bits"},

@@ -70,7 +70,7 @@ static void load(void *context)
     if (chief->loaded)
         chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
     else
-        copies_recover(&chief->copies, load_after_recovery);
+        copies_recover(&chief->copies, chief->plan, load_after_recovery);
 }
 
 static void save(void *context, struct snapshot *snapshot, bool last)

@@ -4,6 +4,7 @@
 
 #include "common/log.h"
 #include "common/util.h"
+#include "ps/run/resume.h"
 #include "ps/run/shelf.h"
 #include "ps/run/side_files.h"
 
@@ -19,7 +20,7 @@ static void on_fetched(void *context, const struct error *failure)
 {
     struct copies *copies = context;
     copies->interrupted = failure && !copies->transfer.source;
-    if (failure && !copies->interrupted) copies->failure = *failure;
+    if (!copies->interrupted) copies->failure = failure ? *failure : copies->restart;
     if (!failure)
         log_info("recovered the checkpoint of step %llu from a server's copy",
                  (unsigned long long)copies->transfer.wanted.step);
@@ -67,12 +68,21 @@ static void take_stock(struct task *task)
     shelf_end_search(&search);
 }
 
+static bool began_with_other_defaults(const struct errand *stock, const struct known_keeper *keeper)
+{
+    const struct copies *copies = stock->copies;
+    return !stock->origin && keeper->differences && keeper->defaults &&
+           resume_differs_only_in_defaults(copies->disk->settings, copies->plan, keeper->defaults,
+                                           keeper->differences);
+}
+
 /* Without a checkpoint of its own, the chief can only go by the job. */
 static bool keeps_this_run(const struct errand *stock, const struct known_keeper *keeper)
 {
     if (!keeper->origin) return true;
     if (stock->origin) return keeper->origin == stock->origin;
-    return !keeper->differences || stock->copies->disk->settings->run.allow_changes;
+    return !keeper->differences || stock->copies->disk->settings->run.allow_changes ||
+           began_with_other_defaults(stock, keeper);
 }
 
 static void fetch_if_newer(struct task *task)
@@ -86,6 +96,15 @@ static void fetch_if_newer(struct task *task)
             best = keeper;
     }
     if (errand->failed) copies->failure = errand->error;
+    /* The members have been told the job under today's defaults. The next chief finds the run's in the copy.
+     */
+    copies->restart.code = ERROR_NONE;
+    if (best && began_with_other_defaults(errand, best))
+        error_fail(
+            &copies->restart,
+            "the recovered run began with other defaults than today's (%s), and keeps them; nothing is lost, "
+            "so start all its processes again by the same commands",
+            best->differences);
     if (best && !errand->failed)
         transfer_fetch(&copies->transfer, best->link, best->newest);
     else
@@ -130,8 +149,9 @@ static void compare_stock(struct task *task)
     task_submit(copies->disk->thread, &errand->task);
 }
 
-void copies_recover(struct copies *copies, void (*then)(void *context))
+void copies_recover(struct copies *copies, const struct plan *plan, void (*then)(void *context))
 {
+    copies->plan = plan;
     copies->interrupted = false;
     begin(copies, &copies->recovery,
           (struct errand){.task = {take_stock, compare_stock, NULL}, .then = then});
@@ -227,6 +247,7 @@ bool copies_on_link(struct copies *copies, const struct link_event *event)
     if (is_offer || event->kind == LINK_DOWN) {
         free(keeper->changes);
         free(keeper->differences);
+        free(keeper->defaults);
     }
     if (is_offer) {
         const Wire__FileBlock *offer = event->message->file_offer;
@@ -235,6 +256,7 @@ bool copies_on_link(struct copies *copies, const struct link_event *event)
         keeper->origin = offer->origin;
         keeper->overwrites = offer->discards;
         keeper->differences = *offer->differences ? strdup(offer->differences) : NULL;
+        keeper->defaults = *offer->defaults ? strdup(offer->defaults) : NULL;
         keeper->answered = offer->number;
         if (!offer->number && copies->origin)
             transfer_offer(&copies->transfer, keeper->link,

@@ -10,6 +10,7 @@ struct known_keeper {
     uint64_t origin; /* Of its copies. */
     char *changes;
     char *differences; /* Of their job from this one; NULL if there are none. */
+    char *defaults;    /* Those that their run began with. NULL too without differences. */
     bool overwrites;
     uint64_t offered, answered; /* The numbers of the chief's offers. */
     double heard_at;
@@ -32,6 +33,7 @@ struct errand {
 struct copies {
     struct disk *disk;
     void *context;
+    const struct plan *plan; /* From the first recovery on. */
     struct transfer transfer;
     VECTOR(struct known_keeper) keepers;
     uint64_t offers;
@@ -40,6 +42,7 @@ struct copies {
     /* Whether the recovery has ended with its keeper gone, or in an error. */
     bool interrupted;
     struct error failure;
+    struct error restart; /* Set while a copy is fetched that this chief cannot go on from. */
     struct errand recovery, checkpoint, change; /* Of each, one at a time. */
 };
 
@@ -49,7 +52,7 @@ void copies_init(struct copies *copies, struct disk *disk, const char *folder, c
 
 /* Each calls `then` at its end, perhaps at once. The first fetches what a shard has beyond the run folder.
  * The others end when every keeper has its copy or has failed to get it. */
-void copies_recover(struct copies *copies, void (*then)(void *context));
+void copies_recover(struct copies *copies, const struct plan *plan, void (*then)(void *context));
 void copies_spread(struct copies *copies, uint64_t step, void (*then)(void *context));
 void copies_spread_changes(struct copies *copies, void (*then)(void *context));
 

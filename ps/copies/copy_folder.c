@@ -23,6 +23,7 @@ static bool describe_run(struct copy_folder *folder, const struct checkpoint *ne
     if (last) {
         folder->origin = last->history.origin;
         checkpoint_list_changes(last, plan, folder->differences, sizeof folder->differences);
+        folder->defaults = strdup(checkpoint_defaults(last));
     }
     checkpoint_close(model);
     if (newest) folder->newest = shelved_at(dir, newest->progress.step);

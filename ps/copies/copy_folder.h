@@ -9,6 +9,7 @@ struct copy_folder {
     struct shelved newest;
     uint64_t origin;                     /* Of the run that it holds; 0 if none. */
     char differences[CHANGE_LIST_BYTES]; /* Of that run's job from the chief's. */
+    char *defaults;                      /* Those that that run began with; NULL if it has none. */
     char *changes;                       /* Its changes.jsonl; NULL if it has none. */
 };
 

@@ -18,7 +18,8 @@ static void describe_folder(const struct keeper *keeper, link_id link, uint64_t 
                        .changes = folder->changes,
                        .discards = folder->run->overwrite,
                        .origin = folder->newest.bytes || folder->differences[0] ? folder->origin : 0,
-                       .differences = folder->differences});
+                       .differences = folder->differences,
+                       .defaults = folder->differences[0] ? folder->defaults : NULL});
 }
 
 /* The chief waits for this answer, whatever has become of the copy. Its greeting needs none. */

@@ -69,6 +69,7 @@ void transfer_offer(const struct transfer *transfer, link_id link, struct offer 
     Wire__FileBlock message = describe(offer.file, 0);
     if (offer.changes) message.changes = offer.changes;
     if (offer.differences) message.differences = (char *)offer.differences;
+    if (offer.defaults) message.defaults = (char *)offer.defaults;
     message.origin = offer.origin;
     message.number = offer.number;
     message.discards = offer.discards;

@@ -17,7 +17,7 @@ struct offer {
     char *changes;
     bool discards;
     uint64_t origin;
-    const char *differences;
+    const char *differences, *defaults;
 };
 
 struct transfer {

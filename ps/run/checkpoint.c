@@ -10,6 +10,7 @@
 
 #include "common/durable_file.h"
 #include "common/json_text.h"
+#include "common/settings/defaults.h"
 #include "common/util.h"
 #include "ps/run/state_tensors.h"
 #include "ps/schedule.h"
@@ -240,6 +241,12 @@ void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct p
     list[0] = '\0';
     list_data_changes(&checkpoint->facts, &plan->facts, list, capacity);
     job_list_changes(&old, &plan->job, list, capacity);
+}
+
+const char *checkpoint_defaults(const struct checkpoint *checkpoint)
+{
+    const char *recorded = json_string_at(checkpoint->file->metadata, "defaults");
+    return *recorded ? recorded : FIRST_DEFAULTS;
 }
 
 bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct plan *plan)

@@ -55,6 +55,8 @@ void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct p
 
 enum { CHANGE_LIST_BYTES = 600 };
 bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct plan *plan);
+/* The record of the defaults that its run began with, for defaults_keep. */
+const char *checkpoint_defaults(const struct checkpoint *checkpoint);
 
 /* Fails if the plan's model has other tensors. Optimizer state that the file lacks starts at zero. */
 struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const struct plan *plan,

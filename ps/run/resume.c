@@ -68,19 +68,23 @@ static bool overwrite_keeps(const struct earlier_run *earlier, const struct plan
            newest->progress.step <= plan->total_steps && checkpoint_is_of_job(newest, plan);
 }
 
-/* --autotune with --allow-changes asks to tune a run that began without. */
-static void take_engines(const struct settings *settings, const json_t *metadata, char engines[ENGINES_BYTES])
+/* Tries the job on the run's own data. */
+static bool continues_job(const struct settings *settings, const struct checkpoint *checkpoint)
 {
-    copy_text(engines, ENGINES_BYTES, json_string_at(metadata, "engines"));
-    if (settings->device.autotune && settings->run.allow_changes && has_prefix(engines, UNTUNED_ENGINES))
-        engines[0] = '\0';
+    struct plan *plan = plan_create(&settings->job, &checkpoint->facts, &(struct error){0});
+    bool continues = plan && checkpoint_is_of_job(checkpoint, plan);
+    plan_destroy(plan);
+    return continues;
 }
 
-static const char *recorded_defaults(const struct checkpoint *checkpoint)
+/* --autotune with --allow-changes asks to tune a run that began without, or whose job changes. */
+static void take_engines(const struct settings *settings, const struct checkpoint *checkpoint,
+                         char engines[ENGINES_BYTES])
 {
-    if (!checkpoint) return NULL;
-    const char *recorded = json_string_at(checkpoint->file->metadata, "defaults");
-    return *recorded ? recorded : FIRST_DEFAULTS;
+    copy_text(engines, ENGINES_BYTES, json_string_at(checkpoint->file->metadata, "engines"));
+    if (settings->device.autotune && settings->run.allow_changes &&
+        (has_prefix(engines, UNTUNED_ENGINES) || !continues_job(settings, checkpoint)))
+        engines[0] = '\0';
 }
 
 static bool no_memory(struct error *err)
@@ -95,7 +99,7 @@ static bool foresee_overwrite(struct resume *resume, const struct earlier_run *e
     struct settings *trial = malloc(sizeof *trial);
     if (!trial) return no_memory(err);
     *trial = *resume->settings;
-    bool tried = defaults_try(trial, recorded_defaults(earlier->newest));
+    bool tried = defaults_try(trial, checkpoint_defaults(earlier->newest));
     struct plan *plan = tried ? plan_create(&trial->job, &earlier->newest->facts, &(struct error){0}) : NULL;
     if (plan && overwrite_keeps(earlier, plan)) {
         resume->expected_digest = plan->digest;
@@ -114,9 +118,9 @@ static bool recall_run(struct resume *resume, const struct earlier_run *earlier,
     const struct checkpoint *last = earlier->newest ? earlier->newest : earlier->model;
     if (settings->run.overwrite && !foresee_overwrite(resume, earlier, err)) return false;
     bool goes_on = !settings->run.overwrite || resume->fresh_settings;
-    resume->defaults = defaults_keep(settings, goes_on ? recorded_defaults(last) : NULL);
+    resume->defaults = defaults_keep(settings, last && goes_on ? checkpoint_defaults(last) : NULL);
     /* Under --overwrite, workers learn the engines from the state that is loaded, if it is the run's. */
-    if (last && !settings->run.overwrite) take_engines(settings, last->file->metadata, resume->engines);
+    if (last && !settings->run.overwrite) take_engines(settings, last, resume->engines);
     if (last && goes_on && names_same_data(last, settings))
         resume->data_fingerprint = last->facts.fingerprint;
     resume->finished = !settings->run.overwrite && job_has_finished(settings, earlier);
@@ -133,6 +137,21 @@ bool resume_begin(struct resume *resume, struct error *err)
     checkpoint_close(earlier.model);
     shelf_end_search(&search);
     return begun;
+}
+
+bool resume_differs_only_in_defaults(const struct settings *settings, const struct plan *plan,
+                                     const char *defaults, const char *differences)
+{
+    struct settings *trial = malloc(sizeof *trial);
+    if (trial) *trial = *settings;
+    struct plan *kept = trial && defaults_try(trial, defaults)
+                            ? plan_create(&trial->job, &plan->facts, &(struct error){0})
+                            : NULL;
+    char expected[CHANGE_LIST_BYTES] = "";
+    if (kept) job_list_changes(&kept->job, &plan->job, expected, sizeof expected);
+    plan_destroy(kept);
+    free(trial);
+    return *expected && strcmp(expected, differences) == 0;
 }
 
 void resume_end(struct resume *resume)
@@ -227,7 +246,7 @@ static struct snapshot *restore(struct resume *resume, const struct checkpoint *
         error_prefix(err, "cannot resume %s", resume->folder);
         return NULL;
     }
-    take_engines(resume->settings, checkpoint->file->metadata, snapshot->engines);
+    take_engines(resume->settings, checkpoint, snapshot->engines);
     snapshot->progress = adapt_progress(checkpoint, plan, &resume->settings->run, snapshot->progress);
     if (!changes_take_effect(resume->folder, checkpoint, plan, &snapshot->progress, changes, err)) {
         snapshot_destroy(snapshot);

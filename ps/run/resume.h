@@ -29,6 +29,11 @@ void resume_end(struct resume *resume);
  */
 struct plan *resume_plan(struct resume *resume, const struct data_facts *facts, struct error *err);
 
+/* Whether a checkpoint elsewhere, with this record of `defaults` and these `differences` from the plan, is of
+ * the job that the settings would describe under those defaults. */
+bool resume_differs_only_in_defaults(const struct settings *settings, const struct plan *plan,
+                                     const char *defaults, const char *differences);
+
 /* The state to go on from, given the folder's newest checkpoint. Sets `history` and `discards`. */
 struct snapshot *resume_state(struct resume *resume, const struct checkpoint_search *search,
                               const struct plan *plan, struct error *err);

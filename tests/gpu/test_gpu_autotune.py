@@ -106,3 +106,27 @@ def test_workers_that_time_differently_agree_and_outlive_a_chief_without_a_check
     alone, _ = train(belfry, "alone", {"slow_rival": winner}, **job, **GPU, steps=step, autotune=True)
     assert engines(checkpoint) == engines(alone)
     assert_same_tensors(checkpoint, checkpoints(alone)[step])
+
+
+def test_a_changed_job_is_tuned_anew(belfry, job):
+    before = engines(train(belfry, "run", **job, **GPU, steps=1, autotune=True)[0])
+    run, counters = train(
+        belfry, "run", **job, **GPU, steps=2, autotune=True, allow_changes=True, precision="bf16"
+    )
+    assert counters["rival engine"] > counters["engine with tensor cores"]
+    assert engines(run) != before
+
+
+def test_a_surviving_worker_does_not_tune_a_new_run_that_nobody_asked_to_tune(belfry, job):
+    address, run = f"127.0.0.1:{free_port()}", belfry.folder / "run"
+    options = job | {"steps": 10**6, "listen": address}
+    chief = belfry.start("ps", **options, dir="first", autotune=True)
+    members = [
+        belfry.start("feeder", join=address),
+        belfry.start("worker", join=address, **GPU, env=on_stand_in()),
+    ]
+    wait_for_step(belfry.folder / "first", 1, chief, *members)
+    chief.kill()
+    wait_for_step(run, 1, belfry.start("ps", **options, dir=run), *members)
+    belfry.run("stop", address)
+    assert engines(checkpoints(run).popitem()[1]).startswith("heuristics ")

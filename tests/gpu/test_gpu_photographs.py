@@ -23,7 +23,7 @@ def test_the_gpu_follows_the_cpu_with_any_number_of_towers_at_once(belfry, real_
     job = {"model": "resnet18", "data": real_data / "imagenette", "steps": 3} | size
     cpu, start = belfry.train("cpu", **job), belfry.train("start", **job, lr=0)
     print("cpu", losses(cpu), "without updates", losses(start))
-    gpu = {"gpus": 1, "memory_mib": 16384}
+    gpu = {"gpus": 1, "memory_mib": 16384, "multiprocessors": 132}
     for name, (of_loss, of_update) in TOLERANCES.items():
         options = {} if name == "default" else {"precision": name, "gpu_towers": 2}
         run, _ = train(belfry, name, gpu, **job, **options, device="auto")

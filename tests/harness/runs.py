@@ -1,5 +1,6 @@
 """Reads what a run leaves in its folder."""
 
+import ctypes
 import json
 import struct
 from pathlib import Path
@@ -71,3 +72,19 @@ def checkpoints(run):
     """Step to path, oldest first."""
     found = {int(path.stem.split("-")[1]): path for path in Path(run).glob("checkpoint-[0-9]*.safetensors")}
     return dict(sorted(found.items()))
+
+
+def as_first_released(path):
+    """Takes the record of defaults out of a checkpoint, as 0.1.0 wrote none, and mends its checksum."""
+    xxhash = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    xxhash.argtypes, xxhash.restype = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64], ctypes.c_uint64
+    content = path.read_bytes()
+    start = 8 + struct.unpack_from("<Q", content)[0]
+    header = json.loads(content[8:start])
+    metadata = header["__metadata__"]
+    value = metadata.pop("defaults").encode()
+    term = xxhash(value, len(value), xxhash(b"defaults", len("defaults"), 0))
+    metadata["checksum"] = f"{(int(metadata['checksum'], 16) - term) % 2**64:016x}"
+    path.write_bytes(
+        content[:8] + json.dumps(header, separators=(",", ":")).encode().ljust(start - 8) + content[start:]
+    )

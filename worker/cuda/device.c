@@ -38,15 +38,17 @@ static bool device_fail(struct device *device, const char *doing, const char *ca
     return false;
 }
 
-static const char MEMORY_REMEDY[] = "free the GPU of other programs (see nvidia-smi), or use more --towers";
+static const char MEMORY_REMEDY[] = "free the GPU of other programs (see nvidia-smi), or use smaller towers";
 static const char GENERAL_REMEDY[] = "check the GPU with nvidia-smi, or use --device cpu";
+static const char COMPUTING_REMEDY[] = "check the GPU with nvidia-smi, or try --no-cuda-graphs";
 static const char GRAPH_REMEDY[] = "run without graphs, by --no-cuda-graphs";
 
 bool cuda_check(struct device *device, cudaError_t status, const char *doing)
 {
     if (status == cudaSuccess) return true;
+    const char *remedy = device->plans ? COMPUTING_REMEDY : GENERAL_REMEDY;
     return device_fail(device, doing, cudaGetErrorString(status),
-                       status == cudaErrorMemoryAllocation ? MEMORY_REMEDY : GENERAL_REMEDY);
+                       status == cudaErrorMemoryAllocation ? MEMORY_REMEDY : remedy);
 }
 
 bool graph_check(struct device *device, cudaError_t status, const char *doing)
@@ -64,10 +66,10 @@ bool cublas_check(struct device *device, cublasStatus_t status, const char *doin
 bool cudnn_check(struct device *device, cudnnStatus_t status, const char *doing)
 {
     if (status == CUDNN_STATUS_SUCCESS) return true;
-    return device_fail(device, doing, cudnn_cause(status).text,
-                       status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
-                           ? MEMORY_REMEDY
-                           : "try --no-cuda-graphs or another cuDNN, or " CUDNN_LOG_REMEDY);
+    const char *remedy = current_layer ? "try --no-cuda-graphs or another cuDNN, or " CUDNN_LOG_REMEDY
+                                       : "check the GPU with nvidia-smi, or " CUDNN_LOG_REMEDY;
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) remedy = MEMORY_REMEDY;
+    return device_fail(device, doing, cudnn_cause(status).text, remedy);
 }
 
 bool device_healthy(struct device *device, struct error *err)

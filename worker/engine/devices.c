@@ -1,6 +1,7 @@
 /* Chooses, opens and closes the devices. */
 #include "worker/engine/devices.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -30,11 +31,14 @@ static bool refuse_tower(const struct lane *lane, struct memory_needs needs, str
                            ? (needs.available_bytes - fixed) / divide_up(needs.tower_bytes, images)
                            : 0;
     if (fitting > 0)
-        snprintf(remedy, sizeof remedy, "raise --towers or lower --batch until a tower has at most %llu",
+        snprintf(remedy, sizeof remedy,
+                 crew->config.only_evaluates
+                     ? "give --tower-images %llu or less"
+                     : "raise --towers or lower --batch until a tower has at most %llu",
                  (unsigned long long)fitting);
     return error_fail(err, "a tower of %u images needs %.0f MiB of memory, but %s has %.0f MiB free; %s",
-                      images, mebibytes(fixed + needs.tower_bytes), place, mebibytes(needs.available_bytes),
-                      remedy);
+                      images, ceil(mebibytes(fixed + needs.tower_bytes)), place,
+                      floor(mebibytes(needs.available_bytes)), remedy);
 }
 
 static struct lane *first_in_same_memory(const struct lane *lane)
@@ -159,7 +163,7 @@ static void announce(const struct devices *devices, const struct device_choice *
         log_warning("%u of %u GPUs stay idle, since each needs a tower; raise --towers",
                     choice->count - devices->gpu_count, choice->count);
     if (!precision_rounds_kernels(plan->job.training.precision))
-        log_info("GPUs are faster with --precision bf16");
+        log_info("GPUs are faster with --precision bf16, or on Turing cards fp16");
 }
 
 static uint32_t towers_for_each_gpu(const struct devices_config *config)

@@ -73,6 +73,14 @@ static void a_released_run_keeps_its_pixels(void **state)
     assert_first_pixels(&settings.job.data, true);
 }
 
+static void a_run_that_is_moved_to_todays_default_stays_there(void **state)
+{
+    (void)state;
+    char *record = resume("--recipe mlperf --precision fp16", FIRST_DEFAULTS);
+    assert_int_equal(precision_after("--recipe mlperf", record), PRECISION_FP16);
+    free(record);
+}
+
 static void any_changed_default_is_kept_unless_overruled(void **state)
 {
     (void)state;
@@ -101,6 +109,7 @@ int main(void)
         cmocka_unit_test(new_runs_take_todays_precisions),
         cmocka_unit_test(a_released_run_stays_in_fp32_through_every_later_checkpoint),
         cmocka_unit_test(a_released_run_keeps_its_pixels),
+        cmocka_unit_test(a_run_that_is_moved_to_todays_default_stays_there),
         cmocka_unit_test(any_changed_default_is_kept_unless_overruled),
         cmocka_unit_test(an_option_that_the_user_drops_is_not_taken_for_a_default),
     };
