@@ -3,7 +3,7 @@
 import pytest
 
 from harness import Cluster, checkpoints, endless_job, wait_until
-from harness.runs import as_first_released
+from harness.runs import FIRST_DEFAULTS, as_first_released
 
 
 def cluster_with_copies(belfry, tiny_data, **chief):
@@ -47,11 +47,12 @@ def test_a_copy_of_another_job_is_named_as_the_cause(belfry, tiny_data):
 
 @pytest.mark.parametrize("flag", ["keep_best", "overwrite", "allow_changes"])
 def test_a_copy_whose_run_began_with_other_defaults_is_recovered_and_keeps_them(belfry, tiny_data, flag):
-    cluster, copies = cluster_with_copies(belfry, tiny_data, precision="fp32")
+    cluster, copies = cluster_with_copies(belfry, tiny_data, **FIRST_DEFAULTS)
     cluster.kill(*list(cluster.processes))
     step, copy = checkpoints(copies).popitem()
     as_first_released(copy)
-    del cluster.roles["chief"][1]["precision"]
+    for name in FIRST_DEFAULTS:
+        del cluster.roles["chief"][1][name]
     cluster.configure("chief", dir=belfry.folder / "new-disk", **{flag: True})
     assert "nothing is lost" in cluster.start()["chief"].wait(1).error_line()
     cluster.kill(*list(cluster.processes))

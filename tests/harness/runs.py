@@ -9,6 +9,14 @@ import numpy as np
 
 from harness.processes import wait_until
 
+# The options that make a run as 0.1.0 did without any.
+FIRST_DEFAULTS = {
+    "precision": "fp32",
+    "exif_orientation": False,
+    "transparency": "ignore",
+    "bit_depth": 16,
+    "extra_formats": False,
+}
 DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1"}
 
 
