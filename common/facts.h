@@ -14,6 +14,7 @@ struct data_facts {
     uint64_t train_samples, val_samples;
     uint32_t image_size;  /* The side, where all images are one small square; else 0. */
     uint64_t fingerprint; /* Of names, sizes and labels, not of where the data lies. */
+    bool zero_based;      /* Labels count from 0 in a format that usually counts from 1. Not compared. */
     uint32_t class_count;
     char **class_names; /* Owned, in label order. A file system's bytes: not always UTF-8. */
     char **reading;     /* How the feeder read the data, for the user. Borrowed; not copied or compared. */

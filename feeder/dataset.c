@@ -185,6 +185,7 @@ static struct dataset *finish(struct dataset *dataset, bool ok, const struct dat
         dataset->val_is_test = split_hint_within(dataset->val_name) == HINT_TEST;
         dataset->facts = (struct data_facts){.train_samples = dataset->splits[SPLIT_TRAIN].count,
                                              .val_samples = dataset->splits[SPLIT_VAL].count,
+                                             .zero_based = dataset->sets[SPLIT_TRAIN].zero_based,
                                              .class_count = (uint32_t)classes->count,
                                              .class_names = classes->items};
         if (dataset_survey(dataset, data, err)) return dataset;

@@ -70,6 +70,7 @@ Wire__Facts facts_to_wire(const struct data_facts *facts)
     wire.val_samples = facts->val_samples;
     wire.image_size = facts->image_size;
     wire.fingerprint = facts->fingerprint;
+    wire.zero_based = facts->zero_based;
     wire.n_class_names = facts->class_count;
     wire.class_names = facts->class_names;
     wire.n_reading = facts->reading_lines;
@@ -87,6 +88,7 @@ bool facts_from_wire(struct data_facts *facts, const Wire__Facts *wire)
                                  .val_samples = wire->val_samples,
                                  .image_size = wire->image_size,
                                  .fingerprint = wire->fingerprint,
+                                 .zero_based = wire->zero_based,
                                  .class_count = (uint32_t)wire->n_class_names,
                                  .class_names = wire->class_names};
     return true;

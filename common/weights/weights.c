@@ -13,7 +13,7 @@ enum { IMAGENET_WITH_BACKGROUND = 1001 };
 /* The options that using the weights depends on. */
 static const char *const remembered[] = {
     "model", "background-class", "padding",          "image-size",   "crop-fraction", "mean",
-    "std",   "interpolation",    "exif-orientation", "transparency", "bit-depth"};
+    "std",   "interpolation",    "exif-orientation", "transparency", "bit-depth",     "first-label"};
 static const char counter_suffix[] = ".num_batches_tracked";
 
 static void drop_bookkeeping(struct tensor_file *file, bool ours)

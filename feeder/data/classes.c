@@ -299,6 +299,11 @@ bool classes_assign(struct names *classes, struct sample_set *train, struct samp
 {
     int64_t train_first = first_number(train, val, rules->first_label),
             val_first = first_number(val, train, rules->first_label);
+    train->zero_based = train->usually_from_one && train_first == 0;
+    if (rules->first_label == FIRST_LABEL_AUTO && train->count == 0 && val_first == 1 && rules->outputs > 0 &&
+        !has_number(val, rules->outputs))
+        log_warning("the labels are taken to count from 1, since none is 0; if they count from 0, give "
+                    "--first-label 0");
     bool given = classes->count > 0;
     if (!normalise(train, train_first, given, err) || !normalise(val, val_first, given, err)) return false;
     if (!given && !(train->count ? list_from_training(classes, train, val, rules->outputs, err)

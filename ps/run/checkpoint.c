@@ -47,6 +47,8 @@ static json_t *describe(const struct plan *plan, const char *defaults, struct ru
     char *job = job_to_json(&plan->job);
     int failed = json_object_set_new(metadata, "checkpoint-format", json_sprintf("%d", CHECKPOINT_FORMAT));
     failed |= json_object_set_new(metadata, "job", json_string(job));
+    /* Validation data without a label 0 could not tell. */
+    if (plan->facts.zero_based) failed |= json_object_set_new(metadata, "first-label", json_string("0"));
     failed |= json_object_set_new(metadata, "data-image-size", json_sprintf("%u", plan->facts.image_size));
     failed |= json_object_set_new(metadata, "target-reached", json_sprintf("%d", progress->target_reached));
     failed |= json_object_set_new(metadata, "defaults", json_string(defaults));
@@ -108,6 +110,7 @@ static bool read_counters(struct checkpoint *checkpoint)
     checkpoint->history = (struct run_history){origin_of(metadata), count_of(metadata, "changed-step")};
     struct progress *progress = &checkpoint->progress;
     progress->target_reached = count_of(metadata, "target-reached") != 0;
+    checkpoint->facts.zero_based = strcmp(json_string_at(metadata, "first-label"), "0") == 0;
     checkpoint->facts.image_size = (uint32_t)MIN_OF(count_of(metadata, "data-image-size"), MAX_IMAGE_SIZE);
     return progress->loss_scale > 0 && isfinite(progress->loss_scale) &&
            progress->updates <= progress->step && progress->evaluated_step <= progress->step &&

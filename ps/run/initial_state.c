@@ -95,7 +95,10 @@ bool settings_adopt_weights(struct settings *settings, struct error *err)
     } else if (weights) {
         snprintf(digest, OPTION_TEXT_BYTES, "%016" PRIx64, safetensors_tensor_digest(weights->file));
     }
-    if (weights) drop_first_defaults(weights->options);
+    if (weights) {
+        drop_first_defaults(weights->options);
+        json_object_del(weights->options, "first-label"); /* New training data has its own numbering. */
+    }
     bool settled = weights && weights_settle(weights, settings, err);
     weights_close(weights);
     return settled;
