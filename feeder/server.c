@@ -2,13 +2,13 @@
 
 #include <stdlib.h>
 
-#include "common/net/tasks.h"
 #include "common/net/trace.h"
+#include "common/thread_pool.h"
 #include "common/util.h"
 #include "common/vector.h"
 
 struct request {
-    struct task task;
+    struct work work;
     struct feeder_server *server;
     link_id link;
     struct batch_key key;
@@ -27,7 +27,7 @@ struct client {
 struct feeder_server {
     struct feeder_server_config config;
     const struct outbox *out;
-    struct task_pool *mailbox;
+    struct thread_pool *mailbox;
     struct loader *loader;
     VECTOR(struct client) clients;
 };
@@ -61,9 +61,9 @@ static void answer(struct feeder_server *server, struct client *client)
     }
 }
 
-static void on_made(struct task *task)
+static void on_made(struct work *work)
 {
-    struct request *request = (struct request *)task;
+    struct request *request = (struct request *)work;
     struct feeder_server *server = request->server;
     struct client *client = find_client(server, request->link);
     trace_mark(request->key.step, "batches", "images for tower", request->key.unit, request->asked_at,
@@ -83,7 +83,7 @@ static void on_loaded(void *context, struct buffer *batch, const struct error *e
     struct request *request = context;
     request->batch = batch;
     if (!batch) request->error = *err;
-    task_post(request->server->mailbox, &request->task);
+    thread_pool_post(request->server->mailbox, &request->work);
 }
 
 static bool lies_within_plan(const struct plan *plan, struct batch_key key)
@@ -101,7 +101,7 @@ static bool on_request(struct feeder_server *server, struct client *client, cons
     struct error err;
     struct request *request = malloc(sizeof *request);
     if (request)
-        *request = (struct request){.task.done = on_made,
+        *request = (struct request){.work.done = on_made,
                                     .server = server,
                                     .link = client->link,
                                     .key = key,
@@ -147,7 +147,7 @@ struct feeder_server *feeder_server_create(const struct feeder_server_config *co
     }
     *server = (struct feeder_server){.config = *config,
                                      .out = net_outbox(config->net),
-                                     .mailbox = task_pool_create(uv_default_loop(), 0, err)};
+                                     .mailbox = thread_pool_create(uv_default_loop(), 0, err)};
     if (server->mailbox)
         server->loader = loader_create(config->dataset, config->plan, config->settings, on_loaded, err);
     if (!server->loader) {

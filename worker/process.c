@@ -12,7 +12,7 @@
 struct worker_process {
     const struct settings *settings;
     struct member *member;
-    struct task_pool *mailbox;
+    struct thread_pool *mailbox;
     struct devices *devices; /* NULL while they are being opened. */
     struct protocol *protocol;
     char description[256];
@@ -23,21 +23,21 @@ struct worker_process {
         char engines[ENGINES_BYTES];
         bool autotune;
     } opening;
-    uint64_t ticket, step; /* Of the latest task, for the trace. */
+    uint64_t ticket, step; /* Of the latest work, for the trace. */
 };
 
 /* A device's event on its way to the loop. */
 struct letter {
-    struct task task;
+    struct work work;
     struct worker_process *process;
     struct device_event event;
     double time;
     struct error error[]; /* One, with a failure. */
 };
 
-static void open_letter(struct task *task)
+static void open_letter(struct work *work)
 {
-    struct letter *letter = (struct letter *)task;
+    struct letter *letter = (struct letter *)work;
     const struct device_event *event = &letter->event;
     uint64_t step = event->ticket == letter->process->ticket ? letter->process->step : 0;
     if (event->kind == DEVICE_DONE)
@@ -57,7 +57,7 @@ static void on_device(void *context, const struct device_event *event)
         log_line(LOG_ERROR, "this worker has run out of memory; free some, or give the job more --towers");
         net_exit(member_net(process->member), ERROR_FAILED);
     }
-    letter->task = (struct task){.done = open_letter};
+    letter->work = (struct work){.done = open_letter};
     letter->process = process;
     letter->event = *event;
     letter->time = monotonic_seconds();
@@ -65,15 +65,15 @@ static void on_device(void *context, const struct device_event *event)
         letter->error[0] = *event->error;
         letter->event.error = letter->error;
     }
-    task_post(process->mailbox, &letter->task);
+    thread_pool_post(process->mailbox, &letter->work);
 }
 
-static void run(void *context, const struct device_task *task)
+static void run(void *context, const struct device_task *work)
 {
     struct worker_process *process = context;
-    process->ticket = task->ticket;
-    process->step = task->key.step;
-    if (process->devices) devices_run(process->devices, task);
+    process->ticket = work->ticket;
+    process->step = work->key.step;
+    if (process->devices) devices_run(process->devices, work);
 }
 
 static void cancel(void *context)
@@ -188,7 +188,7 @@ int worker_main(const struct settings *settings)
     struct error err;
     if (!devices_check(&settings->device, &err)) return log_failure(&err);
     struct worker_process process = {.settings = settings,
-                                     .mailbox = task_pool_create(uv_default_loop(), 0, &err)};
+                                     .mailbox = thread_pool_create(uv_default_loop(), 0, &err)};
     struct member_role role = {.role = WIRE__ROLE__ROLE_WORKER,
                                .context = &process,
                                .prepare = prepare,

@@ -19,7 +19,7 @@ struct dialer {
     Wire__Service service;
     struct address address;
     struct link_handler handler;
-    uint32_t lane_count;
+    uint32_t connection_count;
     struct link_load load;
     bool hung_up, complained;
 
@@ -90,7 +90,7 @@ static void try_later(struct dialer *dialer)
 
 void dialer_release(struct dialer *dialer, struct link *link)
 {
-    for (uint32_t i = 0; i < link->lane_count; i++) socket_close(link->lanes[i].socket);
+    for (uint32_t i = 0; i < link->connection_count; i++) socket_close(link->connections[i].socket);
     dialer->link = NULL;
     if (link->announced) {
         dialer->failures = dialer->unknown_peers = 0;
@@ -102,14 +102,15 @@ void dialer_release(struct dialer *dialer, struct link *link)
 }
 
 /* Anyone can listen on a free port. Nothing but Hello has been sent so far, and nothing has been believed. */
-static void check_user(struct lane *lane, int connection)
+static void check_user(struct connection *connection, int descriptor)
 {
-    struct dialer *dialer = lane->link->dialer;
-    struct peer peer = peer_identify(connection, endpoint_port(&dialer->endpoint));
+    struct dialer *dialer = connection->link->dialer;
+    struct peer peer = peer_identify(descriptor, endpoint_port(&dialer->endpoint));
     /* A worker or a command has no data of its own to give away, and the user has named that host. */
-    lane->admitted = peer.kind == PEER_SAME_USER || (peer.kind == PEER_OTHER_HOST && !dialer->net->listener);
-    if (lane->admitted) return;
-    link_close(lane->link, "it is not this user's");
+    connection->admitted =
+        peer.kind == PEER_SAME_USER || (peer.kind == PEER_OTHER_HOST && !dialer->net->listener);
+    if (connection->admitted) return;
+    link_close(connection->link, "it is not this user's");
     if (peer.kind == PEER_OTHER_USER)
         dialer_refused(dialer, "it belongs to another user; if you mean to work with it, " HOW_TO_ADMIT);
     else if (peer.kind == PEER_OTHER_HOST)
@@ -120,10 +121,10 @@ static void check_user(struct lane *lane, int connection)
 
 static void read_message(void *context, struct socket *socket)
 {
-    struct lane *lane = context;
-    struct link *link = lane->link;
+    struct connection *connection = context;
+    struct link *link = connection->link;
     struct received received = socket_receive(socket, false);
-    if (!lane->admitted && link->state != LINK_CLOSING) check_user(lane, received.connection);
+    if (!connection->admitted && link->state != LINK_CLOSING) check_user(connection, received.descriptor);
     if (link->state == LINK_OPENING && received.message &&
         received.message->body_case == WIRE__ENVELOPE__BODY_CHALLENGE)
         socket_send(socket, NULL, received.message, NULL);
@@ -134,7 +135,7 @@ static void read_message(void *context, struct socket *socket)
 
 static void on_socket_event(void *context, int event)
 {
-    struct link *link = ((struct lane *)context)->link;
+    struct link *link = ((struct connection *)context)->link;
     if (event == ZMQ_EVENT_CONNECT_RETRIED || event == ZMQ_EVENT_DISCONNECTED)
         link_close(link, "its connection closed");
     /* Only a connection that was made can be lost. */
@@ -142,13 +143,14 @@ static void on_socket_event(void *context, int event)
     link->dialer->shook_hands |= event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
 }
 
-static bool connect_lane(struct link *link, Wire__Hello hello, const char *endpoint)
+static bool open_connection(struct link *link, Wire__Hello hello, const char *endpoint)
 {
     struct net *net = link->net;
     bool is_tcp = has_prefix(endpoint, "tcp:"); /* A local socket lies in this user's private folder. */
-    struct lane *lane = &link->lanes[hello.lane];
-    struct socket *socket = socket_open(net->zmq, net->loop, ZMQ_DEALER, read_message, lane);
-    *lane = (struct lane){.socket = socket, .link = link, .admitted = !is_tcp || net_may_leave_host(net)};
+    struct connection *connection = &link->connections[hello.connection];
+    struct socket *socket = socket_open(net->zmq, net->loop, ZMQ_DEALER, read_message, connection);
+    *connection =
+        (struct connection){.socket = socket, .link = link, .admitted = !is_tcp || net_may_leave_host(net)};
     int events = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
     if (!socket || !socket_watch(socket, net->zmq, events, on_socket_event)) return false;
     void *dealer = socket_handle(socket);
@@ -167,7 +169,7 @@ static bool connect_lane(struct link *link, Wire__Hello hello, const char *endpo
 
 static void connect_link(struct dialer *dialer, const char *endpoint)
 {
-    struct link *link = link_create(dialer->net, dialer->handler, dialer->lane_count);
+    struct link *link = link_create(dialer->net, dialer->handler, dialer->connection_count);
     if (!link) {
         try_later(dialer);
         return;
@@ -180,13 +182,13 @@ static void connect_link(struct dialer *dialer, const char *endpoint)
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
     hello.token = link->token;
-    hello.lanes = link->lane_count;
+    hello.connections = link->connection_count;
     hello.service = dialer->service;
     hello.callee = dialer->address.identity;
     bool has_load = dialer->load.to_callee || dialer->load.to_caller;
     if (has_load && has_prefix(endpoint, "ipc:")) link->pools = pools_offer(&hello, dialer->load);
-    for (; hello.lane < link->lane_count && link->state == LINK_OPENING; hello.lane++)
-        if (!connect_lane(link, hello, endpoint)) link_close(link, "no socket could be opened");
+    for (; hello.connection < link->connection_count && link->state == LINK_OPENING; hello.connection++)
+        if (!open_connection(link, hello, endpoint)) link_close(link, "no socket could be opened");
 }
 
 static void look_up(uv_work_t *work)
@@ -250,8 +252,9 @@ static void try_now(struct dialer *dialer)
     }
 }
 
-bool dialer_start(struct net *net, Wire__Service service, const struct address *address, uint32_t lane_count,
-                  struct link_load load, struct link_handler handler, struct error *err)
+bool dialer_start(struct net *net, Wire__Service service, const struct address *address,
+                  uint32_t connection_count, struct link_load load, struct link_handler handler,
+                  struct error *err)
 {
     struct dialer *dialer = malloc(sizeof *dialer);
     if (!dialer) return error_fail(err, "no memory for a connection; free some memory");
@@ -260,7 +263,7 @@ bool dialer_start(struct net *net, Wire__Service service, const struct address *
                               .service = service,
                               .address = *address,
                               .handler = handler,
-                              .lane_count = lane_count,
+                              .connection_count = connection_count,
                               .load = load};
     net->dialers = dialer;
     try_now(dialer);
@@ -271,8 +274,8 @@ bool dialer_start(struct net *net, Wire__Service service, const struct address *
 bool net_dial(struct net *net, Wire__Service service, const struct address *address, bool bulk,
               struct link_handler handler, struct error *err)
 {
-    return dialer_start(net, service, address, bulk ? 1 + net->bulk_lanes : 1, (struct link_load){0}, handler,
-                        err);
+    return dialer_start(net, service, address, bulk ? 1 + net->bulk_connections : 1, (struct link_load){0},
+                        handler, err);
 }
 
 void dialers_tick(struct net *net, double now)

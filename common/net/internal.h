@@ -7,20 +7,20 @@
 #include "common/net/peer.h"
 #include "common/net/pools.h"
 #include "common/net/socket.h"
-#include "common/net/tasks.h"
+#include "common/thread_pool.h"
 
 #define OWN_ENDPOINT "inproc://self"
 #define HOW_TO_ADMIT "give every process the same --key FILE, or --insecure on a network that you trust"
 
 enum {
-    MAX_LANES = 17,
+    MAX_CONNECTIONS = 17,
     SERVICE_COUNT = WIRE__SERVICE__SERVICE_COMMANDS + 1,
     MAX_FRAME_TO_LISTENER = 64 << 20,
     MAX_FRAME_TO_DIALER = 1 << 30,
 };
 
-/* One connection. Lane 0 is for messages without a payload, so that tensors cannot hold them up. */
-struct lane {
+/* One connection. Connection 0 is for messages without a payload, so that tensors cannot hold them up. */
+struct connection {
     struct route route; /* First, as the listener's search key. */
     struct socket *socket;
     struct link *link;
@@ -42,8 +42,8 @@ struct link {
     uint64_t sent_bytes, acknowledged_bytes, received_bytes, reported_bytes;
     struct pools *pools; /* May be NULL. */
     bool was_full;       /* LINK_ROOM is owed. */
-    uint32_t lane_count, next_lane;
-    struct lane lanes[MAX_LANES];
+    uint32_t connection_count, next_connection;
+    struct connection connections[MAX_CONNECTIONS];
 };
 
 struct net {
@@ -53,10 +53,10 @@ struct net {
     uint64_t identity;
     bool keyed;
     struct key key;
-    uint32_t bulk_lanes;
+    uint32_t bulk_connections;
     struct outbox outbox;
     struct traffic traffic;
-    struct task_pool *copy_threads; /* May be NULL. */
+    struct thread_pool *copy_threads; /* May be NULL. */
     bool tried_copy_threads;
 
     uv_timer_t tick;
@@ -76,7 +76,7 @@ struct net {
 };
 
 /* NULL when memory is short or links are too many. */
-struct link *link_create(struct net *net, struct link_handler handler, uint32_t lane_count);
+struct link *link_create(struct net *net, struct link_handler handler, uint32_t connection_count);
 struct link *link_find_open(struct net *net, link_id id); /* NULL if it is gone. */
 void link_open(struct link *link);
 void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload);
@@ -90,8 +90,9 @@ bool net_finds_local_socket(const struct net *net, const struct address *address
 void listener_release(struct listener *listener, struct link *link);
 
 /* A link without a load gets no shared memory. */
-bool dialer_start(struct net *net, Wire__Service service, const struct address *address, uint32_t lane_count,
-                  struct link_load load, struct link_handler handler, struct error *err);
+bool dialer_start(struct net *net, Wire__Service service, const struct address *address,
+                  uint32_t connection_count, struct link_load load, struct link_handler handler,
+                  struct error *err);
 void dialer_release(struct dialer *dialer, struct link *link);
 bool dialer_route_host(const struct dialer *dialer, char host[MAX_HOST_BYTES]); /* While its link is up. */
 void dialer_refused(struct dialer *dialer, const char *refusal);

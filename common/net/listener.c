@@ -11,7 +11,7 @@
 struct listener {
     struct net *net;
     struct socket *router, *authenticator;
-    void *lanes; /* A search tree, by route. */
+    void *connections; /* A search tree, by route. */
     /* The latest strangers, so that each is logged and answered once. */
     struct route ignored[64];
     size_t ignored_count;
@@ -33,9 +33,10 @@ static void send_close(struct listener *listener, const struct route *route, con
 void listener_release(struct listener *listener, struct link *link)
 {
     /* A ROUTER cannot close one connection, so it asks the caller to. */
-    if (link->lanes[0].socket) send_close(listener, &link->lanes[0].route, "");
-    for (uint32_t i = 0; i < link->lane_count; i++)
-        if (link->lanes[i].socket) tdelete(&link->lanes[i], &listener->lanes, compare_routes);
+    if (link->connections[0].socket) send_close(listener, &link->connections[0].route, "");
+    for (uint32_t i = 0; i < link->connection_count; i++)
+        if (link->connections[i].socket)
+            tdelete(&link->connections[i], &listener->connections, compare_routes);
 }
 
 static bool is_ignored(const struct listener *listener, const struct route *route)
@@ -56,10 +57,10 @@ static struct link *opening_link(struct net *net, const Wire__Hello *hello)
     for (size_t slot = 0; slot < net->link_slots; slot++) {
         struct link *link = net->links[slot];
         if (link && !link->dialer && link->state == LINK_OPENING && link->token == hello->token &&
-            link->lane_count == hello->lanes && !link->lanes[hello->lane].socket)
+            link->connection_count == hello->connections && !link->connections[hello->connection].socket)
             return link;
     }
-    struct link *link = link_create(net, net->services[hello->service], hello->lanes);
+    struct link *link = link_create(net, net->services[hello->service], hello->connections);
     if (!link) return NULL;
     link->token = hello->token;
     link->challenge = net_random();
@@ -67,31 +68,31 @@ static struct link *opening_link(struct net *net, const Wire__Hello *hello)
     return link;
 }
 
-static void admit(struct lane *lane)
+static void admit(struct connection *connection)
 {
-    struct link *link = lane->link;
-    lane->admitted = true;
-    for (uint32_t i = 0; i < link->lane_count; i++)
-        if (!link->lanes[i].admitted) return;
+    struct link *link = connection->link;
+    connection->admitted = true;
+    for (uint32_t i = 0; i < link->connection_count; i++)
+        if (!link->connections[i].admitted) return;
     link_open(link);
 }
 
-static void add_lane(struct listener *listener, const struct route *route, const Wire__Hello *hello)
+static void add_connection(struct listener *listener, const struct route *route, const Wire__Hello *hello)
 {
     struct link *link = opening_link(listener->net, hello);
     if (!link) {
         send_close(listener, route, "");
         return;
     }
-    struct lane *lane = &link->lanes[hello->lane];
-    *lane = (struct lane){.route = *route, .link = link};
-    if (!tsearch(lane, &listener->lanes, compare_routes)) return;
-    lane->socket = listener->router;
+    struct connection *connection = &link->connections[hello->connection];
+    *connection = (struct connection){.route = *route, .link = link};
+    if (!tsearch(connection, &listener->connections, compare_routes)) return;
+    connection->socket = listener->router;
     /* A stranger could have hung up and left its descriptor's number to a connection of our own user. Only a
      * caller that is still connected hears the challenge, so an answer shows that the right one was checked.
      */
     if (net_may_leave_host(listener->net))
-        admit(lane);
+        admit(connection);
     else
         socket_send(listener->router, route, ENVELOPE(CHALLENGE, challenge, link->challenge), NULL);
 }
@@ -99,8 +100,8 @@ static void add_lane(struct listener *listener, const struct route *route, const
 /* False if the caller has been turned away. */
 static bool check_user(struct listener *listener, const struct received *received)
 {
-    if (net_may_leave_host(listener->net) || received->connection < 0) return true;
-    struct peer peer = peer_identify(received->connection, 0);
+    if (net_may_leave_host(listener->net) || received->descriptor < 0) return true;
+    struct peer peer = peer_identify(received->descriptor, 0);
     if (peer.kind == PEER_SAME_USER) return true;
     if (peer.kind == PEER_OTHER_USER && !listener->warned_of_user) {
         log_warning("turned away a process of another user (uid %u)", peer.user);
@@ -122,10 +123,10 @@ static void greet(struct listener *listener, const struct received *received)
                  "it speaks protocol version %d and this process version %u; run the same release of Belfry "
                  "everywhere",
                  PROTOCOL_VERSION, hello->protocol);
-        if (hello->lane == 0)
+        if (hello->connection == 0)
             ignore(listener, route, "speaks another protocol version; run the same release everywhere");
         send_close(listener, route, refusal);
-    } else if (hello->lanes > MAX_LANES || hello->lane >= hello->lanes ||
+    } else if (hello->connections > MAX_CONNECTIONS || hello->connection >= hello->connections ||
                (unsigned)hello->service >= SERVICE_COUNT) {
         ignore(listener, route, "sent a malformed greeting");
     } else if (!hello->callee && !net->services[WIRE__SERVICE__SERVICE_COORDINATOR].on_event) {
@@ -133,26 +134,26 @@ static void greet(struct listener *listener, const struct received *received)
     } else if (!net->services[hello->service].on_event || (hello->callee && hello->callee != net->identity)) {
         send_close(listener, route, "");
     } else if (check_user(listener, received)) {
-        add_lane(listener, route, hello);
+        add_connection(listener, route, hello);
     }
 }
 
-static bool answers_challenge(const struct lane *lane, const Wire__Envelope *message)
+static bool answers_challenge(const struct connection *connection, const Wire__Envelope *message)
 {
-    return !lane->admitted && lane->link->state == LINK_OPENING && message &&
+    return !connection->admitted && connection->link->state == LINK_OPENING && message &&
            message->body_case == WIRE__ENVELOPE__BODY_CHALLENGE &&
-           message->challenge == lane->link->challenge;
+           message->challenge == connection->link->challenge;
 }
 
 static void read_message(void *context, struct socket *router)
 {
     struct listener *listener = context;
     struct received received = socket_receive(router, true);
-    struct lane **lane = tfind(&received.route, &listener->lanes, compare_routes);
-    if (lane && answers_challenge(*lane, received.message)) {
-        admit(*lane);
-    } else if (lane) {
-        link_receive((*lane)->link, &received);
+    struct connection **connection = tfind(&received.route, &listener->connections, compare_routes);
+    if (connection && answers_challenge(*connection, received.message)) {
+        admit(*connection);
+    } else if (connection) {
+        link_receive((*connection)->link, &received);
     } else if (!is_ignored(listener, &received.route)) {
         /* Other sound messages are what a closed link still had in flight. */
         if (!received.message || received.message->body_case == WIRE__ENVELOPE__BODY__NOT_SET)

@@ -15,7 +15,7 @@
 #define FAREWELL_SECONDS 0.5
 
 struct member {
-    struct task setup; /* Opens the data, then prepares. While it runs, it has the next three to itself. */
+    struct work setup; /* Opens the data, then prepares. While it runs, it has the next three to itself. */
     const struct data_facts *facts;
     bool setup_succeeded;
     struct error setup_error;
@@ -25,7 +25,7 @@ struct member {
     const struct data_settings *own_data;    /* Likewise. */
     struct member_role role;
     struct net *net;
-    struct task_pool *pool;
+    struct thread_pool *pool;
     char name[MAX_NAME_BYTES];
     struct address own, chief;
     char chief_text[ADDRESS_TEXT_BYTES];
@@ -71,27 +71,27 @@ void member_fail(struct member *member, const struct error *err)
     if (!member->leaving) leave(member, log_failure(err), err->message);
 }
 
-static void open_data(struct task *task)
+static void open_data(struct work *work)
 {
-    struct member *member = (struct member *)task;
+    struct member *member = (struct member *)work;
     member->facts =
         member->role.open_data(member->role.context, &member->job.requested, &member->setup_error);
     member->setup_succeeded = member->facts != NULL;
 }
 
-static void prepare(struct task *task)
+static void prepare(struct work *work)
 {
-    struct member *member = (struct member *)task;
+    struct member *member = (struct member *)work;
     member->setup_succeeded =
         !member->role.prepare ||
         member->role.prepare(member->role.context, member->job.plan, &member->setup_error);
 }
 
-static void begin_setup(struct member *member, void (*run)(struct task *))
+static void begin_setup(struct member *member, void (*run)(struct work *))
 {
     member->setting_up = true;
     member->setup.run = run;
-    task_submit(member->pool, &member->setup);
+    thread_pool_submit(member->pool, &member->setup);
 }
 
 static void advance(struct member *member)
@@ -119,11 +119,11 @@ static void advance(struct member *member)
     member->role.on_chief(member->role.context, &(struct link_event){.kind = LINK_UP, .link = member->link});
 }
 
-static void after_setup(struct task *task)
+static void after_setup(struct work *work)
 {
-    struct member *member = (struct member *)task;
+    struct member *member = (struct member *)work;
     member->setting_up = false;
-    if (member->setup_succeeded && task->run == prepare)
+    if (member->setup_succeeded && work->run == prepare)
         member->setup_succeeded = member->started =
             member->role.start(member->role.context, member->job.plan, &member->setup_error);
     if (!member->setup_succeeded) member_fail(member, &member->setup_error);
@@ -313,7 +313,7 @@ static bool is_at_work(void *member)
 
 static struct member *allocate(const struct member_role *role, struct error *err)
 {
-    struct task_pool *pool = task_pool_create(uv_default_loop(), 1, err);
+    struct thread_pool *pool = thread_pool_create(uv_default_loop(), 1, err);
     struct member *member = pool ? calloc(1, sizeof *member) : NULL;
     if (pool && !member) error_fail(err, "no memory to start; free some memory");
     if (!member) return NULL;

@@ -2,8 +2,8 @@
 #pragma once
 #include "common/net/joined_job.h"
 #include "common/net/net.h"
-#include "common/net/tasks.h"
 #include "common/plan.h"
+#include "common/thread_pool.h"
 
 struct member;
 

@@ -32,7 +32,7 @@ static void raise_event(struct link *link, struct link_event event)
     link->handler.on_event(link->handler.context, &event);
 }
 
-struct link *link_create(struct net *net, struct link_handler handler, uint32_t lane_count)
+struct link *link_create(struct net *net, struct link_handler handler, uint32_t connection_count)
 {
     size_t slot = 0;
     while (slot < net->link_slots && net->links[slot]) slot++;
@@ -43,7 +43,7 @@ struct link *link_create(struct net *net, struct link_handler handler, uint32_t 
                           .net = net,
                           .handler = handler,
                           .heard_at = monotonic_seconds(),
-                          .lane_count = lane_count};
+                          .connection_count = connection_count};
     net->links[slot] = link;
     net->link_slots = MAX_OF(net->link_slots, slot + 1);
     return link;
@@ -59,7 +59,7 @@ void link_open(struct link *link)
 
 static bool link_has_room(const struct link *link)
 {
-    uint64_t credit = (uint64_t)CREDIT_BYTES * MAX_OF(link->lane_count - 1, 1);
+    uint64_t credit = (uint64_t)CREDIT_BYTES * MAX_OF(link->connection_count - 1, 1);
     return link->sent_bytes - link->acknowledged_bytes < credit;
 }
 
@@ -102,7 +102,8 @@ static void close_with_refusal(struct link *link, const char *refusal, const cha
     Wire__Close farewell = WIRE__CLOSE__INIT;
     farewell.refusal = (char *)refusal;
     link_close(link, reason);
-    if (!link->dialer && link->lanes[0].socket) link_send(link, ENVELOPE(CLOSE, close, &farewell), NULL);
+    if (!link->dialer && link->connections[0].socket)
+        link_send(link, ENVELOPE(CLOSE, close, &farewell), NULL);
 }
 
 static void reject(struct link *link, const char *fault)
@@ -154,7 +155,7 @@ void link_receive(struct link *link, const struct received *received)
         link_close(link, "it reached itself");
         return;
     }
-    /* Any lane's message may be the first sign that the listener has taken the link. */
+    /* Any connection's message may be the first sign that the listener has taken the link. */
     if (link->state == LINK_OPENING) link_open(link);
     if (link->state != LINK_OPEN) return;
     if (message->body_case == WIRE__ENVELOPE__BODY_PING) {
@@ -227,7 +228,7 @@ static void outbox_on_dial(void *context, Wire__Service service, const struct ad
     if (!*whole.host) copy_text(whole.host, sizeof whole.host, net->chief.host);
     if (!whole.port) whole.port = net->chief.port;
     struct error err;
-    if (!dialer_start(net, service, &whole, 1 + net->bulk_lanes, load, net->dialled, &err))
+    if (!dialer_start(net, service, &whole, 1 + net->bulk_connections, load, net->dialled, &err))
         net_exit(net, log_failure(&err));
 }
 
@@ -291,8 +292,9 @@ struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings,
         free(net);
         return NULL;
     }
-    int lanes = settings->connections ? (int)settings->connections : MIN_OF((host_cpu_count() + 7) / 8, 4);
-    zmq_ctx_set(zmq, ZMQ_IO_THREADS, lanes);
+    int connections =
+        settings->connections ? (int)settings->connections : MIN_OF((host_cpu_count() + 7) / 8, 4);
+    zmq_ctx_set(zmq, ZMQ_IO_THREADS, connections);
     zmq_ctx_set(zmq, ZMQ_MAX_SOCKETS, 16384);
     *net = (struct net){
         .loop = loop,
@@ -301,7 +303,7 @@ struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings,
         .identity = net_random(),
         .keyed = *settings->key_file != 0,
         .key = key,
-        .bulk_lanes = (uint32_t)lanes,
+        .bulk_connections = (uint32_t)connections,
         .links = links,
         .ticked_at = monotonic_seconds(),
         .outbox = {net, outbox_on_send, outbox_on_has_room, outbox_on_close, outbox_on_reject, outbox_on_dial,

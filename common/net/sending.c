@@ -15,8 +15,8 @@
 enum { STREAMED_FROM_BYTES = 256 << 10 };
 
 /* A message that waits for its payload to be copied. */
-struct copy_task {
-    struct task task;
+struct copy_work {
+    struct work work;
     struct net *net;
     link_id link;
     struct buffer *from, *to;
@@ -25,17 +25,18 @@ struct copy_task {
 
 static void send_header(struct link *link, zmq_msg_t *header, struct buffer *payload)
 {
-    struct lane *lane = &link->lanes[0];
-    if (payload && link->lane_count > 1) lane += 1 + link->next_lane++ % (link->lane_count - 1);
-    if (!socket_send_packed(lane->socket, link->dialer ? NULL : &lane->route, header, payload))
+    struct connection *connection = &link->connections[0];
+    if (payload && link->connection_count > 1)
+        connection += 1 + link->next_connection++ % (link->connection_count - 1);
+    if (!socket_send_packed(connection->socket, link->dialer ? NULL : &connection->route, header, payload))
         link_close(link, "its connection closed");
 }
 
 /* A large payload leaves the cache before it is read, so its stores go around the cache. That spares fetching
  * the memory that they overwrite. */
-static void copy_payload(struct task *task)
+static void copy_payload(struct work *work)
 {
-    const struct copy_task *copy = (struct copy_task *)task;
+    const struct copy_work *copy = (struct copy_work *)work;
     const uint8_t *from = copy->from->data;
     uint8_t *to = copy->to->data;
     size_t bytes = copy->from->bytes, streamed = 0;
@@ -48,9 +49,9 @@ static void copy_payload(struct task *task)
     memcpy(to + streamed, from + streamed, bytes - streamed);
 }
 
-static void after_copy(struct task *task)
+static void after_copy(struct work *work)
 {
-    struct copy_task *copy = (struct copy_task *)task;
+    struct copy_work *copy = (struct copy_work *)work;
     struct link *link = link_find_open(copy->net, copy->link);
     if (link)
         send_header(link, &copy->header, NULL);
@@ -62,11 +63,11 @@ static void after_copy(struct task *task)
 }
 
 /* Started at the first need, and tried only once. NULL if the system refused them. */
-static struct task_pool *copy_threads(struct net *net)
+static struct thread_pool *copy_threads(struct net *net)
 {
     struct error ignored;
     if (!net->tried_copy_threads)
-        net->copy_threads = task_pool_create(net->loop, (int)net->bulk_lanes, &ignored);
+        net->copy_threads = thread_pool_create(net->loop, (int)net->bulk_connections, &ignored);
     net->tried_copy_threads = true;
     return net->copy_threads;
 }
@@ -75,12 +76,12 @@ static struct task_pool *copy_threads(struct net *net)
 static bool start_copy(struct link *link, Wire__Envelope message, struct buffer *payload)
 {
     struct buffer *room = pools_reserve(link->pools, payload->bytes);
-    struct copy_task *copy = room && copy_threads(link->net) ? malloc(sizeof *copy) : NULL;
+    struct copy_work *copy = room && copy_threads(link->net) ? malloc(sizeof *copy) : NULL;
     if (!copy) {
         buffer_unref(room);
         return false;
     }
-    *copy = (struct copy_task){.task = {.run = copy_payload, .done = after_copy},
+    *copy = (struct copy_work){.work = {.run = copy_payload, .done = after_copy},
                                .net = link->net,
                                .link = link->id,
                                .from = buffer_ref(payload),
@@ -90,7 +91,7 @@ static bool start_copy(struct link *link, Wire__Envelope message, struct buffer 
         link_close(link, "a message could not be made");
     }
     link->net->traffic.copied_bytes += payload->bytes;
-    task_submit(link->net->copy_threads, &copy->task);
+    thread_pool_submit(link->net->copy_threads, &copy->work);
     return true;
 }
 

@@ -243,7 +243,7 @@ struct received socket_receive(struct socket *socket, bool routed)
     zmq_msg_t frames[3];
     size_t count = socket_receive_frames(socket, frames, COUNT_OF(frames));
     size_t header = routed;
-    received.connection = zmq_msg_get(&frames[header], ZMQ_SRCFD);
+    received.descriptor = zmq_msg_get(&frames[header], ZMQ_SRCFD);
     bool sound = count > header && count <= header + 2;
     if (routed) {
         /* A peer that names itself could reconnect unnoticed. */

@@ -33,7 +33,7 @@ struct received {
     struct buffer *payload;
     /* The descriptor that it came through; -1 within the process. ZeroMQ may have closed it since, and the
      * number may be another connection's by now. */
-    int connection;
+    int descriptor;
 };
 
 /* `route` is NULL except on a ROUTER. False if the connection is gone. */

@@ -257,7 +257,7 @@ static bool open_folder(struct chief *chief, struct settings *settings, struct e
                                 .board.file = -1};
     if (!chief->disk.folder) return false;
     copy_text(chief->run_path, sizeof chief->run_path, run_folder_path(chief->disk.folder));
-    chief->disk.thread = task_pool_create(uv_default_loop(), 1, err);
+    chief->disk.thread = thread_pool_create(uv_default_loop(), 1, err);
     copies_init(&chief->copies, &chief->disk, chief->run_path, net_outbox(chief->net), chief);
     return chief->disk.thread != NULL;
 }

@@ -66,17 +66,17 @@ static bool perform(struct disk *disk, struct disk_work *work)
     return true;
 }
 
-static void run(struct task *task)
+static void run(struct work *base)
 {
-    struct disk_work *work = (struct disk_work *)task;
+    struct disk_work *work = (struct disk_work *)base;
     work->succeeded = perform(work->disk, work);
     work->claim_lost = !work->succeeded && !run_folder_check_claim(work->disk->folder, &work->error);
     if (work->action == DISK_SAVE) snapshot_destroy(work->snapshot);
 }
 
-static void done(struct task *task)
+static void done(struct work *base)
 {
-    struct disk_work *work = (struct disk_work *)task;
+    struct disk_work *work = (struct disk_work *)base;
     work->disk->done(work->disk->context, work);
     free(work->text);
     free(work);
@@ -87,8 +87,8 @@ bool disk_submit(struct disk *disk, const struct disk_work *work)
     struct disk_work *copy = malloc(sizeof *copy);
     if (!copy) return false;
     *copy = *work;
-    copy->task = (struct task){.run = run, .done = done};
+    copy->work = (struct work){.run = run, .done = done};
     copy->disk = disk;
-    task_submit(disk->thread, &copy->task);
+    thread_pool_submit(disk->thread, &copy->work);
     return true;
 }

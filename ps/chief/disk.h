@@ -1,6 +1,6 @@
 /* disk.h: the one thread that works on the run folder, in the order asked. */
 #pragma once
-#include "common/net/tasks.h"
+#include "common/thread_pool.h"
 #include "ps/report/tensorboard.h"
 
 enum disk_action {
@@ -16,7 +16,7 @@ enum disk_action {
 };
 
 struct disk_work {
-    struct task task;
+    struct work work;
     struct disk *disk;
 
     enum disk_action action;
@@ -36,7 +36,7 @@ struct disk_work {
 struct disk {
     const struct settings *settings;
     struct run_folder *folder;
-    struct task_pool *thread;
+    struct thread_pool *thread;
     void (*done)(void *context, struct disk_work *work); /* On the loop. */
     void *context;
 

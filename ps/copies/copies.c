@@ -46,14 +46,14 @@ static void begin(struct copies *copies, struct errand *errand, struct errand fr
     *errand = fresh;
     errand->copies = copies;
     if (copies->keepers.count)
-        task_submit(copies->disk->thread, &errand->task);
+        thread_pool_submit(copies->disk->thread, &errand->work);
     else
         errand->then(copies->context);
 }
 
-static void take_stock(struct task *task)
+static void take_stock(struct work *work)
 {
-    struct errand *errand = (struct errand *)task;
+    struct errand *errand = (struct errand *)work;
     const char *folder = errand->copies->transfer.folder;
     struct checkpoint_search search;
     struct checkpoint_header model = {0};
@@ -85,9 +85,9 @@ static bool keeps_this_run(const struct errand *stock, const struct known_keeper
            began_with_other_defaults(stock, keeper);
 }
 
-static void fetch_if_newer(struct task *task)
+static void fetch_if_newer(struct work *work)
 {
-    struct errand *errand = (struct errand *)task;
+    struct errand *errand = (struct errand *)work;
     struct copies *copies = errand->copies;
     const struct known_keeper *best = NULL;
     for (size_t i = 0; i < copies->keepers.count; i++) {
@@ -112,9 +112,9 @@ static void fetch_if_newer(struct task *task)
 }
 
 /* Only an empty folder takes a keeper's changes: elsewhere the user may have deleted them on purpose. */
-static void take_changes(struct task *task)
+static void take_changes(struct work *work)
 {
-    struct errand *errand = (struct errand *)task;
+    struct errand *errand = (struct errand *)work;
     const char *folder = errand->copies->transfer.folder;
     if (errand->failed || !errand->changes || errand->file.step) return;
     char *own = NULL;
@@ -124,9 +124,9 @@ static void take_changes(struct task *task)
     free(own);
 }
 
-static void compare_stock(struct task *task)
+static void compare_stock(struct work *work)
 {
-    struct errand *errand = (struct errand *)task;
+    struct errand *errand = (struct errand *)work;
     struct copies *copies = errand->copies;
     /* Changes are only ever appended, so the longest list is the newest. */
     const char *longest = "";
@@ -145,8 +145,8 @@ static void compare_stock(struct task *task)
         }
     }
     errand->changes = *longest ? strdup(longest) : NULL;
-    errand->task = (struct task){take_changes, fetch_if_newer, NULL};
-    task_submit(copies->disk->thread, &errand->task);
+    errand->work = (struct work){take_changes, fetch_if_newer, NULL};
+    thread_pool_submit(copies->disk->thread, &errand->work);
 }
 
 void copies_recover(struct copies *copies, const struct plan *plan, void (*then)(void *context))
@@ -154,12 +154,12 @@ void copies_recover(struct copies *copies, const struct plan *plan, void (*then)
     copies->plan = plan;
     copies->interrupted = false;
     begin(copies, &copies->recovery,
-          (struct errand){.task = {take_stock, compare_stock, NULL}, .then = then});
+          (struct errand){.work = {take_stock, compare_stock, NULL}, .then = then});
 }
 
-static void describe_folder(struct task *task)
+static void describe_folder(struct work *work)
 {
-    struct errand *errand = (struct errand *)task;
+    struct errand *errand = (struct errand *)work;
     const char *folder = errand->copies->transfer.folder;
     if (errand->file.step && !(errand->file = shelved_at(folder, errand->file.step)).bytes)
         log_warning("the new checkpoint cannot be read, so the servers get no copy of it");
@@ -169,9 +169,9 @@ static void describe_folder(struct task *task)
     if (errand->failed) log_warning("%s. The servers' copies are not renewed this time", err.message);
 }
 
-static void offer_to_all(struct task *task)
+static void offer_to_all(struct work *work)
 {
-    struct errand *errand = (struct errand *)task;
+    struct errand *errand = (struct errand *)work;
     struct copies *copies = errand->copies;
     errand->awaited = ++copies->offers;
     for (size_t i = 0; !errand->failed && i < copies->keepers.count; i++) {
@@ -191,13 +191,13 @@ static void offer_to_all(struct task *task)
 void copies_spread(struct copies *copies, uint64_t step, void (*then)(void *context))
 {
     begin(copies, &copies->checkpoint,
-          (struct errand){.task = {describe_folder, offer_to_all, NULL}, .then = then, .file.step = step});
+          (struct errand){.work = {describe_folder, offer_to_all, NULL}, .then = then, .file.step = step});
 }
 
 void copies_spread_changes(struct copies *copies, void (*then)(void *context))
 {
     begin(copies, &copies->change,
-          (struct errand){.task = {describe_folder, offer_to_all, NULL}, .then = then});
+          (struct errand){.work = {describe_folder, offer_to_all, NULL}, .then = then});
 }
 
 static void go_on(void *context)
@@ -211,7 +211,7 @@ void copies_begin_run(struct copies *copies, uint64_t origin, bool discarded)
     copies->discarded = discarded;
     begin(
         copies, &copies->recovery,
-        (struct errand){.task = {describe_folder, offer_to_all, NULL}, .then = go_on, .discards = discarded});
+        (struct errand){.work = {describe_folder, offer_to_all, NULL}, .then = go_on, .discards = discarded});
 }
 
 static void end_if_answered(struct copies *copies, struct errand *errand)

@@ -18,7 +18,7 @@ struct known_keeper {
 
 /* A look at the run folder, on the disk thread, and who waits for what follows from it. */
 struct errand {
-    struct task task;
+    struct work work;
     struct copies *copies;
     void (*then)(void *context);
     struct shelved file;

@@ -32,20 +32,20 @@ static void answer(struct keeper *keeper)
     consider_next_offer(keeper);
 }
 
-static void begin_chore(struct keeper *keeper, void (*run)(struct task *), void (*done)(struct task *))
+static void begin_chore(struct keeper *keeper, void (*run)(struct work *), void (*done)(struct work *))
 {
     keeper->working = keeper->folder;
-    keeper->chore = (struct task){.run = run, .done = done};
-    task_submit(keeper->transfer.disk, &keeper->chore);
+    keeper->chore = (struct work){.run = run, .done = done};
+    thread_pool_submit(keeper->transfer.disk, &keeper->chore);
 }
 
-static void tidy(struct task *chore)
+static void tidy(struct work *chore)
 {
     const struct keeper *keeper = (struct keeper *)chore;
     copy_folder_tidy(&keeper->working, keeper->offer.file.step);
 }
 
-static void after_tidying(struct task *chore)
+static void after_tidying(struct work *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
     keeper->folder.newest = keeper->offer.file;
@@ -64,7 +64,7 @@ static void on_fetched(void *context, const struct error *failure)
 }
 
 /* The checkpoint is there already where the folder is the chief's own, on a shared disk. */
-static void look_for_offered(struct task *chore)
+static void look_for_offered(struct work *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
     struct copy_folder *folder = &keeper->working;
@@ -86,7 +86,7 @@ static void look_for_offered(struct task *chore)
     if (keeper->has_offered_file && offered.bytes) folder->newest = offered;
 }
 
-static void after_looking(struct task *chore)
+static void after_looking(struct work *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
     if (!keeper->working.changes) free(keeper->folder.changes);
@@ -151,7 +151,7 @@ bool keeper_start(struct keeper *keeper, const struct outbox *out,
     keeper->refuse = refuse;
     keeper->context = context;
     keeper->transfer = (struct transfer){.out = out,
-                                         .disk = task_pool_create(uv_default_loop(), 1, err),
+                                         .disk = thread_pool_create(uv_default_loop(), 1, err),
                                          .folder = keeper->folder.run->dir,
                                          .context = keeper,
                                          .fetched = on_fetched};

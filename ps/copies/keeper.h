@@ -3,7 +3,7 @@
 #include "ps/copies/copy_folder.h"
 
 struct keeper {
-    struct task chore; /* One at a time, on the disk thread. */
+    struct work chore; /* One at a time, on the disk thread. */
     struct transfer transfer;
     link_id chief;
     struct copy_folder folder;

@@ -12,8 +12,8 @@
 
 enum { BLOCK_BYTES = 4 << 20, MAX_HEADER_BYTES = 100 << 20 };
 
-struct block_task {
-    struct task task;
+struct block_work {
+    struct work work;
     struct transfer *transfer;
     link_id link;
     uint64_t step, offset;
@@ -82,26 +82,26 @@ struct shelved shelved_from_wire(const Wire__FileBlock *offer)
                              : (struct shelved){0};
 }
 
-static bool submit(struct block_task work)
+static bool submit(struct block_work work)
 {
-    struct block_task *copy = malloc(sizeof *copy);
+    struct block_work *copy = malloc(sizeof *copy);
     if (!copy) return false;
     *copy = work;
     buffer_ref(copy->bytes);
-    task_submit(copy->transfer->disk, &copy->task);
+    thread_pool_submit(copy->transfer->disk, &copy->work);
     return true;
 }
 
-static void read_requested(struct task *task)
+static void read_requested(struct work *base)
 {
-    struct block_task *work = (struct block_task *)task;
+    struct block_work *work = (struct block_work *)base;
     uint64_t file_bytes = 0;
     work->bytes = read_block(work->transfer->folder, work->step, work->offset, BLOCK_BYTES, &file_bytes);
 }
 
-static void send_requested(struct task *task)
+static void send_requested(struct work *base)
 {
-    struct block_task *work = (struct block_task *)task;
+    struct block_work *work = (struct block_work *)base;
     Wire__FileBlock block = describe((struct shelved){.step = work->step}, work->offset);
     outbox_send(work->transfer->out, work->link, ENVELOPE(FILE_BLOCK, file_block, &block), work->bytes);
     work->transfer->reads_under_way--;
@@ -114,7 +114,7 @@ static void on_request(struct transfer *transfer, const struct link_event *event
     /* Each peer waits for one block before it asks for the next. */
     const Wire__FileBlock *request = event->message->file_request;
     if (transfer->reads_under_way < MAX_SHARDS && outbox_has_room(transfer->out, event->link) &&
-        submit((struct block_task){.task = {read_requested, send_requested, NULL},
+        submit((struct block_work){.work = {read_requested, send_requested, NULL},
                                    .transfer = transfer,
                                    .link = event->link,
                                    .step = request->step,
@@ -139,9 +139,9 @@ void transfer_fetch(struct transfer *transfer, link_id link, struct shelved file
     request_next(transfer);
 }
 
-static void write_received(struct task *task)
+static void write_received(struct work *base)
 {
-    struct block_task *work = (struct block_task *)task;
+    struct block_work *work = (struct block_work *)base;
     struct transfer *transfer = work->transfer;
     char path[PATH_MAX];
     shelf_path(transfer->folder, work->step, path);
@@ -157,9 +157,9 @@ static void write_received(struct task *task)
 
 static void write_block(struct transfer *transfer, struct buffer *bytes);
 
-static void after_write(struct task *task)
+static void after_write(struct work *base)
 {
-    struct block_task *work = (struct block_task *)task;
+    struct block_work *work = (struct block_work *)base;
     struct transfer *transfer = work->transfer;
     transfer->writing = false;
     transfer->offset += work->bytes ? work->bytes->bytes : 0;
@@ -178,7 +178,7 @@ static void after_write(struct task *task)
 /* NULL ends the fetch as failed. */
 static void write_block(struct transfer *transfer, struct buffer *bytes)
 {
-    transfer->writing = submit((struct block_task){.task = {write_received, after_write, NULL},
+    transfer->writing = submit((struct block_work){.work = {write_received, after_write, NULL},
                                                    .transfer = transfer,
                                                    .step = transfer->wanted.step,
                                                    .offset = transfer->offset,

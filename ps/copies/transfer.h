@@ -2,7 +2,7 @@
 #pragma once
 #include "common/durable_file.h"
 #include "common/net/link.h"
-#include "common/net/tasks.h"
+#include "common/thread_pool.h"
 
 /* A checkpoint file. Zeros mean none. */
 struct shelved {
@@ -22,7 +22,7 @@ struct offer {
 
 struct transfer {
     const struct outbox *out;
-    struct task_pool *disk; /* Of one thread. */
+    struct thread_pool *disk; /* Of one thread. */
     const char *folder;
     void *context;
     bool (*may_write)(void *context); /* On the disk thread; may be NULL. */

@@ -16,31 +16,31 @@ enum { DEFAULT_MAX_THREADS = 8 };
 static struct shard_service {
     const struct settings *settings;
     struct member *member;
-    struct task_pool *pool;
+    struct thread_pool *pool;
     struct shard *shard;
     char description[256];
     bool keeps_copies;
     struct keeper keeper;
 } the_service;
 
-struct update_task {
-    struct task task;
+struct update_work {
+    struct work work;
     struct shard *shard;
     struct update *update;
     double queued_at, began_at, ended_at;
 };
 
-static void run_update(struct task *task)
+static void run_update(struct work *base)
 {
-    struct update_task *work = (struct update_task *)task;
+    struct update_work *work = (struct update_work *)base;
     work->began_at = monotonic_seconds();
     update_run(work->update);
     work->ended_at = monotonic_seconds();
 }
 
-static void after_update(struct task *task)
+static void after_update(struct work *base)
 {
-    struct update_task *work = (struct update_task *)task;
+    struct update_work *work = (struct update_work *)base;
     work->update->seconds = work->ended_at - work->queued_at;
     trace_mark(work->update->round.step, "updates", "update chunk", work->update->chunks.first,
                work->began_at, work->ended_at);
@@ -51,15 +51,15 @@ static void after_update(struct task *task)
 static void start_update(void *context, struct update *update)
 {
     struct shard_service *service = context;
-    struct update_task *work = malloc(sizeof *work);
+    struct update_work *work = malloc(sizeof *work);
     if (!work) {
         update->out_of_memory = true;
         shard_on_updated(service->shard, update);
         return;
     }
-    *work = (struct update_task){
+    *work = (struct update_work){
         {.run = run_update, .done = after_update}, service->shard, update, .queued_at = monotonic_seconds()};
-    task_submit(service->pool, &work->task);
+    thread_pool_submit(service->pool, &work->work);
 }
 
 static void fail(void *context, const struct error *err)
@@ -91,8 +91,8 @@ static bool start(void *context, const struct plan *plan, struct error *err)
     struct shard_service *service = context;
     struct net *net = member_net(service->member);
     int threads = (int)service->settings->device.threads;
-    service->pool = task_pool_create(uv_default_loop(),
-                                     threads ? threads : MIN_OF(host_cpu_count(), DEFAULT_MAX_THREADS), err);
+    service->pool = thread_pool_create(
+        uv_default_loop(), threads ? threads : MIN_OF(host_cpu_count(), DEFAULT_MAX_THREADS), err);
     if (!service->pool) return false;
     snprintf(service->description, sizeof service->description, "Belfry " BELFRY_VERSION " on %s",
              host_cpu_model());

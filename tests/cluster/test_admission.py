@@ -117,7 +117,7 @@ def send_noise(address):
 def test_another_protocol_version_is_told_so(belfry, tiny_data):
     cluster = Cluster(belfry, endless_job(tiny_data)).start("chief")
     cluster["chief"].wait_for_log("listening")
-    hello = b"\x0a\x04\x08\x63\x20\x01"  # Envelope {hello {protocol: 99, lanes: 1}}
+    hello = b"\x0a\x04\x08\x63\x20\x01"  # Envelope {hello {protocol: 99, connections: 1}}
     with send_frames(cluster.address, [hello]) as newcomer:
         assert b"version 99; run the same release" in read_until(newcomer, b"everywhere")
     cluster["chief"].wait_for_log("another protocol version")
@@ -146,7 +146,9 @@ def test_with_a_key_no_strangers_message_is_read(keyed_cluster):
 def test_a_message_on_half_a_link_harms_nobody(belfry, tiny_data):
     cluster = Cluster(belfry, endless_job(tiny_data)).start()
     cluster.train_on()
-    hello = b"\x0a\x06\x08\x02\x18\x01\x20\x02"  # Envelope {hello {protocol: 2, lane: 1, lanes: 2}}
+    hello = (
+        b"\x0a\x06\x08\x02\x18\x01\x20\x02"  # Envelope {hello {protocol: 2, connection: 1, connections: 2}}
+    )
     with send_frames(cluster.address, [hello, hello]):
         cluster["chief"].wait_for_log("malformed")
         cluster.train_on()

@@ -1,58 +1,58 @@
-#include "common/net/tasks.h"
+#include "common/thread_pool.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-struct task_list {
-    struct task *first, *last;
+struct work_list {
+    struct work *first, *last;
 };
 
-struct task_pool {
+struct thread_pool {
     uv_async_t wake;
     pthread_mutex_t mutex;
     pthread_cond_t has_work;
-    struct task_list waiting, finished;
+    struct work_list waiting, finished;
 };
 
-static void append(struct task_list *list, struct task *task)
+static void append(struct work_list *list, struct work *work)
 {
-    task->next = NULL;
-    *(list->first ? &list->last->next : &list->first) = task;
-    list->last = task;
+    work->next = NULL;
+    *(list->first ? &list->last->next : &list->first) = work;
+    list->last = work;
 }
 
 static void *serve(void *argument)
 {
-    struct task_pool *pool = argument;
+    struct thread_pool *pool = argument;
     for (;;) {
         pthread_mutex_lock(&pool->mutex);
         while (!pool->waiting.first) pthread_cond_wait(&pool->has_work, &pool->mutex);
-        struct task *task = pool->waiting.first;
-        pool->waiting.first = task->next;
+        struct work *work = pool->waiting.first;
+        pool->waiting.first = work->next;
         pthread_mutex_unlock(&pool->mutex);
-        task->run(task);
-        task_post(pool, task);
+        work->run(work);
+        thread_pool_post(pool, work);
     }
     return NULL;
 }
 
 static void deliver(uv_async_t *wake)
 {
-    struct task_pool *pool = wake->data;
+    struct thread_pool *pool = wake->data;
     pthread_mutex_lock(&pool->mutex);
-    struct task *task = pool->finished.first;
+    struct work *work = pool->finished.first;
     pool->finished.first = NULL;
     pthread_mutex_unlock(&pool->mutex);
-    while (task) {
-        struct task *next = task->next;
-        task->done(task);
-        task = next;
+    while (work) {
+        struct work *next = work->next;
+        work->done(work);
+        work = next;
     }
 }
 
-struct task_pool *task_pool_create(uv_loop_t *loop, int threads, struct error *err)
+struct thread_pool *thread_pool_create(uv_loop_t *loop, int threads, struct error *err)
 {
-    struct task_pool *pool = calloc(1, sizeof *pool);
+    struct thread_pool *pool = calloc(1, sizeof *pool);
     if (!pool || uv_async_init(loop, &pool->wake, deliver) != 0) {
         free(pool);
         error_fail(err, "no memory for a thread pool; free some memory");
@@ -74,18 +74,18 @@ struct task_pool *task_pool_create(uv_loop_t *loop, int threads, struct error *e
     return pool;
 }
 
-void task_submit(struct task_pool *pool, struct task *task)
+void thread_pool_submit(struct thread_pool *pool, struct work *work)
 {
     pthread_mutex_lock(&pool->mutex);
-    append(&pool->waiting, task);
+    append(&pool->waiting, work);
     pthread_mutex_unlock(&pool->mutex);
     pthread_cond_signal(&pool->has_work);
 }
 
-void task_post(struct task_pool *pool, struct task *task)
+void thread_pool_post(struct thread_pool *pool, struct work *work)
 {
     pthread_mutex_lock(&pool->mutex);
-    append(&pool->finished, task);
+    append(&pool->finished, work);
     pthread_mutex_unlock(&pool->mutex);
     uv_async_send(&pool->wake);
 }
