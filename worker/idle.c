@@ -9,14 +9,14 @@
 
 struct idle_worker {
     struct member *member;
-    struct task_pool *mailbox;
+    struct thread_pool *mailbox;
     const struct plan *plan;
     struct protocol *protocol;
     float *gradient; /* A whole one, so that its bytes come from memory and not from a cache. */
 };
 
 struct idle_tower {
-    struct task task;
+    struct work work;
     struct idle_worker *worker;
     struct device_task given;
 };
@@ -26,9 +26,9 @@ static void keep_memory(void *context)
     (void)context;
 }
 
-static void finish_tower(struct task *task)
+static void finish_tower(struct work *work)
 {
-    struct idle_tower *tower = (struct idle_tower *)task;
+    struct idle_tower *tower = (struct idle_tower *)work;
     const struct idle_worker *worker = tower->worker;
     const struct device_task *given = &tower->given;
     bool ends_node = given->key.split == SPLIT_TRAIN && given->key.unit + 1 == span_end(given->node);
@@ -60,7 +60,7 @@ static void run(void *context, const struct device_task *task)
         return;
     }
     *tower = (struct idle_tower){{.done = finish_tower}, worker, *task};
-    task_post(worker->mailbox, &tower->task);
+    thread_pool_post(worker->mailbox, &tower->work);
 }
 
 static void on_chief(void *context, const struct link_event *event)
@@ -97,7 +97,7 @@ static bool start(void *context, const struct plan *plan, struct error *err)
 int idle_worker_main(const struct settings *settings)
 {
     struct error err;
-    struct idle_worker worker = {.mailbox = task_pool_create(uv_default_loop(), 0, &err)};
+    struct idle_worker worker = {.mailbox = thread_pool_create(uv_default_loop(), 0, &err)};
     struct member_role role = {
         .role = WIRE__ROLE__ROLE_WORKER, .context = &worker, .start = start, .on_chief = on_chief};
     if (worker.mailbox) worker.member = member_create(settings, &role, &err);

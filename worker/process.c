@@ -23,7 +23,7 @@ struct worker_process {
         char engines[ENGINES_BYTES];
         bool autotune;
     } opening;
-    uint64_t ticket, step; /* Of the latest work, for the trace. */
+    uint64_t ticket, step; /* Of the latest task, for the trace. */
 };
 
 /* A device's event on its way to the loop. */
@@ -68,12 +68,12 @@ static void on_device(void *context, const struct device_event *event)
     thread_pool_post(process->mailbox, &letter->work);
 }
 
-static void run(void *context, const struct device_task *work)
+static void run(void *context, const struct device_task *task)
 {
     struct worker_process *process = context;
-    process->ticket = work->ticket;
-    process->step = work->key.step;
-    if (process->devices) devices_run(process->devices, work);
+    process->ticket = task->ticket;
+    process->step = task->key.step;
+    if (process->devices) devices_run(process->devices, task);
 }
 
 static void cancel(void *context)
