@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/signals.h"
 #include "common/util.h"
 
 enum {
@@ -66,6 +67,19 @@ static void write_all(int stream, const char *text, size_t bytes)
             return;
         }
     }
+}
+
+/* A warning must not kill a program that has left SIGPIPE at its default, as a user of the library may. */
+static void write_without_sigpipe(int stream, const char *text, size_t bytes)
+{
+    sigset_t sigpipe, mask, pending;
+    sigemptyset(&sigpipe);
+    sigaddset(&sigpipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &sigpipe, &mask);
+    sigpending(&pending);
+    write_all(stream, text, bytes);
+    if (!sigismember(&pending, SIGPIPE)) sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
+    signals_restore(&mask);
 }
 
 static struct text *take_oldest(struct queue *queue)
@@ -135,7 +149,7 @@ void console_write(int stream, const char *text, size_t bytes)
 {
     struct queue *queue = queue_of(stream);
     if (!queue) {
-        write_all(stream, text, bytes);
+        (stream == STDERR_FILENO ? write_without_sigpipe : write_all)(stream, text, bytes);
         return;
     }
     struct text *copy = malloc(sizeof *copy + bytes);
@@ -210,13 +224,10 @@ static struct queue *start_queue(struct queue *queue, int stream)
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->changed, NULL);
     STAILQ_INIT(&queue->texts);
-    /* The thread inherits a mask that leaves all signals to the others. */
-    sigset_t all, old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
+    sigset_t mask = signals_block();
     pthread_t thread;
     bool started = pthread_create(&thread, NULL, keep_writing, queue) == 0;
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    signals_restore(&mask);
     if (started) pthread_detach(thread);
     return started ? queue : NULL;
 }

@@ -66,8 +66,8 @@ static void on_made(struct work *work)
     struct request *request = (struct request *)work;
     struct feeder_server *server = request->server;
     struct client *client = find_client(server, request->link);
-    trace_mark(request->key.step, "batches", "images for tower", request->key.unit, request->asked_at,
-               monotonic_seconds());
+    trace_mark(net_trace(server->config.net), request->key.step, "batches", "images for tower",
+               request->key.unit, request->asked_at, monotonic_seconds());
     if (!request->batch) server->config.fail(server->config.context, &request->error);
     if (!request->batch || !client) {
         free_request(request);

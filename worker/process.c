@@ -6,6 +6,7 @@
 #include "common/log.h"
 #include "common/net/member.h"
 #include "common/net/trace.h"
+#include "common/process.h"
 #include "common/util.h"
 #include "worker/protocol/protocol.h"
 
@@ -41,9 +42,11 @@ static void open_letter(struct work *work)
     const struct device_event *event = &letter->event;
     uint64_t step = event->ticket == letter->process->ticket ? letter->process->step : 0;
     if (event->kind == DEVICE_DONE)
-        trace_mark(step, "devices", "tower", event->unit, event->started, letter->time);
+        trace_mark(net_trace(member_net(letter->process->member)), step, "devices", "tower", event->unit,
+                   event->started, letter->time);
     if (event->kind == DEVICE_SUM)
-        trace_mark(step, "gradients out", "chunk", event->chunk, letter->time, letter->time);
+        trace_mark(net_trace(member_net(letter->process->member)), step, "gradients out", "chunk",
+                   event->chunk, letter->time, letter->time);
     protocol_on_device(letter->process->protocol, event, monotonic_seconds());
     free(letter);
 }
@@ -55,7 +58,7 @@ static void on_device(void *context, const struct device_event *event)
     struct letter *letter = malloc(sizeof *letter + (failed ? sizeof(struct error) : 0));
     if (!letter) {
         log_line(LOG_ERROR, "this worker has run out of memory; free some, or give the job more --towers");
-        net_exit(member_net(process->member), ERROR_FAILED);
+        process_exit(member_net(process->member), ERROR_FAILED);
     }
     letter->work = (struct work){.done = open_letter};
     letter->process = process;
@@ -106,12 +109,14 @@ static void on_chief(void *context, const struct link_event *event)
 
 static void on_peer(void *context, const struct link_event *event)
 {
+    struct worker_process *process = context;
     double now = monotonic_seconds();
     if (event_is(event, WIRE__ENVELOPE__BODY_WEIGHTS)) {
         const Wire__Piece *piece = event->message->weights;
-        trace_mark(version_from_wire(piece->version).step, "weights in", "chunk", piece->chunk, now, now);
+        trace_mark(net_trace(member_net(process->member)), version_from_wire(piece->version).step,
+                   "weights in", "chunk", piece->chunk, now, now);
     }
-    protocol_on_peer(((struct worker_process *)context)->protocol, event, now);
+    protocol_on_peer(process->protocol, event, now);
 }
 
 static void on_tick(void *context)

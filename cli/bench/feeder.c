@@ -8,6 +8,7 @@
 
 #include "cli/bench/benchmarks.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "common/util.h"
 #include "feeder/server.h"
 
@@ -32,13 +33,13 @@ struct consumer {
 
 static void fail_serving(void *net, const struct error *err)
 {
-    net_exit(net, log_failure(err));
+    process_exit(net, log_failure(err));
 }
 
 static void stop_serving(uv_signal_t *handle, int number)
 {
     (void)number;
-    net_exit(handle->data, 0);
+    process_exit(handle->data, 0);
 }
 
 static bool make_plan(struct plan *plan, const struct job *job, const struct data_facts *facts,
@@ -65,6 +66,7 @@ static int serve(const struct settings *settings, int to_parent)
         dataset_close(dataset);
         return log_failure(&err);
     }
+    process_prepare();
     struct net *net = net_create(uv_default_loop(), &settings->cluster, &err);
     if (!net) _exit(log_failure(&err));
     struct feeder_server_config config = {net, dataset, &plan, settings, fail_serving, net};
@@ -78,8 +80,8 @@ static int serve(const struct settings *settings, int to_parent)
     offer.image_size = plan.image_size;
     offer.batch_bytes = plan_batch_bytes(&plan);
     offer.batches_per_pass = dataset_facts(dataset)->train_samples / plan.tower_images;
-    if (write(to_parent, &offer, sizeof offer) != sizeof offer) net_exit(net, ERROR_FAILED);
-    net_exit(net, uv_run(uv_default_loop(), UV_RUN_DEFAULT));
+    if (write(to_parent, &offer, sizeof offer) != sizeof offer) process_exit(net, ERROR_FAILED);
+    process_exit(net, uv_run(uv_default_loop(), UV_RUN_DEFAULT));
 }
 
 /* A child that exits with a failure has said why. */
@@ -102,7 +104,7 @@ static _Noreturn void finish(struct consumer *consumer, bool measured)
         error_fail(&err, "the feeder stopped answering; run the benchmark again on a quieter host");
         status = log_failure(&err);
     }
-    net_exit(consumer->net, status);
+    process_exit(consumer->net, status);
 }
 
 static void report(const struct consumer *consumer, double seconds)
@@ -149,6 +151,7 @@ static int consume(struct consumer *consumer)
         LEAST_REQUESTS + (settings->feeder.cache_bytes ? 2 * consumer->offer.batches_per_pass : 0);
     if (settings->feeder.cache_bytes) log_info("filling the cache first, in two passes over the data");
     struct error err;
+    process_prepare();
     consumer->net = net_create(uv_default_loop(), &settings->cluster, &err);
     if (!consumer->net) return log_failure(&err);
     const struct address *feeder = &consumer->offer.address;

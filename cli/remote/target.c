@@ -7,6 +7,7 @@
 #include "common/json_text.h"
 #include "common/log.h"
 #include "common/net/endpoint.h"
+#include "common/process.h"
 #include "common/util.h"
 #include "ps/run/side_files.h"
 
@@ -95,7 +96,7 @@ static void ask(uv_timer_t *timer)
         &err,
         "no chief answers at %s; name the run's folder or its chief's HOST:PORT, and check that it runs",
         caller->shown);
-    if (!caller->link) net_exit(caller->net, log_failure(&err));
+    if (!caller->link) process_exit(caller->net, log_failure(&err));
     Wire__Command command = caller->call->command;
     outbox_send(net_outbox(caller->net), caller->link, ENVELOPE(COMMAND, command, &command), NULL);
 }
@@ -105,7 +106,7 @@ static void on_answer(struct caller *caller, const Wire__Answer *answer)
     struct error err;
     error_format(&err, answer->status == ERROR_USAGE ? ERROR_USAGE : ERROR_FAILED, "%s", answer->text);
     int status = answer->status ? log_failure(&err) : caller->call->on_answer(caller->settings, answer->text);
-    if (status >= 0) net_exit(caller->net, status);
+    if (status >= 0) process_exit(caller->net, status);
     caller->answered = true;
     uv_timer_start(&caller->timer, ask, 1000, 0);
 }
@@ -121,12 +122,12 @@ static void on_link(void *context, const struct link_event *event)
         on_answer(caller, event->message->answer);
     } else if (event->kind == LINK_DOWN && caller->answered) {
         log_info("the chief at %s has gone", caller->shown);
-        net_exit(caller->net, 0);
+        process_exit(caller->net, 0);
     } else if (event->kind == LINK_DOWN || event->kind == LINK_REFUSED) {
         error_fail(&err, "the chief at %s went before it answered; see its log, or `belfry status RUN`",
                    caller->shown);
         if (event->kind == LINK_REFUSED) error_fail(&err, "%s", event->reason);
-        net_exit(caller->net, log_failure(&err));
+        process_exit(caller->net, log_failure(&err));
     }
 }
 
@@ -152,6 +153,7 @@ int target_call(struct target *target, const struct settings *settings, const st
     struct caller caller = {.settings = settings, .call = call};
     if (*target->run && !locate_chief(target, &err)) return log_failure(&err);
     address_format(&target->chief, caller.shown, sizeof caller.shown);
+    process_prepare();
     caller.net = net_create(uv_default_loop(), &settings->cluster, &err);
     if (!caller.net || !net_dial(caller.net, WIRE__SERVICE__SERVICE_COMMANDS, &target->chief, false,
                                  (struct link_handler){on_link, &caller}, &err))

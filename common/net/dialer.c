@@ -1,4 +1,10 @@
-/* dialer.c: calls a peer by name, again and again. Each try has new sockets, so no reconnect goes unseen. */
+/* dialer.c: keeps a link to one peer up, by calling it again whenever the link breaks.
+ *
+ * A try finds the peer (this same net, a local socket, or a name to look up on a thread), opens a socket for
+ * each connection, and sends Hello on each. The link opens with the listener's first Ping. ZeroMQ's own
+ * reconnection is turned off, because it would lose messages unnoticed: each try has new sockets, and makes
+ * a new link. At any time a dialer has a link, or a lookup under way, or waits for its next try. */
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,13 +13,15 @@
 #include "common/util.h"
 
 enum {
+    LOOKUP_THREADS = 4,
     NEVER_MS = 24 * 60 * 60 * 1000,
-    FAILED_CHECKS_TO_GIVE_UP = 4, /* One or two may be a peer that died at that moment. */
+    FAILED_CHECKS_TO_GIVE_UP = 4, /* A check also fails if the peer dies in the middle of it. */
 };
 
 #define COMPLAIN_AFTER_SECONDS 3.0
 
 struct dialer {
+    struct work lookup;
     struct net *net;
     struct dialer *next;
     Wire__Service service;
@@ -30,7 +38,6 @@ struct dialer {
 
     /* The lookup's thread has these to itself while `looking_up`. */
     bool looking_up, found;
-    uv_work_t lookup;
     struct endpoint endpoint;
     struct endpoint preferred; /* The name's first address, which is IPv4 if it has any. */
     enum greeting greeting;
@@ -51,6 +58,7 @@ void dialer_refused(struct dialer *dialer, const char *refusal)
     char reason[1024];
     address_format(&dialer->address, shown, sizeof shown);
     snprintf(reason, sizeof reason, "refused by %s: %s", shown, refusal);
+    if (dialer->net->destroyed) return;
     dialer->hung_up = true;
     struct link_event event = {.kind = LINK_REFUSED, .callee = dialer->address.identity, .reason = reason};
     dialer->handler.on_event(dialer->handler.context, &event);
@@ -60,7 +68,8 @@ bool dialer_route_host(const struct dialer *dialer, char host[MAX_HOST_BYTES])
 {
     const struct endpoint *reached = &dialer->endpoint, *preferred = &dialer->preferred;
     if (!reached->length || endpoint_is_loopback(reached)) return false;
-    /* Which family got through first is chance, and not every peer may have IPv6. */
+    /* Prefer IPv4 even if IPv6 happened to connect first, since the peers that will be given this address may
+     * lack IPv6. */
     if (preferred->socket.ss_family != reached->socket.ss_family && !endpoint_is_loopback(preferred) &&
         endpoint_route_source(preferred, host))
         return true;
@@ -73,7 +82,8 @@ static void try_later(struct dialer *dialer)
     if (dialer->failures++ == 0) dialer->failing_since = now;
     dialer->next_try_at = now + (dialer->failures < 20 ? 0 : 0.25);
 
-    /* Members say for themselves that they wait for the chief, unless its very name is unknown. */
+    /* Only the chief is dialled without an identity. Its callers report that wait themselves, so we speak of
+     * it only if its name does not resolve. */
     bool unresolved = dialer->lookup_error.code != ERROR_NONE;
     if (dialer->complained || dialer->hung_up || dialer->service == WIRE__SERVICE__SERVICE_COMMANDS ||
         (!dialer->address.identity && !unresolved) || now - dialer->failing_since < COMPLAIN_AFTER_SECONDS)
@@ -81,7 +91,9 @@ static void try_later(struct dialer *dialer)
     dialer->complained = true;
     char shown[ADDRESS_TEXT_BYTES];
     address_format(&dialer->address, shown, sizeof shown);
-    if (unresolved)
+    if (unresolved && !dialer->net->lookup_threads)
+        log_warning("%s", dialer->lookup_error.message);
+    else if (unresolved)
         log_warning("%s; still trying, in case that host is yet to start", dialer->lookup_error.message);
     else
         log_warning("waiting for the %s at %s; if it is running, open that port or give it --advertise",
@@ -91,6 +103,7 @@ static void try_later(struct dialer *dialer)
 void dialer_release(struct dialer *dialer, struct link *link)
 {
     for (uint32_t i = 0; i < link->connection_count; i++) socket_close(link->connections[i].socket);
+    assert(dialer->link == link);
     dialer->link = NULL;
     if (link->announced) {
         dialer->failures = dialer->unknown_peers = 0;
@@ -101,12 +114,14 @@ void dialer_release(struct dialer *dialer, struct link *link)
     try_later(dialer);
 }
 
-/* Anyone can listen on a free port. Nothing but Hello has been sent so far, and nothing has been believed. */
+/* Without a key, any user could be listening on the port. So its owner is checked before the first message
+ * from it is acted on, when we have sent it nothing but Hello. */
 static void check_user(struct connection *connection, int descriptor)
 {
     struct dialer *dialer = connection->link->dialer;
     struct peer peer = peer_identify(descriptor, endpoint_port(&dialer->endpoint));
-    /* A worker or a command has no data of its own to give away, and the user has named that host. */
+    /* A net that does not listen (a worker or a command) may call another host: it serves no data, and the
+     * user has named that host. */
     connection->admitted =
         peer.kind == PEER_SAME_USER || (peer.kind == PEER_OTHER_HOST && !dialer->net->listener);
     if (connection->admitted) return;
@@ -138,7 +153,7 @@ static void on_socket_event(void *context, int event)
     struct link *link = ((struct connection *)context)->link;
     if (event == ZMQ_EVENT_CONNECT_RETRIED || event == ZMQ_EVENT_DISCONNECTED)
         link_close(link, "its connection closed");
-    /* Only a connection that was made can be lost. */
+    /* DISCONNECTED implies that the connection had been made. */
     link->dialer->connected |= event == ZMQ_EVENT_DISCONNECTED;
     link->dialer->shook_hands |= event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
 }
@@ -169,6 +184,7 @@ static bool open_connection(struct link *link, Wire__Hello hello, const char *en
 
 static void connect_link(struct dialer *dialer, const char *endpoint)
 {
+    assert(!dialer->link && !dialer->looking_up);
     struct link *link = link_create(dialer->net, dialer->handler, dialer->connection_count);
     if (!link) {
         try_later(dialer);
@@ -191,21 +207,25 @@ static void connect_link(struct dialer *dialer, const char *endpoint)
         if (!open_connection(link, hello, endpoint)) link_close(link, "no socket could be opened");
 }
 
-static void look_up(uv_work_t *work)
+static void look_up(struct work *work)
 {
-    struct dialer *dialer = work->data;
+    struct dialer *dialer = (struct dialer *)work;
+    if (dialer->net->destroyed) return;
     dialer->lookup_error.code = ERROR_NONE;
+    /* Each failure moves on to the name's next address, except a failed handshake: that one is examined. */
     unsigned choice = dialer->failures - MIN_OF(dialer->failed_handshakes, dialer->failures);
     dialer->found = endpoint_resolve(&dialer->endpoint, &dialer->address, choice, &dialer->lookup_error);
     dialer->preferred = dialer->endpoint;
     struct error ignored;
     if (dialer->found && dialer->endpoint.socket.ss_family == AF_INET6)
         endpoint_resolve(&dialer->preferred, &dialer->address, 0, &ignored);
-    dialer->greeting =
-        dialer->found && dialer->failed_handshakes ? endpoint_greeting(&dialer->endpoint) : GREETING_NONE;
+    dialer->greeting = dialer->found && dialer->failed_handshakes
+                           ? endpoint_greeting(&dialer->endpoint, &dialer->net->destroyed)
+                           : GREETING_NONE;
 }
 
-/* A forwarder with nobody behind it also drops the handshake, but it does not greet. */
+/* Why the handshakes fail, if keys are the cause; else NULL. A port forwarder with nobody behind it also
+ * breaks off the handshake, but it sends no ZeroMQ greeting. */
 static const char *key_trouble(struct dialer *dialer)
 {
     bool keyed = dialer->net->keyed;
@@ -219,10 +239,9 @@ static const char *key_trouble(struct dialer *dialer)
     return NULL;
 }
 
-static void after_lookup(uv_work_t *work, int status)
+static void after_lookup(struct work *work)
 {
-    (void)status;
-    struct dialer *dialer = work->data;
+    struct dialer *dialer = (struct dialer *)work;
     dialer->looking_up = false;
     if (dialer->hung_up) return;
     const char *trouble = key_trouble(dialer);
@@ -237,6 +256,20 @@ static void after_lookup(uv_work_t *work, int status)
     }
 }
 
+static void start_lookup(struct dialer *dialer)
+{
+    struct net *net = dialer->net;
+    if (!net->lookup_threads)
+        net->lookup_threads = thread_pool_create(net->loop, LOOKUP_THREADS, &dialer->lookup_error);
+    if (!net->lookup_threads) {
+        try_later(dialer);
+        return;
+    }
+    dialer->looking_up = true;
+    dialer->lookup = (struct work){.run = look_up, .done = after_lookup};
+    thread_pool_submit(net->lookup_threads, &dialer->lookup);
+}
+
 static void try_now(struct dialer *dialer)
 {
     const struct address *address = &dialer->address;
@@ -246,9 +279,7 @@ static void try_now(struct dialer *dialer)
     } else if (net_finds_local_socket(dialer->net, address, local)) {
         connect_link(dialer, local);
     } else {
-        dialer->looking_up = true;
-        dialer->lookup.data = dialer;
-        uv_queue_work(dialer->net->loop, &dialer->lookup, look_up, after_lookup);
+        start_lookup(dialer);
     }
 }
 
@@ -256,6 +287,7 @@ bool dialer_start(struct net *net, Wire__Service service, const struct address *
                   uint32_t connection_count, struct link_load load, struct link_handler handler,
                   struct error *err)
 {
+    assert(!net->destroyed);
     struct dialer *dialer = malloc(sizeof *dialer);
     if (!dialer) return error_fail(err, "no memory for a connection; free some memory");
     *dialer = (struct dialer){.net = net,
@@ -270,7 +302,7 @@ bool dialer_start(struct net *net, Wire__Service service, const struct address *
     return true;
 }
 
-/* Pools keep their pages, which is not worth it for the rare checkpoints on a link to the chief. */
+/* No shared memory: it keeps every page once used, and the only payloads here are rare checkpoints. */
 bool net_dial(struct net *net, Wire__Service service, const struct address *address, bool bulk,
               struct link_handler handler, struct error *err)
 {
@@ -297,4 +329,20 @@ void dialers_hang_up(struct net *net, uint64_t callee)
 {
     for (struct dialer *dialer = net->dialers; dialer; dialer = dialer->next)
         if (dialer->address.identity == callee) hang_up(dialer);
+}
+
+void dialers_hang_up_all(struct net *net)
+{
+    for (struct dialer *dialer = net->dialers; dialer; dialer = dialer->next) hang_up(dialer);
+}
+
+void dialers_destroy(struct net *net)
+{
+    thread_pool_destroy(net->lookup_threads);
+    while (net->dialers) {
+        struct dialer *dialer = net->dialers;
+        assert(dialer->hung_up && !dialer->link && !dialer->looking_up);
+        net->dialers = dialer->next;
+        free(dialer);
+    }
 }

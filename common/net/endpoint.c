@@ -1,6 +1,8 @@
 #include "common/net/endpoint.h"
 
 #include <arpa/inet.h>
+#include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -112,17 +114,25 @@ bool endpoint_is_wildcard(const struct endpoint *endpoint)
                                                  : IN6_IS_ADDR_UNSPECIFIED(ipv6_of(endpoint));
 }
 
-/* Returns -1 on failure. */
+/* Starts to connect, without blocking. Returns -1 on failure. */
 static int connect_to(const struct endpoint *endpoint, int type)
 {
-    int fd = socket(endpoint->socket.ss_family, type | SOCK_CLOEXEC, 0);
+    int fd = socket(endpoint->socket.ss_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0) return -1;
-    struct timeval limit = {.tv_sec = 2};
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-    if (connect(fd, (const struct sockaddr *)&endpoint->socket, endpoint->length) == 0) return fd;
+    if (connect(fd, (const struct sockaddr *)&endpoint->socket, endpoint->length) == 0 ||
+        errno == EINPROGRESS)
+        return fd;
     close(fd);
     return -1;
+}
+
+/* False if the socket is not ready in time, or the wait is cancelled. */
+static bool wait_for(int fd, short events, double deadline, const atomic_bool *cancelled)
+{
+    enum { CANCEL_CHECK_MS = 20 };
+    while (monotonic_seconds() < deadline && !(cancelled && *cancelled))
+        if (poll(&(struct pollfd){.fd = fd, .events = events}, 1, CANCEL_CHECK_MS) > 0) return true;
+    return false;
 }
 
 bool endpoint_route_source(const struct endpoint *endpoint, char host[MAX_HOST_BYTES])
@@ -138,22 +148,32 @@ bool endpoint_route_source(const struct endpoint *endpoint, char host[MAX_HOST_B
 }
 
 bool endpoint_ask(const struct endpoint *endpoint, const void *request, size_t request_bytes, void *reply,
-                  size_t reply_bytes)
+                  size_t reply_bytes, const atomic_bool *cancelled)
 {
+    const double patience_seconds = 2; /* To connect, and again for the reply. */
     int fd = connect_to(endpoint, SOCK_STREAM);
     if (fd < 0) return false;
-    bool answered = send(fd, request, request_bytes, MSG_NOSIGNAL) == (ssize_t)request_bytes &&
-                    recv(fd, reply, reply_bytes, MSG_WAITALL) == (ssize_t)reply_bytes;
+    bool ok = wait_for(fd, POLLOUT, monotonic_seconds() + patience_seconds, cancelled) &&
+              send(fd, request, request_bytes, MSG_NOSIGNAL) == (ssize_t)request_bytes;
+    double deadline = monotonic_seconds() + patience_seconds;
+    for (size_t received = 0; ok && received < reply_bytes;) {
+        ssize_t bytes = wait_for(fd, POLLIN, deadline, cancelled)
+                            ? recv(fd, (char *)reply + received, reply_bytes - received, 0)
+                            : -1;
+        ok = bytes > 0;
+        if (ok) received += (size_t)bytes;
+    }
     close(fd);
-    return answered;
+    return ok;
 }
 
-enum greeting endpoint_greeting(const struct endpoint *endpoint)
+enum greeting endpoint_greeting(const struct endpoint *endpoint, const atomic_bool *cancelled)
 {
     /* ZMTP 3: given a signature and a major version, the peer names its mechanism from byte 12. */
     static const uint8_t opening[] = {0xff, 0, 0, 0, 0, 0, 0, 0, 1, 0x7f, 3};
     uint8_t reply[32];
-    if (!endpoint_ask(endpoint, opening, sizeof opening, reply, sizeof reply) || reply[0] != opening[0])
+    if (!endpoint_ask(endpoint, opening, sizeof opening, reply, sizeof reply, cancelled) ||
+        reply[0] != opening[0])
         return GREETING_NONE;
     return memcmp(reply + 12, "CURVE", 5) == 0 ? GREETING_CURVE : GREETING_PLAIN;
 }

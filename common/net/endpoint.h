@@ -1,6 +1,7 @@
 /* endpoint.h: host names and numeric addresses. Resolving blocks. */
 #pragma once
 #include <netdb.h>
+#include <stdatomic.h>
 
 #include "common/net/wire.h"
 
@@ -33,12 +34,12 @@ bool endpoint_is_wildcard(const struct endpoint *endpoint);
 /* This host's numeric address on the way to `endpoint`. Sends nothing. */
 bool endpoint_route_source(const struct endpoint *endpoint, char host[MAX_HOST_BYTES]);
 
-/* Sends the request over a connection of its own, and reads that much of a reply. Waits for a few seconds at
- * most. */
+/* Connects, sends a short request, and reads the first `reply_bytes` of the reply. Gives up after a few
+ * seconds, or soon after another thread sets `cancelled`, which may be NULL. */
 bool endpoint_ask(const struct endpoint *endpoint, const void *request, size_t request_bytes, void *reply,
-                  size_t reply_bytes);
+                  size_t reply_bytes, const atomic_bool *cancelled);
 
 enum greeting { GREETING_NONE, GREETING_PLAIN, GREETING_CURVE };
 
-/* What a ZeroMQ listener there says of its security, which a failed handshake does not tell. */
-enum greeting endpoint_greeting(const struct endpoint *endpoint);
+/* Asks a ZeroMQ listener which security mechanism it uses. A failed handshake does not tell us that. */
+enum greeting endpoint_greeting(const struct endpoint *endpoint, const atomic_bool *cancelled);

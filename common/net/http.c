@@ -1,25 +1,27 @@
 #include "common/net/http.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 
-#include "common/net/endpoint.h"
-#include "common/net/peer.h"
+#include "common/net/internal.h"
 #include "common/util.h"
 
-enum { MAX_CALLERS = 32, MAX_REQUEST_BYTES = 8192 };
+enum { MAX_CALLERS = 32, MAX_REQUEST_BYTES = 8192, RETRY_MS = 20 };
 
 struct caller {
     uv_tcp_t socket;
-    uv_write_t write;
-    struct server *server;
+    struct http_server *server;
     size_t slot, received;
     char request[MAX_REQUEST_BYTES];
     char *response;
+    size_t response_bytes, sent;
 };
 
-struct server {
+struct http_server {
     uv_tcp_t socket;
+    uv_timer_t retry; /* For responses that did not fit into their socket's buffer. */
+    int open_handles;
     struct net *net;
     struct http_pages pages;
     /* A ring: a new caller displaces the oldest, so idle connections cannot shut a probe out. */
@@ -52,10 +54,27 @@ static void hang_up(struct caller *caller)
     uv_close((uv_handle_t *)&caller->socket, free_caller);
 }
 
-static void after_write(uv_write_t *write, int status)
+static void send_rest_to_all(uv_timer_t *retry);
+
+/* Not with uv_write, which raises SIGPIPE if the caller has gone. */
+static void send_rest(struct caller *caller)
 {
-    (void)status;
-    hang_up(write->handle->data);
+    uv_os_fd_t descriptor = -1;
+    uv_fileno((const uv_handle_t *)&caller->socket, &descriptor);
+    ssize_t bytes = send(descriptor, caller->response + caller->sent, caller->response_bytes - caller->sent,
+                         MSG_NOSIGNAL);
+    if (bytes > 0) caller->sent += (size_t)bytes;
+    if (caller->sent == caller->response_bytes || (bytes < 0 && errno != EAGAIN))
+        hang_up(caller);
+    else
+        uv_timer_start(&caller->server->retry, send_rest_to_all, RETRY_MS, 0);
+}
+
+static void send_rest_to_all(uv_timer_t *retry)
+{
+    struct http_server *server = retry->data;
+    for (size_t i = 0; i < MAX_CALLERS; i++)
+        if (server->callers[i] && server->callers[i]->response) send_rest(server->callers[i]);
 }
 
 static bool asks_for(const char *request, const char *path)
@@ -74,7 +93,7 @@ static bool is_admitted(const struct caller *caller)
 
 static void write_response(const struct caller *caller, FILE *out)
 {
-    const struct server *server = caller->server;
+    const struct http_server *server = caller->server;
     const char *request = caller->request;
     static const char head[] =
         "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\nConnection: close\r\n\r\n";
@@ -106,14 +125,13 @@ static void write_response(const struct caller *caller, FILE *out)
 
 static bool respond(struct caller *caller)
 {
-    size_t bytes = 0;
-    FILE *out = open_memstream(&caller->response, &bytes);
+    FILE *out = open_memstream(&caller->response, &caller->response_bytes);
     if (!out) return false;
     write_response(caller, out);
     if (fclose(out) != 0) return false;
-    uv_buf_t response = uv_buf_init(caller->response, (unsigned)bytes);
     uv_read_stop((uv_stream_t *)&caller->socket);
-    return uv_write(&caller->write, (uv_stream_t *)&caller->socket, &response, 1, after_write) == 0;
+    send_rest(caller);
+    return true;
 }
 
 static void offer_room(uv_handle_t *handle, size_t suggested, uv_buf_t *room)
@@ -135,7 +153,7 @@ static void on_read(uv_stream_t *socket, ssize_t bytes, const uv_buf_t *room)
 
 static void on_call(uv_stream_t *socket, int status)
 {
-    struct server *server = socket->data;
+    struct http_server *server = socket->data;
     struct caller *caller = status == 0 ? calloc(1, sizeof *caller) : NULL;
     if (!caller) return;
     caller->server = server;
@@ -162,20 +180,37 @@ static bool locate(struct endpoint *endpoint, const char *where, const char *opt
 
 bool http_serve(struct net *net, const char *where, struct http_pages pages, struct error *err)
 {
-    static struct server server;
     struct endpoint endpoint;
     if (!*where) return true;
     if (!locate(&endpoint, where, "http", err)) return false;
     if (!endpoint_is_loopback(&endpoint) && !net_may_leave_host(net))
         return error_usage(
             err, "--http %s listens beyond loopback; add --key FILE or --insecure, or give 127.0.0.1", where);
-    server = (struct server){.net = net, .pages = pages};
-    uv_tcp_init(uv_default_loop(), &server.socket);
-    server.socket.data = &server;
-    int status = uv_tcp_bind(&server.socket, (struct sockaddr *)&endpoint.socket, 0);
-    if (status == 0) status = uv_listen((uv_stream_t *)&server.socket, MAX_CALLERS, on_call);
+    struct http_server *server = malloc(sizeof *server);
+    if (!server) return error_fail(err, "no memory for --http; free some memory");
+    *server = (struct http_server){.net = net, .pages = pages, .open_handles = 2};
+    net->http = server;
+    uv_tcp_init(net->loop, &server->socket);
+    uv_timer_init(net->loop, &server->retry);
+    server->socket.data = server->retry.data = server;
+    int status = uv_tcp_bind(&server->socket, (struct sockaddr *)&endpoint.socket, 0);
+    if (status == 0) status = uv_listen((uv_stream_t *)&server->socket, MAX_CALLERS, on_call);
     return status == 0 ||
            error_fail(err, "cannot serve on %s: %s; give --http another address", where, uv_strerror(status));
+}
+
+static void on_server_closed(uv_handle_t *handle)
+{
+    struct http_server *server = handle->data;
+    if (--server->open_handles == 0) free(server);
+}
+
+void http_destroy(struct http_server *server)
+{
+    if (!server) return;
+    for (size_t i = 0; i < MAX_CALLERS; i++) hang_up(server->callers[i]);
+    uv_close((uv_handle_t *)&server->socket, on_server_closed);
+    uv_close((uv_handle_t *)&server->retry, on_server_closed);
 }
 
 bool http_probe(const char *where, struct error *err)
@@ -185,7 +220,7 @@ bool http_probe(const char *where, struct error *err)
     struct endpoint endpoint;
     if (!locate(&endpoint, where, "probe", err)) return false;
     char reply[sizeof healthy - 1];
-    return (endpoint_ask(&endpoint, request, sizeof request - 1, reply, sizeof reply) &&
+    return (endpoint_ask(&endpoint, request, sizeof request - 1, reply, sizeof reply, NULL) &&
             memcmp(reply, healthy, sizeof reply) == 0) ||
            error_fail(
                err, "nothing healthy answers at %s; check that the process runs, with --http on that address",

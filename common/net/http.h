@@ -11,7 +11,8 @@ struct http_pages {
     void (*write_metrics)(void *context, FILE *out); /* Beyond those of every process; may be NULL. */
 };
 
-/* Does nothing if `where`, the value of --http, is empty. Serves for as long as the process lives. */
+/* Serves on the net's loop until the net is destroyed. Does nothing if `where`, the value of --http, is
+ * empty. Call it once at most. */
 bool http_serve(struct net *net, const char *where, struct http_pages pages, struct error *err);
 
 /* One metric without labels, in Prometheus's text format. A name that ends in _total is a counter. */

@@ -1,5 +1,7 @@
 /* internal.h: what net.c, sending.c, listener.c and dialer.c share. */
 #pragma once
+#include <stdatomic.h>
+
 #include "common/net/endpoint.h"
 #include "common/net/key.h"
 #include "common/net/local_socket.h"
@@ -19,12 +21,12 @@ enum {
     MAX_FRAME_TO_DIALER = 1 << 30,
 };
 
-/* One connection. Connection 0 is for messages without a payload, so that tensors cannot hold them up. */
+/* One of a link's ZeroMQ connections. A dialer has a socket for each; a listener's all share its ROUTER. */
 struct connection {
-    struct route route; /* First, as the listener's search key. */
+    struct route route; /* Must be first: the listener looks a connection up by it. */
     struct socket *socket;
     struct link *link;
-    bool admitted; /* Its peer is known to be one that this process may talk to. */
+    bool admitted; /* The peer has passed the check of its key or its user. */
 };
 
 enum link_state { LINK_OPENING, LINK_OPEN, LINK_CLOSING };
@@ -34,14 +36,17 @@ struct link {
     struct net *net;
     struct dialer *dialer; /* NULL where the peer called us. */
     struct link_handler handler;
-    uint64_t callee, token, challenge;
+    uint64_t callee;    /* As in struct link_event. */
+    uint64_t token;     /* Random; by it the listener knows which connections belong together. */
+    uint64_t challenge; /* Random; see listener.c. */
     enum link_state state;
     bool announced; /* The handler has had LINK_UP, and is owed LINK_DOWN. */
     const char *close_reason;
     double heard_at;
-    uint64_t sent_bytes, acknowledged_bytes, received_bytes, reported_bytes;
-    struct pools *pools; /* May be NULL. */
-    bool was_full;       /* LINK_ROOM is owed. */
+    uint64_t sent_bytes, acknowledged_bytes; /* Of payloads: ours, and how many the peer has confirmed. */
+    uint64_t received_bytes, reported_bytes; /* The peer's, and how many we have confirmed. */
+    struct pools *pools;                     /* May be NULL. */
+    bool was_full;                           /* LINK_ROOM is owed. */
     uint32_t connection_count, next_connection;
     struct connection connections[MAX_CONNECTIONS];
 };
@@ -56,11 +61,14 @@ struct net {
     uint32_t bulk_connections;
     struct outbox outbox;
     struct traffic traffic;
-    struct thread_pool *copy_threads; /* May be NULL. */
+    struct trace trace;
+    atomic_bool destroyed; /* net_destroy has been called. Lookup threads read it too. */
+
+    struct thread_pool *copy_threads, *lookup_threads; /* NULL until they are needed. */
     bool tried_copy_threads;
 
     uv_timer_t tick;
-    uv_idle_t reaper;
+    uv_idle_t reaper; /* Frees closing links, once no caller can be using them. */
     double ticked_at;
     struct link **links; /* A link's id holds its index here. */
     size_t link_slots;
@@ -69,10 +77,15 @@ struct net {
     struct listener *listener;
     char local_socket[ENDPOINT_BYTES];
     struct link_handler services[SERVICE_COUNT];
+    struct http_server *http; /* May be NULL. */
 
     struct dialer *dialers;
     struct address chief;
     struct link_handler dialled;
+    /* The callees that could not be dialled for lack of memory, and are owed LINK_REFUSED. It has room for
+     * MAX_MEMBERS from the start. */
+    uint64_t *undialled;
+    size_t undialled_count;
 };
 
 /* NULL when memory is short or links are too many. */
@@ -82,19 +95,27 @@ void link_open(struct link *link);
 void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload);
 void link_ping(struct link *link);
 void link_receive(struct link *link, const struct received *received);
-/* The link is freed, and its handler told, later. `reason` is a literal. */
+/* Only marks the link. A later turn of the loop frees it and raises LINK_DOWN. `reason` must be a literal. */
 void link_close(struct link *link, const char *reason);
 void net_tune_socket(const struct net *net, struct socket *socket, int64_t max_frame_bytes);
 bool net_finds_local_socket(const struct net *net, const struct address *address, char name[ENDPOINT_BYTES]);
 
+/* Forgets the connections of a link that is about to be freed. */
 void listener_release(struct listener *listener, struct link *link);
+void listener_destroy(struct listener *listener); /* After its last link. Accepts NULL. */
+
+void http_destroy(struct http_server *server); /* Accepts NULL. */
 
 /* A link without a load gets no shared memory. */
 bool dialer_start(struct net *net, Wire__Service service, const struct address *address,
                   uint32_t connection_count, struct link_load load, struct link_handler handler,
                   struct error *err);
+/* Closes the sockets of a link that is about to be freed, and plans the next try. */
 void dialer_release(struct dialer *dialer, struct link *link);
 bool dialer_route_host(const struct dialer *dialer, char host[MAX_HOST_BYTES]); /* While its link is up. */
 void dialer_refused(struct dialer *dialer, const char *refusal);
 void dialers_tick(struct net *net, double now);
 void dialers_hang_up(struct net *net, uint64_t callee);
+void dialers_hang_up_all(struct net *net);
+/* Ends the lookup threads and frees all dialers, which must have hung up and have no links left. */
+void dialers_destroy(struct net *net);

@@ -14,20 +14,20 @@ enum link_event_kind {
     LINK_MESSAGE,
     LINK_ROOM, /* has_room said no, and would now say yes. */
     LINK_DOWN,
-    LINK_REFUSED, /* A dialled peer will never admit us; `reason` is for the user. There is no link. */
+    LINK_REFUSED, /* Dialling has failed for good, and `link` is 0. `reason` is for the user. */
 };
 
 /* Everything in it is borrowed during the call. */
 struct link_event {
     enum link_event_kind kind;
     link_id link;
-    uint64_t callee; /* The identity that was dialled; 0 for the chief, and for those who called us. */
+    uint64_t callee; /* The identity that was dialled; 0 on links to the chief and on incoming links. */
     const Wire__Envelope *message;
     struct buffer *payload; /* Read-only, aligned for floats; may be NULL. */
     const char *reason;     /* DOWN and REFUSED */
 };
 
-/* The payload bytes that a link's two ends hold at one time, which size its shared memory. */
+/* How many payload bytes may be in use at once in each direction. It sizes the link's shared memory. */
 struct link_load {
     size_t to_callee, to_caller;
 };
@@ -39,7 +39,7 @@ struct outbox {
     void (*send)(void *context, link_id link, const Wire__Envelope *message, struct buffer *payload);
     /* Whether the peer has credit for another payload. */
     bool (*has_room)(void *context, link_id link);
-    /* With a `refusal`, the peer is told that for its user, and stops dialling. LINK_DOWN follows. */
+    /* LINK_DOWN follows. If `refusal` is not NULL, the peer shows it to its user and stops dialling. */
     void (*close)(void *context, link_id link, const char *refusal);
     /* Closes a link whose peer has broken the protocol, and logs that once. */
     void (*reject)(void *context, link_id link, const char *fault);

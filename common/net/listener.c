@@ -1,4 +1,20 @@
-/* listener.c: the one ROUTER that takes calls, admits callers and gathers their connections into links. */
+/* listener.c: takes calls, admits the callers, and gathers their connections into links.
+ *
+ * How it works
+ *   One ROUTER socket is bound to the TCP port, to a local socket, and to an endpoint within the process.
+ *   ZeroMQ labels each message with a route, which names the connection that it came through. A connection's
+ *   first message is a Hello with its link's token, its own number, and the link's number of connections.
+ *   The first Hello with a new token creates the link, which opens once all its connections are admitted:
+ *   - with --key, ZeroMQ's CURVE handshake has already turned away whoever lacks the key;
+ *   - with --insecure, everyone is admitted;
+ *   - otherwise the kernel must say that the caller is this user, who must then echo a random challenge.
+ *
+ * What always holds
+ *   - A route belongs to one connection of one link at most. A connection is in the search tree exactly
+ *     while its `socket` is set.
+ *   - No handler hears of a link before all its connections are admitted.
+ *   - A message from an unknown route has no effect on any link, unless it is a valid Hello. */
+#include <assert.h>
 #include <errno.h>
 #include <search.h>
 #include <stdio.h>
@@ -12,7 +28,7 @@ struct listener {
     struct net *net;
     struct socket *router, *authenticator;
     void *connections; /* A search tree, by route. */
-    /* The latest strangers, so that each is logged and answered once. */
+    /* The latest routes that sent nonsense, so that each is logged only once. */
     struct route ignored[64];
     size_t ignored_count;
     bool warned_of_key, warned_of_user;
@@ -39,6 +55,15 @@ void listener_release(struct listener *listener, struct link *link)
             tdelete(&link->connections[i], &listener->connections, compare_routes);
 }
 
+void listener_destroy(struct listener *listener)
+{
+    if (!listener) return;
+    assert(!listener->connections);
+    socket_close(listener->router);
+    socket_close(listener->authenticator);
+    free(listener);
+}
+
 static bool is_ignored(const struct listener *listener, const struct route *route)
 {
     for (size_t i = 0; i < MIN_OF(listener->ignored_count, COUNT_OF(listener->ignored)); i++)
@@ -52,6 +77,7 @@ static void ignore(struct listener *listener, const struct route *route, const c
     log_warning("ignoring a peer that %s", why);
 }
 
+/* The link that this Hello belongs to, created if need be. NULL when memory is short. */
 static struct link *opening_link(struct net *net, const Wire__Hello *hello)
 {
     for (size_t slot = 0; slot < net->link_slots; slot++) {
@@ -71,6 +97,7 @@ static struct link *opening_link(struct net *net, const Wire__Hello *hello)
 static void admit(struct connection *connection)
 {
     struct link *link = connection->link;
+    assert(link->state == LINK_OPENING && connection->socket && !connection->admitted);
     connection->admitted = true;
     for (uint32_t i = 0; i < link->connection_count; i++)
         if (!link->connections[i].admitted) return;
@@ -85,12 +112,15 @@ static void add_connection(struct listener *listener, const struct route *route,
         return;
     }
     struct connection *connection = &link->connections[hello->connection];
+    assert(hello->connection < link->connection_count && !connection->socket);
     *connection = (struct connection){.route = *route, .link = link};
-    if (!tsearch(connection, &listener->connections, compare_routes)) return;
+    struct connection **entry = tsearch(connection, &listener->connections, compare_routes);
+    if (!entry) return;
+    assert(*entry == connection);
     connection->socket = listener->router;
-    /* A stranger could have hung up and left its descriptor's number to a connection of our own user. Only a
-     * caller that is still connected hears the challenge, so an answer shows that the right one was checked.
-     */
+    /* check_user went by a descriptor's number. If a stranger sent Hello and hung up at once, that number may
+     * have passed to a connection of our own user before the check. An answer to the challenge proves that
+     * the caller is still connected, and so that the descriptor was its own. */
     if (net_may_leave_host(listener->net))
         admit(connection);
     else
@@ -155,7 +185,7 @@ static void read_message(void *context, struct socket *router)
     } else if (connection) {
         link_receive((*connection)->link, &received);
     } else if (!is_ignored(listener, &received.route)) {
-        /* Other sound messages are what a closed link still had in flight. */
+        /* Any other valid message was still on its way when its link closed, and is dropped quietly. */
         if (!received.message || received.message->body_case == WIRE__ENVELOPE__BODY__NOT_SET)
             ignore(listener, &received.route, "sent a malformed message");
         else if (received.message->body_case == WIRE__ENVELOPE__BODY_HELLO)
@@ -164,7 +194,8 @@ static void read_message(void *context, struct socket *router)
     received_free(&received);
 }
 
-/* ZeroMQ's authentication protocol (RFC 27). CURVE alone admits whoever knows the public key. */
+/* Answers ZeroMQ's question whether to admit a caller (RFC 27). CURVE by itself admits whoever knows our
+ * public key, so we also require that the caller's own key pair is the same as ours. */
 static void authenticate(void *context, struct socket *authenticator)
 {
     enum { REQUEST_ID = 1, CLIENT_KEY = 6, FRAMES };
@@ -205,7 +236,8 @@ static bool require_key(struct listener *listener)
            zmq_setsockopt(router, ZMQ_CURVE_SECRETKEY, net->key.secret, KEY_BYTES) == 0;
 }
 
-/* Each bind keeps the options of its moment, so the local endpoints come before the key. */
+/* A bind takes the socket's options as they are at that time. The local endpoints need no encryption, so they
+ * are bound before the key is set. */
 static bool open_router(struct listener *listener)
 {
     struct net *net = listener->net;
@@ -238,7 +270,7 @@ static bool bind_port(struct listener *listener, const struct endpoint *endpoint
     return true;
 }
 
-/* `localhost` and its like may name either loopback address. A host without IPv6 does without. */
+/* A caller may resolve `localhost` to ::1. Failure is ignored, since the host may lack IPv6. */
 static void bind_ipv6_loopback(struct listener *listener, uint16_t port)
 {
     struct address address = {.host = "::1", .port = port};
@@ -249,7 +281,8 @@ static void bind_ipv6_loopback(struct listener *listener, uint16_t port)
 
 bool net_listen(struct net *net, struct address *address, struct error *err)
 {
-    /* Without a key, IPv6 could be a way around the firewall that the user relies on. */
+    assert(!net->listener && !net->destroyed);
+    /* 0.0.0.0 is widened to IPv6 only with a key. Without one, the user may rely on an IPv4 firewall. */
     if (net->keyed && strcmp(address->host, "0.0.0.0") == 0)
         copy_text(address->host, sizeof address->host, address_wildcard());
     char shown[ADDRESS_TEXT_BYTES];

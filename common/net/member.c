@@ -9,6 +9,7 @@
 #include "common/net/endpoint.h"
 #include "common/net/http.h"
 #include "common/net/trace.h"
+#include "common/process.h"
 #include "common/util.h"
 
 #define SAY_WAITING_AFTER_SECONDS 1.5
@@ -57,13 +58,13 @@ static void leave(struct member *member, int status, const char *failure)
 {
     if (member->leaving) return;
     member->leaving = true;
-    trace_flush(net_outbox(member->net), member->link, member->name);
+    trace_flush(net_trace(member->net), net_outbox(member->net), member->link, member->name);
     member->exit_status = status;
     member->leave_by = monotonic_seconds() + FAREWELL_SECONDS;
     Wire__Leave farewell = WIRE__LEAVE__INIT;
     farewell.failure = (char *)failure;
     send_to_chief(member, ENVELOPE(LEAVE, leave, &farewell));
-    if (member->settings ? !member->link : status != 0) net_exit(member->net, status);
+    if (member->settings ? !member->link : status != 0) process_exit(member->net, status);
 }
 
 void member_fail(struct member *member, const struct error *err)
@@ -134,7 +135,7 @@ static void on_job(struct member *member, const Wire__Job *job)
 {
     struct error err;
     if (joined_job_take(&member->job, job, member->chief_text, &err)) {
-        trace_choose_steps(job->first_traced_step, job->last_traced_step);
+        trace_choose_steps(net_trace(member->net), job->first_traced_step, job->last_traced_step);
         member->asked_for_facts = true;
         member->plan_confirmed |= *job->settled != '\0';
     } else {
@@ -192,7 +193,7 @@ static void on_link(void *context, const struct link_event *event)
     struct member *member = context;
     struct error err;
     if (event->kind == LINK_DOWN && member->leave_by > 0 && member->settings)
-        net_exit(member->net, member->exit_status);
+        process_exit(member->net, member->exit_status);
     if (member->leaving) return;
     switch (event->kind) {
     case LINK_UP:
@@ -223,9 +224,10 @@ static void on_tick(uv_timer_t *timer)
 {
     struct member *member = timer->data;
     double now = monotonic_seconds();
-    if (!member->leaving) trace_flush(net_outbox(member->net), member->link, member->name);
+    if (!member->leaving)
+        trace_flush(net_trace(member->net), net_outbox(member->net), member->link, member->name);
     if (!member->settings) return;
-    if (member->leave_by > 0 && now >= member->leave_by) net_exit(member->net, member->exit_status);
+    if (member->leave_by > 0 && now >= member->leave_by) process_exit(member->net, member->exit_status);
     if (member->leaving) return;
     if (member->started && member->role.on_tick) member->role.on_tick(member->role.context);
     if (member->link) return;
@@ -260,16 +262,6 @@ static void on_signal(uv_signal_t *handle, int number)
     Wire__Leave notice = WIRE__LEAVE__INIT;
     notice.after_checkpoint = true;
     send_to_chief(member, ENVELOPE(LEAVE, leave, &notice));
-}
-
-void watch_stop_signals(uv_signal_t handles[2], uv_signal_cb handler, void *context)
-{
-    const int numbers[] = {SIGINT, SIGTERM};
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        uv_signal_init(uv_default_loop(), &handles[i]);
-        handles[i].data = context;
-        uv_signal_start(&handles[i], handler, numbers[i]);
-    }
 }
 
 static void process_name(const struct cluster_settings *settings, const char *role, char name[MAX_NAME_BYTES])
@@ -346,6 +338,7 @@ struct member *member_create(const struct settings *all_settings, const struct m
         return NULL;
     }
     if (!address_parse(&chief, settings->join, "join", err)) return NULL;
+    process_prepare();
     struct net *net = net_create(uv_default_loop(), settings, err);
     struct member *member = net ? allocate(role, err) : NULL;
     if (!member) return NULL;
@@ -359,7 +352,7 @@ struct member *member_create(const struct settings *all_settings, const struct m
     if ((role->role != WIRE__ROLE__ROLE_WORKER && !listen_for_workers(member, err)) ||
         !http_serve(net, all_settings->watch.http, (struct http_pages){member, is_at_work, NULL}, err) ||
         !dial_chief(member, err))
-        net_exit(net, log_failure(err));
+        process_exit(net, log_failure(err));
     return member;
 }
 
@@ -372,7 +365,7 @@ struct member *member_create_inside(struct net *net, const struct address *own,
     member->chief = *own;
     member->own = (struct address){.identity = own->identity, .local_socket = own->local_socket};
     strcpy(member->name, "chief");
-    if (!dial_chief(member, err)) net_exit(net, log_failure(err));
+    if (!dial_chief(member, err)) process_exit(net, log_failure(err));
     return member;
 }
 

@@ -38,6 +38,3 @@ const struct address *member_chief(const struct member *member);
 
 /* Prints the error, tells the chief, and exits soon after it returns. */
 void member_fail(struct member *member, const struct error *err);
-
-/* Calls `handler` on the loop for SIGINT and SIGTERM, with `context` as the handle's data. */
-void watch_stop_signals(uv_signal_t handles[2], uv_signal_cb handler, void *context);

@@ -1,12 +1,10 @@
-/* net.c: links once they are connected: credit, liveness and closing. */
+/* net.c: the life of a net, and of its links once they are connected: credit, liveness and closing. */
+#include <assert.h>
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/console.h"
 #include "common/host.h"
 #include "common/log.h"
 #include "common/net/internal.h"
@@ -27,6 +25,9 @@ struct link *link_find_open(struct net *net, link_id id)
 
 static void raise_event(struct link *link, struct link_event event)
 {
+    if (link->net->destroyed) return;
+    assert(link->announced && link->state != LINK_OPENING);
+    assert(event.kind != LINK_DOWN || link->state == LINK_CLOSING);
     event.link = link->id;
     event.callee = link->callee;
     link->handler.on_event(link->handler.context, &event);
@@ -34,6 +35,7 @@ static void raise_event(struct link *link, struct link_event event)
 
 struct link *link_create(struct net *net, struct link_handler handler, uint32_t connection_count)
 {
+    assert(handler.on_event && connection_count >= 1 && connection_count <= MAX_CONNECTIONS);
     size_t slot = 0;
     while (slot < net->link_slots && net->links[slot]) slot++;
     if (slot == MAX_LINKS) return NULL;
@@ -51,6 +53,7 @@ struct link *link_create(struct net *net, struct link_handler handler, uint32_t 
 
 void link_open(struct link *link)
 {
+    assert(link->state == LINK_OPENING && !link->announced);
     link->state = LINK_OPEN;
     link->announced = true;
     link_ping(link);
@@ -59,6 +62,7 @@ void link_open(struct link *link)
 
 static bool link_has_room(const struct link *link)
 {
+    assert(link->acknowledged_bytes <= link->sent_bytes);
     uint64_t credit = (uint64_t)CREDIT_BYTES * MAX_OF(link->connection_count - 1, 1);
     return link->sent_bytes - link->acknowledged_bytes < credit;
 }
@@ -150,12 +154,13 @@ void link_receive(struct link *link, const struct received *received)
         if (link->dialer && *message->close->refusal) dialer_refused(link->dialer, message->close->refusal);
         return;
     }
-    /* A call to a free local port can be answered by itself, if the kernel picks that port to call from. */
+    /* A call to a local port on which nobody listens connects to itself if the kernel happens to pick that
+     * same port as its source. We then read our own Hello. */
     if (message->body_case == WIRE__ENVELOPE__BODY_HELLO) {
         link_close(link, "it reached itself");
         return;
     }
-    /* Any connection's message may be the first sign that the listener has taken the link. */
+    /* The listener's first Ping opens the link, but a message on another connection may overtake it. */
     if (link->state == LINK_OPENING) link_open(link);
     if (link->state != LINK_OPEN) return;
     if (message->body_case == WIRE__ENVELOPE__BODY_PING) {
@@ -174,11 +179,24 @@ void link_receive(struct link *link, const struct received *received)
     buffer_unref(payload);
 }
 
+static void report_undialled(struct net *net)
+{
+    /* Counted first, since a handler may dial and fail again. */
+    for (size_t left = net->undialled_count; left > 0 && net->undialled_count > 0 && !net->destroyed;
+         left--) {
+        struct link_event event = {.kind = LINK_REFUSED,
+                                   .callee = net->undialled[--net->undialled_count],
+                                   .reason = "no memory for a connection; free some memory"};
+        net->dialled.on_event(net->dialled.context, &event);
+    }
+}
+
 static void on_tick(uv_timer_t *timer)
 {
     struct net *net = timer->data;
     double now = monotonic_seconds();
-    /* Time in which this process did not run says nothing about its peers. */
+    /* If this process was suspended, it could not hear its peers. That time does not count as their silence.
+     */
     double absent = MAX_OF(now - net->ticked_at - 2 * NET_TICK_SECONDS, 0);
     net->ticked_at = now;
     for (size_t slot = 0; slot < net->link_slots; slot++) {
@@ -191,6 +209,7 @@ static void on_tick(uv_timer_t *timer)
             link_ping(link);
     }
     dialers_tick(net, now);
+    report_undialled(net);
 }
 
 static void outbox_on_send(void *net, link_id id, const Wire__Envelope *message, struct buffer *payload)
@@ -220,20 +239,29 @@ static void outbox_on_reject(void *net, link_id id, const char *fault)
     if (link) reject(link, fault);
 }
 
+static void remember_undialled(struct net *net, uint64_t callee)
+{
+    if (net->undialled_count < MAX_MEMBERS) net->undialled[net->undialled_count++] = callee;
+}
+
 static void outbox_on_dial(void *context, Wire__Service service, const struct address *address,
                            struct link_load load)
 {
     struct net *net = context;
+    assert(net->dialled.on_event);
     struct address whole = *address;
     if (!*whole.host) copy_text(whole.host, sizeof whole.host, net->chief.host);
     if (!whole.port) whole.port = net->chief.port;
     struct error err;
     if (!dialer_start(net, service, &whole, 1 + net->bulk_connections, load, net->dialled, &err))
-        net_exit(net, log_failure(&err));
+        remember_undialled(net, whole.identity);
 }
 
-static void outbox_on_hang_up(void *net, uint64_t callee)
+static void outbox_on_hang_up(void *context, uint64_t callee)
 {
+    struct net *net = context;
+    for (size_t i = net->undialled_count; i-- > 0;)
+        if (net->undialled[i] == callee) net->undialled[i] = net->undialled[--net->undialled_count];
     dialers_hang_up(net, callee);
 }
 
@@ -252,7 +280,8 @@ bool net_finds_local_socket(const struct net *net, const struct address *address
 void net_tune_socket(const struct net *net, struct socket *socket, int64_t max_frame_bytes)
 {
     zmq_setsockopt(socket_handle(socket), ZMQ_MAXMSGSIZE, &max_frame_bytes, sizeof max_frame_bytes);
-    /* The kernel ends connections to hosts that vanished, and so frees the buffers that were lent to them. */
+    /* ZeroMQ holds a payload until it is sent or its connection ends. These make the kernel end connections
+     * to hosts that have vanished, which frees those payloads. */
     int patience_seconds = (int)MIN_OF(6 * net->settings->silence_seconds + 10, 30000);
     socket_set(socket, ZMQ_TCP_MAXRT, 1000 * patience_seconds);
     socket_set(socket, ZMQ_TCP_KEEPALIVE, 1);
@@ -266,34 +295,25 @@ uint64_t net_random(void)
     return bits ? bits : 1;
 }
 
-static void prepare_process(void)
-{
-    signal(SIGPIPE, SIG_IGN);
-    buffer_keep_freed_memory();
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
-}
-
 struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings, struct error *err)
 {
     struct key key = {0};
     if (*settings->key_file && !key_load(&key, settings->key_file, err)) return NULL;
-    prepare_process();
     struct net *net = malloc(sizeof *net);
     struct link **links = calloc(MAX_LINKS, sizeof(struct link *));
-    void *zmq = net && links ? zmq_ctx_new() : NULL;
+    uint64_t *undialled = calloc(MAX_MEMBERS, sizeof *undialled);
+    void *zmq = net && links && undialled ? zmq_ctx_new() : NULL;
     if (!zmq) {
         error_fail(err, "cannot start ZeroMQ: %s; raise the limits on memory and open files",
                    strerror(errno));
+        free(undialled);
         free(links);
         free(net);
         return NULL;
     }
     int connections =
         settings->connections ? (int)settings->connections : MIN_OF((host_cpu_count() + 7) / 8, 4);
+    assert(connections >= 1 && connections < MAX_CONNECTIONS);
     zmq_ctx_set(zmq, ZMQ_IO_THREADS, connections);
     zmq_ctx_set(zmq, ZMQ_MAX_SOCKETS, 16384);
     *net = (struct net){
@@ -305,6 +325,7 @@ struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings,
         .key = key,
         .bulk_connections = (uint32_t)connections,
         .links = links,
+        .undialled = undialled,
         .ticked_at = monotonic_seconds(),
         .outbox = {net, outbox_on_send, outbox_on_has_room, outbox_on_close, outbox_on_reject, outbox_on_dial,
                    outbox_on_hang_up, outbox_on_is_near},
@@ -314,6 +335,53 @@ struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings,
     net->reaper.data = net->tick.data = net;
     uv_timer_start(&net->tick, on_tick, 0, (uint64_t)(NET_TICK_SECONDS * 1000));
     return net;
+}
+
+static void free_net(uv_handle_t *reaper)
+{
+    struct net *net = reaper->data;
+    trace_free(&net->trace);
+    free(net->undialled);
+    free(net->links);
+    explicit_bzero(&net->key, sizeof net->key);
+    free(net);
+}
+
+/* Runs straight from the loop, so none of the net's functions is further up the stack. */
+static void tear_down(uv_handle_t *tick)
+{
+    struct net *net = tick->data;
+    for (size_t slot = 0; slot < net->link_slots; slot++)
+        if (net->links[slot]) link_close(net->links[slot], "this end has closed");
+    thread_pool_destroy(net->copy_threads);
+    reap(&net->reaper);
+    dialers_destroy(net);
+    listener_destroy(net->listener);
+    net_remove_local_socket(net);
+    /* No socket lingers, so this waits only for ZeroMQ's own threads. They release the unsent payloads. */
+    while (zmq_ctx_term(net->zmq) != 0 && errno == EINTR) {
+    }
+    uv_close((uv_handle_t *)&net->reaper, free_net);
+}
+
+void net_destroy(struct net *net)
+{
+    if (!net) return;
+    assert(!net->destroyed);
+    net->destroyed = true;
+    dialers_hang_up_all(net);
+    http_destroy(net->http);
+    uv_close((uv_handle_t *)&net->tick, tear_down);
+}
+
+void net_remove_local_socket(const struct net *net)
+{
+    if (*net->local_socket) unlink(local_socket_path(net->local_socket));
+}
+
+struct trace *net_trace(struct net *net)
+{
+    return &net->trace;
 }
 
 uint64_t net_identity(const struct net *net)
@@ -339,6 +407,7 @@ bool net_may_leave_host(const struct net *net)
 
 void net_serve(struct net *net, Wire__Service service, struct link_handler handler)
 {
+    assert((unsigned)service < SERVICE_COUNT);
     net->services[service] = handler;
 }
 
@@ -351,12 +420,4 @@ void net_route_dialled(struct net *net, const struct address *chief, struct link
 {
     net->chief = *chief;
     net->dialled = handler;
-}
-
-_Noreturn void net_exit(struct net *net, int status)
-{
-    if (*net->local_socket) unlink(local_socket_path(net->local_socket));
-    fflush(stdout);
-    console_finish();
-    _exit(status);
 }

@@ -1,8 +1,30 @@
-/* net.h: one process's links, on ZeroMQ and libuv. It lives as long as the process, on the loop's thread. */
+/* net.h: the transport. A net carries links (see link.h) to other members, over ZeroMQ and a libuv loop.
+ *
+ * How it works
+ *   A net dials peers (dialer.c), and may listen on one port (listener.c). A link is one or more ZeroMQ
+ *   connections. The first carries only messages without a payload, so that tensors cannot hold up a ping or
+ *   an order. Payloads take turns on the others, or go through shared memory within a host (sending.c).
+ *   Every NET_TICK_SECONDS both ends send a Ping, which shows that the sender lives and says how many payload
+ *   bytes it has received. That count renews the other end's credit, which has_room reports. A link closes
+ *   when any of its connections breaks, or when the peer is silent for --silence-seconds. The end that
+ *   dialled then tries again, and gets a new link.
+ *
+ * What always holds
+ *   - A link goes from opening to open to closing, and never back.
+ *   - A handler gets LINK_UP once, before any other event of that link. LINK_DOWN is the last, and is left
+ *     out only after hang_up or net_destroy.
+ *   - Events come from the loop, never from within a call to the net or its outbox.
+ *   - Messages without a payload arrive in the order sent. One with a payload may pass or trail any other.
+ *   - A peer is never credited with more bytes than were sent to it.
+ *   - A net owns nothing of its process, which may hold several. It never exits, handles or raises a signal,
+ *     or changes a process-wide setting, and its threads block signals.
+ *
+ * Call everything from the loop's thread. */
 #pragma once
 #include <uv.h>
 
 #include "common/net/link.h"
+#include "common/net/trace.h"
 #include "common/settings/cluster.h"
 
 #define NET_TICK_SECONDS 0.1
@@ -14,32 +36,46 @@ struct link_handler {
     void *context;
 };
 
-/* Borrows the settings. */
+/* Borrows the settings until the net has been freed. */
 struct net *net_create(uv_loop_t *loop, const struct cluster_settings *settings, struct error *err);
 
-/* Fresh at each start. */
+/* Ends the net. No event follows, and neither the net nor its outbox may be used again. A handler may call
+ * it. The loop's next turns free every link, socket, thread and mapping, so let uv_run return before closing
+ * the loop. Messages that have not left yet are dropped, and no peer is waited for; only a name lookup that
+ * is under way has to finish. Payloads that the caller holds stay valid, and any thread may release them.
+ * Accepts NULL. */
+void net_destroy(struct net *net);
+
+/* For a process that exits without net_destroy: deletes the file of the net's local socket, if it has one.
+ * Any thread may call it. */
+void net_remove_local_socket(const struct net *net);
+
+/* A random number by which peers tell this net from any earlier one at the same address. */
 uint64_t net_identity(const struct net *net);
-/* 64 random bits, not 0. */
+/* 64 random bits, not all 0. */
 uint64_t net_random(void);
 
-/* Of payloads, since the start. */
+struct trace *net_trace(struct net *net);
+
+/* Payload bytes since the net was created. */
 struct traffic {
     uint64_t sent_bytes, received_bytes;
-    uint64_t copied_bytes;    /* Of those sent, the ones that had to be copied into shared memory. */
+    uint64_t copied_bytes; /* The part of sent_bytes that had to be copied into shared memory. */
 };
 struct traffic net_traffic(const struct net *net);
 
-/* Whether the user has said how other hosts are admitted: by --key or --insecure. Otherwise the process
- * admits only its own user. */
+/* Whether the user has let other hosts in, with --key or --insecure. If not, the net admits only processes
+ * of its own user on this host. */
 bool net_may_leave_host(const struct net *net);
 
-/* Binds the process's one port. Sets the port, where it was 0, and the identity and local socket. */
+/* Listens at `address`; call it once at most. Fills in the address's identity and local_socket, and its port
+ * if that was 0. */
 bool net_listen(struct net *net, struct address *address, struct error *err);
-/* Links that ask for `service` go to `handler` from now on; earlier callers try again. */
+/* Gives `handler` the incoming links that ask for `service`. Peers that asked too early try again. */
 void net_serve(struct net *net, Wire__Service service, struct link_handler handler);
 
-/* Keeps a link up for good, without shared memory. The process's own address is reached without a socket.
- * Without `bulk`, the link has just one connection. */
+/* Dials `address`, and dials again whenever the link breaks. These links use no shared memory. With `bulk`
+ * they have separate connections for payloads. The net's own address is reached within the process. */
 bool net_dial(struct net *net, Wire__Service service, const struct address *address, bool bulk,
               struct link_handler handler, struct error *err);
 
@@ -47,13 +83,11 @@ bool net_dial(struct net *net, Wire__Service service, const struct address *addr
  * that link then copies nothing. NULL where there is no such room; any other buffer can be sent instead. */
 struct buffer *net_reserve(struct net *net, link_id id, size_t bytes);
 
-/* This host's address on the way to a dialled peer. False if that is loopback. */
+/* Finds the address of this host from which a dialled link's peer is reached. False if that is loopback. */
 bool net_route_host(struct net *net, link_id id, char host[MAX_HOST_BYTES]);
 
-/* What the outbox dials goes to `handler`. `chief` completes addresses that leave out host or port. */
+/* The net as state machines see it. */
 const struct outbox *net_outbox(struct net *net);
+/* Gives `handler` the events of the links that the outbox dials; call it before the first such dial. Where a
+ * dialled address has no host or no port, that of `chief` is used. */
 void net_route_dialled(struct net *net, const struct address *chief, struct link_handler handler);
-
-/* Removes the local socket, finishes the output and ends the process. Nothing is torn down first:
- * a thread may be stuck in a driver or on a network disk, and peers see the connections close anyway. */
-_Noreturn void net_exit(struct net *net, int status);

@@ -1,4 +1,4 @@
-/* peer.h: who holds the other end of a connection, by the kernel's word. */
+/* peer.h: asks the kernel which user holds the other end of a connection. */
 #pragma once
 #include <stdint.h>
 #include <sys/types.h>

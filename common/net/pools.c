@@ -1,5 +1,6 @@
 #include "common/net/pools.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -41,7 +42,7 @@ struct pools {
     struct header *header;
     size_t mapped_bytes;
     struct pool outgoing, incoming;
-    int file;                 /* The caller's, through which the listener finds the memory. */
+    int file;                 /* The caller keeps it open for the listener to find; else -1. */
     atomic_size_t references; /* The link's, and one for each hold. */
 };
 
@@ -85,7 +86,7 @@ static bool addresses_are_limited(void)
     return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
-/* Takes over the file. */
+/* Owns `file` from here on, and closes it on failure. */
 static struct pools *map(int file, const uint32_t granules[2], enum side side)
 {
     size_t bytes = memory_bytes(granules);
@@ -124,7 +125,7 @@ struct pools *pools_offer(Wire__Hello *hello, struct link_load load)
     return pools;
 }
 
-/* Memory that could shrink would turn a copy into a crash. */
+/* If the peer could shrink the file, our next access to it would raise SIGBUS. */
 static bool is_sealed(int file)
 {
     int seals = fcntl(file, F_GET_SEALS);
@@ -142,7 +143,7 @@ static bool read_sizes(int file, uint32_t granules[2])
            (size_t)status.st_size == memory_bytes(granules);
 }
 
-/* The name comes first, since merely opening another kind of file can have effects. */
+/* Checks the file's name before opening it, since merely opening a device or a FIFO can have effects. */
 static int open_offered(const Wire__Hello *hello, uint32_t granules[2])
 {
     char path[64], target[64] = "";
@@ -171,7 +172,9 @@ struct pools *pools_accept(const Wire__Hello *hello)
 
 static void unref(struct pools *pools)
 {
-    if (atomic_fetch_sub(&pools->references, 1) != 1) return;
+    size_t references = atomic_fetch_sub(&pools->references, 1);
+    assert(references > 0);
+    if (references > 1) return;
     munmap(pools->header, pools->mapped_bytes);
     free(pools);
 }
@@ -196,6 +199,7 @@ static void release(void *context)
 static struct buffer *wrap(struct pools *pools, enum holder holder, size_t first, size_t bytes)
 {
     struct pool *pool = holder == SENDER ? &pools->outgoing : &pools->incoming;
+    assert(bytes > 0 && first + divide_up(bytes, GRANULE_BYTES) <= pool->granules);
     struct hold *hold = malloc(sizeof *hold);
     if (!hold) return NULL;
     *hold = (struct hold){pools, pool, first, divide_up(bytes, GRANULE_BYTES), holder};
@@ -211,7 +215,8 @@ static void add_holder(struct pool *pool, size_t first, size_t bytes, enum holde
         atomic_fetch_or(&pool->holders[i], (unsigned char)holder);
 }
 
-/* The lowest free run, so that the pages in use stay few. The pool's size if there is none. */
+/* Returns the first granule of the lowest free run, which keeps the pages in use few. Returns the pool's size
+ * if there is no such run. */
 static size_t find_room(const struct pool *pool, size_t count)
 {
     for (size_t i = 0, run = 0; i < pool->granules; i++) {
@@ -238,6 +243,7 @@ bool pools_lend(struct pools *pools, const struct buffer *payload, Wire__Envelop
     /* An address below the pool wraps around to a large offset. */
     size_t offset = (uintptr_t)payload->data - (uintptr_t)pool->bytes, first = offset / GRANULE_BYTES;
     if (first >= pool->granules || offset % GRANULE_BYTES != 0) return false;
+    assert(first + divide_up(payload->bytes, GRANULE_BYTES) <= pool->granules);
     for (size_t i = first; i < first + divide_up(payload->bytes, GRANULE_BYTES); i++)
         if (atomic_load(&pool->holders[i]) != SENDER) return false;
     add_holder(pool, first, payload->bytes, RECEIVER);
@@ -249,6 +255,6 @@ bool pools_lend(struct pools *pools, const struct buffer *payload, Wire__Envelop
 struct buffer *pools_take(struct pools *pools, const Wire__Envelope *message)
 {
     size_t first = message->pool_granule, count = divide_up(message->pool_bytes, GRANULE_BYTES);
-    if (!pools || first + count > pools->incoming.granules) return NULL;
+    if (!pools || count == 0 || first + count > pools->incoming.granules) return NULL;
     return wrap(pools, RECEIVER, first, message->pool_bytes);
 }

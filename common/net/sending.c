@@ -1,8 +1,9 @@
 /* sending.c: how a message leaves on a link. Its payload takes one of three ways, and the loop's thread
  * touches its bytes in none of them:
- *   - one that was made in the link's shared memory is only named;
- *   - another is copied there by a copy thread, and named once it is whole;
+ *   - if it was made in the link's shared memory, only its position is sent;
+ *   - otherwise a copy thread copies it there, and the position is sent when the copy is complete;
  *   - without shared memory, ZeroMQ's I/O threads write it to one of the payload connections. */
+#include <assert.h>
 #include <stdlib.h>
 
 #ifdef __x86_64__
@@ -28,12 +29,13 @@ static void send_header(struct link *link, zmq_msg_t *header, struct buffer *pay
     struct connection *connection = &link->connections[0];
     if (payload && link->connection_count > 1)
         connection += 1 + link->next_connection++ % (link->connection_count - 1);
+    assert(connection->socket);
     if (!socket_send_packed(connection->socket, link->dialer ? NULL : &connection->route, header, payload))
         link_close(link, "its connection closed");
 }
 
-/* A large payload leaves the cache before it is read, so its stores go around the cache. That spares fetching
- * the memory that they overwrite. */
+/* A large payload would be evicted from the cache before the peer reads it. So it is written with
+ * non-temporal stores, which do not first load the memory that they overwrite. */
 static void copy_payload(struct work *work)
 {
     const struct copy_work *copy = (struct copy_work *)work;

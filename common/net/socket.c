@@ -1,10 +1,13 @@
 #include "common/net/socket.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/signals.h"
 #include "common/util.h"
 
 /* So that one busy peer cannot keep timers and other sockets waiting. */
@@ -13,7 +16,7 @@ enum { MESSAGES_PER_TURN = 64 };
 struct socket {
     void *handle; /* NULL once closed. */
     uv_poll_t poll;
-    uv_idle_t again; /* ZMQ_FD is edge-triggered, and a send may swallow the edge. */
+    uv_idle_t again; /* Checks for input after a send, which may consume the one wake-up that ZMQ_FD gives. */
     int open_handles;
     socket_reader *reader;
     void *context;
@@ -66,8 +69,11 @@ struct socket *socket_open(void *zmq, uv_loop_t *loop, int type, socket_reader *
 {
     struct socket *socket = calloc(1, sizeof *socket);
     if (!socket) return NULL;
+    /* A context starts its threads with its first socket. */
+    sigset_t mask = signals_block();
     *socket = (struct socket){
         .handle = zmq_socket(zmq, type), .open_handles = 2, .reader = reader, .context = context};
+    signals_restore(&mask);
     int fd = -1;
     size_t size = sizeof fd;
     if (!socket->handle || zmq_getsockopt(socket->handle, ZMQ_FD, &fd, &size) != 0 ||
@@ -87,6 +93,7 @@ struct socket *socket_open(void *zmq, uv_loop_t *loop, int type, socket_reader *
 
 static void close_alone(struct socket *socket)
 {
+    assert(socket->handle);
     uv_close((uv_handle_t *)&socket->poll, on_closed);
     uv_close((uv_handle_t *)&socket->again, on_closed);
     zmq_close(socket->handle);
@@ -128,7 +135,7 @@ static void read_event(void *context, struct socket *monitor)
 
 bool socket_watch(struct socket *socket, void *zmq, int events, socket_watcher *watcher)
 {
-    static uint64_t monitors;
+    static _Atomic uint64_t monitors; /* Only for unique names. */
     char name[48];
     snprintf(name, sizeof name, "inproc://monitor-%" PRIu64, ++monitors);
     socket->watcher = watcher;
@@ -162,7 +169,7 @@ static bool lend_payload(zmq_msg_t *frame, struct buffer *payload)
 bool socket_send_packed(struct socket *socket, const struct route *route, zmq_msg_t *header,
                         struct buffer *payload)
 {
-    /* All frames are made first, since half a message would spoil the next one. */
+    /* All frames are made before any is sent: ZeroMQ would join an unfinished message to the next one. */
     zmq_msg_t frames[3];
     size_t count = 0;
     if (route) {
@@ -220,7 +227,8 @@ static void release_frame(void *frame)
 
 static struct buffer *adopt_payload(zmq_msg_t *frame)
 {
-    /* A small frame lies at any offset in a read buffer that it shares with others. */
+    /* A small frame is copied: it may be unaligned, and would pin a read buffer that it shares with others.
+     */
     enum { SHARED_READ_BYTES = 8192 };
     size_t bytes = zmq_msg_size(frame);
     if (bytes <= SHARED_READ_BYTES || (uintptr_t)zmq_msg_data(frame) % sizeof(double) != 0) {
@@ -244,18 +252,18 @@ struct received socket_receive(struct socket *socket, bool routed)
     size_t count = socket_receive_frames(socket, frames, COUNT_OF(frames));
     size_t header = routed;
     received.descriptor = zmq_msg_get(&frames[header], ZMQ_SRCFD);
-    bool sound = count > header && count <= header + 2;
+    bool valid = count > header && count <= header + 2;
     if (routed) {
-        /* A peer that names itself could reconnect unnoticed. */
-        sound &= zmq_msg_size(&frames[0]) == sizeof received.route;
+        /* A route of another size was chosen by the peer, which could then reconnect under it unnoticed. */
+        valid &= zmq_msg_size(&frames[0]) == sizeof received.route;
         memcpy(&received.route, zmq_msg_data(&frames[0]),
                MIN_OF(zmq_msg_size(&frames[0]), sizeof received.route));
     }
-    if (sound && count == header + 2) {
+    if (valid && count == header + 2) {
         received.payload = adopt_payload(&frames[header + 1]);
-        sound = received.payload != NULL;
+        valid = received.payload != NULL;
     }
-    if (sound)
+    if (valid)
         received.message =
             wire__envelope__unpack(NULL, zmq_msg_size(&frames[header]), zmq_msg_data(&frames[header]));
     for (size_t i = 0; i < COUNT_OF(frames); i++) zmq_msg_close(&frames[i]);

@@ -11,8 +11,8 @@ struct socket;
 /* Reads one message, without blocking; may close the socket. */
 typedef void socket_reader(void *context, struct socket *socket);
 
-/* Never lingers, and never drops or blocks for a full queue: credit bounds it. NULL with errno set on
- * failure. */
+/* The socket's send queue has no limit, since the link's credit bounds it. Closing drops what is unsent.
+ * NULL with errno set on failure. */
 struct socket *socket_open(void *zmq, uv_loop_t *loop, int type, socket_reader *reader, void *context);
 void socket_close(struct socket *socket); /* Accepts NULL. */
 void *socket_handle(struct socket *socket);

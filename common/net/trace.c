@@ -3,20 +3,25 @@
 #include <stdlib.h>
 
 #include "common/util.h"
-#include "common/vector.h"
 
-static uint64_t first_step, last_step;
-static VECTOR(Wire__Mark) marks;
-
-void trace_choose_steps(uint64_t first, uint64_t last)
+void trace_free(struct trace *trace)
 {
-    first_step = first;
-    last_step = last;
+    free(trace->marks.items);
+    *trace = (struct trace){0};
 }
 
-void trace_mark(uint64_t step, const char *track, const char *name, int64_t item, double begin, double end)
+void trace_choose_steps(struct trace *trace, uint64_t first, uint64_t last)
 {
-    if (step == 0 || step < first_step || step > last_step || marks.count == MAX_TRACE_MARKS) return;
+    trace->first_step = first;
+    trace->last_step = last;
+}
+
+void trace_mark(struct trace *trace, uint64_t step, const char *track, const char *name, int64_t item,
+                double begin, double end)
+{
+    if (step == 0 || step < trace->first_step || step > trace->last_step ||
+        trace->marks.count == MAX_TRACE_MARKS)
+        return;
     Wire__Mark mark = WIRE__MARK__INIT;
     mark.step = step;
     mark.track = (char *)track;
@@ -24,19 +29,19 @@ void trace_mark(uint64_t step, const char *track, const char *name, int64_t item
     mark.item = item;
     mark.begin = begin;
     mark.end = end;
-    (void)VECTOR_PUSH(&marks, mark); /* A gap in a trace is no reason to stop a job. */
+    (void)VECTOR_PUSH(&trace->marks, mark); /* A gap in a trace is no reason to stop a job. */
 }
 
-void trace_flush(const struct outbox *out, link_id chief, const char *process)
+void trace_flush(struct trace *trace, const struct outbox *out, link_id chief, const char *process)
 {
-    Wire__Trace trace = WIRE__TRACE__INIT;
-    trace.marks = marks.count ? calloc(marks.count, sizeof(Wire__Mark *)) : NULL;
-    if (!trace.marks) return;
-    for (; trace.n_marks < marks.count; trace.n_marks++)
-        trace.marks[trace.n_marks] = &marks.items[trace.n_marks];
-    trace.process = (char *)process;
-    trace.sent_at = monotonic_seconds();
-    outbox_send(out, chief, ENVELOPE(TRACE, trace, &trace), NULL);
-    free(trace.marks);
-    marks.count = 0;
+    Wire__Trace message = WIRE__TRACE__INIT;
+    message.marks = trace->marks.count ? calloc(trace->marks.count, sizeof(Wire__Mark *)) : NULL;
+    if (!message.marks) return;
+    for (; message.n_marks < trace->marks.count; message.n_marks++)
+        message.marks[message.n_marks] = &trace->marks.items[message.n_marks];
+    message.process = (char *)process;
+    message.sent_at = monotonic_seconds();
+    outbox_send(out, chief, ENVELOPE(TRACE, trace, &message), NULL);
+    free(message.marks);
+    trace->marks.count = 0;
 }

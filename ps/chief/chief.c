@@ -7,6 +7,7 @@
 #include "common/net/endpoint.h"
 #include "common/net/http.h"
 #include "common/net/trace.h"
+#include "common/process.h"
 #include "common/util.h"
 #include "common/weights/weights.h"
 #include "ps/chief/state.h"
@@ -18,7 +19,7 @@ enum { LAST_ANSWER_MS = 200, LOAD_PATIENCE_SECONDS = 60 };
 static _Noreturn void abandon(struct chief *chief, const struct error *err)
 {
     display_destroy(chief->display);
-    net_exit(chief->net, log_failure(err));
+    process_exit(chief->net, log_failure(err));
 }
 
 void chief_submit(struct chief *chief, struct disk_work work)
@@ -163,8 +164,8 @@ static void on_spread(void *context)
 {
     struct chief *chief = context;
     double now = monotonic_seconds();
-    trace_mark(chief->saved_step, "checkpoints", "checkpoint", (int64_t)chief->saved_step,
-               chief->saving_since, now);
+    trace_mark(net_trace(chief->net), chief->saved_step, "checkpoints", "checkpoint",
+               (int64_t)chief->saved_step, chief->saving_since, now);
     coordinator_on_saved(chief->coordinator, NULL, now);
 }
 
@@ -183,7 +184,7 @@ static void on_saved(struct chief *chief, const struct disk_work *work, double n
 static void exit_now(uv_timer_t *timer)
 {
     struct chief *chief = timer->data;
-    net_exit(chief->net, chief->exit_status);
+    process_exit(chief->net, chief->exit_status);
 }
 
 static void on_disk_done(void *context, struct disk_work *work)
@@ -225,7 +226,7 @@ static void on_signal(uv_signal_t *handle, int number)
     /* A second Ctrl-C means now. A second SIGTERM is only a scheduler that signals a group and its leader. */
     if (chief->stop_signal == SIGINT && number == SIGINT) {
         display_destroy(chief->display);
-        net_exit(chief->net, 128 + number);
+        process_exit(chief->net, 128 + number);
     }
     if (chief->stop_signal || chief->closing) return;
     chief->stop_signal = number;
@@ -301,6 +302,7 @@ int chief_main(const struct settings *given)
 {
     struct error err;
     struct settings settings = *given; /* The run folder may change their defaults. */
+    process_prepare();
     struct chief chief = {.settings = &settings,
                           .net = net_create(uv_default_loop(), &settings.cluster, &err)};
     if (!chief.net) return log_failure(&err);

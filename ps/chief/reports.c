@@ -20,7 +20,7 @@ void reports_on_step(void *context, const struct step_record *closed)
     if (!record->disturbed || chief->step_seconds == 0)
         chief->step_seconds += (record->seconds - chief->step_seconds) * (chief->step_seconds > 0 ? 0.1 : 1);
     double now = monotonic_seconds();
-    trace_mark(record->step, "steps", "step", (int64_t)record->step,
+    trace_mark(net_trace(chief->net), record->step, "steps", "step", (int64_t)record->step,
                MAX_OF(now - record->seconds, chief->last_step_closed_at), now);
     chief->last_step_closed_at = now;
     char text[256];
@@ -37,7 +37,7 @@ void reports_on_eval(void *context, uint64_t step, const struct eval_counts *cou
                                            .counts = *counts});
     display_eval(chief->display, step, counts);
     double now = monotonic_seconds();
-    trace_mark(step, "steps", "evaluation", -1, now - seconds, now);
+    trace_mark(net_trace(chief->net), step, "steps", "evaluation", -1, now - seconds, now);
 }
 
 bool reports_on_link(struct chief *chief, const struct link_event *event)

@@ -42,8 +42,8 @@ static void after_update(struct work *base)
 {
     struct update_work *work = (struct update_work *)base;
     work->update->seconds = work->ended_at - work->queued_at;
-    trace_mark(work->update->round.step, "updates", "update chunk", work->update->chunks.first,
-               work->began_at, work->ended_at);
+    trace_mark(net_trace(member_net(the_service.member)), work->update->round.step, "updates", "update chunk",
+               work->update->chunks.first, work->began_at, work->ended_at);
     shard_on_updated(work->shard, work->update);
     free(work);
 }

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/process.h"
 #include "common/recycler.h"
 #include "common/util.h"
 #include "common/vector.h"
@@ -15,7 +16,7 @@
 /* Those that a worker with eight GPUs holds: 588 MiB. */
 enum { BATCHES = 16 };
 
-/* A process's links last as long as it does, so all tests share them. */
+/* A feeder's server lasts as long as its process, so all tests share these. */
 static struct settings settings;
 static struct net *listener, *caller;
 static struct address address = {.host = "127.0.0.1"};
@@ -49,6 +50,7 @@ static int start_both_ends(void **state)
                             &err));
     struct dataset *dataset = dataset_open(&settings.job, &err);
     plan = plan_create(&settings.job, dataset_facts(dataset), &err);
+    process_prepare();
     listener = net_create(uv_default_loop(), &settings.cluster, &err);
     caller = net_create(uv_default_loop(), &settings.cluster, &err);
     assert_true(plan && listener && caller && net_listen(listener, &address, &err));
@@ -230,6 +232,6 @@ int main(void)
     };
     alarm(600); /* A payload that never comes would otherwise be awaited for ever. */
     int failures = cmocka_run_group_tests(tests, start_both_ends, NULL);
-    if (listener) net_exit(listener, failures != 0);
+    if (listener) process_exit(listener, failures != 0);
     return 1;
 }
