@@ -116,7 +116,7 @@ static enum split_hint word_hint(const char *word, size_t length)
 {
     if (is_among(word, length, "train training trainval trainset")) return HINT_TRAIN;
     if (is_among(word, length, "val valid validation valset dev")) return HINT_VAL;
-    return is_among(word, length, "test testing testset") ? HINT_TEST : HINT_NONE;
+    return is_among(word, length, "test testing testset holdout") ? HINT_TEST : HINT_NONE;
 }
 
 enum split_hint split_hint_within(const char *name)

@@ -84,6 +84,15 @@ READ = {
         | {"labels.csv": table("", "train/{i}.png,{c}") + table("", "val/{i}.png,{c}", VAL)},
         WITH_VAL,
     ),
+    "a column that marks the test rows": (
+        images("{i}.png", ALL) | {"all.csv": table("file,label,test", "{i}.png,{c},{held}", ALL)},
+        WITH_VAL,
+    ),
+    "splits as FER-2013 calls them": (
+        images("{i}.png", ALL)
+        | {"all.csv": table("file,label,group", "{i}.png,{c},{split}", ALL).replace("test", "PublicTest")},
+        WITH_VAL,
+    ),
     "one-hot": (images("images/x{i}.jpg") | {"truth.csv": table("image,a,b,c", "x{i},{hot}")}, WITHOUT_VAL),
     "one-hot without a header": (
         images("{i}.png") | {"list.csv": table("", "{i}.png,{hot}")} | NAMES,
@@ -156,7 +165,7 @@ def test_a_sole_reading_is_taken(belfry, name):
 
 AMBIGUOUS = {
     "folders against a table": (
-        images("part{odd}/x{i}.png") | {"meta.csv": table("image,dx,age", "x{i},{c},4{i}")},
+        images("00{odd}/x{i}.png") | {"meta.csv": table("image,dx,age", "x{i},{c},4{i}")},
         ["--layout tables", "--label-column dx"],
         WITHOUT_VAL,
     ),
@@ -175,6 +184,11 @@ AMBIGUOUS = {
         },
         ["--layout folders"],
         WITH_VAL,
+    ),
+    "a table with another machine's paths": (
+        images("{c}/{i}.png") | {"data.csv": table("path,label", "/elsewhere/{i}.png,{c}")},
+        ["--layout folders"],
+        WITHOUT_VAL,
     ),
     "masks in each class": (
         images("{c}/images/{i}.png") | images("{c}/masks/{i}.png"),
@@ -278,6 +292,9 @@ REFUSED = [
     ("line 2 has more cells than the header", labelled("tabby, grey", "pug")),
     ("line 2: cannot read", images("x{i}.png") | {"list.csv": "id,dx\ngone,z\n" + table("", "x{i},{c}")}),
     ("line 1: cannot read", images("x{i}.png") | {"list.csv": "gone,b\n" + table("", "x{i},{c}")}),
+    ("parts of a download", images("part_{odd}/{i}.png") | {"labels.json": "{}"}),
+    ("`--label-column score`", labelled("0.25", "0.5", header="file,score")),
+    ("`--label-column text`", labelled("a cat", "a dog", header="file_name,text")),
     ("all of one class", labelled("a", "a")),
     ("all of one class", images("{c}/{i}.png", "aa")),
     ('"Cat" and "cat" differ only', {"cat/0.png": 0, "Cat/1.png": 1}),
@@ -298,6 +315,14 @@ def test_names_that_share_words_are_single_labels(belfry):
     names = ["apple", "banana", "rotten apple", "rotten banana", "A", "a"]
     put_data(belfry, labelled(*names))
     assert [row[0] for row in class_counts(belfry, "d")] == sorted(names)
+
+
+@pytest.mark.parametrize(
+    "text", ["0.png train\n1.png train\n2.png bus\n", "id,train,bus\n0,1,0\n1,1,0\n2,0,1\n"]
+)
+def test_a_class_in_a_table_may_be_called_train(belfry, text):
+    put_data(belfry, images("{i}.png", VAL) | {"list.txt": text})
+    assert class_counts(belfry, "d") == [("bus", 1, 0), ("train", 2, 0)]
 
 
 def test_row_numbers_are_no_paths_or_labels(belfry):

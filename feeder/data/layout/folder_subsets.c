@@ -91,6 +91,15 @@ static bool is_alphabetical_index(const struct stock *stock, size_t folder)
     return true;
 }
 
+static bool are_numbered_parts(const struct stock *stock, size_t folder)
+{
+    FOR_EACH_BRANCH (stock, class, folder)
+        if (!has_word(name_of(stock, class), "part batch shard chunk fold") ||
+            !strpbrk(name_of(stock, class), "0123456789"))
+            return false;
+    return true;
+}
+
 static bool find_doubt(struct subset *subset, const struct stock *stock, struct error *err)
 {
     const char *path = subset->path.text;
@@ -107,11 +116,18 @@ static bool find_doubt(struct subset *subset, const struct stock *stock, struct 
                     class, inner, name_of(stock, repeated[1]), path, shell_word(class).text);
         if (!subset->name[0])
             append_text(doubt->message, sizeof doubt->message,
-                        "`--train-name %s` for that folder of each class, ", shell_word(inner).text);
+                        "`--train-name %s` for that folder of each class, --train-name and --val-name for "
+                        "folders that are splits, ",
+                        shell_word(inner).text);
         append_text(doubt->message, sizeof doubt->message,
                     "or `--layout folders` if each folder in %s is one class", path);
         return true;
     }
+    if (are_numbered_parts(stock, subset->classes))
+        error_usage(doubt,
+                    "the folders in %s look like parts of a download, not classes; give a table of paths and "
+                    "labels as --labels, or `--layout folders` if they are classes",
+                    path);
     if (is_alphabetical_index(stock, subset->classes))
         error_usage(doubt,
                     "the folders in %s look like an index by first letter; give `--layout inner-folders` if "

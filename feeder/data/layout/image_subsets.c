@@ -51,6 +51,8 @@ static bool open_list(struct layout *layout, const char *path, const char *folde
     if (list->finder.found) {
         *opened = layout->lists[layout->list_count++] = list;
     } else {
+        if (list->finder.lost && split_hint_within(path_name(path)) != HINT_TEST)
+            layout->lost_table = list->path;
         list_free(list);
         free(list);
     }

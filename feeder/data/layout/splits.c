@@ -30,7 +30,10 @@ static void offer(const struct layout *layout, const struct subset *subset, enum
     bool name_is_its_own = subset->name[0], train = use == USED_FOR_TRAINING;
     FOR_EACH_SUBSET (&layout->subsets, other)
         name_is_its_own &= other == subset || strcasecmp(other->name, subset->name) != 0;
-    struct path place = subset->shards.count > 1 ? path_parent(subset->path.text) : subset->path;
+    struct path place = path_parent(subset->path.text);
+    if (subset->shards.count == 0 || layout->stock.folder_count == 0 ||
+        strcmp(place.text, layout->stock.folders[0].path) == 0)
+        place = subset->path;
     append_text(text, capacity, "%s", text[0] ? " or " : "");
     if (name_is_its_own)
         append_text(text, capacity, "`--%s-name %s`", train ? "train" : "val", shell_word(subset->name).text);
@@ -170,6 +173,17 @@ static bool check_undivided(struct layout *layout, const struct subset *whole, s
                                 file, whole->list ? "tables" : "folders");
 }
 
+/* A table whose paths lead nowhere may have the labels that the folders only seem to give. */
+static bool check_lost_table(const struct layout *layout, const struct subset *taken, struct error *err)
+{
+    if (!layout->lost_table.text[0] || taken->format != FORMAT_CLASS_FOLDERS || is_stated(&layout->request))
+        return true;
+    return error_usage(err,
+                       "%s names images that are not where it says; correct its paths, or give `--layout "
+                       "folders` to take the classes from the folders in %s",
+                       layout->lost_table.text, taken->path.text);
+}
+
 static bool note_strays(struct layout *layout, const struct subset *main, struct reading *reading,
                         struct error *err)
 {
@@ -252,7 +266,7 @@ static bool index_training(struct layout *layout, struct sample_set *set, struct
             samples_add_label(set, UNLABELLED_CLASS, NO_NUMBER, request->path, 0, &label, err)) &&
            index_split(layout, USED_FOR_TRAINING, set, reading->sources[SPLIT_TRAIN],
                        sizeof reading->sources[0], err) &&
-           check_undivided(layout, first, err);
+           check_undivided(layout, first, err) && check_lost_table(layout, first, err);
 }
 
 static bool index_validation(struct layout *layout, struct sample_set *set, struct reading *reading,

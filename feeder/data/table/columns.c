@@ -1,6 +1,8 @@
 #include "feeder/data/table/columns.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/util.h"
 #include "feeder/data/string_map.h"
@@ -88,24 +90,32 @@ static struct profile profile_of(const struct table *table, int column)
         profile.filled += cell[0] != '\0';
         profile.numbers += numeric;
         profile.truths += cell_truth(cell) >= 0;
-        profile.by_hint[numeric ? HINT_NONE : split_hint_exact(cell)]++;
+        enum split_hint hint = numeric ? HINT_NONE : split_hint_within(cell);
+        profile.by_hint[hint == HINT_TRAIN ? split_hint_exact(cell) : hint]++;
     }
     return profile;
 }
 
-/* As in fastai's `is_valid`. */
-static bool is_split_flag(const char *heading)
+/* As in fastai's `is_valid`. A plain "train" may be a one-hot class, unless the labels have a column. */
+static bool is_split_flag(const struct columns *columns, const struct table *table, const char *heading)
 {
-    return split_hint_within(heading) != HINT_NONE && has_word(heading, "is");
+    bool sure = has_word(heading, "is");
+    for (int i = 0; i < (int)columns->header.width; i++)
+        sure |= find_label_word(heading_of(columns, table, i), is_one_of) >= 0;
+    return sure && split_hint_within(heading) != HINT_NONE && !has_word(heading, "split");
 }
 
-static bool is_split_column(const char *heading, const struct profile *profile, size_t rows)
+static bool is_split_column(const struct columns *columns, const struct table *table, const char *heading,
+                            const struct profile *profile)
 {
+    size_t rows = table->row_count;
     if (heading_is_of_labels(heading) || profile->filled == 0) return false;
-    if (is_split_flag(heading)) return profile->truths == rows;
+    if (profile->truths == rows && is_split_flag(columns, table, heading)) return true;
+    /* Among other words, "train" alone is a class. */
     size_t split_words = rows - profile->by_hint[HINT_NONE];
     return has_word(heading, "split partition") || is_one_of(heading, "subset usage") ||
-           2 * split_words > profile->filled;
+           (2 * split_words > profile->filled &&
+            (split_words == profile->filled || split_words > profile->by_hint[HINT_TRAIN]));
 }
 
 const char *columns_split_name(const struct columns *columns, const struct table *table,
@@ -165,6 +175,19 @@ static bool rows_have_one_mark(const struct columns *columns, const struct table
     return true;
 }
 
+/* Captions and measurements would make a class of nearly every image. */
+static bool could_be_classes(const struct columns *columns, const struct table *table, int column)
+{
+    FOR_EACH_ROW (table, row) {
+        const char *cell = table_cell(table, row, column);
+        int64_t number;
+        char *end;
+        if (!text_to_integer(cell, &number) && strchr(cell, '.') && isfinite(strtod(cell, &end)) && !*end)
+            return false;
+    }
+    return !has_word(heading_of(columns, table, column), "text caption description prompt url");
+}
+
 /* `truths` and `numbers` count the candidates that hold nothing else. */
 static void choose_labels(struct columns *columns, const struct table *table, int truths, int numbers)
 {
@@ -179,7 +202,8 @@ static void choose_labels(struct columns *columns, const struct table *table, in
         columns->labels = LABELS_BY_FOLDER;
         return;
     }
-    columns->labels = headed && count > 1 ? LABELS_IN_DOUBT : LABELS_IN_COLUMN;
+    bool plain = !headed || (count == 1 && could_be_classes(columns, table, columns->candidates[0]));
+    columns->labels = plain ? LABELS_IN_COLUMN : LABELS_IN_DOUBT;
     /* The one after the path, or else the last before it. */
     for (int i = 0; i < count && columns->label < columns->path; i++) columns->label = columns->candidates[i];
 }
@@ -245,9 +269,7 @@ bool columns_find(struct columns *columns, const struct table *table, const char
         if (column == columns->path || column == columns->split) continue;
         const char *heading = heading_of(columns, table, column);
         struct profile profile = profile_of(table, column);
-        if (is_split_column(heading, &profile, table->row_count) &&
-            !(width == 2 && profile.filled == profile.by_hint[HINT_TRAIN] + profile.by_hint[HINT_NONE] &&
-              !heading[0])) {
+        if (is_split_column(columns, table, heading, &profile)) {
             if (!split_stated) *(columns->split == NO_COLUMN ? &columns->split : &other_split) = column;
             continue;
         }

@@ -227,6 +227,16 @@ static bool is_stated_column(const struct table *table, int column, const char *
     return false;
 }
 
+static bool is_full_of_image_names(const struct table *table, int column)
+{
+    size_t count = 0, rows = MIN_OF(table->row_count, TRIED_ROWS);
+    for (size_t i = 0; i < rows; i++) {
+        const char *cell = table_cell(table, &table->rows[i], column);
+        count += table->rows[i].width > 1 && has_image_extension(cell) && !strstr(cell, "://");
+    }
+    return count > 1 && 2 * count > rows;
+}
+
 static bool try_dialect(struct finder *finder, const struct table *table, const struct table_place *place,
                         const struct names *bases, struct error *err)
 {
@@ -238,6 +248,7 @@ static bool try_dialect(struct finder *finder, const struct table *table, const 
         if (by_blanks && column != (finder->dialect == WORD_THEN_PATH)) continue;
         if (stated[0] && !is_stated_column(table, column, stated)) continue;
         finder->column = column;
+        finder->lost |= is_full_of_image_names(table, column);
         struct path other_base = {""};
         struct trial trial = try_column(table, place, bases, *finder, &other_base);
         if (trial.rank < MAX_OF(best.rank, 1) || (trial.rank == best.rank && trial.hits < best.hits))

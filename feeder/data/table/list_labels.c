@@ -141,7 +141,7 @@ static bool refuse_doubt(const struct list *list, struct error *err)
             choices, sizeof choices, "%s`--label-column %s`", i ? " or " : "",
             shell_word(column_name(&list->columns, &list->table, list->columns.candidates[i]).text).text);
     return error_usage(err,
-                       "%s has several columns that could hold the labels; give %s, or one-hot columns with "
+                       "%s does not say which column has the classes; give %s, or one-hot columns with "
                        "commas between them",
                        list->path.text, choices);
 }
