@@ -12,8 +12,8 @@ static const char *const interpolations[] = {"bilinear", "bicubic", NULL};
 static const char *const transparencies[] = {"grey", "white", "black", "ignore", NULL};
 static const char *const bit_depths[] = {"auto", "8", "10", "12", "14", "16", NULL};
 static const char *const first_labels[] = {"auto", "0", "1", NULL};
-static const char *const layouts[] = {"auto",          "tables",        "shards", "folders",
-                                      "inner-folders", "class-folders", NULL};
+static const char *const layouts[] = {"auto",          "likeliest",   "tables",        "shards", "folders",
+                                      "inner-folders", "inner-names", "class-folders", NULL};
 static const char *const samplings[] = {"torchvision", "tensorpack", "tensorflow", NULL};
 static const char *const splits[] = {"train", "val", NULL};
 static const char *const augments[] = {"auto",         "none",         "flip", "pad-crop",

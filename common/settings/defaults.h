@@ -12,7 +12,7 @@
  */
 #define FIRST_DEFAULTS                                                                                       \
     "{\"precision\":\"fp32\","                                                                               \
-    "\"plain-classes\":\"true\","                                                                            \
+    "\"plain-classes\":\"true\",\"layout\":\"likeliest\",\"split-column\":\"none\","                         \
     "\"exif-orientation\":\"false\",\"transparency\":\"ignore\",\"bit-depth\":\"16\",\"extra-formats\":"     \
     "\"false\"}"
 

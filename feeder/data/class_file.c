@@ -82,7 +82,7 @@ static bool read_lines(const char *path, bool plain, struct names *lines, struct
     struct text text;
     bool ok = text_load(&text, path, SIZE_MAX, err);
     for (char *line; ok && (line = text_next_line(&text));) {
-        line = text_trim(line);
+        line = text_trim(plain ? line : text_plain_spaces(line));
         /* Spreadsheets pad rows with empty cells. A lone mark may be a class of characters. */
         size_t end = strlen(line);
         bool padded =

@@ -72,7 +72,7 @@ static bool make_all_names(struct sample_set *set, bool names_given, struct erro
         label->number = NO_NUMBER;
     }
     if (!named || !numbered || names_given) return true;
-    if (names == 1 && set->label_count > 2)
+    if (names == 1 && set->label_count > 2 && !set->trusts_labels)
         return error_usage(err,
                            "%s: \"%s\" is the only label that is no number; correct it, or if it is a class, "
                            "list the classes with --classes FILE",
@@ -169,7 +169,9 @@ static bool check_spelling(const struct names *classes, struct error *err)
 static bool list_from_training(struct names *classes, const struct sample_set *train,
                                const struct sample_set *val, uint32_t outputs, struct error *err)
 {
-    if (!is_numbered(train)) return list_by_name(classes, train, false, err) && check_spelling(classes, err);
+    if (!is_numbered(train))
+        return list_by_name(classes, train, false, err) &&
+               (train->trusts_labels || check_spelling(classes, err));
     size_t count = MAX_OF(numbers_used(train), train->class_names.count);
     /* A class that only validation has is a mistake, unless --num-classes allows for it. */
     if (outputs > 0) count = MIN_OF(MAX_OF(count, numbers_used(val)), outputs);

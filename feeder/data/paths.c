@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "common/util.h"
+#include "feeder/data/text.h"
 
 enum { MAX_RANGE = 1000000 };
 
@@ -79,9 +80,11 @@ bool is_one_of(const char *name, const char *words)
 
 bool is_listed(const char *name, const char *flag)
 {
-    size_t length = strlen(name);
-    for (const char *at = flag; length > 0 && at; at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL)
-        if (strncasecmp(at, name, length) == 0 && (!at[length] || at[length] == ',')) return true;
+    if (!flag[0]) return false;
+    struct path one = text_normalise(name, TEXT_COMPOSED), all = text_normalise(flag, TEXT_COMPOSED);
+    size_t length = strlen(one.text);
+    for (const char *at = all.text; length > 0 && at; at = strchr(at, ',') ? strchr(at, ',') + 1 : NULL)
+        if (strncasecmp(at, one.text, length) == 0 && (!at[length] || at[length] == ',')) return true;
     return false;
 }
 
@@ -133,6 +136,20 @@ enum split_hint split_hint_within(const char *name)
 enum split_hint split_hint_exact(const char *name)
 {
     return word_hint(name, strlen(name));
+}
+
+enum split_hint split_hint_of_path(const char *path)
+{
+    size_t length;
+    for (const char *at = path; at[length = strcspn(at, "/\\")]; at += length + 1)
+        if (word_hint(at, length) != HINT_NONE) return word_hint(at, length);
+    return split_hint_within(path);
+}
+
+const char *split_hint_name(enum split_hint hint)
+{
+    static const char *const names[HINT_COUNT] = {"", "train", "val", "test"};
+    return names[hint];
 }
 
 struct path path_stem(const char *path)

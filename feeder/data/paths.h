@@ -45,6 +45,9 @@ bool is_litter(const char *name);
 enum split_hint split_hint_within(const char *name);
 /* From the whole name. */
 enum split_hint split_hint_exact(const char *name);
+/* From the first folder that is called just so, as in "train/test_tube/1.jpg"; else from any word. */
+enum split_hint split_hint_of_path(const char *path);
+const char *split_hint_name(enum split_hint hint); /* Empty for HINT_NONE. */
 
 /* Appends the matches of a pattern with *, ?, [], {a,b} or {000..127}, sorted. */
 bool path_expand(const char *pattern, struct names *paths, struct error *err);

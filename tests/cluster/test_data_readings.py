@@ -11,6 +11,7 @@ import pytest
 from harness import Cluster, endless_job
 from harness.data_tools import check, class_counts, grey_png, put, shades
 from harness.formats import tar, tf_record
+from harness.runs import FIRST_DEFAULTS, as_first_released, assert_same_tensors
 
 TRAIN, VAL = "abbccc", "abc"
 ALL = TRAIN + VAL
@@ -144,6 +145,11 @@ READ = {
         images("{c}/{i}.png") | {f"{c}/{i}.txt": f"{i} dogs\n" for i, c in enumerate(TRAIN)},
         WITHOUT_VAL,
     ),
+    "a README that names some images": (
+        images("{c}/{i}.png")
+        | {"README.txt": "Photos\nLook at b/1.png first.\nBy us\n", "map.json": '{"a": 0}'},
+        WITHOUT_VAL,
+    ),
     "zlib": ({"train.tfrecord": zlib.compress(records(0, 1, 1, 2, 2, 2))} | NAMES, WITHOUT_VAL),
     "one-hot records": (
         {"train.tfrecord": records(*([int(c == other) for other in VAL] for c in TRAIN))} | NAMES,
@@ -187,6 +193,11 @@ AMBIGUOUS = {
     ),
     "a table with another machine's paths": (
         images("{c}/{i}.png") | {"data.csv": table("path,label", "/elsewhere/{i}.png,{c}")},
+        ["--layout folders"],
+        WITHOUT_VAL,
+    ),
+    "splits in the names of a class's images": (
+        images("{c}/train_{i}.png", "abbcc") | {"c/test_9.png": 9},
         ["--layout folders"],
         WITHOUT_VAL,
     ),
@@ -292,6 +303,7 @@ REFUSED = [
     ("line 2 has more cells than the header", labelled("tabby, grey", "pug")),
     ("line 2: cannot read", images("x{i}.png") | {"list.csv": "id,dx\ngone,z\n" + table("", "x{i},{c}")}),
     ("line 1: cannot read", images("x{i}.png") | {"list.csv": "gone,b\n" + table("", "x{i},{c}")}),
+    ('a split "trian"', labelled("a,train", "b,trian", "b,train", "a,val", header="file,label,split")),
     ("parts of a download", images("part_{odd}/{i}.png") | {"labels.json": "{}"}),
     ("`--label-column score`", labelled("0.25", "0.5", header="file,score")),
     ("`--label-column text`", labelled("a cat", "a dog", header="file_name,text")),
@@ -309,6 +321,61 @@ REFUSED = [
 def test_refusals(belfry, words, files):
     put_data(belfry, files)
     assert words in belfry.refused("data", "check", data="d")
+
+
+@pytest.mark.parametrize("flag", [{"layout": "tables"}, {"label_column": "dx"}, {"split_column": "fold"}])
+def test_flags_for_a_table_need_one(belfry, flag):
+    put_data(belfry, images("{c}/{i}.png"))
+    assert "the flags speak of a table" in belfry.refused("data", "check", data="d", **flag)
+
+
+def test_splits_in_the_paths_of_a_list(belfry):
+    paths = ["train/test_tube/0.png", "train/bus/1.png", "val/train/2.png"]
+    put_data(belfry, dict.fromkeys(paths, 0) | {"all.txt": "{} a\n{} b\n{} a\n".format(*paths)})
+    assert "`--split-column 1`" in belfry.refused("data", "check", data="d/all.txt")
+    assert class_counts(belfry, "d/all.txt", split_column=1) == [("a", 1, 1), ("b", 1, 0)]
+
+
+LISTED = images("{c}/{i}.png", ALL)
+OF_FIRST_RELEASE = {
+    "splits inside classes": images("{c}/train/{i}.png") | images("{c}/test/{i}.png", VAL, 6),
+    "a table against the folders": LISTED | {"credits.csv": table("file,author", "{c}/{i}.png,p{odd}")},
+    "a test list": LISTED | {"test.txt": table("", "{c}/{i}.png {c}", VAL, 6)},
+    "a split column": images("{i}.png", ALL)
+    | {"all.csv": table("file,label,split", "{i}.png,{c},{split}", ALL)},
+}
+
+
+@pytest.mark.parametrize("name", OF_FIRST_RELEASE)
+def test_data_is_read_as_a_run_of_the_first_release_began(belfry, name):
+    put_data(belfry, OF_FIRST_RELEASE[name])
+    counts = class_counts(belfry, "d", layout="likeliest", split_column="none")
+    assert counts == [("a", 2, 0), ("b", 3, 0), ("c", 4, 0)]
+
+
+def test_a_run_of_the_first_release_keeps_its_reading(belfry):
+    put_data(belfry, OF_FIRST_RELEASE["splits inside classes"])
+    job = {"data": "d", "model": "resnet8", "batch": 2, "towers": 1, "steps": 2, "device": "cpu"}
+    first = FIRST_DEFAULTS | {"layout": "likeliest", "plain_classes": True}
+    belfry.run("train", dir="whole", checkpoint_steps=1, **job, **first)
+    put(
+        belfry,
+        {"run/checkpoint-1.safetensors": (belfry.folder / "whole/checkpoint-1.safetensors").read_bytes()},
+    )
+    as_first_released(belfry.folder / "run/checkpoint-1.safetensors")
+    assert "resuming after step 1" in belfry.run("train", dir="run", **job).stderr
+    assert_same_tensors(belfry.folder / "run", belfry.folder / "whole")
+
+
+def test_names_of_splits_compare_in_one_unicode_form(belfry):
+    composed, decomposed = (unicodedata.normalize(form, "été") for form in ("NFC", "NFD"))
+    put_data(belfry, labelled(f"a,{composed}", f"b,{decomposed}", "b,hiver", header="file,label,split"))
+    assert class_counts(belfry, "d", train_name=decomposed) == [("a", 1, 0), ("b", 1, 0)]
+
+
+def test_a_no_break_space_in_a_class_file(belfry):
+    put_data(belfry, labelled("tabby cat", "pug") | {"names.txt": "tabby\xa0cat\npug\n"})
+    assert class_counts(belfry, "d", classes="d/names.txt") == [("tabby cat", 1, 0), ("pug", 1, 0)]
 
 
 def test_names_that_share_words_are_single_labels(belfry):
@@ -355,7 +422,7 @@ def test_names_compare_in_one_unicode_form(belfry):
     put_data(belfry, {f"train/{decomposed}/0.png": 0, "train/tea/1.png": 1, f"val/{composed}/2.png": 2})
     assert class_counts(belfry, "d") == [(decomposed, 1, 1), ("tea", 1, 0)]
     put(belfry, {"list.txt": f"d/train/{composed}/0.png x\nd/val/{decomposed}/2.png y\n"})
-    assert shades(belfry, "list.txt") == [(0, 0), (2, 1)]
+    assert shades(belfry, "list.txt", split_column="none") == [(0, 0), (2, 1)]
 
 
 @pytest.mark.parametrize("text", ["0:a\n1:b\n2:c\n", "ClassId,Name\n2,c\n0,a\n1,b\n", "a\t1\nb\t2\nc\t3\n"])

@@ -109,11 +109,14 @@ static bool find_doubt(struct subset *subset, const struct stock *stock, struct 
     if (repeated[1]) {
         const char *class = stock->folders[stock->folders[repeated[0]].parent].path,
                    *inner = name_of(stock, repeated[0]);
-        error_usage(doubt,
-                    "%s holds folders %s and %s, whose names recur in %s, so they may be the classes, or "
-                    "splits, or images beside masks; "
-                    "give `--data %s` for the classes in that folder, ",
-                    class, inner, name_of(stock, repeated[1]), path, shell_word(class).text);
+        error_usage(
+            doubt,
+            "%s holds folders %s and %s, whose names recur in %s, so they may be the classes, or "
+            "splits, or images beside masks; "
+            "give `--layout inner-names` if they are the classes, `--data %s` for that folder alone, ",
+            class, inner, name_of(stock, repeated[1]), path, shell_word(class).text);
+        FOR_EACH_BRANCH (stock, other, stock->folders[repeated[0]].parent)
+            if (split_hint_within(name_of(stock, other)) == HINT_TRAIN) inner = name_of(stock, other);
         if (!subset->name[0])
             append_text(doubt->message, sizeof doubt->message,
                         "`--train-name %s` for that folder of each class, --train-name and --val-name for "
@@ -227,7 +230,8 @@ static bool search_folder(const struct search *search, size_t top, const char *s
         FOR_EACH_CHILD (stock, class, folder)
             for (size_t i = class; i < stock->folders[class].end; i++)
                 stock->folders[i].class_name = name_of(stock, class);
-    if (several && !split && !top_has_classes && classes_hold_splits(search, folder))
+    if (several && !split && !top_has_classes && rules->layout != LAYOUT_LIKELIEST &&
+        classes_hold_splits(search, folder))
         return add_subsets_inside_classes(search, top, folder);
 
     bool classes = !rules->unlabelled && (several || is_lone_class(stock, top, folder));
@@ -239,8 +243,10 @@ static bool search_folder(const struct search *search, size_t top, const char *s
     subset->top = top;
     subset->classes = several ? folder : classes ? parent : top;
     subset->labelled = classes || rules->unlabelled;
-    subset->inner_classes = rules->layout == LAYOUT_INNER_FOLDERS;
-    return !classes || layout_is_of_folders(rules->layout) || find_doubt(subset, stock, search->err);
+    subset->inner_classes = rules->layout == LAYOUT_INNER_FOLDERS || rules->layout == LAYOUT_INNER_NAMES;
+    subset->inner_names = rules->layout == LAYOUT_INNER_NAMES;
+    return !classes || layout_is_of_folders(rules->layout) || rules->layout == LAYOUT_LIKELIEST ||
+           find_doubt(subset, stock, search->err);
 }
 
 bool folder_subsets_find(struct subsets *subsets, struct stock *stock, const struct folder_rules *rules,

@@ -51,8 +51,6 @@ static bool open_list(struct layout *layout, const char *path, const char *folde
     if (list->finder.found) {
         *opened = layout->lists[layout->list_count++] = list;
     } else {
-        if (list->finder.lost && split_hint_within(path_name(path)) != HINT_TEST)
-            layout->lost_table = list->path;
         list_free(list);
         free(list);
     }
@@ -126,7 +124,7 @@ static bool take_stated_labels(struct layout *layout, const char *file, bool for
 static bool is_about_one_image(struct stock *stock, const char *path)
 {
     const char *name = path_name(path);
-    return has_extension(name, "txt") && split_hint_within(name) == HINT_NONE &&
+    return has_extension(name, "txt json mat") && split_hint_within(name) == HINT_NONE &&
            !has_word(name, "label labels list") &&
            stock_search(stock, path_stem(name).text, NO_IMAGE) != NO_IMAGE;
 }
@@ -196,7 +194,7 @@ static bool take_kaggle_labels(struct layout *layout, struct error *err)
 static bool lies_above(const char *file, const char *folder)
 {
     struct path place = path_join(path_parent(file).text, "");
-    return has_prefix(folder, place.text);
+    return has_prefix(path_join(folder, "").text, place.text);
 }
 
 /* Whether the tables divide the images into splits that the folders do not show, or are a pair like train.txt
@@ -207,7 +205,7 @@ static bool tables_make_splits(const struct layout *layout)
     FOR_EACH_SUBSET (&layout->subsets, subset) {
         if (!subset->list) continue;
         const struct subset *home = home_of(layout, subset->list, subset->split);
-        if (home && home->hint <= HINT_TRAIN &&
+        if (home && home->hint <= HINT_TRAIN && layout->request.data->layout != LAYOUT_LIKELIEST &&
             (subset->hint > HINT_TRAIN ||
              (subset->hint == HINT_NONE && subset->list->columns.split != NO_COLUMN && subset->split > 0)))
             return true;
@@ -229,6 +227,9 @@ static enum verdict judge(const struct layout *layout, const struct subset *tabl
     enum layout_choice choice = layout->request.data->layout;
     if (table->stated || choice == LAYOUT_TABLES) return TABLE_WINS;
     if (layout_is_of_folders(choice) && home->labelled) return FOLDERS_WIN;
+    if (choice == LAYOUT_LIKELIEST && has_classes(layout, home) &&
+        (table->list->finder.stock || !lies_above(table->path.text, home->path.text)))
+        return FOLDERS_WIN;
     if (make_splits || layout->request.data->images[0]) return table->labelled ? TABLE_WINS : BOTH_STAY;
     /* A table at the top of data without splits, whose images lie further down, gives their order. */
     const struct stock_folder *top = &layout->stock.folders[home->top];
@@ -239,7 +240,7 @@ static enum verdict judge(const struct layout *layout, const struct subset *tabl
     if (!table->labelled) return home->labelled ? FOLDERS_WIN : BOTH_STAY;
     if (!has_classes(layout, home) || (home->doubt.code && table->list->columns.labels != LABELS_BY_FOLDER))
         return TABLE_WINS;
-    if (!list_agrees_with_folders(table->list, table->split)) return CONFLICT;
+    if (choice != LAYOUT_LIKELIEST && !list_agrees_with_folders(table->list, table->split)) return CONFLICT;
     return leads && table->list->columns.labels == LABELS_IN_COLUMN ? TABLE_WINS : FOLDERS_WIN;
 }
 
@@ -272,6 +273,26 @@ static bool settle_tables(struct layout *layout, struct error *err)
     return ok;
 }
 
+static bool is_read(const struct layout *layout, const char *file)
+{
+    for (size_t i = 0; i < layout->list_count; i++)
+        if (strcmp(layout->lists[i]->path.text, file) == 0) return true;
+    FOR_EACH_SUBSET (&layout->subsets, subset)
+        if (strcmp(subset->label_file.text, file) == 0) return true;
+    return false;
+}
+
+static bool list_unread(struct layout *layout, const struct names *files, struct error *err)
+{
+    for (size_t i = 0; i < files->count; i++) {
+        const char *file = files->items[i];
+        if ((is_list_name(file) || has_extension(file, "json mat")) && !is_read(layout, file) &&
+            !is_about_one_image(&layout->stock, file) && !names_add(&layout->unread, file, err))
+            return false;
+    }
+    return true;
+}
+
 bool image_subsets_find(struct layout *layout, struct error *err)
 {
     const struct layout_request *request = &layout->request;
@@ -298,7 +319,7 @@ bool image_subsets_find(struct layout *layout, struct error *err)
         find_labels_in_order(subset, &beside);
     }
     names_free(&beside);
-    return ok;
+    return ok && list_unread(layout, &stock->tables, err) && list_unread(layout, &stock->others, err);
 }
 
 bool image_subsets_of_table(struct layout *layout, const char *path, struct error *err)

@@ -117,4 +117,5 @@ void layout_free(struct layout *layout)
     subsets_free(&layout->subsets);
     stock_free(&layout->stock);
     names_free(&layout->unused);
+    names_free(&layout->unread);
 }

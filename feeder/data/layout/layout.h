@@ -18,8 +18,8 @@ struct layout {
     struct subsets subsets;
     struct list **lists;
     size_t list_count, list_capacity;
-    struct path lost_table; /* One that is full of images' names, none of which is found; or empty. */
-    struct names unused;    /* Tables that the reading does without. */
+    struct names unused; /* Tables that the reading does without. */
+    struct names unread; /* Text, JSON and MATLAB files in which no table of images was found. */
 };
 
 /* Fails, with the flags for each, if there are several readings. Call layout_free in any case. */

@@ -34,7 +34,6 @@ static bool is_unpacked_already(const char *path)
 /* From the nearest folder that is named after a split, or else from the file's name. */
 static struct path split_of(const char *path, size_t top_length)
 {
-    static const char *const names[HINT_COUNT] = {"", "train", "val", "test"};
     enum split_hint own = split_hint_within(path_name(path));
     for (struct path folder = path_parent(path); strlen(folder.text) > top_length;
          folder = path_parent(folder.text)) {
@@ -43,7 +42,7 @@ static struct path split_of(const char *path, size_t top_length)
             (own == HINT_NONE || own == hint || split_hint_exact(path_name(folder.text)) != HINT_NONE))
             return path_join("", path_name(folder.text));
     }
-    return path_join("", names[own]);
+    return path_join("", split_hint_name(own));
 }
 
 bool shard_subsets_find(struct subsets *subsets, const struct stock *stock, bool tars, struct error *err)

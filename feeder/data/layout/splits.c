@@ -5,6 +5,7 @@
 
 #include "common/log.h"
 #include "common/util.h"
+#include "feeder/data/layout/unexplained.h"
 #include "feeder/data/table/list_labels.h"
 
 enum { UNFIT = 100 };
@@ -65,6 +66,7 @@ static bool choose(struct layout *layout, enum split split, const char *stated, 
         if (subset->name[0] || best < UNFIT) offer(layout, subset, use, flags, sizeof flags);
         if (best < UNFIT) subset->use = use;
         count++;
+        if (!stated[0] && layout->request.data->layout == LAYOUT_LIKELIEST) break;
     }
     const char *path = layout->request.path;
     const struct subset *first = first_used(layout, use);
@@ -114,134 +116,12 @@ static bool index_split(const struct layout *layout, enum subset_use use, struct
     return true;
 }
 
-/* Whether the user has said which reading is meant, so that what it leaves unexplained stops nothing. */
-static bool is_stated(const struct layout_request *request)
-{
-    return request->data->layout != LAYOUT_AUTO || request->labels[0] || request->train_name[0] ||
-           request->data->images[0];
-}
-
-static bool is_used(const struct layout *layout, const char *file)
-{
-    for (size_t i = 0; i < layout->list_count; i++)
-        if (strcmp(layout->lists[i]->path.text, file) == 0) return true;
-    FOR_EACH_SUBSET (&layout->subsets, subset)
-        if (strcmp(subset->label_file.text, file) == 0) return true;
-    return false;
-}
-
-/* Data without splits may have an official one in a file that Belfry cannot read. */
-static const char *find_unread_split_file(const struct layout *layout)
-{
-    const struct names *lists[] = {&layout->stock.tables, &layout->stock.others};
-    for (size_t kind = 0; kind < COUNT_OF(lists); kind++) {
-        for (size_t i = 0; i < lists[kind]->count; i++) {
-            const char *file = lists[kind]->items[i], *name = path_name(file);
-            if ((kind == 0 || has_extension(name, "json mat")) && !is_used(layout, file) &&
-                (split_hint_within(name) > HINT_TRAIN || has_word(name, "split splits")))
-                return file;
-        }
-    }
-    return NULL;
-}
-
-/* Training on all that there is must not include what the data sets aside for testing. */
-static bool check_undivided(struct layout *layout, const struct subset *whole, struct error *err)
-{
-    const struct layout_request *request = &layout->request;
-    if (whole->hint != HINT_NONE || whole->stated || request->unlabelled || layout->stock.image_count == 0)
-        return true;
-    size_t marked, others = 0;
-    subset_account(whole, &layout->stock, &marked);
-    FOR_EACH_SUBSET (&layout->subsets, subset) {
-        bool divides = subset->hint > HINT_TRAIN || (subset->list && subset->split > 0);
-        others += divides;
-        if (divides && subset->list && subset->list != whole->list && subset->use == UNUSED &&
-            subset_account(subset, &layout->stock, &marked) > 0 && marked > 0)
-            return error_usage(err,
-                               "%s sets images aside that %s would train on; list each split with its "
-                               "labels, as train.txt and val.txt, or give `%s%s` to train on all",
-                               subset->path.text, whole->path.text,
-                               whole->list ? "--labels " : "--layout folders",
-                               whole->list ? shell_word(whole->path.text).text : "");
-    }
-    const char *file = others || is_stated(request) ? NULL : find_unread_split_file(layout);
-    return !file || error_usage(err,
-                                "%s seems to divide the images into splits, but names none by its path; "
-                                "write train.txt and val.txt with lines "
-                                "like \"cats/1.jpg cat\", or give `--layout %s` to train on all",
-                                file, whole->list ? "tables" : "folders");
-}
-
-/* A table whose paths lead nowhere may have the labels that the folders only seem to give. */
-static bool check_lost_table(const struct layout *layout, const struct subset *taken, struct error *err)
-{
-    if (!layout->lost_table.text[0] || taken->format != FORMAT_CLASS_FOLDERS || is_stated(&layout->request))
-        return true;
-    return error_usage(err,
-                       "%s names images that are not where it says; correct its paths, or give `--layout "
-                       "folders` to take the classes from the folders in %s",
-                       layout->lost_table.text, taken->path.text);
-}
-
-static bool note_strays(struct layout *layout, const struct subset *main, struct reading *reading,
-                        struct error *err)
-{
-    struct stock *stock = &layout->stock;
-    size_t marked, strays = 0, example = 0;
-    FOR_EACH_SUBSET (&layout->subsets, subset)
-        if (subset->labelled || subset->hint > HINT_TRAIN) subset_account(subset, stock, &marked);
-    for (size_t i = stock->image_count; i-- > 0;) {
-        if (stock->images[i].accounted_for) continue;
-        strays++;
-        example = i;
-    }
-    if (strays == 0 || !path_is_folder(layout->request.path)) return true;
-    char line[PATH_MAX + 100];
-    snprintf(line, sizeof line, "%zu of the %zu images, such as %s, %s in no class of any split", strays,
-             stock->image_count, stock_image_path(stock, (int32_t)example).text, strays == 1 ? "is" : "are");
-    if (2 * strays < stock->image_count || is_stated(&layout->request) || main->shards.count > 0)
-        return names_add(&reading->stray, line, err);
-    return error_usage(err,
-                       "%s; give `--layout %s` to leave them out, or give the folder that you mean as --data",
-                       line, main->list ? "tables" : "folders");
-}
-
-static bool note_left_out(const struct layout *layout, struct reading *reading, struct error *err)
-{
-    FOR_EACH_SUBSET (&layout->subsets, subset) {
-        if (subset->use) continue;
-        if (layout->request.only_validation ||
-            (!subset->labelled && subset->hint <= HINT_TRAIN && !subset->list))
-            continue;
-        char line[PATH_MAX + NAME_MAX + 100] = "";
-        if (subset->list && subset->list->splits.count > 1)
-            append_text(line, sizeof line, "the rows of split \"%s\" in ",
-                        subset->list->splits.items[subset->split]);
-        else if (subset->name[0] && strcmp(subset->name, path_stem(subset->path.text).text) != 0)
-            append_text(line, sizeof line, "%s in ", subset->name);
-        append_text(line, sizeof line, "%s%s", subset->path.text, subset->labelled ? "" : " (no labels)");
-        if (!names_add(&reading->left_out, line, err)) return false;
-    }
-    for (size_t i = 0; i < layout->stock.tables.count; i++) {
-        const char *file = layout->stock.tables.items[i], *name = path_name(file);
-        char line[PATH_MAX + 32];
-        snprintf(line, sizeof line, "%s (names no image that is there)", file);
-        bool promising = split_hint_within(name) != HINT_NONE || has_word(name, "metadata truth") ||
-                         (has_word(name, "label labels") && !has_extension(name, "txt"));
-        if (promising && !is_used(layout, file) && !names_add(&reading->left_out, line, err)) return false;
-    }
-    for (size_t i = 0; i < layout->unused.count; i++)
-        if (!names_add(&reading->left_out, layout->unused.items[i], err)) return false;
-    return true;
-}
-
 static bool choose_training(struct layout *layout, struct error *err)
 {
     const struct layout_request *request = &layout->request;
     if (!choose(layout, SPLIT_TRAIN, request->train_name, USED_FOR_TRAINING, err)) return false;
     if (first_used(layout, USED_FOR_TRAINING)) return true;
-    if (layout->list_count > 0 && layout->stock.image_count > 0 && !is_stated(request))
+    if (layout->list_count > 0 && layout->stock.image_count > 0 && !reading_is_stated(request))
         return error_usage(err,
                            "%s lists images for validation or testing, but nothing lists those for training; "
                            "write train.txt for them, or give `--layout folders` or `--layout tables`",
@@ -266,7 +146,7 @@ static bool index_training(struct layout *layout, struct sample_set *set, struct
             samples_add_label(set, UNLABELLED_CLASS, NO_NUMBER, request->path, 0, &label, err)) &&
            index_split(layout, USED_FOR_TRAINING, set, reading->sources[SPLIT_TRAIN],
                        sizeof reading->sources[0], err) &&
-           check_undivided(layout, first, err) && check_lost_table(layout, first, err);
+           unexplained_check(layout, first, set, err);
 }
 
 static bool index_validation(struct layout *layout, struct sample_set *set, struct reading *reading,
@@ -316,9 +196,8 @@ bool splits_index(const struct layout_request *request, struct sample_set *train
         (!request->val_name[0] || choose(&layout, SPLIT_VAL, request->val_name, USED_FOR_VALIDATION, err)) &&
         (!train || index_training(&layout, train, reading, err)) &&
         (!val || index_validation(&layout, val, reading, err)) &&
-        note_strays(&layout, first_used(&layout, train ? USED_FOR_TRAINING : USED_FOR_VALIDATION), reading,
-                    err) &&
-        note_left_out(&layout, reading, err);
+        unexplained_note(&layout, first_used(&layout, train ? USED_FOR_TRAINING : USED_FOR_VALIDATION),
+                         reading, err);
     layout_free(&layout);
     return ok;
 }

@@ -98,7 +98,8 @@ static bool index_folders(const struct subset *subset, const struct stock *stock
                stock->folders[class].branches > 0)
             class ++;
         const char *path = stock->folders[class].path,
-                   *name = path + strlen(path_join(parent->path, "").text);
+                   *name = subset->inner_names ? path_name(path)
+                                               : path + strlen(path_join(parent->path, "").text);
         size_t folder = class_folder(subset, stock, class);
         int32_t label = 0;
         if (!set->ignores_labels && !samples_add_label(set, name, NO_NUMBER, path, 0, &label, err))
@@ -177,6 +178,7 @@ bool subset_index(const struct subset *subset, const struct stock *stock, const 
                   struct sample_set *set, char *source, size_t capacity, struct error *err)
 {
     size_t first = set->count;
+    set->trusts_labels = data->layout == LAYOUT_LIKELIEST;
     set->format = set->ignores_labels && subset->format == FORMAT_FLAT_FOLDER ? "a folder of images"
                                                                               : format_names[subset->format];
     bool ok = subset->list           ? list_index(set, subset->list, subset->split, data->classes[0], err)

@@ -28,6 +28,7 @@ struct subset {
     size_t top, classes;
     bool inside_classes; /* Each class has a folder called `name`, and those make up the subset. */
     bool inner_classes; /* The classes are the first folders below `classes` that have images of their own. */
+    bool inner_names;   /* Such folders are one class if they have the same name. */
     struct error doubt; /* Why those folders may be no classes; the code is ERROR_NONE if nothing says so. */
     struct path label_file; /* For a flat folder: one label a line. */
 

@@ -123,6 +123,7 @@ const char *columns_split_name(const struct columns *columns, const struct table
 {
     const char *heading = heading_of(columns, table, columns->split),
                *cell = table_cell(table, row, columns->split);
+    if (columns->split == columns->path) return split_hint_name(split_hint_of_path(cell));
     if (cell_truth(cell) < 0 || split_hint_within(heading) == HINT_NONE || has_word(heading, "split"))
         return cell;
     if (split_hint_within(heading) == HINT_TRAIN) return cell_truth(cell) ? "train" : "test";
@@ -294,6 +295,8 @@ bool columns_find(struct columns *columns, const struct table *table, const char
         choose_labels(columns, table, truths, numbers);
     else if (!take_stated_labels(columns, table, width, data->label_column))
         columns->labels = LABELS_ABSENT;
+    if (columns->labels == LABELS_IN_DOUBT && data->layout == LAYOUT_LIKELIEST)
+        columns->labels = LABELS_IN_COLUMN;
     bool one_more = columns->label == columns->path + 1 && data_width == columns->label + 2 &&
                     columns->split != columns->label + 1;
     columns->label_number = one_more ? columns->label + 1 : NO_COLUMN;

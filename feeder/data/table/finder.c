@@ -216,6 +216,10 @@ static struct trial try_column(const struct table *table, const struct table_pla
     int64_t number;
     if (best.hits > 0 && text_to_integer(best.cell, &number) && (rival->text[0] || 2 * best.hits < rows - 1))
         best.hits = 0;
+    /* Prose is words too, and may name an image here and there. */
+    if (finder.dialect == WORDS && best.hits > 0 &&
+        (!has_image_extension(best.cell) || 2 * best.hits <= rows))
+        best.hits = 0;
     best.rank = rank_column(&best);
     return best;
 }
@@ -227,28 +231,17 @@ static bool is_stated_column(const struct table *table, int column, const char *
     return false;
 }
 
-static bool is_full_of_image_names(const struct table *table, int column)
-{
-    size_t count = 0, rows = MIN_OF(table->row_count, TRIED_ROWS);
-    for (size_t i = 0; i < rows; i++) {
-        const char *cell = table_cell(table, &table->rows[i], column);
-        count += table->rows[i].width > 1 && has_image_extension(cell) && !strstr(cell, "://");
-    }
-    return count > 1 && 2 * count > rows;
-}
-
 static bool try_dialect(struct finder *finder, const struct table *table, const struct table_place *place,
                         const struct names *bases, struct error *err)
 {
     struct trial best = {0}, equal = {0};
     struct path rival = {""};
-    bool by_blanks = dialect_cuts_at_blanks(finder->dialect);
+    bool by_blanks = dialect_cuts_at_blanks(finder->dialect) && finder->dialect != WORDS;
     for (int column = 0; column < TRIED_COLUMNS; column++) {
         const char *stated = place->data->path_column;
         if (by_blanks && column != (finder->dialect == WORD_THEN_PATH)) continue;
         if (stated[0] && !is_stated_column(table, column, stated)) continue;
         finder->column = column;
-        finder->lost |= is_full_of_image_names(table, column);
         struct path other_base = {""};
         struct trial trial = try_column(table, place, bases, *finder, &other_base);
         if (trial.rank < MAX_OF(best.rank, 1) || (trial.rank == best.rank && trial.hits < best.hits))
@@ -284,7 +277,7 @@ bool finder_init(struct finder *finder, const struct table_place *place, struct 
     bool ok = list_usual_bases(place, &bases, err) && text_load(&start, place->path, TRIED_BYTES, err);
     bool json = has_extension(place->path, "jsonl");
     for (enum dialect dialect = json ? JSON_LINES : BY_TAB;
-         ok && !finder->found && dialect <= (json ? JSON_LINES : WHOLE_LINES); dialect++) {
+         ok && !finder->found && dialect <= (json ? JSON_LINES : WORDS); dialect++) {
         if (dialect <= BY_BAR && !strchr(start.data, DELIMITERS[dialect])) continue;
         struct table table;
         finder->dialect = dialect;

@@ -17,7 +17,6 @@ struct table_place {
 
 struct finder {
     bool found; /* The table names images. */
-    bool lost;  /* It seems to, but none of them exists. */
     enum dialect dialect;
     int column;
     uint32_t first_line; /* The first that names an image that exists. */

@@ -130,6 +130,11 @@ const struct stock_folder *list_folder_of(const struct list *list, size_t row)
 
 static bool find_split(struct list *list, const char *name, int16_t *split, struct error *err)
 {
+    struct path composed;
+    if (!text_is_ascii(name)) {
+        composed = text_normalise(name, TEXT_COMPOSED);
+        name = composed.text;
+    }
     for (*split = 0; (size_t)*split < list->splits.count; ++*split)
         if (strcasecmp(list->splits.items[*split], name) == 0) return true;
     if (*split < MAX_SPLITS) return names_add(&list->splits, name, err);

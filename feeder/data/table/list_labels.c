@@ -274,7 +274,7 @@ static bool check_file(const struct list *list, size_t row, struct error *err)
 bool list_index(struct sample_set *set, const struct list *list, int split, bool trust_names,
                 struct error *err)
 {
-    bool labelled = !set->ignores_labels;
+    bool labelled = !set->ignores_labels, checked = labelled && !set->trusts_labels;
     if (labelled && list->columns.labels == LABELS_IN_DOUBT) return refuse_doubt(list, err);
     int common = labelled && list->columns.labels == LABELS_BY_FOLDER ? common_folders(list) : 0;
     size_t first = set->count;
@@ -288,12 +288,12 @@ bool list_index(struct sample_set *set, const struct list *list, int split, bool
             return false;
     }
     if (labelled && list->columns.labels == LABELS_IN_COLUMN) {
-        if (!check_longer_rows(list, err) ||
-            !check_single_labels(set, list_label_heading(list), trust_names, err))
+        if (checked && !(check_longer_rows(list, err) &&
+                         check_single_labels(set, list_label_heading(list), trust_names, err)))
             return false;
         settle_indices(set, list->finder.dialect == PATH_THEN_REST);
     }
-    return !labelled || check_one_label_each(set, first, list->path.text, err);
+    return !checked || check_one_label_each(set, first, list->path.text, err);
 }
 
 void list_describe(const struct list *list, bool labelled, char *text, size_t capacity)

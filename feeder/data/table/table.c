@@ -72,15 +72,15 @@ static char *end_of_path(char *line)
 static void cut_at_blanks(struct parser *parser, char *line, enum dialect dialect)
 {
     line = text_trim(line);
-    char *end = dialect == WHOLE_LINES      ? strchr(line, '\0')
-                : dialect == WORD_THEN_PATH ? line + strcspn(line, blanks)
-                                            : end_of_path(line);
+    char *end = dialect == WHOLE_LINES                          ? strchr(line, '\0')
+                : dialect == WORD_THEN_PATH || dialect == WORDS ? line + strcspn(line, blanks)
+                                                                : end_of_path(line);
     while (*line) {
         char *rest = end + strspn(end, blanks);
         *end = '\0';
         add_cell(parser, text_trim(text_unquote(text_trim(line))));
         line = rest;
-        end = line + strcspn(line, dialect == PATH_THEN_WORDS ? blanks : "");
+        end = line + strcspn(line, dialect >= WORDS ? blanks : "");
     }
     end_row(parser);
 }

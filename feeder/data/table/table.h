@@ -12,6 +12,7 @@ enum dialect {
     PATH_THEN_REST,
     WORD_THEN_PATH,
     WHOLE_LINES,
+    WORDS,
     PATH_THEN_WORDS,
     JSON_LINES, /* An object on each line. The keys become a first row. */
 };

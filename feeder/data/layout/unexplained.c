@@ -1,0 +1,192 @@
+#include "feeder/data/layout/unexplained.h"
+
+#include <stdio.h>
+
+#include "common/util.h"
+#include "feeder/data/layout/mentions.h"
+
+bool reading_is_stated(const struct layout_request *request)
+{
+    return request->data->layout != LAYOUT_AUTO || request->labels[0] || request->train_name[0] ||
+           request->data->images[0];
+}
+
+/* Data without splits may have an official one in a file that Belfry cannot read. */
+static const char *find_unread_split_file(const struct layout *layout)
+{
+    for (size_t i = 0; i < layout->unread.count; i++) {
+        const char *name = path_name(layout->unread.items[i]);
+        if (split_hint_within(name) > HINT_TRAIN || has_word(name, "split splits"))
+            return layout->unread.items[i];
+    }
+    return NULL;
+}
+
+/* Training on all that there is must not include what the data sets aside for testing. */
+static bool check_undivided(struct layout *layout, const struct subset *whole, struct error *err)
+{
+    const struct layout_request *request = &layout->request;
+    if (whole->hint != HINT_NONE || whole->stated || layout->stock.image_count == 0) return true;
+    size_t marked, others = 0;
+    subset_account(whole, &layout->stock, &marked);
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        bool divides = subset->hint > HINT_TRAIN || (subset->list && subset->split > 0);
+        others += divides;
+        if (divides && subset->list && subset->list != whole->list && subset->use == UNUSED &&
+            subset_account(subset, &layout->stock, &marked) > 0 && marked > 0)
+            return error_usage(err,
+                               "%s sets images aside that %s would train on; list each split with its "
+                               "labels, as train.txt and val.txt, or give `%s%s` to train on all",
+                               subset->path.text, whole->path.text,
+                               whole->list ? "--labels " : "--layout folders",
+                               whole->list ? shell_word(whole->path.text).text : "");
+    }
+    const char *file = others || reading_is_stated(request) ? NULL : find_unread_split_file(layout);
+    return !file || error_usage(err,
+                                "%s seems to divide the images into splits, but names none by its path; "
+                                "write train.txt and val.txt with lines "
+                                "like \"cats/1.jpg cat\", or give `--layout %s` to train on all",
+                                file, whole->list ? "tables" : "folders");
+}
+
+/* As in train_1.jpg and test_1.jpg: every image's name has a split's word, and not the same one. */
+static bool check_image_names(const struct layout *layout, const struct subset *whole,
+                              const struct sample_set *set, struct error *err)
+{
+    const struct data_settings *data = layout->request.data;
+    if (whole->hint != HINT_NONE || whole->shards.count > 0 || data->split_column[0] ||
+        (whole->list && split_hint_within(path_name(whole->path.text)) != HINT_NONE) ||
+        (!whole->list && (data->layout != LAYOUT_AUTO || whole->stated)))
+        return true;
+    const char *examples[2] = {0};
+    for (size_t i = 0; i < set->count; i++) {
+        const char *name = set->text + set->samples[i].name;
+        enum split_hint hint = split_hint_of_path(name);
+        if (hint == HINT_NONE) return true;
+        examples[hint != HINT_TRAIN] = name;
+    }
+    if (!examples[0] || !examples[1]) return true;
+    const struct list *list = whole->list;
+    error_usage(err, "%s has both %s and %s, which seem to belong to different splits; ", whole->path.text,
+                examples[0], examples[1]);
+    if (!list)
+        return error_usage(
+            err, "%slist each split, as train.txt and val.txt, or give `--layout folders` to train on all",
+            err->message);
+    return error_usage(
+        err,
+        "%sgive `--split-column %s` to divide them by their names, or `--split-column none` to train on all",
+        err->message, shell_word(column_name(&list->columns, &list->table, list->columns.path).text).text);
+}
+
+/* A slip in a split column, such as "trian", must not cost a row. */
+static bool check_split_names(const struct layout *layout, const struct subset *taken, struct error *err)
+{
+    if (!taken->list || taken->list->columns.split == NO_COLUMN || layout->request.train_name[0]) return true;
+    FOR_EACH_SUBSET (&layout->subsets, other) {
+        if (other->list != taken->list || other->use || other->hint > HINT_TRAIN || !other->labelled)
+            continue;
+        return error_usage(err,
+                           "%s has rows of a split \"%s\" beside \"%s\"; correct them, or give `--train-name "
+                           "%s` to leave them out",
+                           taken->path.text, other->list->splits.items[other->split], taken->name,
+                           shell_word(taken->name).text);
+    }
+    return true;
+}
+
+/* A file about the images that is not read may have the labels that the folders only seem to give. */
+static bool check_unread_labels(struct layout *layout, const struct subset *taken, struct error *err)
+{
+    if (taken->format != FORMAT_CLASS_FOLDERS || layout->request.data->layout != LAYOUT_AUTO) return true;
+    const char *file = find_file_about_images(&layout->unread, &layout->stock);
+    return !file ||
+           error_usage(
+               err,
+               "%s is about the images, but is no table of their paths; write train.txt with lines like "
+               "\"cats/1.jpg cat\", or give `--layout folders` if the folders in %s are the classes",
+               file, taken->path.text);
+}
+
+/* Flags that are about a table must not pass unheeded. They may be meant for the one that --val names. */
+static bool check_table_flags(const struct layout *layout, const struct subset *taken, struct error *err)
+{
+    const struct data_settings *data = layout->request.data;
+    bool wanted = data->layout == LAYOUT_TABLES || data->path_column[0] ||
+                  (data->label_column[0] && strcmp(data->label_column, "folder") != 0) ||
+                  (data->split_column[0] && strcmp(data->split_column, "none") != 0);
+    FOR_EACH_SUBSET (&layout->subsets, subset) wanted &= !subset->list && !subset->label_file.text[0];
+    return !wanted || (data->val[0] && strcmp(data->val, "none") != 0) ||
+           error_usage(err,
+                       "the flags speak of a table, but none gives the labels of %s; give `--layout tables` "
+                       "and a table whose first rows name images, or leave out the flags",
+                       taken->path.text);
+}
+
+bool unexplained_check(struct layout *layout, const struct subset *taken, const struct sample_set *set,
+                       struct error *err)
+{
+    return layout->request.unlabelled || layout->request.data->layout == LAYOUT_LIKELIEST ||
+           (check_table_flags(layout, taken, err) && check_undivided(layout, taken, err) &&
+            check_image_names(layout, taken, set, err) && check_split_names(layout, taken, err) &&
+            check_unread_labels(layout, taken, err));
+}
+
+static bool note_strays(struct layout *layout, const struct subset *main, struct reading *reading,
+                        struct error *err)
+{
+    struct stock *stock = &layout->stock;
+    size_t marked, strays = 0, example = 0;
+    FOR_EACH_SUBSET (&layout->subsets, subset)
+        if (subset->labelled || subset->hint > HINT_TRAIN) subset_account(subset, stock, &marked);
+    for (size_t i = stock->image_count; i-- > 0;) {
+        if (stock->images[i].accounted_for) continue;
+        strays++;
+        example = i;
+    }
+    if (strays == 0 || !path_is_folder(layout->request.path)) return true;
+    char line[PATH_MAX + 100];
+    snprintf(line, sizeof line, "%zu of the %zu images, such as %s, %s in no class of any split", strays,
+             stock->image_count, stock_image_path(stock, (int32_t)example).text, strays == 1 ? "is" : "are");
+    if (2 * strays < stock->image_count || reading_is_stated(&layout->request) || main->shards.count > 0)
+        return names_add(&reading->stray, line, err);
+    return error_usage(err,
+                       "%s; give `--layout %s` to leave them out, or give the folder that you mean as --data",
+                       line, main->list ? "tables" : "folders");
+}
+
+static bool note_left_out(const struct layout *layout, struct reading *reading, struct error *err)
+{
+    FOR_EACH_SUBSET (&layout->subsets, subset) {
+        if (subset->use) continue;
+        if (layout->request.only_validation ||
+            (!subset->labelled && subset->hint <= HINT_TRAIN && !subset->list))
+            continue;
+        char line[PATH_MAX + NAME_MAX + 100] = "";
+        if (subset->list && subset->list->splits.count > 1)
+            append_text(line, sizeof line, "the rows of split \"%s\" in ",
+                        subset->list->splits.items[subset->split]);
+        else if (subset->name[0] && strcmp(subset->name, path_stem(subset->path.text).text) != 0)
+            append_text(line, sizeof line, "%s in ", subset->name);
+        append_text(line, sizeof line, "%s%s", subset->path.text, subset->labelled ? "" : " (no labels)");
+        if (!names_add(&reading->left_out, line, err)) return false;
+    }
+    for (size_t i = 0; i < layout->unread.count; i++) {
+        const char *file = layout->unread.items[i], *name = path_name(file);
+        char line[PATH_MAX + 32];
+        snprintf(line, sizeof line, "%s (%s)", file,
+                 is_list_name(file) ? "names no image that is there" : "not a table");
+        bool promising = split_hint_within(name) != HINT_NONE || has_word(name, "metadata truth") ||
+                         (has_word(name, "label labels") && !has_extension(name, "txt"));
+        if (promising && !names_add(&reading->left_out, line, err)) return false;
+    }
+    for (size_t i = 0; i < layout->unused.count; i++)
+        if (!names_add(&reading->left_out, layout->unused.items[i], err)) return false;
+    return true;
+}
+
+bool unexplained_note(struct layout *layout, const struct subset *main, struct reading *reading,
+                      struct error *err)
+{
+    return note_strays(layout, main, reading, err) && note_left_out(layout, reading, err);
+}
