@@ -9,6 +9,7 @@
 #include "common/console.h"
 #include "common/log.h"
 #include "common/plan.h"
+#include "common/status_channel.h"
 #include "common/suggest.h"
 #include "common/util.h"
 #include "feeder/process.h"
@@ -150,6 +151,7 @@ int main(int argc, char **argv)
 {
     /* `train` starts its children as /proc/self/exe, which top would show as "exe". */
     prctl(PR_SET_NAME, "belfry");
+    status_channel_adopt();
     if (argc < 2) {
         print_overview(stderr);
         return ERROR_USAGE;

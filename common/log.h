@@ -1,4 +1,5 @@
-/* log.h: whole lines on standard error, from any thread. Control characters are shown escaped. */
+/* log.h: whole lines on standard error, from any thread. Control characters are shown escaped.
+ * Under a supervisor the lines go to it instead; see status_channel.h. */
 #pragma once
 #include "common/error.h"
 

@@ -2,9 +2,5 @@
 #pragma once
 #include "common/settings/settings.h"
 
-/* Begins a line that is logged once --overwrite has been applied. A supervisor restarts the chief without it
- * from then on. */
-#define CHIEF_HAS_OVERWRITTEN "--overwrite: "
-
 /* Runs the job until it ends, fails or is stopped by a signal. Returns the exit status. */
 int chief_main(const struct settings *given);

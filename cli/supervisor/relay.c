@@ -4,27 +4,6 @@
 
 #include "common/util.h"
 
-static bool skip_prefix(const char **text, const char *prefix)
-{
-    bool found = has_prefix(*text, prefix);
-    if (found) *text += strlen(prefix);
-    return found;
-}
-
-struct relay_line relay_parse(const char *speaker, const char *line)
-{
-    const char *text = line;
-    /* A process that cannot parse its options does not know its name yet. */
-    bool named = skip_prefix(&text, speaker) || skip_prefix(&text, "belfry");
-    if (!named || !skip_prefix(&text, ": ")) return (struct relay_line){.foreign = true, .text = line};
-    enum log_level level = LOG_INFO;
-    if (skip_prefix(&text, "warning: "))
-        level = LOG_WARNING;
-    else if (skip_prefix(&text, "error: "))
-        level = LOG_ERROR;
-    return (struct relay_line){.level = level, .text = text};
-}
-
 void relay_quote(const char *speaker, enum log_level level, const char *text)
 {
     log_set_name(speaker);

@@ -1,4 +1,4 @@
-/* relay.h: merges children's logs into one, in which several that say the same are heard once. */
+/* relay.h: merges the children's logs into one. A line that several children log is shown once. */
 #pragma once
 #include <stdint.h>
 
@@ -13,14 +13,6 @@ struct relay {
     } recent[RELAY_MEMORY];
     uint64_t shown;
 };
-
-struct relay_line {
-    enum log_level level;
-    bool foreign;     /* Not from log.h: a library's or a sanitizer's own words. */
-    const char *text; /* Points into the line. */
-};
-
-struct relay_line relay_parse(const char *speaker, const char *line);
 
 /* Logs the text under the speaker's name, unless another speaker has just said it. */
 void relay_show(struct relay *relay, const char *speaker, enum log_level level, const char *text);

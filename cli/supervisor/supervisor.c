@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "cli/supervisor/relay.h"
+#include "common/process.h"
 #include "common/util.h"
-#include "ps/chief.h"
 
 enum { SIGNALLED = 128, MAX_RESTARTS_IN_A_ROW = 5 };
 
@@ -29,12 +29,13 @@ enum phase { PHASE_RUNNING, PHASE_STOPPING_CHIEF, PHASE_DONE, PHASE_STOPPING_RES
 
 struct member {
     struct child child;
+    struct child_handler handler;
     struct supervisor *supervisor;
     const struct launch *launch;
     double start_time;
     double restart_time;                              /* INFINITY unless one is due. */
     int crashes;                                      /* In a row. */
-    char last_words[sizeof(struct error){0}.message]; /* Its error, or else its last foreign line. */
+    char last_words[sizeof(struct error){0}.message]; /* Its error, or else its last line of stderr. */
     bool said_error, has_overwritten;
 };
 
@@ -42,7 +43,7 @@ struct supervisor {
     bool verbose;
     struct member *members; /* The chief comes first. */
     size_t count;
-    struct pollfd *watched; /* Each member's log, then the signals. */
+    struct pollfd *watched; /* Each member's channel and pipe, then the signals. */
     int signals;
     struct relay relay;
     enum phase phase;
@@ -92,24 +93,37 @@ static void fail(struct supervisor *supervisor, const char *name, const struct e
     supervisor->status = (int)err->code;
 }
 
-static void hear_line(void *context, const char *text)
+static void show_log_line(struct member *member, enum log_level level, const char *text)
+{
+    struct supervisor *supervisor = member->supervisor;
+    bool winding_up = supervisor->heard_error || supervisor->phase >= PHASE_DONE;
+    if (supervisor->verbose)
+        relay_quote(member->child.name, level, text);
+    else if (!winding_up && (level == LOG_WARNING || !member->launch->quiet))
+        relay_show(&supervisor->relay, member->child.name, level, text);
+}
+
+static void hear_record(void *context, const struct status_record *record)
 {
     struct member *member = context;
-    struct supervisor *supervisor = member->supervisor;
-    const char *name = member->child.name;
-    struct relay_line line = relay_parse(name, text);
-    if (line.level == LOG_ERROR || (line.foreign && !member->said_error)) {
-        copy_text(member->last_words, sizeof member->last_words, line.text);
-        member->said_error = line.level == LOG_ERROR;
+    switch (record->kind) {
+    case STATUS_INFO: show_log_line(member, LOG_INFO, record->text); break;
+    case STATUS_WARNING: show_log_line(member, LOG_WARNING, record->text); break;
+    case STATUS_ERROR: /* Shown at the very end, if it turns out to be the cause. */
+        copy_text(member->last_words, sizeof member->last_words, record->text);
+        member->said_error = member->supervisor->heard_error = true;
+        break;
+    case STATUS_OVERWRITE_APPLIED: member->has_overwritten = true; break;
+    case STATUS_KINDS: break;
     }
-    member->has_overwritten |= has_prefix(line.text, CHIEF_HAS_OVERWRITTEN);
-    supervisor->heard_error |= line.level == LOG_ERROR;
-    if (line.level == LOG_ERROR) return;
-    bool winding_up = supervisor->heard_error || supervisor->phase >= PHASE_DONE;
-    if (line.foreign || supervisor->verbose)
-        relay_quote(name, line.level, line.text);
-    else if (!winding_up && (line.level == LOG_WARNING || !member->launch->quiet))
-        relay_show(&supervisor->relay, name, line.level, line.text);
+}
+
+/* The output of a library, an assertion or a sanitizer. It is shown as it is, and decides nothing. */
+static void hear_stderr_line(void *context, const char *line)
+{
+    struct member *member = context;
+    if (!member->said_error) copy_text(member->last_words, sizeof member->last_words, line);
+    relay_quote(member->child.name, LOG_INFO, line);
 }
 
 static void start_member(struct member *member)
@@ -171,10 +185,10 @@ static void plan_restart(struct member *member, int wait_status)
 static void member_ended(struct member *member, int wait_status)
 {
     struct supervisor *supervisor = member->supervisor;
-    child_ended(&member->child, hear_line, member);
+    child_ended(&member->child, &member->handler);
     bool chief = member == supervisor->members;
     /* A chief that fails tells the members, who repeat it and end before it does. */
-    child_read_lines(&supervisor->members->child, hear_line, supervisor->members);
+    child_read(&supervisor->members->child, &supervisor->members->handler);
     if (!chief && supervisor->members->said_error) return;
 
     bool running = supervisor->phase == PHASE_RUNNING;
@@ -267,16 +281,20 @@ static double keep_deadlines(struct supervisor *supervisor)
 static void wait_for_events(struct supervisor *supervisor, double deadline)
 {
     size_t count = supervisor->count;
-    for (size_t i = 0; i < count; i++)
-        supervisor->watched[i] =
-            (struct pollfd){.fd = supervisor->members[i].child.log_pipe, .events = POLLIN};
-    supervisor->watched[count] = (struct pollfd){.fd = supervisor->signals, .events = POLLIN};
+    struct pollfd *watched = supervisor->watched;
+    for (size_t i = 0; i < count; i++) {
+        const struct child *child = &supervisor->members[i].child;
+        watched[2 * i] = (struct pollfd){.fd = child->status_channel, .events = POLLIN};
+        watched[2 * i + 1] = (struct pollfd){.fd = child->stderr_pipe, .events = POLLIN};
+    }
+    watched[2 * count] = (struct pollfd){.fd = supervisor->signals, .events = POLLIN};
     int timeout_ms = isinf(deadline) ? -1 : (int)ceil(fmax(0, deadline - monotonic_seconds()) * 1000);
-    poll(supervisor->watched, count + 1, timeout_ms);
+    poll(watched, 2 * count + 1, timeout_ms);
     /* The chief comes last, so that a member's error is heard before the chief's remarks on it. */
     for (size_t i = count; i-- > 0;) {
         struct member *member = &supervisor->members[i];
-        if (supervisor->watched[i].revents) child_read_lines(&member->child, hear_line, member);
+        if (watched[2 * i].revents || watched[2 * i + 1].revents)
+            child_read(&member->child, &member->handler);
     }
     hear_signals(supervisor);
 }
@@ -292,7 +310,10 @@ static void run(struct supervisor *supervisor, const struct launch *launches)
 {
     for (size_t i = 0; i < supervisor->count; i++) {
         struct member *member = &supervisor->members[i];
-        *member = (struct member){.child.log_pipe = -1, .supervisor = supervisor, .launch = &launches[i]};
+        *member = (struct member){.child = {.status_channel = -1, .stderr_pipe = -1},
+                                  .handler = {hear_record, hear_stderr_line, member},
+                                  .supervisor = supervisor,
+                                  .launch = &launches[i]};
         copy_text(member->child.name, sizeof member->child.name, launches[i].name);
     }
     while (!has_ended(supervisor)) {
@@ -304,11 +325,12 @@ static void run(struct supervisor *supervisor, const struct launch *launches)
 
 int supervise(const struct launch *launches, size_t count, bool verbose)
 {
+    process_prepare(); /* Each child takes two descriptors. */
     struct supervisor supervisor = {
         .verbose = verbose,
         .members = calloc(count, sizeof *supervisor.members),
         .count = count,
-        .watched = calloc(count + 1, sizeof *supervisor.watched),
+        .watched = calloc(2 * count + 1, sizeof *supervisor.watched),
         .signals = open_signals(),
         .phase_deadline = INFINITY,
         .request_time = INFINITY,

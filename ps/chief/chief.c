@@ -8,6 +8,7 @@
 #include "common/net/http.h"
 #include "common/net/trace.h"
 #include "common/process.h"
+#include "common/status_channel.h"
 #include "common/util.h"
 #include "common/weights/weights.h"
 #include "ps/chief/state.h"
@@ -117,11 +118,11 @@ static void introduce(struct chief *chief, const struct disk_work *load)
         log_info("resuming after step %llu", (unsigned long long)progress->step);
     if (chief->changes.list.count)
         log_info("the rate follows what `belfry set` has left in %s/" CHANGES_FILE, chief->run_path);
+    if (chief->settings->run.overwrite) status_channel_send(STATUS_OVERWRITE_APPLIED, "");
     if (load->discarded)
-        log_info(CHIEF_HAS_OVERWRITTEN "starting afresh");
+        log_info("--overwrite: starting afresh");
     else if (chief->settings->run.overwrite)
-        log_info(CHIEF_HAS_OVERWRITTEN
-                 "%s holds this very job, unfinished, so it goes on; delete the folder to "
+        log_info("--overwrite: %s holds this very job, unfinished, so it goes on; delete the folder to "
                  "start it again",
                  chief->run_path);
     copies_begin_run(&chief->copies, load->origin, load->discarded);

@@ -205,3 +205,12 @@ def test_a_worker_from_outside_can_join(belfry, job, run):
     worker = belfry.start("worker", join=address, device="cpu")
     wait_for_step(run, 3, train, worker)
     assert train.children().keys() == {"chief", "ps-2", "feeder-1"}
+
+
+def test_what_a_child_writes_to_stderr_is_shown_and_decides_nothing(training, run):
+    train = training()
+    Path(f"/proc/{train.children()['chief']}/fd/2").write_text("chief: error: only a library's words\n")
+    train.wait_for_log("only a library's words")
+    os.kill(train.children()["worker-2"], signal.SIGKILL)
+    train.wait_for_log("worker-2 died of SIGKILL; starting it again")
+    wait_until(lambda: train.children().keys() == NAMES, "the worker's return", train)

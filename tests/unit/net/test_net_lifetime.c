@@ -157,6 +157,7 @@ static void exchange_twice(size_t expected_mappings)
         create(&server);
         create(&client);
         struct address address = listen_at(&server);
+        assert_int_equal(count_paths("belfry-*/*"), settings.local_sockets);
         dial(&client, &address);
         while (!server.link || !client.link) uv_run(&loop, UV_RUN_ONCE);
         send_payload(&client);
@@ -179,9 +180,7 @@ static void exchange_twice(size_t expected_mappings)
         check_and_release_elsewhere(client.payload);
         assert_int_equal(count_pool_mappings(), 0);
         assert_int_equal(buffer_live_bytes(), 0);
-        char local[ENDPOINT_BYTES];
-        snprintf(local, sizeof local, "%s/belfry-*/*", getenv("XDG_RUNTIME_DIR"));
-        assert_int_equal(count_paths(local), 0);
+        assert_int_equal(count_paths("belfry-*/*"), 0);
     }
 }
 
@@ -189,9 +188,7 @@ static int begin_test(void **state)
 {
     settings = (struct cluster_settings){.connections = 2, .silence_seconds = 600};
     int failed = enter_scratch_folder(state);
-    char *folder = getcwd(NULL, 0);
-    setenv("XDG_RUNTIME_DIR", folder, 1);
-    free(folder);
+    setenv("XDG_RUNTIME_DIR", "/proc/self/cwd", 1); /* Short enough for a socket's name. */
     return failed;
 }
 
