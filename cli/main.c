@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 
 #include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/version.h"
 #include "common/console.h"
 #include "common/log.h"
@@ -78,12 +79,12 @@ static void print_overview(FILE *out)
           out);
 }
 
-static void print_help(const struct subcommand *subcommand)
+static void print_help(const struct subcommand *subcommand, const char *topic)
 {
     printf("belfry %s: %s\n\n", subcommand->name, subcommand->summary);
     for (size_t i = 0; i < COUNT_OF(subcommand->usage) && subcommand->usage[i]; i++)
         printf("%-6s belfry %s %s [OPTION...]\n", i ? "" : "Usage:", subcommand->name, subcommand->usage[i]);
-    settings_print_help(stdout, subcommand->command);
+    help_print_options(subcommand->command, topic);
 }
 
 static const struct subcommand *find_subcommand(const char *name, struct error *err)
@@ -105,13 +106,17 @@ static const struct subcommand *find_subcommand(const char *name, struct error *
 
 static bool is_help_flag(const char *word)
 {
-    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "--help-all") == 0;
 }
 
-static bool asks_for_help(int argc, char **argv)
+/* If so, sets `topic` to the word after the flag, which may be NULL. */
+static bool asks_for_help(int argc, char **argv, const char **topic)
 {
-    for (int i = 0; i < argc && strcmp(argv[i], "--") != 0; i++)
-        if (is_help_flag(argv[i])) return true;
+    for (int i = 0; i < argc && strcmp(argv[i], "--") != 0; i++) {
+        if (!is_help_flag(argv[i])) continue;
+        *topic = strcmp(argv[i], "--help-all") == 0 ? HELP_ALL_TOPICS : argv[i + 1];
+        return true;
+    }
     return false;
 }
 
@@ -168,8 +173,9 @@ int main(int argc, char **argv)
     struct error err = {0};
     const struct subcommand *subcommand = find_subcommand(argv[help ? 2 : 1], &err);
     if (!subcommand) return log_failure(&err);
-    if (help || asks_for_help(argc - 2, argv + 2)) {
-        print_help(subcommand);
+    const char *topic = help ? argv[3] : NULL;
+    if (asks_for_help(argc - 2, argv + 2, &topic) || help) {
+        print_help(subcommand, topic);
         return finish_output();
     }
     int status = run_subcommand(subcommand, argc - 2, argv + 2);

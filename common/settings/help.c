@@ -1,8 +1,10 @@
 /* The table for people: --help and the reference page. */
+#include <ctype.h>
+
 #include "common/settings/table.h"
 #include "common/util.h"
 
-enum { HELP_COLUMN = 30, HELP_WIDTH = 100, SENTENCE_BYTES = 1024 };
+enum { HELP_COLUMN = 30, HELP_WIDTH = 100, SENTENCE_BYTES = 1024, TOPIC_BYTES = 64, TOPICS_WIDTH = 80 };
 
 /* NULL where there is nothing to say. */
 static const char *default_of(const struct option *option)
@@ -38,20 +40,69 @@ static void print_option(FILE *out, const struct option *option)
     print_wrapped(out, sentence);
 }
 
+static bool group_applies(const struct option_group *group, enum command command)
+{
+    for (size_t i = 0; i < group->count; i++)
+        if (group->options[i].commands & command) return true;
+    return false;
+}
+
+static void print_group(FILE *out, const struct option_group *group, enum command command)
+{
+    fprintf(out, "\n%s:\n", group->title);
+    for (size_t i = 0; i < group->count; i++)
+        if (group->options[i].commands & command) print_option(out, &group->options[i]);
+}
+
 void settings_print_help(FILE *out, enum command command)
 {
     const struct option_group *group = NULL;
     bool any = false;
     for (size_t index = 0; (group = table_group(index)); index++) {
-        bool titled = false;
-        for (size_t i = 0; i < group->count; i++) {
-            if (!(group->options[i].commands & command)) continue;
-            if (!titled) fprintf(out, "\n%s:\n", group->title);
-            titled = any = true;
-            print_option(out, &group->options[i]);
-        }
+        if (!group_applies(group, command)) continue;
+        print_group(out, group, command);
+        any = true;
     }
     if (any) fputs("\nEach option is also a variable: BELFRY_NAME, in capitals and with _ for -.\n", out);
+}
+
+/* "Learning rate" becomes "learning-rate". */
+static void format_topic(const char *title, char topic[TOPIC_BYTES])
+{
+    copy_text(topic, TOPIC_BYTES, title);
+    for (char *c = topic; *c; c++) *c = (char)(*c == ' ' ? '-' : tolower((unsigned char)*c));
+}
+
+void settings_print_topics(FILE *out, enum command command)
+{
+    const struct option_group *group = NULL;
+    size_t column = 0;
+    for (size_t index = 0; (group = table_group(index)); index++) {
+        if (!group_applies(group, command)) continue;
+        char topic[TOPIC_BYTES];
+        format_topic(group->title, topic);
+        if (column + 2 + strlen(topic) >= TOPICS_WIDTH) {
+            fputc('\n', out);
+            column = 0;
+        }
+        fprintf(out, "  %s", topic);
+        column += 2 + strlen(topic);
+    }
+    fputc('\n', out);
+}
+
+bool settings_print_topic(FILE *out, enum command command, const char *wanted)
+{
+    const struct option_group *group = NULL;
+    bool found = false;
+    for (size_t index = 0; (group = table_group(index)); index++) {
+        char topic[TOPIC_BYTES];
+        format_topic(group->title, topic);
+        if (strcmp(topic, wanted) != 0 || !group_applies(group, command)) continue;
+        print_group(out, group, command);
+        found = true;
+    }
+    return found;
 }
 
 static void print_cell(FILE *out, const char *text, bool code)

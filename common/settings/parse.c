@@ -23,9 +23,10 @@ static bool refuse_flag(const char *flag, const char *name, enum command command
                            "%.*s is part of the job, which only the chief is told; give it to `belfry ps`",
                            length, flag);
     if (option && !(option->commands & command))
-        return error_usage(err, "this command does not take %.*s; --help lists what it takes", length, flag);
+        return error_usage(err, "this command does not take %.*s; --help-all lists what it takes", length,
+                           flag);
     if (nearest) return error_usage(err, "unknown option %.*s; did you mean --%s?", length, flag, nearest);
-    return error_usage(err, "unknown option %.*s; --help lists the options", length, flag);
+    return error_usage(err, "unknown option %.*s; --help-all lists the options", length, flag);
 }
 
 /* Reads one flag, and says whether it took `next` as its value. */

@@ -76,7 +76,8 @@ static bool refuse_key(const char *key, struct error *err)
     if (table_refusal(key)) return error_usage(err, "%s is refused: %s", key, table_refusal(key));
     if (nearest) return error_usage(err, "unknown key '%s'; did you mean %s?", key, nearest);
     return error_usage(
-        err, "unknown key '%s'; keys are the options of `belfry train --help`, without dashes in front", key);
+        err, "unknown key '%s'; keys are the options of `belfry train --help-all`, without dashes in front",
+        key);
 }
 
 static bool read_entry(struct reader *reader, struct settings *settings, enum command command,

@@ -59,8 +59,11 @@ char **settings_to_flags(const struct settings *settings, enum command command);
 /* Removes BELFRY_* from the environment, all but BELFRY_TEST_*, so that children see their flags alone. */
 void settings_clear_variables(void);
 
-/* The options that `command` takes, by group, for --help. */
+/* The options that `command` takes, by group, for --help-all. */
 void settings_print_help(FILE *out, enum command command);
+/* A topic is the name of one such group. Printing one returns false if the command has no such topic. */
+void settings_print_topics(FILE *out, enum command command);
+bool settings_print_topic(FILE *out, enum command command, const char *wanted);
 /* docs/options.md. */
 void settings_print_reference(FILE *out);
 

@@ -151,7 +151,7 @@ void settings_init(struct settings *settings)
 bool settings_set(struct settings *settings, const char *name, const char *value, struct error *err)
 {
     const struct option *option = table_find(name);
-    if (!option) return error_usage(err, "there is no option --%s; see --help", name);
+    if (!option) return error_usage(err, "there is no option --%s; see --help-all", name);
     /* Unlike flags, calls come one after another: the later one replaces a rival. */
     const struct option *rival = NULL;
     for (size_t row = 0; (rival = table_row(row)); row++)

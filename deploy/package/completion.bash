@@ -25,9 +25,9 @@ _belfry() {
     if ((COMP_CWORD == 1)) || [[ $previous == help ]]; then
         words="$("$belfry" --help 2>/dev/null | awk '/^  [a-z]/ { print $1 }') --help --version"
     else
-        help=$("$belfry" "${COMP_WORDS[1]}" --help 2>/dev/null)
+        help=$("$belfry" "${COMP_WORDS[1]}" --help-all 2>/dev/null)
         if [[ $typed == -* ]]; then
-            words="$(awk '/^  --/ { print $1 }' <<<"$help") --help"
+            words="$(awk '/^  --/ { print $1 }' <<<"$help") --help --help-all"
         elif [[ $previous != --* ]] || ! words=$(_belfry_values "$belfry" "$help" "$previous"); then
             # What follows the command in its usage lines, as in `belfry data check`.
             ((COMP_CWORD == 2)) && words=$(sed -n 's/^.\{6\} belfry [a-z]\+ \([a-z]\+\) .*/\1/p' <<<"$help")

@@ -1,4 +1,5 @@
-# Turns the output of `belfry --help` or `belfry COMMAND --help` into a manual page. Takes `page` and `version`.
+# Turns the output of `belfry --help` or `belfry COMMAND --help-all` into a manual page.
+# Takes `page` and `version`.
 
 function escaped(text) {
     gsub(/\\/, "\\\\e", text)

@@ -20,6 +20,21 @@ def test_help_lists_only_the_commands_own_options(belfry):
     assert "--lr " not in belfry.run("worker", "--help").stdout
 
 
+@pytest.mark.parametrize("command", ["train", "ps"])
+def test_help_fits_one_screen_and_its_topics_hold_every_option(belfry, command):
+    def options(*flags):
+        return re.findall(r"^  (--[\w-]+)", belfry.run(command, *flags).stdout, re.MULTILINE)
+
+    text = belfry.run(command, "--help").stdout
+    assert len(text.splitlines()) < 24
+    assert max(map(len, text.splitlines())) < 80
+    everything = options("--help-all")
+    assert {"--recipe", "--data"} < set(options("--help")) < set(everything)
+    topics = text.partition("--help TOPIC")[2].partition("\n")[2].split()
+    assert [option for topic in topics for option in options("--help", topic)] == everything
+    assert belfry.run(command, "--help", "no-such-topic").stdout == text
+
+
 def test_version(belfry):
     assert re.match(r"belfry \d+\.\d+\.\d+", belfry.run("--version").stdout)
 

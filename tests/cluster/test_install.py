@@ -41,7 +41,7 @@ def test_the_manual_has_every_word_of_the_help(prefix):
     for command in commands:
         assert f"belfry-{command}(1)" in overview
         text = page(f"belfry-{command}")
-        for line in output_of(prefix / "bin/belfry", command, "--help").stdout.splitlines()[1:]:
+        for line in output_of(prefix / "bin/belfry", command, "--help-all").stdout.splitlines()[1:]:
             assert " ".join(line.removeprefix("Usage:").removesuffix(":").replace("`", "").split()) in text
 
 
