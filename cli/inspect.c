@@ -189,7 +189,7 @@ static bool show_built_in(const struct settings *settings, const char *name, boo
     struct data_facts facts = {.image_size = usual_size <= SMALL_IMAGE_SIZE ? usual_size : 0};
     bool shown = plan_build_model(&plan, &facts, err) &&
                  (briefly ? show_size(&plan, settings->tool.json, err) : show_model(&plan, settings, err));
-    chunk_table_free(&plan.chunks);
+    layout_destroy(plan.layout);
     model_destroy(plan.model);
     return shown;
 }

@@ -14,9 +14,9 @@
 #include "common/suggest.h"
 #include "common/util.h"
 #include "feeder/process.h"
-#include "ps/chief.h"
+#include "ps/chief/chief.h"
 #include "ps/run/initial_state.h"
-#include "ps/shard_process.h"
+#include "ps/shard/service.h"
 #include "worker/process.h"
 
 struct subcommand {

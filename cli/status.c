@@ -7,7 +7,7 @@
 #include "common/log.h"
 #include "common/net/http.h"
 #include "common/util.h"
-#include "ps/display.h"
+#include "ps/report/display.h"
 
 /* NAN if it is absent. */
 static double number(const json_t *object, const char *key)

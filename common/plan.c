@@ -1,6 +1,5 @@
 #include "common/plan.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -105,7 +104,7 @@ static void resolve_training(struct training_settings *training)
     schedule->lr_per_256 = 0;
 }
 
-static bool count_steps(struct plan *plan, struct error *err)
+static bool count_steps(struct plan *plan, struct layout *counts, struct error *err)
 {
     const struct training_settings *training = &plan->job.training;
     plan->steps_per_epoch = plan->facts.train_samples / (uint64_t)training->batch;
@@ -113,10 +112,10 @@ static bool count_steps(struct plan *plan, struct error *err)
         return error_usage(
             err, "a batch of %" PRId64 " exceeds the %" PRIu64 " training images; give a smaller --batch",
             training->batch, plan->facts.train_samples);
-    plan->epoch_steps = training->epoch_steps ? (uint64_t)training->epoch_steps : plan->steps_per_epoch;
+    counts->epoch_steps = training->epoch_steps ? (uint64_t)training->epoch_steps : plan->steps_per_epoch;
     double steps =
-        training->steps ? (double)training->steps : round(training->epochs * (double)plan->epoch_steps);
-    plan->total_steps = (uint64_t)fmin(fmax(steps, 1), 0x1p53);
+        training->steps ? (double)training->steps : round(training->epochs * (double)counts->epoch_steps);
+    counts->total_steps = plan->total_steps = (uint64_t)fmin(fmax(steps, 1), 0x1p53);
 
     plan->eval_samples = plan->facts.val_samples;
     if (training->eval_samples)
@@ -124,7 +123,7 @@ static bool count_steps(struct plan *plan, struct error *err)
     if (plan->eval_samples > UINT32_MAX)
         return error_usage(err, "%" PRIu64 " validation images are too many; give --eval-samples",
                            plan->eval_samples);
-    plan->eval_slices = (uint32_t)divide_up(plan->eval_samples, plan->tower_images);
+    counts->eval_slices = plan->eval_slices = (uint32_t)divide_up(plan->eval_samples, plan->tower_images);
     return true;
 }
 
@@ -139,7 +138,7 @@ static bool settle_classes(struct plan *plan, struct error *err)
                plan->facts.class_count, model->num_classes);
 }
 
-bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err)
+static bool build_model(struct plan *plan, const struct data_facts *facts, struct error *err)
 {
     struct job *job = &plan->job;
     uint32_t usual_size = 0;
@@ -153,40 +152,21 @@ bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct 
             model_create_moco(&job->model, &job->objective, size, (uint32_t)job->training.batch, err);
     else
         plan->model = (job->model.num_classes ? model_create : model_create_backbone)(&job->model, size, err);
-    return plan->model && chunk_table_build(&plan->chunks, plan->model, err);
+    return plan->model != NULL;
 }
 
-static bool matches_any(const char *patterns, const char *name)
+bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err)
 {
-    for (const char *at = patterns; *at; at += strspn(at, ", ")) {
-        char pattern[OPTION_TEXT_BYTES];
-        size_t length = strcspn(at, ", ");
-        copy_text(pattern, length + 1, at);
-        if (fnmatch(pattern, name, 0) == 0) return true;
-        at += length;
-    }
-    return false;
+    if (build_model(plan, facts, err)) plan->layout = model_layout(plan->model, &plan->job, NULL, err);
+    return plan->layout != NULL;
 }
 
-static bool decays(const char *decay_on, const struct tensor *tensor)
-{
-    if (!tensor_is_parameter(tensor)) return false;
-    if (strcmp(decay_on, "all") == 0) return true;
-    if (strcmp(decay_on, "no-bn") == 0) return tensor->kind == TENSOR_KERNEL || tensor->kind == TENSOR_BIAS;
-    if (strcmp(decay_on, "kernels") == 0) return tensor->kind == TENSOR_KERNEL;
-    return matches_any(decay_on, tensor->name);
-}
-
-static bool choose_decays(struct plan *plan, struct error *err)
+static bool check_decay(const struct plan *plan, struct error *err)
 {
     const char *decay_on = plan->job.training.optimizer.decay_on;
-    plan->decays = calloc((size_t)plan->model->tensor_count, sizeof *plan->decays);
-    if (!plan->decays) return error_fail(err, "no memory for the job's plan; free some");
     bool any = false;
-    for (int i = 0; i < plan->model->tensor_count; i++) {
-        plan->decays[i] = decays(decay_on, &plan->model->tensors[i]);
-        any |= plan->decays[i];
-    }
+    for (int i = 0; i < plan->model->tensor_count; i++)
+        any |= tensor_decays(&plan->model->tensors[i], decay_on);
     return any ||
            error_usage(
                err,
@@ -212,15 +192,17 @@ static bool settle(struct plan *plan, struct error *err)
     resolve_training(training);
     plan->towers = (uint32_t)training->towers;
     plan->tower_images = (uint32_t)(training->batch / training->towers);
-    plan->loss_scale = 1;
+    struct layout counts = {.towers = plan->towers, .loss_scale = 1};
     if (training->precision == PRECISION_FP16 &&
-        !parse_loss_scale(training->loss_scale, &plan->loss_scale, &plan->dynamic_loss_scale, err))
+        !parse_loss_scale(training->loss_scale, &counts.loss_scale, &counts.dynamic_loss_scale, err))
         return false;
-    if (!count_steps(plan, err) || !settle_classes(plan, err) || !plan_build_model(plan, &plan->facts, err) ||
-        !choose_decays(plan, err))
+    if (!count_steps(plan, &counts, err) || !settle_classes(plan, err) ||
+        !build_model(plan, &plan->facts, err) || !check_decay(plan, err))
         return false;
-    plan->digest = digest_of(plan);
-    return true;
+    counts.task_digest = plan->digest = digest_of(plan);
+    counts.batch_bytes = plan_batch_bytes(plan);
+    plan->layout = model_layout(plan->model, &plan->job, &counts, err);
+    return plan->layout != NULL;
 }
 
 struct plan *plan_create(const struct job *job, const struct data_facts *facts, struct error *err)
@@ -240,8 +222,7 @@ struct plan *plan_create(const struct job *job, const struct data_facts *facts, 
 void plan_destroy(struct plan *plan)
 {
     if (!plan) return;
-    free(plan->decays);
-    chunk_table_free(&plan->chunks);
+    layout_destroy(plan->layout);
     if (plan->model) model_destroy(plan->model);
     data_facts_free(&plan->facts);
     free(plan);

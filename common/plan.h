@@ -1,7 +1,8 @@
 /* plan.h: a job with every default settled, and all that follows from it. Immutable once made. */
 #pragma once
 #include "common/facts.h"
-#include "common/model/chunks.h"
+#include "common/layout/encoding.h"
+#include "common/model/model_layout.h"
 #include "common/settings/settings.h"
 
 /* A run's engines are one text, which says how GPUs compute each convolution. Only the CUDA backend reads
@@ -13,30 +14,14 @@ struct plan {
     struct job job;
     struct data_facts facts;
     struct model *model;
-    struct chunk_table chunks;
+    struct layout *layout;
     uint32_t towers, tower_images, image_size;
     uint64_t steps_per_epoch; /* Of one pass over the data. */
-    uint64_t epoch_steps;     /* Of an epoch as options and logs count it: the same, or --epoch-steps. */
     uint64_t total_steps;
-    double loss_scale; /* At the start; 1 outside fp16. */
-    bool dynamic_loss_scale;
-    bool *decays;          /* For each tensor, whether weight decay applies. */
     uint64_t eval_samples; /* Evaluation counts this many, from the first; later ones are padding. */
     uint32_t eval_slices;  /* Of tower_images each, in index order; 0 without validation data. */
     uint64_t digest;       /* Of the job and the facts: equal exactly where two processes run one job. */
 };
-
-/* Whether a chunk's gradient travels in bf16. The last one's never does, since it holds counts and keys. */
-static inline bool plan_rounds_push(const struct plan *plan, uint32_t chunk)
-{
-    return plan->job.training.wire == WIRE_BF16 && chunk + 1 < plan->chunks.count;
-}
-
-static inline size_t plan_push_bytes(const struct plan *plan, uint32_t chunk)
-{
-    return plan->chunks.chunks[chunk].count *
-           (plan_rounds_push(plan, chunk) ? sizeof(uint16_t) : sizeof(float));
-}
 
 /* Of one tower or slice. */
 static inline size_t plan_batch_bytes(const struct plan *plan)
@@ -52,5 +37,5 @@ struct plan *plan_create(const struct job *job, const struct data_facts *facts, 
 void plan_destroy(struct plan *plan);
 
 /* For tools, which fill a plan only in part: from job (and for MoCo tower_images) to image_size, model and
- * chunks. Without classes the model is a backbone. */
+ * layout. Without classes the model is a backbone. */
 bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err);

@@ -1,7 +1,5 @@
 #include "feeder/process.h"
 
-#include <stdio.h>
-
 #include "common/host.h"
 #include "common/log.h"
 #include "common/net/member.h"
@@ -13,6 +11,7 @@ struct feeder_process {
     struct member *member;
     struct job job; /* With this host's paths. */
     struct dataset *dataset;
+    const struct plan *plan;
     struct names reading; /* For the chief to repeat. */
     struct feeder_server *server;
 };
@@ -48,6 +47,7 @@ static void fail(void *context, const struct error *err)
 static bool start(void *context, const struct plan *plan, struct error *err)
 {
     struct feeder_process *process = context;
+    process->plan = plan;
     struct feeder_server_config config = {
         member_net(process->member), process->dataset, plan, process->settings, fail, process};
     process->server = feeder_server_create(&config, err);
@@ -58,10 +58,7 @@ static void on_chief(void *context, const struct link_event *event)
 {
     struct feeder_process *process = context;
     if (event->kind != LINK_UP) return;
-    char description[256];
-    snprintf(description, sizeof description, "Belfry " BELFRY_VERSION " on %s", host_cpu_model());
-    Wire__Ready ready = WIRE__READY__INIT;
-    ready.description = description;
+    Wire__Ready ready = ready_to_wire(host_cpu_model(), process->plan->layout->digest);
     outbox_send(net_outbox(member_net(process->member)), event->link, ENVELOPE(READY, ready, &ready), NULL);
 }
 

@@ -6,7 +6,8 @@
  * No result may depend on timing, free memory or thread count, unless `autotune` asks for timing. */
 #pragma once
 #include "common/facts.h"
-#include "common/model/chunks.h"
+#include "common/layout/encoding.h"
+#include "common/model/model.h"
 
 struct device;    /* Computes one tower at a time. Several may be opened on one GPU. */
 struct op;        /* One layer, prepared for one device. */

@@ -32,13 +32,13 @@ static void finish_tower(struct work *work)
     const struct idle_worker *worker = tower->worker;
     const struct device_task *given = &tower->given;
     bool ends_node = given->key.split == SPLIT_TRAIN && given->key.unit + 1 == span_end(given->node);
-    for (uint32_t i = ends_node ? worker->plan->chunks.count : 0; i-- > 0;) {
-        const struct chunk *chunk = &worker->plan->chunks.chunks[i];
+    for (uint32_t i = ends_node ? worker->plan->layout->chunk_count : 0; i-- > 0;) {
+        const struct chunk *chunk = &worker->plan->layout->chunks[i];
         struct device_event event = {
             .kind = DEVICE_SUM, .ticket = given->ticket, .node = given->node, .chunk = i};
         if (chunk_is_pushed(chunk))
-            event.sum = buffer_wrap(worker->gradient + chunk->offset, plan_push_bytes(worker->plan, i),
-                                    keep_memory, NULL);
+            event.sum = buffer_wrap(worker->gradient + chunk->offset,
+                                    chunk_gradient_bytes(worker->plan->layout, i), keep_memory, NULL);
         if (event.sum) protocol_on_device(worker->protocol, &event, monotonic_seconds());
     }
     struct device_event done = {.kind = DEVICE_DONE, .ticket = given->ticket, .unit = given->key.unit};
@@ -84,7 +84,7 @@ static bool start(void *context, const struct plan *plan, struct error *err)
     worker->gradient = malloc(plan->model->floats * sizeof(float));
     for (size_t i = 0; worker->gradient && i < plan->model->floats; i++) worker->gradient[i] = 1e-3F;
     worker->protocol = protocol_create(
-        &(struct protocol_config){plan,
+        &(struct protocol_config){plan->layout,
                                   net_identity(net),
                                   1,
                                   "nothing",

@@ -174,10 +174,9 @@ static bool start(void *context, const struct plan *plan, struct error *err)
     take_devices(process);
     if (process->protocol) return true;
     struct net *net = member_net(process->member);
-    snprintf(process->description, sizeof process->description, "Belfry " BELFRY_VERSION " on %s",
-             devices_describe(process->devices));
+    snprintf(process->description, sizeof process->description, "%s", devices_describe(process->devices));
     process->protocol = protocol_create(&(struct protocol_config){
-        .plan = plan,
+        .layout = plan->layout,
         .identity = net_identity(net),
         .devices = devices_count(process->devices),
         .description = process->description,

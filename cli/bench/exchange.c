@@ -11,7 +11,7 @@
 #include "cli/train.h"
 #include "common/log.h"
 #include "common/util.h"
-#include "ps/run_folder.h"
+#include "ps/run/run_folder.h"
 
 enum { USUAL_STEPS = 40, MOST_MEASURED_STEPS = 1000 };
 

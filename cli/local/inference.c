@@ -128,16 +128,15 @@ static void *courier_main(void *context)
 
 static struct weight_set *encode_weights(const struct plan *plan, const float *flat)
 {
-    enum precision precision = plan->job.training.precision;
-    struct weight_set *set = weight_set_create(plan->chunks.count);
-    for (uint32_t i = 0; set && i < plan->chunks.count; i++) {
-        const struct chunk *chunk = &plan->chunks.chunks[i];
-        struct buffer *wire = buffer_create(chunk_wire_bytes(plan->model, chunk, precision));
+    struct weight_set *set = weight_set_create(plan->layout->chunk_count);
+    for (uint32_t i = 0; set && i < plan->layout->chunk_count; i++) {
+        const struct chunk *chunk = &plan->layout->chunks[i];
+        struct buffer *wire = buffer_create(chunk_weights_bytes(plan->layout, chunk));
         if (!wire) {
             weight_set_unref(set);
             return NULL;
         }
-        chunk_encode(plan->model, chunk, precision, flat + chunk->offset, wire->data);
+        chunk_encode(plan->layout, chunk, flat + chunk->offset, wire->data);
         weight_set_put(set, i, wire);
         buffer_unref(wire);
     }

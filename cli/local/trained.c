@@ -92,7 +92,7 @@ void trained_close(struct trained *trained)
 {
     if (!trained) return;
     free(trained->flat);
-    chunk_table_free(&trained->plan.chunks);
+    layout_destroy(trained->plan.layout);
     model_destroy(trained->plan.model);
     names_free(&trained->classes);
     weights_close(trained->weights);

@@ -8,11 +8,11 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/layout/layout.h"
 #include "common/settings/model.h"
 #include "common/settings/objective.h"
 
 enum {
-    TENSOR_ALIGNMENT = 16, /* In floats. The gaps hold zeros, in weights and gradients. */
     TENSOR_NAME_BYTES = 64,
     LAYER_INPUTS = 3,
     KEY_FLOATS = 128, /* Of one of MoCo's keys or queries. */
@@ -30,14 +30,14 @@ enum tensor_kind {
     TENSOR_NORM_MEAN,     /* Its place in a gradient carries the tower's mean... */
     TENSOR_NORM_VARIANCE, /* ...and unbiased variance. */
     TENSOR_QUEUE,         /* MoCo's earlier keys, one in each row. */
-    /* The last tensor. In a gradient: enum metric, then from METRICS_KEYS on a row for each key of the batch,
-     * zeros where the image is another tower's. In weights: zeros. In no file. */
+    /* The last tensor. In a gradient: enum metric_slot, then from METRICS_KEYS on a row for each key of the
+     * batch, zeros where the image is another tower's. In weights: zeros. In no file. */
     TENSOR_METRICS,
 };
 
 /* Sums over the tower's images. Never multiplied by the loss scale. */
-enum metric { METRIC_LOSS, METRIC_CORRECT1, METRIC_CORRECT5, METRIC_SAMPLES, METRIC_COUNT };
-enum { METRICS_KEYS = TENSOR_ALIGNMENT };
+enum metric_slot { METRIC_LOSS, METRIC_CORRECT1, METRIC_CORRECT5, METRIC_SAMPLES, METRIC_COUNT };
+enum { METRICS_KEYS = METRIC_SLOTS };
 
 /* How a tensor is filled before training. */
 struct tensor_start {

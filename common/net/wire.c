@@ -1,5 +1,6 @@
 #include "common/net/wire.h"
 
+#include "common/build.h"
 #include "common/util.h"
 
 struct version version_from_wire(const Wire__Version *wire)
@@ -92,4 +93,19 @@ bool facts_from_wire(struct data_facts *facts, const Wire__Facts *wire)
                                  .class_count = (uint32_t)wire->n_class_names,
                                  .class_names = wire->class_names};
     return true;
+}
+
+Wire__Ready ready_to_wire(const char *description, uint64_t layout_digest)
+{
+    Wire__Ready ready = WIRE__READY__INIT;
+    ready.description = (char *)description;
+    ready.layout_digest = layout_digest;
+    ready.build = (char *)build_name;
+    return ready;
+}
+
+bool metric_sums_from_wire(struct metric_sums *sums, const double *values, size_t count)
+{
+    if (count == METRIC_SLOTS) memcpy(sums->slots, values, sizeof sums->slots);
+    return count == METRIC_SLOTS;
 }

@@ -1,5 +1,5 @@
 /* chief.c: wires the coordinator to sockets, the disk and signals. */
-#include "ps/chief.h"
+#include "ps/chief/chief.h"
 
 #include <unistd.h>
 
@@ -12,7 +12,8 @@
 #include "common/util.h"
 #include "common/weights/weights.h"
 #include "ps/chief/state.h"
-#include "ps/schedule.h"
+#include "ps/optimizer/learning_rate.h"
+#include "ps/run/schedule.h"
 #include "ps/shard/service.h"
 
 enum { LAST_ANSWER_MS = 200, LOAD_PATIENCE_SECONDS = 60 };
@@ -46,7 +47,9 @@ static double learning_rate(void *context, uint64_t step)
 {
     const struct chief *chief = context;
     struct change change = changes_at(&chief->changes, step);
-    return change.scale * (change.rate >= 0 ? change.rate : schedule_learning_rate(chief->plan, step));
+    return change.scale *
+           (change.rate >= 0 ? change.rate
+                             : rate_at_step(&chief->plan->job.training.schedule, chief->plan->layout, step));
 }
 
 static bool has_begun(const struct chief *chief)
@@ -114,7 +117,7 @@ static void introduce(struct chief *chief, const struct disk_work *load)
 {
     const struct progress *progress = &load->snapshot->progress;
     display_job(chief->display, chief->run_path);
-    if (progress->step && !schedule_finished(chief->plan, progress))
+    if (progress->step && !schedule_finished(chief->plan->layout, progress))
         log_info("resuming after step %llu", (unsigned long long)progress->step);
     if (chief->changes.list.count)
         log_info("the rate follows what `belfry set` has left in %s/" CHANGES_FILE, chief->run_path);
@@ -126,7 +129,7 @@ static void introduce(struct chief *chief, const struct disk_work *load)
                  "start it again",
                  chief->run_path);
     copies_begin_run(&chief->copies, load->origin, load->discarded);
-    chief->was_finished = chief->was_finished && schedule_finished(chief->plan, progress);
+    chief->was_finished = chief->was_finished && schedule_finished(chief->plan->layout, progress);
     chief->loaded = true;
 }
 

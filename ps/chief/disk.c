@@ -54,9 +54,8 @@ static bool perform(struct disk *disk, struct disk_work *work)
         return run_folder_log_step(folder, work->plan, record, err) &&
                (boardless || tensorboard_log_step(&disk->board, work->plan, record, err));
     case DISK_LOG_EVAL:
-        return run_folder_log_eval(folder, work->plan, record->step, record->time, &work->counts, err) &&
-               (boardless ||
-                tensorboard_log_eval(&disk->board, record->step, record->time, &work->counts, err));
+        return run_folder_log_eval(folder, work->plan, &work->eval, err) &&
+               (boardless || tensorboard_log_eval(&disk->board, work->plan->layout, &work->eval, err));
     case DISK_WRITE_CHANGES: return write_text(disk, work, CHANGES_FILE, true);
     case DISK_WRITE_STATUS: return write_text(disk, work, STATUS_FILE, false);
     case DISK_MEND_STATUS: return !status_needs_mending(disk) || write_text(disk, work, STATUS_FILE, false);

@@ -23,8 +23,8 @@ struct disk_work {
     const struct plan *plan;
     struct snapshot *snapshot; /* SAVE takes it; LOAD gives it. */
     bool last;                 /* SAVE: the model file too. */
-    struct step_record record; /* LOG_STEP; LOG_EVAL reads step and time, and SAVE the step. */
-    struct eval_counts counts;
+    struct step_record record; /* LOG_STEP; SAVE keeps the step here. */
+    struct eval_record eval;
     char *text;      /* Freed with the work: what to write, or after LOAD the run's changes. */
     bool discarded;  /* After LOAD, as the run folder says. */
     uint64_t origin; /* Likewise. */

@@ -27,17 +27,15 @@ void reports_on_step(void *context, const struct step_record *closed)
     if (advisor_note(&chief->advisor, record, text, sizeof text)) log_info("%s", text);
 }
 
-void reports_on_eval(void *context, uint64_t step, const struct eval_counts *counts, double seconds)
+void reports_on_eval(void *context, const struct eval_record *record)
 {
     struct chief *chief = context;
-    chief->last_eval = *counts;
-    chief->last_eval_step = step;
-    chief_submit(chief, (struct disk_work){.action = DISK_LOG_EVAL,
-                                           .record = {.step = step, .time = unix_seconds()},
-                                           .counts = *counts});
-    display_eval(chief->display, step, counts);
+    chief->last_eval = *record;
+    chief->last_eval.time = unix_seconds();
+    chief_submit(chief, (struct disk_work){.action = DISK_LOG_EVAL, .eval = chief->last_eval});
+    display_eval(chief->display, record);
     double now = monotonic_seconds();
-    trace_mark(net_trace(chief->net), step, "steps", "evaluation", -1, now - seconds, now);
+    trace_mark(net_trace(chief->net), record->step, "steps", "evaluation", -1, now - record->seconds, now);
 }
 
 bool reports_on_link(struct chief *chief, const struct link_event *event)

@@ -4,10 +4,10 @@
 
 #include "common/net/net.h"
 #include "ps/chief/changes.h"
+#include "ps/chief/copies.h"
 #include "ps/coordinator/coordinator.h"
-#include "ps/copies/copies.h"
-#include "ps/display.h"
 #include "ps/report/advice.h"
+#include "ps/report/display.h"
 #include "ps/report/timeline.h"
 
 struct chief {
@@ -41,8 +41,8 @@ struct chief {
     struct step_record last_step;
     double last_step_closed_at;
     double step_seconds; /* A running mean. */
-    struct eval_counts last_eval;
-    uint64_t last_eval_step, saved_step;
+    struct eval_record last_eval;
+    uint64_t saved_step;
     double saved_time, saving_since;
 };
 
@@ -59,7 +59,7 @@ void commands_on_exit(struct chief *chief, enum job_end outcome);
 
 /* reports.c */
 void reports_on_step(void *context, const struct step_record *closed);
-void reports_on_eval(void *context, uint64_t step, const struct eval_counts *counts, double seconds);
+void reports_on_eval(void *context, const struct eval_record *record);
 bool reports_on_link(struct chief *chief, const struct link_event *event);
 void reports_on_tick(struct chief *chief, double now);
 void reports_on_written(struct chief *chief, const struct disk_work *work, double now);

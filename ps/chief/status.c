@@ -22,7 +22,8 @@ static double images_per_second(const struct chief *chief)
 
 static double seconds_left(const struct chief *chief, uint64_t step)
 {
-    return chief->step_seconds > 0 ? (double)(chief->plan->total_steps - step) * chief->step_seconds : NAN;
+    return chief->step_seconds > 0 ? (double)(chief->plan->layout->total_steps - step) * chief->step_seconds
+                                   : NAN;
 }
 
 static double last_loss(const struct chief *chief)
@@ -62,13 +63,22 @@ static json_t *describe_address(const struct chief *chief)
     return json_from_text(text);
 }
 
+static bool is_evaluation_mean(const struct metric *metric)
+{
+    return metric->phase == PHASE_EVALUATION && metric->reduction == REDUCE_MEAN;
+}
+
 static json_t *describe_eval(const struct chief *chief)
 {
-    struct eval_means means = eval_means(&chief->last_eval);
-    if (!chief->last_eval_step) return json_null();
-    return json_pack("{sI so so so}", "step", (json_int_t)chief->last_eval_step, "top1",
-                     real_or_null(means.top1), "top5", real_or_null(means.top5), "loss",
-                     real_or_null(means.loss));
+    if (!chief->last_eval.step) return json_null();
+    const struct layout *layout = chief->plan->layout;
+    json_t *eval = json_pack("{sI}", "step", (json_int_t)chief->last_eval.step);
+    for (const struct metric *metric = layout->metrics; metric < layout->metrics + layout->metric_count;
+         metric++)
+        if (is_evaluation_mean(metric))
+            json_object_set_new(eval, metric->name,
+                                real_or_null(metric_value(metric, &chief->last_eval.metrics)));
+    return eval;
 }
 
 static void describe_progress(const struct chief *chief, uint64_t step, json_t *status)
@@ -78,10 +88,11 @@ static void describe_progress(const struct chief *chief, uint64_t step, json_t *
     const struct time_split *split = &last->time_split;
     json_object_update_new(
         status,
-        json_pack("{sI sf sI so so so so so so}", "total_steps", (json_int_t)plan->total_steps, "epoch",
-                  (double)step / (double)plan->epoch_steps, "towers", (json_int_t)plan->towers, "loss",
-                  real_or_null(last_loss(chief)), "lr", real_or_null(last->step ? last->learning_rate : NAN),
-                  "images_per_s", real_or_null(images_per_second(chief)), "seconds_left",
+        json_pack("{sI sf sI so so so so so so}", "total_steps", (json_int_t)plan->layout->total_steps,
+                  "epoch", (double)step / (double)plan->layout->epoch_steps, "towers",
+                  (json_int_t)plan->towers, "loss", real_or_null(last_loss(chief)), "lr",
+                  real_or_null(last->step ? last->learning_rate : NAN), "images_per_s",
+                  real_or_null(images_per_second(chief)), "seconds_left",
                   real_or_null(seconds_left(chief, step)), "eval", describe_eval(chief), "step_seconds",
                   last->step ? json_pack("{sf sf sf sf}", "data_wait", split->data_wait, "compute",
                                          split->compute, "exchange", split->exchange, "update", split->update)
@@ -110,6 +121,20 @@ char *status_as_json(const struct chief *chief)
     return text;
 }
 
+static void write_eval_metrics(const struct chief *chief, FILE *out)
+{
+    const struct layout *layout = chief->plan->layout;
+    for (const struct metric *metric = layout->metrics; metric < layout->metrics + layout->metric_count;
+         metric++) {
+        if (!is_evaluation_mean(metric)) continue;
+        char name[METRIC_NAME_BYTES + 16];
+        char help[METRIC_NAME_BYTES + 32];
+        snprintf(name, sizeof name, "eval_%s%s", metric->name, metric->is_fraction ? "_ratio" : "");
+        snprintf(help, sizeof help, "The last evaluation's %s.", metric->name);
+        http_metric(out, name, help, metric_value(metric, &chief->last_eval.metrics));
+    }
+}
+
 void status_as_metrics(void *context, FILE *out)
 {
     const struct chief *chief = context;
@@ -127,7 +152,7 @@ void status_as_metrics(void *context, FILE *out)
     http_metric(out, "checkpoint_step", "The step of the newest checkpoint.", (double)chief->saved_step);
     const struct step_record *last = &chief->last_step;
     if (!last->step) return;
-    http_metric(out, "planned_steps", "The job's length.", (double)chief->plan->total_steps);
+    http_metric(out, "planned_steps", "The job's length.", (double)chief->plan->layout->total_steps);
     http_metric(out, "loss", "The last step's loss, without weight decay.", last_loss(chief));
     http_metric(out, "learning_rate", "The last step's learning rate.", last->learning_rate);
     http_metric(out, "images_per_second", "The speed of training, as a running mean.",
@@ -140,8 +165,5 @@ void status_as_metrics(void *context, FILE *out)
                 last->time_split.exchange);
     http_metric(out, "step_update_seconds", "Of the last step, waiting for the servers' update.",
                 last->time_split.update);
-    if (!chief->last_eval_step) return;
-    struct eval_means means = eval_means(&chief->last_eval);
-    http_metric(out, "eval_top1_ratio", "The last evaluation's top-1 accuracy.", means.top1);
-    http_metric(out, "eval_top5_ratio", "The last evaluation's top-5 accuracy.", means.top5);
+    if (chief->last_eval.step) write_eval_metrics(chief, out);
 }

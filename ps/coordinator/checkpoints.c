@@ -1,6 +1,6 @@
 /* checkpoints.c: gathering one committed step from the shards while training goes on. */
 #include "ps/coordinator/state.h"
-#include "ps/shard/update.h"
+#include "ps/optimizer/update.h"
 
 bool checkpoints_busy(const struct coordinator *c)
 {
@@ -36,7 +36,7 @@ void checkpoints_begin(struct coordinator *c, bool last)
 {
     struct checkpoints *checkpoints = &c->checkpoints;
     struct snapshot *snapshot =
-        checkpoints->unsaved ? snapshot_share(checkpoints->unsaved) : snapshot_create(c->plan->chunks.count);
+        checkpoints->unsaved ? snapshot_share(checkpoints->unsaved) : snapshot_create(c->layout->chunk_count);
     if (!snapshot) {
         fail_for_memory(c);
         return;
@@ -53,7 +53,7 @@ void checkpoints_begin(struct coordinator *c, bool last)
     checkpoints->gathering = snapshot;
     checkpoints->pins++;
     checkpoints->pinned_late = c->round.name.generation != 0;
-    checkpoints->missing = c->plan->chunks.count;
+    checkpoints->missing = c->layout->chunk_count;
 }
 
 /* Returns true once the shards hold nothing that the chief does not have, on disk or in memory. */
@@ -88,7 +88,7 @@ bool checkpoints_on_piece(struct coordinator *c, const struct peer *peer, const 
         version_from_wire(piece->version).generation != c->input.generation)
         return true;
     if (piece->chunk >= snapshot->chunk_count || c->places[c->owners[piece->chunk]].peer != peer ||
-        !payload_is(event, chunk_state_bytes(c->plan, piece->chunk)))
+        !payload_is(event, chunk_state_bytes(c->layout, piece->chunk)))
         return false;
     if (snapshot->chunks[piece->chunk]) return true;
     snapshot->chunks[piece->chunk] = buffer_ref(event->payload);

@@ -5,7 +5,7 @@
 #include "common/random.h"
 #include "common/util.h"
 #include "ps/coordinator/state.h"
-#include "ps/schedule.h"
+#include "ps/run/schedule.h"
 
 void end_job(struct coordinator *c, const struct error *failure)
 {
@@ -45,7 +45,7 @@ bool gives_up(const struct coordinator *c, double since)
 
 static void fail_as_diverged(struct coordinator *c)
 {
-    bool fixed_scale = c->plan->job.training.precision == PRECISION_FP16 && !c->plan->dynamic_loss_scale;
+    bool fixed_scale = c->layout->precision == PRECISION_FP16 && !c->layout->dynamic_loss_scale;
     struct error err;
     error_fail(
         &err,
@@ -69,18 +69,18 @@ static bool doubts_last_step(const struct coordinator *c)
 static void advance_between_rounds(struct coordinator *c)
 {
     bool busy = checkpoints_busy(c);
-    if (schedule_diverged(c->plan, c->run, &c->progress)) {
+    if (schedule_diverged(c->layout, c->run, &c->progress)) {
         if (!c->checkpoints.saving) fail_as_diverged(c);
-    } else if (schedule_eval_due(c->plan, c->run, &c->progress)) {
+    } else if (schedule_eval_due(c->layout, c->run, &c->progress)) {
         rounds_open_eval(c);
-    } else if (schedule_finished(c->plan, &c->progress)) {
+    } else if (schedule_finished(c->layout, &c->progress)) {
         if (busy || (c->checkpoints.last && c->now < c->checkpoints.retry_at)) return;
         checkpoints_begin(c, true);
         places_send_orders(c);
     } else if (!c->held && c->now >= c->retry_at) {
         /* A checkpoint that was asked for by step is worth waiting for; one by the clock can come later. */
         bool unsaved = !checkpoints_current(c) && !c->failed_attempts && !doubts_last_step(c);
-        bool by_step = unsaved && schedule_checkpoint_due(c->plan, c->run, &c->progress);
+        bool by_step = unsaved && schedule_checkpoint_due(c->layout, c->run, &c->progress);
         if (by_step && busy) return;
         if (by_step || (unsaved && !busy && checkpoints_due_by_clock(c))) checkpoints_begin(c, false);
         rounds_open_step(c);
@@ -177,7 +177,7 @@ void coordinator_on_loaded(struct coordinator *c, struct snapshot *snapshot, uin
     c->now = c->moved_at = now;
     c->loading = false;
     if (!snapshot) return;
-    if (c->config.finished && schedule_finished(c->plan, &snapshot->progress)) end_job(c, NULL);
+    if (c->config.finished && schedule_finished(c->layout, &snapshot->progress)) end_job(c, NULL);
     c->config.finished = false;
     if (c->ending || places_filled(c) < c->place_count) {
         snapshot_destroy(snapshot);
@@ -282,6 +282,7 @@ void coordinator_destroy(struct coordinator *c)
     free(c->sick_workers.items);
     free(c->round.slices);
     free(c->owners);
+    free(c->layout_message);
     free(c->places);
     free(c->requested_job);
     free(c->settled_job);

@@ -2,7 +2,8 @@
  * disk work come out. Times are seconds on any steady clock. */
 #pragma once
 #include "common/net/link.h"
-#include "ps/run_folder.h"
+#include "ps/run/progress.h"
+#include "ps/run/records.h"
 
 enum { WAIT_TEXT_BYTES = 128 };
 
@@ -22,7 +23,7 @@ struct coordinator_io {
     /* ...and with coordinator_on_saved. Hands over the snapshot. The last also becomes the model file. */
     void (*save)(void *context, struct snapshot *snapshot, bool last);
     void (*log_step)(void *context, const struct step_record *record); /* Without its time of day. */
-    void (*log_eval)(void *context, uint64_t step, const struct eval_counts *counts, double seconds);
+    void (*log_eval)(void *context, const struct eval_record *record);
     /* A stop with the members would have lost steps, so it is called off. */
     void (*stop_failed)(void *context, const struct error *err);
     /* Nothing is left to do or to say. A failure has been logged. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "common/net/layout_wire.h"
 #include "ps/coordinator/placement.h"
 #include "ps/coordinator/state.h"
 
@@ -49,12 +50,15 @@ static void settle_job(struct coordinator *c, const struct data_facts *facts)
         return;
     }
     c->settled_job = job_to_json(&plan->job);
-    c->owners = calloc(plan->chunks.count, sizeof *c->owners);
-    if (!c->settled_job || !c->owners || !place_chunks(plan, c->place_count, c->owners)) {
+    c->owners = calloc(plan->layout->chunk_count, sizeof *c->owners);
+    c->layout_message = layout_to_wire(plan->layout);
+    if (!c->settled_job || !c->layout_message || !c->owners ||
+        !place_chunks(plan->layout, c->place_count, c->owners)) {
         fail_for_memory(c);
         return;
     }
     c->plan = plan;
+    c->layout = plan->layout;
     c->moved_at = c->now;
     c->said_other_data = false;
     for (size_t i = 0; i < c->peers.count; i++) {

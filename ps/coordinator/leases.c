@@ -176,9 +176,9 @@ static void recut(struct coordinator *c, struct bids bids)
         present = MAX_OF(present, bid_seconds(&bids.items[i], towers));
         housed += towers;
     }
-    bool forced = c->recut_due || housed != c->plan->towers;
+    bool forced = c->recut_due || housed != c->layout->towers;
     if (!forced && c->round.name.step % RECUT_EVERY_STEPS != 0) return;
-    double fresh = cut_towers((struct span){0, c->plan->towers}, bids.items, bids.count);
+    double fresh = cut_towers((struct span){0, c->layout->towers}, bids.items, bids.count);
     if (!forced && fresh >= RECUT_GAIN * present) return;
     c->recut_due = false;
     for (size_t i = 0; i < c->peers.count; i++) c->peers.items[i]->worker.home = (struct span){0};

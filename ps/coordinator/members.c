@@ -1,6 +1,8 @@
 /* members.c: who has joined, what they are told of the job and of each other, and who has gone. */
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "common/build.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "ps/coordinator/state.h"
@@ -54,6 +56,7 @@ void members_send_job(struct coordinator *c, const struct peer *peer)
         facts = facts_to_wire(&c->plan->facts);
         job.settled = c->settled_job;
         job.facts = &facts;
+        job.layout = c->layout_message;
     }
     outbox_send(c->out, peer->link, ENVELOPE(JOB, job, &job), NULL);
 }
@@ -72,7 +75,7 @@ static void send_roster(struct coordinator *c, const struct peer *only)
             for (; count < c->place_count; count++)
                 addresses[count] = address_to_wire(&c->places[count].address);
             roster.n_shards = count;
-            roster.n_owners = c->plan->chunks.count;
+            roster.n_owners = c->layout->chunk_count;
             roster.owners = c->owners;
         }
         for (size_t i = 0; i < c->peers.count; i++)
@@ -253,6 +256,26 @@ static void compare_description(struct coordinator *c, const struct peer *peer, 
                 peer->name, description, first);
 }
 
+static void compare_build(struct coordinator *c, const struct peer *peer, const char *build)
+{
+    if (c->said_other_build || strcmp(build, build_name) == 0) return;
+    c->said_other_build = true;
+    log_warning("%s runs build %.64s and the chief %s; they agree on the model, so training goes on, but its "
+                "bits may depend on who computes what",
+                peer->name, build, build_name);
+}
+
+static void refuse_other_layout(struct coordinator *c, const struct peer *peer, const char *build)
+{
+    char refusal[400];
+    snprintf(refusal, sizeof refusal,
+             "this process (build %.64s) would compute another model from the job than the chief (build %s); "
+             "run the chief's build on every host",
+             build, build_name);
+    log_warning("refused %s (build %.64s), which would compute another model", peer->name, build);
+    c->out->close(c->out->context, peer->link, refusal);
+}
+
 static bool is_plain_ascii(const char *text)
 {
     while (*text >= ' ' && *text <= '~') text++;
@@ -284,6 +307,10 @@ static bool on_ready(struct coordinator *c, struct peer *peer, const Wire__Ready
         (is_worker && (ready->devices == 0 || ready->devices > MAX_DEVICES)) ||
         strlen(ready->engines) >= ENGINES_BYTES || !is_plain_ascii(ready->engines))
         return false;
+    if (ready->layout_digest != c->layout->digest) {
+        refuse_other_layout(c, peer, ready->build);
+        return true;
+    }
     if (is_worker && *ready->engines) {
         if (!*c->engines) members_adopt_engines(c, ready->engines);
         if (strcmp(ready->engines, c->engines) != 0) {
@@ -295,6 +322,7 @@ static bool on_ready(struct coordinator *c, struct peer *peer, const Wire__Ready
     peer->ready = true;
     if (c->progress.step > c->input.step || c->input.attempt > 0 || *c->said_waiting)
         log_info("%s has joined", peer->name);
+    compare_build(c, peer, ready->build);
     compare_description(c, peer, ready->description);
     if (is_worker) {
         peer->worker.devices = ready->devices;

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "ps/shard/update.h"
+#include "common/settings/cluster.h"
+#include "ps/optimizer/update.h"
 
 struct group {
     struct span chunks;
@@ -17,16 +18,16 @@ static int largest_first(const void *a, const void *b)
     return left->chunks.first < right->chunks.first ? -1 : 1;
 }
 
-bool place_chunks(const struct plan *plan, uint32_t shards, uint32_t *owners)
+bool place_chunks(const struct layout *layout, uint32_t shards, uint32_t *owners)
 {
-    const struct chunk *chunks = plan->chunks.chunks;
-    struct group *groups = calloc(plan->chunks.count, sizeof *groups);
+    const struct chunk *chunks = layout->chunks;
+    struct group *groups = calloc(layout->chunk_count, sizeof *groups);
     if (!groups) return false;
     size_t count = 0;
-    for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++) {
+    for (uint32_t chunk = 0; chunk < layout->chunk_count; chunk++) {
         if (chunks[chunk].source != chunk) continue;
         if (count == 0 || chunk >= span_end(groups[count - 1].chunks))
-            groups[count++].chunks = update_group(plan, chunk);
+            groups[count++].chunks = update_group(layout, chunk);
         groups[count - 1].floats += chunks[chunk].count;
     }
     /* Equal pieces go round the shards, which keeps all of them busy throughout a backward pass. */
@@ -43,7 +44,7 @@ bool place_chunks(const struct plan *plan, uint32_t shards, uint32_t *owners)
         for (uint32_t chunk = groups[i].chunks.first; chunk < span_end(groups[i].chunks); chunk++)
             owners[chunk] = lightest;
     }
-    for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++)
+    for (uint32_t chunk = 0; chunk < layout->chunk_count; chunk++)
         owners[chunk] = owners[chunks[chunk].source];
     free(groups);
     return true;

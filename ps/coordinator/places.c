@@ -25,12 +25,12 @@ static void send_place(struct coordinator *c, struct place *place)
     Wire__Place message = WIRE__PLACE__INIT;
     message.generation = c->input.generation;
     message.step = c->input.step;
-    message.chunks = calloc(c->plan->chunks.count, sizeof *message.chunks);
+    message.chunks = calloc(c->layout->chunk_count, sizeof *message.chunks);
     if (!message.chunks) {
         fail_for_memory(c);
         return;
     }
-    for (uint32_t chunk = 0; chunk < c->plan->chunks.count; chunk++)
+    for (uint32_t chunk = 0; chunk < c->layout->chunk_count; chunk++)
         if (&c->places[c->owners[chunk]] == place) message.chunks[message.n_chunks++] = chunk;
     outbox_send(c->out, place->peer->link, ENVELOPE(PLACE, place, &message), NULL);
     free(message.chunks);
@@ -135,7 +135,7 @@ static void restore(struct coordinator *c, struct place *place)
 {
     if (!c->restoring || !place->restoring) return;
     Wire__Version version = version_to_wire(c->input);
-    for (; place->restore_cursor < c->plan->chunks.count; place->restore_cursor++) {
+    for (; place->restore_cursor < c->layout->chunk_count; place->restore_cursor++) {
         if (&c->places[c->owners[place->restore_cursor]] != place) continue;
         if (!outbox_has_room(c->out, place->peer->link)) return;
         Wire__Piece piece = WIRE__PIECE__INIT;
@@ -166,10 +166,9 @@ static bool note_done(struct coordinator *c, struct place *place, const Wire__Sh
     struct round *round = &c->round;
     if (round_is_eval(round->name) || !version_equal(version_from_wire(status->done), round->name))
         return true;
-    if (place == &c->places[c->owners[c->plan->chunks.count - 1]]) {
-        if (status->n_metrics != METRIC_COUNT) return false;
-        memcpy(round->metrics, status->metrics, sizeof round->metrics);
-    }
+    if (place == &c->places[c->owners[c->layout->chunk_count - 1]] &&
+        !metric_sums_from_wire(&round->metrics, status->metrics, status->n_metrics))
+        return false;
     if (!is_duration(status->update_seconds)) return false;
     if (!version_equal(place->done, round->name)) round->decay_term += status->decay_term;
     round->update_seconds = fmax(round->update_seconds, status->update_seconds);
@@ -177,7 +176,7 @@ static bool note_done(struct coordinator *c, struct place *place, const Wire__Sh
     if (round->finite && !status->finite) round->suspect = status->suspect;
     round->finite &= status->finite != 0;
     struct span culprit = span_from_wire(status->culprit);
-    if (!round->culprit.count && tree_is_node(culprit, c->plan->towers)) round->culprit = culprit;
+    if (!round->culprit.count && tree_is_node(culprit, c->layout->towers)) round->culprit = culprit;
     return true;
 }
 

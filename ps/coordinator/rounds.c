@@ -6,8 +6,8 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "ps/coordinator/state.h"
-#include "ps/schedule.h"
-#include "ps/shard/update.h"
+#include "ps/optimizer/update.h"
+#include "ps/run/schedule.h"
 
 #define RETRY_PAUSE_SECONDS 1.0
 
@@ -40,14 +40,14 @@ void rounds_open_step(struct coordinator *c)
     uint64_t step = c->progress.step + 1;
     if (attempt == 1) c->step_opened_at = c->now;
     open_round(c, (struct round){.name = {c->input.generation, step, attempt},
-                                 .units = c->plan->towers,
+                                 .units = c->layout->towers,
                                  .learning_rate = c->config.io.learning_rate(c->config.io.context, step),
                                  .finite = true});
 }
 
 void rounds_open_eval(struct coordinator *c)
 {
-    uint32_t units = c->plan->eval_slices;
+    uint32_t units = c->layout->eval_slices;
     struct slice *slices = calloc(units, sizeof *slices);
     if (slices)
         open_round(c, (struct round){.name = {c->input.generation, c->progress.step, 0},
@@ -68,21 +68,15 @@ bool rounds_on_slice(struct coordinator *c, struct peer *peer, const Wire__Slice
 {
     struct round *round = &c->round;
     if (!round->slices || !version_equal(version_from_wire(result->round), round->name)) return true;
-    uint64_t images = c->plan->tower_images;
-    if (result->slice >= round->units || result->samples > images || result->damaged > images ||
-        result->correct5 > result->samples || result->correct1 > result->samples)
+    struct metric_sums metrics;
+    if (result->slice >= round->units || !metric_sums_from_wire(&metrics, result->metrics, result->n_metrics))
         return false;
     peer->worker.lease.moved_at = c->moved_at = c->now;
     struct slice *slice = &round->slices[result->slice];
     if (slice->done) return true;
     bool doubted = slice->inquiry.suspect_count > 0;
-    slice->done = isfinite(result->loss_sum);
-    if (slice->done || !doubted)
-        slice->counts = (struct eval_counts){.samples = result->samples,
-                                             .correct1 = result->correct1,
-                                             .correct5 = result->correct5,
-                                             .damaged = result->damaged,
-                                             .loss_sum = result->loss_sum};
+    slice->done = metric_sums_are_finite(&metrics);
+    if (slice->done || !doubted) slice->metrics = metrics;
     if (slice->done) {
         round->slices_done++;
         round->slices_doubted -= doubted;
@@ -97,21 +91,14 @@ bool rounds_on_slice(struct coordinator *c, struct peer *peer, const Wire__Slice
 static void close_eval(struct coordinator *c)
 {
     /* In slice order, so that the loss does not depend on who was first. */
-    struct eval_counts total = {0};
-    for (uint32_t i = 0; i < c->round.units; i++) {
-        const struct eval_counts *counts = &c->round.slices[i].counts;
-        total.samples += counts->samples;
-        total.correct1 += counts->correct1;
-        total.correct5 += counts->correct5;
-        total.damaged += counts->damaged;
-        total.loss_sum += counts->loss_sum;
-    }
-    double seconds = c->now - c->round.opened_at;
+    struct eval_record record = {.step = c->progress.step, .seconds = c->now - c->round.opened_at};
+    for (uint32_t i = 0; i < c->round.units; i++)
+        metric_sums_add(&record.metrics, &c->round.slices[i].metrics);
     leases_close(c);
     clear_round(c);
     checkpoints_drop_unsaved(c);
-    schedule_close_eval(c->run, &c->progress, &total);
-    c->config.io.log_eval(c->config.io.context, c->progress.step, &total, seconds);
+    schedule_close_eval(c->layout, c->run, &c->progress, &record.metrics);
+    c->config.io.log_eval(c->config.io.context, &record);
 }
 
 /* Returns whether the step, which is not finite, gets another attempt. */
@@ -158,12 +145,11 @@ static void close_step(struct coordinator *c)
     clear_round(c);
     if (retry) return;
     forget_attempts(c);
-    double samples = MAX_OF(round.metrics[METRIC_SAMPLES], 1);
     struct step_record record = {
         .step = round.name.step,
         .skipped = !round.finite,
-        .loss = round.metrics[METRIC_LOSS] / samples,
-        .accuracy = round.metrics[METRIC_CORRECT1] / samples,
+        .metrics = round.metrics,
+        .loss = layout_loss(c->layout, PHASE_TRAINING, &round.metrics),
         .learning_rate = round.learning_rate,
         .loss_scale = c->progress.loss_scale,
         .seconds = c->now - c->step_opened_at,
@@ -174,7 +160,7 @@ static void close_step(struct coordinator *c)
     };
     if (round.finite) c->input = round.name;
     checkpoints_drop_unsaved(c);
-    schedule_close_step(c->plan, &c->progress, round.finite);
+    schedule_close_step(c->layout, &c->progress, round.finite);
     c->config.io.log_step(c->config.io.context, &record);
 }
 

@@ -90,13 +90,13 @@ struct round {
     bool finite;
     struct span culprit;
     uint64_t suspect;
-    float metrics[METRIC_COUNT];
+    struct metric_sums metrics;
     double update_seconds, decay_term;
     bool disturbed; /* Towers changed hands, or had nobody. */
     struct slice {
         bool done;
-        struct eval_counts counts;
-        struct inquiry inquiry; /* With suspects, the counts are the first one's. */
+        struct metric_sums metrics;
+        struct inquiry inquiry; /* With suspects, the metrics are the first one's. */
     } * slices;
     uint32_t slices_done, slices_doubted;
 };
@@ -122,13 +122,15 @@ struct coordinator {
 
     char *requested_job, *settled_job; /* JSON. */
     const struct plan *plan;
+    const struct layout *layout; /* NULL until the job is settled. */
+    Wire__Layout *layout_message;
     char engines[ENGINES_BYTES]; /* Empty until a checkpoint or a worker has settled them. */
 
     VECTOR(struct peer *) peers;
     VECTOR(struct absentee) absentees;
     VECTOR(struct sick_worker) sick_workers;
     char first_description[WIRE__ROLE__ROLE_FEEDER + 1][256];
-    bool said_mixed, said_other_data, said_stop_waits;
+    bool said_mixed, said_other_build, said_other_data, said_stop_waits;
 
     struct place *places;
     uint32_t place_count;

@@ -72,8 +72,8 @@ bool coordinator_view_member(const struct coordinator *c, size_t index, struct m
                                  .ready = peer->ready,
                                  .devices = peer->worker.devices,
                                  .towers = peer->worker.home};
-    for (uint32_t chunk = 0; c->plan && peer->role == WIRE__ROLE__ROLE_SHARD && chunk < c->plan->chunks.count;
-         chunk++)
+    for (uint32_t chunk = 0;
+         c->plan && peer->role == WIRE__ROLE__ROLE_SHARD && chunk < c->layout->chunk_count; chunk++)
         view->chunks += c->places[c->owners[chunk]].peer == peer;
     return true;
 }

@@ -1,6 +1,8 @@
 /* advice.h: notices when the devices mostly wait, and says once for what, and what to add. */
 #pragma once
-#include "ps/run_folder.h"
+#include <stddef.h>
+
+#include "ps/run/records.h"
 
 /* Zeros make a fresh one. */
 struct advisor {

@@ -16,13 +16,13 @@
 
 #define EVAL_PREFIX "eval/"
 
-enum { MAX_SCALARS = 16, MAX_EVENT_BYTES = 1024, SESSION_START = 1 };
+enum { MAX_SCALARS = 16 + MAX_METRICS, MAX_EVENT_BYTES = 4096, SESSION_START = 1 };
 
 /* A record is the length, its checksum, the event, and the event's checksum. */
 enum { HEAD_BYTES = sizeof(uint64_t) + sizeof(uint32_t), TAIL_BYTES = sizeof(uint32_t) };
 
 struct scalar {
-    const char *tag;
+    char tag[16 + METRIC_NAME_BYTES];
     double value; /* Left out unless finite. */
 };
 
@@ -81,37 +81,52 @@ static bool log_scalars(struct tensorboard *board, Board__Event event, const str
     return append(board, &event, err);
 }
 
+/* Appends the phase's means, and returns the new count. */
+static size_t add_means(struct scalar *scalars, size_t count, const struct layout *layout,
+                        enum metric_phase phase, const struct metric_sums *sums)
+{
+    for (const struct metric *metric = layout->metrics; metric < layout->metrics + layout->metric_count;
+         metric++) {
+        if (metric->phase != phase || metric->reduction != REDUCE_MEAN) continue;
+        snprintf(scalars[count].tag, sizeof scalars->tag, "%s%s",
+                 phase == PHASE_TRAINING ? "train/" : EVAL_PREFIX, metric->name);
+        scalars[count++].value = metric_value(metric, sums);
+    }
+    return count;
+}
+
 bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,
                           const struct step_record *record, struct error *err)
 {
-    double loss = record->skipped ? NAN : record->loss;
-    const struct scalar scalars[] = {
-        {"train/loss", loss},
+    const struct layout *layout = plan->layout;
+    const struct scalar of_every_job[] = {
         {"train/weight_decay_term", record->decay_term},
-        {"train/total_loss", loss + record->decay_term},
-        {"train/accuracy", record->skipped ? NAN : record->accuracy},
+        {"train/total_loss", record->skipped ? NAN : record->loss + record->decay_term},
         {"train/learning_rate", record->learning_rate},
-        {"train/loss_scale", plan->job.training.precision == PRECISION_FP16 ? record->loss_scale : NAN},
-        {"cluster/images_per_second", (double)plan->job.training.batch / record->seconds},
+        {"train/loss_scale", layout->precision == PRECISION_FP16 ? record->loss_scale : NAN},
+        {"cluster/images_per_second", (double)layout->batch / record->seconds},
         {"cluster/workers", record->workers},
         {"seconds/data_wait", record->time_split.data_wait},
         {"seconds/compute", record->time_split.compute},
         {"seconds/exchange", record->time_split.exchange},
         {"seconds/update", record->time_split.update},
     };
-    _Static_assert(COUNT_OF(scalars) <= MAX_SCALARS, "too many scalars");
+    _Static_assert(COUNT_OF(of_every_job) + MAX_METRICS <= MAX_SCALARS, "too many scalars");
+    struct scalar scalars[MAX_SCALARS];
+    memcpy(scalars, of_every_job, sizeof of_every_job);
+    size_t count = COUNT_OF(of_every_job);
+    if (!record->skipped) count = add_means(scalars, count, layout, PHASE_TRAINING, &record->metrics);
     return (board->bytes > 0 || begin_file(board, record->step, record->time, err)) &&
-           log_scalars(board, event_at(record->step, record->time), scalars, COUNT_OF(scalars), err);
+           log_scalars(board, event_at(record->step, record->time), scalars, count, err);
 }
 
-bool tensorboard_log_eval(struct tensorboard *board, uint64_t step, double time,
-                          const struct eval_counts *counts, struct error *err)
+bool tensorboard_log_eval(struct tensorboard *board, const struct layout *layout,
+                          const struct eval_record *record, struct error *err)
 {
-    struct eval_means means = eval_means(counts);
-    const struct scalar scalars[] = {
-        {EVAL_PREFIX "loss", means.loss}, {EVAL_PREFIX "top1", means.top1}, {EVAL_PREFIX "top5", means.top5}};
-    return (board->bytes > 0 || begin_file(board, step + 1, time, err)) &&
-           log_scalars(board, event_at(step, time), scalars, COUNT_OF(scalars), err);
+    struct scalar scalars[MAX_SCALARS];
+    size_t count = add_means(scalars, 0, layout, PHASE_EVALUATION, &record->metrics);
+    return (board->bytes > 0 || begin_file(board, record->step + 1, record->time, err)) &&
+           log_scalars(board, event_at(record->step, record->time), scalars, count, err);
 }
 
 static Board__Event *read_event(FILE *file)

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "ps/run_folder.h"
+#include "ps/run/run_folder.h"
 
 struct tensorboard {
     char path[PATH_MAX];
@@ -18,5 +18,5 @@ bool tensorboard_rewind(struct tensorboard *board, const char *folder, const str
 /* The first of these after a rewind begins a new file. A failure leaves no partial record. */
 bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,
                           const struct step_record *record, struct error *err);
-bool tensorboard_log_eval(struct tensorboard *board, uint64_t step, double time,
-                          const struct eval_counts *counts, struct error *err);
+bool tensorboard_log_eval(struct tensorboard *board, const struct layout *layout,
+                          const struct eval_record *record, struct error *err);

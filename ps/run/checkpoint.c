@@ -12,8 +12,9 @@
 #include "common/json_text.h"
 #include "common/settings/defaults.h"
 #include "common/util.h"
+#include "ps/optimizer/learning_rate.h"
+#include "ps/run/schedule.h"
 #include "ps/run/state_tensors.h"
-#include "ps/schedule.h"
 
 struct counter {
     const char *key;
@@ -31,7 +32,7 @@ static const struct counter counters[] = {
     {"steps-at-loss-scale", COUNT, AT(progress.steps_at_loss_scale)},
     {"evaluated-step", COUNT, AT(progress.evaluated_step)},
     {"best-step", COUNT, AT(progress.best_step)},
-    {"best-accuracy", REAL, AT(progress.best_accuracy)},
+    {"best-accuracy", REAL, AT(progress.best_score)},
     {"train-samples", COUNT, AT(facts.train_samples)},
     {"val-samples", COUNT, AT(facts.val_samples)},
     {"data-fingerprint", COUNT, AT(facts.fingerprint)},
@@ -42,7 +43,7 @@ static json_t *describe(const struct plan *plan, const char *defaults, struct ru
 {
     const struct progress *progress = &snapshot->progress;
     const struct checkpoint values = {
-        .facts = plan->facts, .progress = *progress, .total_steps = plan->total_steps};
+        .facts = plan->facts, .progress = *progress, .total_steps = plan->layout->total_steps};
     json_t *metadata = weights_describe(&plan->job, plan->facts.class_names, plan->facts.class_count);
     char *job = job_to_json(&plan->job);
     int failed = json_object_set_new(metadata, "checkpoint-format", json_sprintf("%d", CHECKPOINT_FORMAT));
@@ -237,7 +238,8 @@ void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct p
                              size_t capacity)
 {
     struct job old = checkpoint->job;
-    if (checkpoint->total_steps == plan->total_steps || !schedule_depends_on_length(plan)) {
+    if (checkpoint->total_steps == plan->layout->total_steps ||
+        !rate_depends_on_length(&plan->job.training.schedule)) {
         old.training.epochs = plan->job.training.epochs;
         old.training.steps = plan->job.training.steps;
     }

@@ -2,7 +2,7 @@
  */
 #pragma once
 #include "common/weights/weights.h"
-#include "ps/progress.h"
+#include "ps/run/progress.h"
 
 enum { CHECKPOINT_FORMAT = 1 };
 

@@ -9,17 +9,17 @@
 #include "common/log.h"
 #include "common/settings/defaults.h"
 #include "common/util.h"
+#include "ps/run/checkpoint_files.h"
 #include "ps/run/folder_name.h"
 #include "ps/run/run_weights.h"
-#include "ps/run/shelf.h"
+#include "ps/run/schedule.h"
 #include "ps/run/state_tensors.h"
-#include "ps/schedule.h"
 
 /* The path is missing, or is a folder that has lost its model. */
 static bool weights_are_gone(const char *path)
 {
     char model[PATH_MAX];
-    shelf_model_path(path, model);
+    model_path_in(path, model);
     return access(model, F_OK) != 0 && errno == ENOENT;
 }
 
@@ -29,11 +29,11 @@ static bool open_run_of_weights(const struct settings *settings, const char *fol
 {
     struct checkpoint_search search;
     char path[PATH_MAX];
-    shelf_model_path(folder, path);
-    bool read = shelf_search(folder, &search, err);
+    model_path_in(folder, path);
+    bool read = checkpoint_files_search(folder, &search, err);
     struct checkpoint *last = search.newest;
     search.newest = NULL;
-    shelf_end_search(&search);
+    checkpoint_search_free(&search);
     if (read && !last) read = checkpoint_open(path, &last, err) != FILE_UNREADABLE;
     if (!last) return read;
     /* Without --dir, the model's name is part of the folder's. */
@@ -141,11 +141,11 @@ struct snapshot *initial_snapshot(const struct plan *plan, struct error *err)
     model_initialize(plan->model, (uint64_t)plan->job.training.seed, flat);
     bool ready = !plan->job.model.weights[0] || load_start(plan, flat, err);
     struct snapshot *snapshot = ready ? zeroed_snapshot(plan, err) : NULL;
-    for (uint32_t i = 0; snapshot && i < plan->chunks.count; i++) {
-        const struct chunk *chunk = &plan->chunks.chunks[i];
+    for (uint32_t i = 0; snapshot && i < plan->layout->chunk_count; i++) {
+        const struct chunk *chunk = &plan->layout->chunks[i];
         memcpy(snapshot->chunks[i]->data, flat + chunk->offset, chunk->count * sizeof *flat);
     }
-    if (snapshot) snapshot->progress = schedule_start(plan);
+    if (snapshot) snapshot->progress = schedule_start(plan->layout);
     free(flat);
     return snapshot;
 }

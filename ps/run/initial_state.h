@@ -1,6 +1,6 @@
 /* initial_state.h: what a job starts from: the seed and --weights. */
 #pragma once
-#include "ps/progress.h"
+#include "ps/run/progress.h"
 
 /* Sets the model and the preprocessing from --weights, wherever the user gave none, and notes the weights'
  * digest. If they are gone, a run that began from them supplies all of that. Call it on the chief's host,

@@ -13,7 +13,7 @@
 enum { MAX_BACKLOG_BYTES = 16 << 20 };
 
 struct line {
-    char text[1024];
+    char text[1024 + MAX_METRICS * (METRIC_NAME_BYTES + 32)];
     int length;
 };
 
@@ -35,6 +35,17 @@ static void add_real(struct line *line, const char *key, double value, int digit
     char *end = line->text + line->length;
     line->length += isfinite(value) ? sprintf(end, ",\"%s\":%.*g", key, digits, value)
                                     : sprintf(end, ",\"%s\":null", key);
+}
+
+/* Sums are mostly counts, and so keep all their digits. */
+static void add_metrics(struct line *line, const struct layout *layout, enum metric_phase phase,
+                        const struct metric_sums *sums)
+{
+    for (const struct metric *metric = layout->metrics; metric < layout->metrics + layout->metric_count;
+         metric++) {
+        int digits = metric->reduction == REDUCE_SUM ? 17 : metric->is_fraction ? 6 : 9;
+        if (metric->phase == phase) add_real(line, metric->name, metric_value(metric, sums), digits);
+    }
 }
 
 bool metrics_log_flush(struct metrics_log *log, struct error *err)
@@ -70,10 +81,9 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
         if (!append(log, plan, &change, err)) return false;
     }
     struct line line = begin_line(record->skipped ? "skip" : "step", record->step, record->time);
-    if (!record->skipped) add_real(&line, "loss", record->loss, 9);
+    if (!record->skipped) add_metrics(&line, plan->layout, PHASE_TRAINING, &record->metrics);
     add_real(&line, "lr", record->learning_rate, 15);
-    if (!record->skipped) add_real(&line, "accuracy", record->accuracy, 6);
-    add_real(&line, "epoch", (double)record->step / (double)plan->epoch_steps, 9);
+    add_real(&line, "epoch", (double)record->step / (double)plan->layout->epoch_steps, 9);
     if (plan->job.training.precision == PRECISION_FP16) add_real(&line, "loss_scale", record->loss_scale, 15);
     add_real(&line, "seconds", record->seconds, 6);
     add_real(&line, "images_per_s", (double)plan->job.training.batch / record->seconds, 6);
@@ -86,19 +96,12 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
     return append(log, plan, &line, err);
 }
 
-bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, uint64_t step, double time,
-                      const struct eval_counts *counts, struct error *err)
+bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, const struct eval_record *record,
+                      struct error *err)
 {
-    struct eval_means means = eval_means(counts);
-    struct line line = begin_line("eval", step, time);
-    add_count(&line, "samples", counts->samples);
-    add_count(&line, "correct1", counts->correct1);
-    add_count(&line, "correct5", counts->correct5);
-    add_real(&line, "loss", means.loss, 9);
-    add_real(&line, "top1", means.top1, 6);
-    add_real(&line, "top5", means.top5, 6);
-    add_count(&line, "damaged", counts->damaged);
-    add_real(&line, "epoch", (double)step / (double)plan->epoch_steps, 9);
+    struct line line = begin_line("eval", record->step, record->time);
+    add_metrics(&line, plan->layout, PHASE_EVALUATION, &record->metrics);
+    add_real(&line, "epoch", (double)record->step / (double)plan->layout->epoch_steps, 9);
     return append(log, plan, &line, err);
 }
 
@@ -107,7 +110,7 @@ static bool is_history(const char *line, const struct progress *progress)
     static const char step_key[] = "\"step\":";
     const char *key = strstr(line, step_key);
     uint64_t step = key ? strtoull(key + strlen(step_key), NULL, 10) : 0;
-    bool evaluation = strstr(line, "\"eval\"") != NULL;
+    bool evaluation = strstr(line, "\"event\":\"eval\"") != NULL;
     bool to_repeat = evaluation && step == progress->step && step > progress->evaluated_step;
     return progress->step > 0 && step <= progress->step && !to_repeat;
 }

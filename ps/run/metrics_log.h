@@ -3,7 +3,8 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "ps/run_folder.h"
+#include "ps/run/progress.h"
+#include "ps/run/records.h"
 
 struct metrics_log {
     char path[PATH_MAX];
@@ -23,5 +24,5 @@ void metrics_log_close(struct metrics_log *log);
 
 bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const struct step_record *record,
                       struct error *err);
-bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, uint64_t step, double time,
-                      const struct eval_counts *counts, struct error *err);
+bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, const struct eval_record *record,
+                      struct error *err);

@@ -6,7 +6,8 @@
 
 #include "common/durable_file.h"
 #include "common/util.h"
-#include "ps/schedule.h"
+#include "ps/optimizer/learning_rate.h"
+#include "ps/run/schedule.h"
 
 static const char point[] = "POINT_IN_TIME", start[] = "INTERVAL_START", end[] = "INTERVAL_END";
 
@@ -51,10 +52,12 @@ static void state_optimizer(struct mlperf_log *log, const struct plan *plan)
     if (schedule->kind == SCHEDULE_POLY) {
         state(log, prefix, "end_learning_rate", json_real(schedule->end_lr));
         state(log, prefix, "learning_rate_decay_poly_power", number(schedule->poly_power));
-        state(log, prefix, "learning_rate_decay_steps", number(schedule_decay_steps(plan)));
+        state(log, prefix, "learning_rate_decay_steps",
+              number(rate_decay_steps(&plan->job.training.schedule, plan->layout)));
     }
     state(log, lars ? prefix : "opt_", "learning_rate_warmup_epochs",
-          number(schedule_warmup_steps(plan) / (double)plan->epoch_steps));
+          number(rate_warmup_steps(&plan->job.training.schedule, plan->layout) /
+                 (double)plan->layout->epoch_steps));
     if (lars) state(log, "", "lars_epsilon", number(optimizer->epsilon));
     state(log, "", "model_bn_span",
           number((double)plan->tower_images / (double)MAX_OF(plan->job.objective.sub_batches, 1)));
@@ -102,7 +105,7 @@ void mlperf_log_close(struct mlperf_log *log)
 
 static double epochs_at(const struct plan *plan, uint64_t step)
 {
-    return (double)step / (double)plan->epoch_steps;
+    return (double)step / (double)plan->layout->epoch_steps;
 }
 
 void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
@@ -111,7 +114,8 @@ void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t s
     log->last_step_time = time;
     if (!log->stream || log->block_epoch > 0) return;
     struct progress last = {.step = step};
-    while (last.step < plan->total_steps && !schedule_eval_due(plan, log->run, &last)) last.step++;
+    while (last.step < plan->layout->total_steps && !schedule_eval_due(plan->layout, log->run, &last))
+        last.step++;
     log->block_epoch = 1 + epochs_at(plan, step - 1);
     emit(log, time - seconds, start, "block_start", NULL,
          json_pack("{soso}", "first_epoch_num", number(log->block_epoch), "epoch_count",
@@ -126,16 +130,16 @@ static void end_block(struct mlperf_log *log)
     log->block_epoch = 0;
 }
 
-void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
-                     const struct eval_counts *counts)
+void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, const struct eval_record *record)
 {
     if (!log->stream) return;
     end_block(log);
-    json_t *epoch = json_pack("{so}", "epoch_num", number(epochs_at(plan, step)));
+    double time = record->time;
+    json_t *epoch = json_pack("{so}", "epoch_num", number(epochs_at(plan, record->step)));
     emit(log, log->last_step_time > 0 ? log->last_step_time : time, start, "eval_start", NULL,
          json_incref(epoch));
     emit(log, time, end, "eval_stop", NULL, json_incref(epoch));
-    emit(log, time, point, "eval_accuracy", json_real(eval_means(counts).top1), epoch);
+    emit(log, time, point, "eval_accuracy", json_real(layout_score(plan->layout, &record->metrics)), epoch);
 }
 
 void mlperf_log_end(struct mlperf_log *log, const struct progress *progress)

@@ -1,7 +1,8 @@
 /* mlperf_log.h: the :::MLLOG lines of MLPerf Training's rules 4.0.0. Every call does nothing while it is
  * closed. */
 #pragma once
-#include "ps/progress.h"
+#include "ps/run/progress.h"
+#include "ps/run/records.h"
 
 struct mlperf_log {
     FILE *stream;
@@ -18,6 +19,5 @@ void mlperf_log_close(struct mlperf_log *log);
 
 void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
                      double seconds);
-void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
-                     const struct eval_counts *counts);
+void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, const struct eval_record *record);
 void mlperf_log_end(struct mlperf_log *log, const struct progress *progress);

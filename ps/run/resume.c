@@ -10,7 +10,7 @@
 #include "common/util.h"
 #include "ps/run/initial_state.h"
 #include "ps/run/run_files.h"
-#include "ps/schedule.h"
+#include "ps/run/schedule.h"
 
 /* The folder's newest valid checkpoint and its model. Either may be NULL. */
 struct earlier_run {
@@ -22,7 +22,7 @@ struct earlier_run {
 static bool open_model(const char *folder, struct earlier_run *earlier, struct error *err)
 {
     char path[PATH_MAX];
-    shelf_model_path(folder, path);
+    model_path_in(folder, path);
     enum file_state state = checkpoint_open(path, &earlier->model, err);
     earlier->has_model_file = state != FILE_ABSENT;
     return state != FILE_UNREADABLE;
@@ -38,7 +38,7 @@ static bool model_is_last(const struct earlier_run *earlier)
 /* A target that was reached ends the run only while it is still the one asked for. */
 static bool target_holds(const struct run_settings *run, const struct progress *progress)
 {
-    return progress->target_reached && schedule_meets_target(run, progress->best_accuracy);
+    return progress->target_reached && schedule_meets_target(run, progress->best_score);
 }
 
 static bool names_same_data(const struct checkpoint *checkpoint, const struct settings *settings)
@@ -55,7 +55,7 @@ static bool job_has_finished(const struct settings *settings, const struct earli
     struct plan *plan = plan_create(&settings->job, &model->facts, &(struct error){0});
     bool finished =
         plan && checkpoint_is_of_job(model, plan) &&
-        (model->progress.step == plan->total_steps || target_holds(&settings->run, &model->progress));
+        (model->progress.step == plan->layout->total_steps || target_holds(&settings->run, &model->progress));
     plan_destroy(plan);
     return finished;
 }
@@ -65,7 +65,7 @@ static bool overwrite_keeps(const struct earlier_run *earlier, const struct plan
 {
     const struct checkpoint *newest = earlier->newest;
     return newest && !model_is_last(earlier) && !newest->history.changed_step &&
-           newest->progress.step <= plan->total_steps && checkpoint_is_of_job(newest, plan);
+           newest->progress.step <= plan->layout->total_steps && checkpoint_is_of_job(newest, plan);
 }
 
 /* Tries the job on the run's own data. */
@@ -131,11 +131,12 @@ bool resume_begin(struct resume *resume, struct error *err)
 {
     struct checkpoint_search search;
     struct earlier_run earlier = {0};
-    bool begun = shelf_search(resume->folder, &search, err) && open_model(resume->folder, &earlier, err);
+    bool begun =
+        checkpoint_files_search(resume->folder, &search, err) && open_model(resume->folder, &earlier, err);
     earlier.newest = search.newest;
     begun = begun && recall_run(resume, &earlier, err);
     checkpoint_close(earlier.model);
-    shelf_end_search(&search);
+    checkpoint_search_free(&search);
     return begun;
 }
 
@@ -182,13 +183,13 @@ static struct progress adapt_progress(const struct checkpoint *checkpoint, const
     progress.skipped_in_a_row = 0;
     if (old->precision != plan->job.training.precision ||
         strcmp(old->loss_scale, plan->job.training.loss_scale) != 0) {
-        progress.loss_scale = plan->loss_scale;
+        progress.loss_scale = plan->layout->loss_scale;
         progress.steps_at_loss_scale = 0;
     }
     /* Accuracies on other data do not compare. */
     if (!data_facts_equal(&checkpoint->facts, &plan->facts)) {
         progress.best_step = 0;
-        progress.best_accuracy = 0;
+        progress.best_score = 0;
         progress.target_reached = false;
     }
     return progress;
@@ -198,8 +199,8 @@ static struct progress adapt_progress(const struct checkpoint *checkpoint, const
 static bool only_ends_run(const struct checkpoint *checkpoint, const struct plan *plan)
 {
     struct checkpoint shortened = *checkpoint;
-    shortened.total_steps = plan->total_steps;
-    return checkpoint->progress.step == plan->total_steps && checkpoint_is_of_job(&shortened, plan);
+    shortened.total_steps = plan->layout->total_steps;
+    return checkpoint->progress.step == plan->layout->total_steps && checkpoint_is_of_job(&shortened, plan);
 }
 
 static bool may_go_on(const struct resume *resume, const struct checkpoint *checkpoint,
@@ -212,11 +213,11 @@ static bool may_go_on(const struct resume *resume, const struct checkpoint *chec
                            "%s holds step %" PRIu64 " of a different job (%s); go on from it with "
                            "--allow-changes, discard it with --overwrite, or choose another --dir",
                            resume->folder, step, changes);
-    if (step > plan->total_steps)
+    if (step > plan->layout->total_steps)
         return error_usage(err,
                            "%s is at step %" PRIu64 ", past this job's %" PRIu64
                            "; train for longer, discard it with --overwrite, or choose another --dir",
-                           resume->folder, step, plan->total_steps);
+                           resume->folder, step, plan->layout->total_steps);
     return true;
 }
 
@@ -225,7 +226,7 @@ static bool changes_take_effect(const char *folder, const struct checkpoint *che
                                 const struct plan *plan, const struct progress *progress, const char *changes,
                                 struct error *err)
 {
-    return !changes[0] || !schedule_finished(plan, progress) || only_ends_run(checkpoint, plan) ||
+    return !changes[0] || !schedule_finished(plan->layout, progress) || only_ends_run(checkpoint, plan) ||
            error_usage(err,
                        "%s ends at step %" PRIu64
                        ", so no step would be trained with the changes (%s); %s as "

@@ -1,7 +1,7 @@
 /* resume.h: decides which state a job starts from in its folder. It reads the folder, and never changes it.
  */
 #pragma once
-#include "ps/run/shelf.h"
+#include "ps/run/checkpoint_files.h"
 
 struct resume {
     const char *folder;

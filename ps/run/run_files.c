@@ -14,7 +14,7 @@
 #include "common/json_text.h"
 #include "common/log.h"
 #include "common/util.h"
-#include "ps/run/shelf.h"
+#include "ps/run/checkpoint_files.h"
 
 enum { HEAD_BYTES = 1024 };
 
@@ -81,14 +81,14 @@ static bool treat_weights(const char *folder, enum treatment treatment, struct e
 {
     char path[PATH_MAX];
     struct checkpoint_header header;
-    struct checkpoint_store store = shelf_store(folder);
+    struct checkpoint_store store = checkpoint_files_store(folder);
     struct step_list list;
-    shelf_model_path(folder, path);
+    model_path_in(folder, path);
     if (!treat(path, checkpoint_peek(path, &header, err), treatment, err) || !store.list(folder, &list, err))
         return false;
     bool treated = true;
     for (size_t i = 0; treated && i < list.count; i++) {
-        shelf_path(folder, list.steps[i], path);
+        checkpoint_path_in(folder, list.steps[i], path);
         treated = treat(path, store.peek(folder, list.steps[i], &header, err), treatment, err);
     }
     free(list.steps);
@@ -169,9 +169,10 @@ static bool status_fits(const char *folder, const struct plan *plan, bool *fits,
     if (!side_file_read(folder, STATUS_FILE, &text, err)) return false;
     json_t *status = text ? json_loads(text, 0, NULL) : NULL;
     const char *state = json_string_at(status, "state");
-    *fits = strcmp(json_string_at(status, "model"), plan->job.model.name) == 0 &&
-            json_integer_value(json_object_get(status, "total_steps")) == (json_int_t)plan->total_steps &&
-            strcmp(state, "done") != 0 && strcmp(state, "stopped") != 0;
+    *fits =
+        strcmp(json_string_at(status, "model"), plan->job.model.name) == 0 &&
+        json_integer_value(json_object_get(status, "total_steps")) == (json_int_t)plan->layout->total_steps &&
+        strcmp(state, "done") != 0 && strcmp(state, "stopped") != 0;
     json_decref(status);
     free(text);
     return true;
@@ -208,7 +209,7 @@ bool is_run_folder(const char *folder, bool *answer, struct error *err)
 bool run_files_spare(const char *path, struct error *err)
 {
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-    bool used = shelf_is_checkpoint_name(name) || strcmp(name, MODEL_FILE) == 0;
+    bool used = is_checkpoint_name(name) || strcmp(name, MODEL_FILE) == 0;
     for (enum text_file file = 0; file < TEXT_FILES; file++) used |= strcmp(name, text_files[file].name) == 0;
     char copy[PATH_MAX];
     copy_text(copy, sizeof copy, path);
@@ -225,7 +226,7 @@ bool run_files_retire_model(const char *folder, uint64_t origin, uint64_t step, 
     char path[PATH_MAX];
     char retired[PATH_MAX];
     struct checkpoint_header model;
-    shelf_model_path(folder, path);
+    model_path_in(folder, path);
     enum file_state state = checkpoint_peek(path, &model, err);
     if (state == FILE_UNREADABLE) return false;
     if (state == FILE_ABSENT || (state == FILE_VALID && model.origin == origin && model.step == step))

@@ -4,13 +4,13 @@
 #include <sys/stat.h>
 
 #include "common/log.h"
-#include "ps/run/shelf.h"
+#include "ps/run/checkpoint_files.h"
 
 /* Whether any checkpoint's name has a step beyond `step`. */
 static bool has_later_checkpoint(const char *folder, uint64_t step, bool *answer, struct error *err)
 {
     struct step_list list;
-    if (!shelf_store(folder).list(folder, &list, err)) return false;
+    if (!checkpoint_files_store(folder).list(folder, &list, err)) return false;
     *answer = list.count > 0 && list.steps[list.count - 1] > step;
     free(list.steps);
     return true;
@@ -20,24 +20,24 @@ static bool find_latest(const char *folder, bool best, char path[PATH_MAX], stru
 {
     struct checkpoint_header model;
     bool later = false;
-    shelf_model_path(folder, path);
+    model_path_in(folder, path);
     enum file_state state = checkpoint_peek(path, &model, err);
     if (state == FILE_FOREIGN || state == FILE_DAMAGED) return true;
     if (state == FILE_UNREADABLE || !has_later_checkpoint(folder, model.step, &later, err)) return false;
     if (!later) return true;
 
     struct checkpoint_search search;
-    bool found = shelf_search(folder, &search, err);
+    bool found = checkpoint_files_search(folder, &search, err);
     const struct checkpoint *newest = search.newest;
     /* Older weights than the user expects must not pass unnoticed. */
     if (found && search.damaged.count)
         found = error_fail(err, "the newest checkpoint in %s is damaged; name an earlier one by its path",
                            folder);
     if (found && newest && newest->progress.step > model.step) {
-        shelf_path(folder, newest->progress.step, path);
+        checkpoint_path_in(folder, newest->progress.step, path);
         if (!best) log_info("the run has not ended; using %s", path);
     }
-    shelf_end_search(&search);
+    checkpoint_search_free(&search);
     return found;
 }
 
@@ -51,7 +51,7 @@ static bool find_best(const char *folder, char path[PATH_MAX], struct error *err
     if (header.best_step == 0)
         return error_fail(err, "the run in %s has had no evaluation, so no best; take its last", folder);
     if (header.best_step == header.step) return true;
-    shelf_path(folder, header.best_step, path);
+    checkpoint_path_in(folder, header.best_step, path);
     state = checkpoint_peek(path, &header, err);
     if (state == FILE_UNREADABLE || state == FILE_DAMAGED) return false;
     return state == FILE_VALID ||

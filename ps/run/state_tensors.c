@@ -6,50 +6,51 @@
 
 #include "common/log.h"
 #include "common/util.h"
-#include "ps/optimizer.h"
-#include "ps/schedule.h"
+#include "ps/optimizer/optimizer.h"
+#include "ps/run/schedule.h"
 
 #define MISSED_UPDATES_PREFIX OPTIMIZER_PREFIX "missed_updates."
 
 enum { PREFIX_BYTES = 32 };
 
-/* Walks the stretches of one tensor's part, chunk by chunk. Start with `count` 0. */
-struct stretch {
+/* What one chunk holds of one tensor's part. next_segment walks them in order; start it with zeros. */
+struct segment {
     uint32_t chunk;
     size_t first, count; /* Within the tensor. */
     float *values;
 };
 
-static bool next_stretch(const struct plan *plan, const struct snapshot *snapshot,
-                         const struct tensor *tensor, uint32_t part, struct stretch *stretch)
+static bool next_segment(const struct plan *plan, const struct snapshot *snapshot,
+                         const struct layout_tensor *tensor, uint32_t part, struct segment *segment)
 {
-    stretch->first += stretch->count;
-    if (stretch->first == tensor->count) return false;
-    size_t offset = tensor->offset + stretch->first;
-    const struct chunk *chunk = &plan->chunks.chunks[stretch->chunk];
-    for (; chunk->offset + chunk->count <= offset; chunk++) stretch->chunk++;
-    stretch->count = MIN_OF(tensor->count - stretch->first, chunk->offset + chunk->count - offset);
-    stretch->values =
-        (float *)snapshot->chunks[stretch->chunk]->data + part * chunk->count + (offset - chunk->offset);
+    segment->first += segment->count;
+    if (segment->first == tensor->count) return false;
+    size_t offset = tensor->offset + segment->first;
+    const struct chunk *chunk = &plan->layout->chunks[segment->chunk];
+    for (; chunk->offset + chunk->count <= offset; chunk++) segment->chunk++;
+    segment->count = MIN_OF(tensor->count - segment->first, chunk->offset + chunk->count - offset);
+    segment->values =
+        (float *)snapshot->chunks[segment->chunk]->data + part * chunk->count + (offset - chunk->offset);
     return true;
 }
 
-static bool has_part(const struct tensor *tensor, uint32_t part)
+static bool has_part(const struct layout_tensor *tensor, uint32_t part)
 {
-    return part == 0 || (tensor_is_parameter(tensor) && !tensor->frozen);
+    return part == 0 || tensor->rule == RULE_TRAINED;
 }
 
 static void format_prefix(const struct plan *plan, uint32_t part, char prefix[PREFIX_BYTES])
 {
     prefix[0] = '\0';
-    if (part > 0) snprintf(prefix, PREFIX_BYTES, OPTIMIZER_PREFIX "%s.", optimizer_slot_name(plan, part - 1));
+    if (part > 0)
+        snprintf(prefix, PREFIX_BYTES, OPTIMIZER_PREFIX "%s.", optimizer_slot_name(plan->layout, part - 1));
 }
 
 static void *missed_updates_in(const struct plan *plan, const struct snapshot *snapshot,
-                               const struct tensor *tensor, const struct stretch *stretch)
+                               const struct layout_tensor *tensor, const struct segment *segment)
 {
-    return (char *)snapshot->chunks[stretch->chunk]->data +
-           missed_updates_offset(plan, stretch->chunk, (int)(tensor - plan->model->tensors));
+    return (char *)snapshot->chunks[segment->chunk]->data +
+           missed_updates_offset(plan->layout, segment->chunk, (uint32_t)(tensor - plan->layout->tensors));
 }
 
 /* Only for the tensors that have missed any. */
@@ -57,12 +58,12 @@ static void add_missed_updates(struct safetensors_writer *writer, const struct p
                                const struct snapshot *snapshot)
 {
     static const uint64_t none = 0;
-    for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
-        struct stretch first = {0};
-        if (!has_part(tensor, 1) || !next_stretch(plan, snapshot, tensor, 0, &first)) continue;
+    for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT; tensor++) {
+        struct segment first = {0};
+        if (!has_part(tensor, 1) || !next_segment(plan, snapshot, tensor, 0, &first)) continue;
         const void *missed = missed_updates_in(plan, snapshot, tensor, &first);
         if (memcmp(missed, &none, sizeof none) == 0) continue;
-        char name[sizeof MISSED_UPDATES_PREFIX + TENSOR_NAME_BYTES];
+        char name[sizeof MISSED_UPDATES_PREFIX + MAX_TENSOR_NAME_BYTES];
         snprintf(name, sizeof name, MISSED_UPDATES_PREFIX "%s", tensor->name);
         safetensors_declare(writer, name, "I64", 0, NULL);
         safetensors_append(writer, missed, sizeof none);
@@ -73,25 +74,28 @@ void state_tensors_add(struct safetensors_writer *writer, const struct plan *pla
                        const struct snapshot *snapshot, enum checkpoint_content content)
 {
     weights_add_counters(writer, plan->model, &snapshot->progress.updates);
-    for (uint32_t part = 0; part <= (content == WEIGHTS_ONLY ? 0 : optimizer_slots(plan)); part++) {
+    for (uint32_t part = 0; part <= (content == WEIGHTS_ONLY ? 0 : optimizer_slots(plan->layout)); part++) {
         char prefix[PREFIX_BYTES];
         format_prefix(plan, part, prefix);
-        for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
-            if (!has_part(tensor, part) || (content == WEIGHTS_ONLY && name_is_mocos(tensor->name))) continue;
-            weights_declare(writer, prefix, tensor);
-            for (struct stretch stretch = {0}; next_stretch(plan, snapshot, tensor, part, &stretch);)
-                safetensors_append(writer, stretch.values, stretch.count * sizeof(float));
+        for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT;
+             tensor++) {
+            if (!has_part(tensor, part) || (content == WEIGHTS_ONLY && tensor->checkpoint_only)) continue;
+            char name[PREFIX_BYTES + MAX_TENSOR_NAME_BYTES];
+            snprintf(name, sizeof name, "%s%s", prefix, tensor->name);
+            safetensors_declare(writer, name, "F32", tensor->rank, tensor->shape);
+            for (struct segment segment = {0}; next_segment(plan, snapshot, tensor, part, &segment);)
+                safetensors_append(writer, segment.values, segment.count * sizeof(float));
         }
     }
-    if (content == WITH_OPTIMIZER_STATE && optimizer_counts_updates(plan))
+    if (content == WITH_OPTIMIZER_STATE && optimizer_counts_updates(plan->layout))
         add_missed_updates(writer, plan, snapshot);
 }
 
 struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *err)
 {
-    struct snapshot *snapshot = snapshot_create(plan->chunks.count);
-    for (uint32_t i = 0; snapshot && i < plan->chunks.count; i++) {
-        size_t bytes = chunk_state_bytes(plan, i);
+    struct snapshot *snapshot = snapshot_create(plan->layout->chunk_count);
+    for (uint32_t i = 0; snapshot && i < plan->layout->chunk_count; i++) {
+        size_t bytes = chunk_state_bytes(plan->layout, i);
         snapshot->chunks[i] = buffer_create(bytes);
         if (snapshot->chunks[i]) {
             memset(snapshot->chunks[i]->data, 0, bytes);
@@ -106,11 +110,11 @@ struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *err)
 }
 
 static const struct file_tensor *find_part(const struct checkpoint *checkpoint, const struct plan *plan,
-                                           const struct tensor *tensor, uint32_t part)
+                                           const struct layout_tensor *tensor, uint32_t part)
 {
-    char name[PREFIX_BYTES + TENSOR_NAME_BYTES];
+    char name[PREFIX_BYTES + MAX_TENSOR_NAME_BYTES];
     format_prefix(plan, part, name);
-    copy_text(name + strlen(name), TENSOR_NAME_BYTES, tensor->name);
+    copy_text(name + strlen(name), MAX_TENSOR_NAME_BYTES, tensor->name);
     const struct file_tensor *found = tensor_file_find(checkpoint->file, name);
     return found && found->type == ELEMENT_F32 && found->count == tensor->count ? found : NULL;
 }
@@ -120,12 +124,12 @@ static int restore_part(const struct checkpoint *checkpoint, const struct plan *
                         struct snapshot *snapshot)
 {
     int restored = 0;
-    for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
+    for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT; tensor++) {
         const struct file_tensor *found =
             has_part(tensor, part) ? find_part(checkpoint, plan, tensor, part) : NULL;
         restored += found != NULL;
-        for (struct stretch stretch = {0}; found && next_stretch(plan, snapshot, tensor, part, &stretch);)
-            file_tensor_read(found, stretch.first, stretch.count, stretch.values);
+        for (struct segment segment = {0}; found && next_segment(plan, snapshot, tensor, part, &segment);)
+            file_tensor_read(found, segment.first, segment.count, segment.values);
     }
     return restored;
 }
@@ -134,16 +138,16 @@ static int restore_part(const struct checkpoint *checkpoint, const struct plan *
 static void restore_missed_updates(const struct checkpoint *checkpoint, const struct plan *plan,
                                    struct snapshot *snapshot)
 {
-    for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
+    for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT; tensor++) {
         if (!has_part(tensor, 1)) continue;
-        char name[sizeof MISSED_UPDATES_PREFIX + TENSOR_NAME_BYTES];
+        char name[sizeof MISSED_UPDATES_PREFIX + MAX_TENSOR_NAME_BYTES];
         snprintf(name, sizeof name, MISSED_UPDATES_PREFIX "%s", tensor->name);
         const struct file_tensor *stated = tensor_file_find(checkpoint->file, name);
         uint64_t missed = find_part(checkpoint, plan, tensor, 1) ? 0 : snapshot->progress.updates;
         if (stated && stated->bytes == sizeof missed) memcpy(&missed, stated->data, sizeof missed);
         missed = MIN_OF(missed, snapshot->progress.updates);
-        for (struct stretch stretch = {0}; next_stretch(plan, snapshot, tensor, 0, &stretch);)
-            memcpy(missed_updates_in(plan, snapshot, tensor, &stretch), &missed, sizeof missed);
+        for (struct segment segment = {0}; next_segment(plan, snapshot, tensor, 0, &segment);)
+            memcpy(missed_updates_in(plan, snapshot, tensor, &segment), &missed, sizeof missed);
     }
 }
 
@@ -152,10 +156,10 @@ static int needed_tensors(const struct checkpoint *checkpoint, const struct plan
 {
     bool stands_in = checkpoint->job.objective.kind == plan->job.objective.kind &&
                      !tensor_file_find(checkpoint->file, MOCO_PREFIX "queue") &&
-                     schedule_finished(plan, &checkpoint->progress);
+                     schedule_finished(plan->layout, &checkpoint->progress);
     int needed = 0;
-    for (const struct tensor *tensor = plan->model->tensors; tensor->kind != TENSOR_METRICS; tensor++)
-        needed += !(stands_in && name_is_mocos(tensor->name));
+    for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT; tensor++)
+        needed += !(stands_in && tensor->checkpoint_only);
     return needed;
 }
 
@@ -192,12 +196,12 @@ struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const s
     }
     snapshot->progress = checkpoint->progress;
     int with_state = 0;
-    for (uint32_t slot = 0; slot < optimizer_slots(plan); slot++)
+    for (uint32_t slot = 0; slot < optimizer_slots(plan->layout); slot++)
         with_state += restore_part(checkpoint, plan, 1 + slot, snapshot);
-    if (with_state == 0 && !schedule_finished(plan, &snapshot->progress)) {
+    if (with_state == 0 && !schedule_finished(plan->layout, &snapshot->progress)) {
         log_warning("the checkpoint has no state for this optimizer, which starts from zero");
         snapshot->progress.updates = 0;
     }
-    if (optimizer_counts_updates(plan)) restore_missed_updates(checkpoint, plan, snapshot);
+    if (optimizer_counts_updates(plan->layout)) restore_missed_updates(checkpoint, plan, snapshot);
     return snapshot;
 }

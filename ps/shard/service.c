@@ -4,9 +4,10 @@
 #include <stdlib.h>
 
 #include "common/host.h"
+#include "common/log.h"
 #include "common/net/trace.h"
 #include "common/util.h"
-#include "ps/copies/keeper.h"
+#include "ps/shard/keeper.h"
 #include "ps/shard/shard.h"
 
 /* Updates are bound by memory bandwidth, which a few cores use up. */
@@ -94,9 +95,8 @@ static bool start(void *context, const struct plan *plan, struct error *err)
     service->pool = thread_pool_create(
         uv_default_loop(), threads ? threads : MIN_OF(host_cpu_count(), DEFAULT_MAX_THREADS), err);
     if (!service->pool) return false;
-    snprintf(service->description, sizeof service->description, "Belfry " BELFRY_VERSION " on %s",
-             host_cpu_model());
-    service->shard = shard_create(plan, service->description,
+    snprintf(service->description, sizeof service->description, "%s", host_cpu_model());
+    service->shard = shard_create(plan->layout, service->description,
                                   (struct shard_io){net_outbox(net), service, start_update, fail});
     if (!service->shard) return error_fail(err, "no memory for a shard; free some memory");
     net_serve(net, WIRE__SERVICE__SERVICE_SHARD, (struct link_handler){on_worker, service});
@@ -110,13 +110,14 @@ static struct member_role shard_role(const struct settings *settings)
         .role = WIRE__ROLE__ROLE_SHARD, .context = &the_service, .start = start, .on_chief = on_chief};
 }
 
-struct member *shard_service_join(const struct settings *settings, struct error *err)
+int shard_main(const struct settings *settings)
 {
+    struct error err;
     struct member_role role = shard_role(settings);
     the_service.keeps_copies = *settings->run.dir != '\0';
     if (the_service.keeps_copies) role.prepare = open_copies;
-    the_service.member = member_create(settings, &role, err);
-    return the_service.member;
+    the_service.member = member_create(settings, &role, &err);
+    return the_service.member ? uv_run(uv_default_loop(), UV_RUN_DEFAULT) : log_failure(&err);
 }
 
 bool shard_service_start_inside(const struct settings *settings, struct net *net, const struct address *own,

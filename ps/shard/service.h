@@ -2,8 +2,8 @@
 #pragma once
 #include "common/net/member.h"
 
-/* Joins the chief at --join. NULL on failure. */
-struct member *shard_service_join(const struct settings *settings, struct error *err);
+/* A further server: serves the chief at --join until the job ends. Returns the exit status. */
+int shard_main(const struct settings *settings);
 
 /* The chief's own shard, on the chief's port. */
 bool shard_service_start_inside(const struct settings *settings, struct net *net, const struct address *own,

@@ -1,12 +1,13 @@
 #include "ps/shard/shard.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/log.h"
 #include "ps/shard/subscriber.h"
 
-struct slot {
+struct held_chunk {
     bool owned;
     enum { GATHERING, UPDATING, UPDATED } stage; /* Of a pushed chunk, in the open step. */
     struct parts parts;
@@ -15,13 +16,13 @@ struct slot {
 };
 
 struct shard {
-    const struct plan *plan;
+    const struct layout *layout;
     const char *description;
     struct shard_io io;
     link_id chief;
     VECTOR(struct subscriber) subscribers;
 
-    struct slot *slots; /* For each of the model's chunks. */
+    struct held_chunk *chunks; /* For each of the model's chunks. */
     uint32_t chunk_count, unrestored;
     struct version input; /* Its generation is the shard's. */
 
@@ -31,7 +32,7 @@ struct shard {
     bool finite;
     struct span culprit;
     uint64_t suspect;
-    float metrics[METRIC_COUNT];
+    struct metric_sums metrics;
     double decay_term, last_update_seconds;
 
     uint64_t pin;
@@ -51,11 +52,6 @@ static void reject(struct shard *shard, link_id link, const char *fault)
     shard->io.out->reject(shard->io.out->context, link, fault);
 }
 
-static const struct chunk *layout_of(const struct shard *shard, uint32_t chunk)
-{
-    return &shard->plan->chunks.chunks[chunk];
-}
-
 static bool is_open(const struct shard *shard, struct version round)
 {
     return round.generation != 0 && version_equal(round, shard->open);
@@ -73,8 +69,8 @@ static void send_status(struct shard *shard)
         status.finite = shard->finite;
         status.culprit = &culprit;
         status.suspect = shard->suspect;
-        status.n_metrics = shard->slots[shard->chunk_count - 1].owned ? METRIC_COUNT : 0;
-        status.metrics = shard->metrics;
+        status.n_metrics = shard->chunks[shard->chunk_count - 1].owned ? METRIC_SLOTS : 0;
+        status.metrics = shard->metrics.slots;
         status.decay_term = shard->decay_term;
         status.update_seconds = shard->last_update_seconds;
     }
@@ -94,7 +90,7 @@ static void send_pinned(struct shard *shard)
 {
     Wire__Version version = version_to_wire((struct version){.generation = shard->input.generation});
     for (; shard->pin && shard->pin_cursor < shard->chunk_count; shard->pin_cursor++) {
-        struct buffer *state = shard->slots[shard->pin_cursor].pinned;
+        struct buffer *state = shard->chunks[shard->pin_cursor].pinned;
         if (!state) continue;
         if (!outbox_has_room(shard->io.out, shard->chief)) return;
         Wire__Piece piece = make_piece(&version, shard->pin_cursor, shard->pin);
@@ -102,49 +98,62 @@ static void send_pinned(struct shard *shard)
     }
 }
 
-/* Lowest chunks first, since a forward pass needs them first. */
-static void send_weights(struct shard *shard, struct subscriber *subscriber, enum wish wish)
+/* NULL unless the shard has that chunk of that version. */
+static struct buffer *weights_of(const struct shard *shard, struct version version, uint32_t chunk)
 {
-    struct version wanted = subscriber->wishes[wish];
-    bool is_input = wanted.generation != 0 && version_equal(wanted, shard->input);
-    if (!is_input && !is_open(shard, wanted)) return;
-    Wire__Version version = version_to_wire(wanted);
-    for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
-        const struct slot *slot = &shard->slots[chunk];
-        struct buffer *weights = is_input ? slot->input.wire : slot->result.wire;
-        if (!weights || !subscriber_awaits(subscriber, wish, chunk)) continue;
-        if (!outbox_has_room(shard->io.out, subscriber->link)) return;
-        subscriber_note_sent(subscriber, wish, chunk);
-        Wire__Piece piece = make_piece(&version, chunk, 0);
-        outbox_send(shard->io.out, subscriber->link, ENVELOPE(WEIGHTS, weights, &piece), weights);
+    if (is_open(shard, version)) return shard->chunks[chunk].result.wire;
+    return version.generation && version_equal(version, shard->input) ? shard->chunks[chunk].input.wire
+                                                                      : NULL;
+}
+
+static void send_queued(struct shard *shard, struct subscriber *subscriber)
+{
+    for (struct want *want = subscriber->wants; want < subscriber->wants + WANT_KINDS; want++) {
+        Wire__Version version = version_to_wire(want->version);
+        while (want->queued > 0 && outbox_has_room(shard->io.out, subscriber->link)) {
+            Wire__Piece piece = make_piece(&version, want_take(want), 0);
+            struct buffer *weights = weights_of(shard, want->version, piece.chunk);
+            assert(weights); /* The queues are made anew whenever the shard's versions change. */
+            outbox_send(shard->io.out, subscriber->link, ENVELOPE(WEIGHTS, weights, &piece), weights);
+        }
     }
 }
 
-static void serve(struct shard *shard, struct subscriber *subscriber)
+/* For when the worker's wants or the shard's versions have changed. It looks at every chunk. */
+static void serve_afresh(struct shard *shard, struct subscriber *subscriber)
 {
-    /* Workers push only when told, so no push can overtake the order that opens its step. */
-    if (is_open(shard, subscriber->wishes[WISH_RESULT]) && !is_open(shard, subscriber->told_open)) {
+    if (is_open(shard, subscriber->wants[WANT_RESULT].version) && !is_open(shard, subscriber->told_open)) {
         subscriber->told_open = shard->open;
         Wire__Version open = version_to_wire(shard->open);
         outbox_send(shard->io.out, subscriber->link, ENVELOPE(ACCEPTING, accepting, &open), NULL);
     }
-    send_weights(shard, subscriber, WISH_INPUT);
-    send_weights(shard, subscriber, WISH_RESULT);
+    for (struct want *want = subscriber->wants; want < subscriber->wants + WANT_KINDS; want++) {
+        want_clear_queue(want);
+        for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++)
+            if (weights_of(shard, want->version, chunk)) want_offer(want, chunk);
+    }
+    send_queued(shard, subscriber);
 }
 
-static void serve_all(struct shard *shard)
+static void publish_result(struct shard *shard, uint32_t chunk, struct chunk_value result)
 {
-    for (size_t i = 0; i < shard->subscribers.count; i++) serve(shard, &shard->subscribers.items[i]);
+    assert(shard->chunks[chunk].owned && !shard->chunks[chunk].result.state);
+    shard->chunks[chunk].result = chunk_value_share(result);
+    for (size_t i = 0; i < shard->subscribers.count; i++) {
+        struct want *wants = shard->subscribers.items[i].wants;
+        for (struct want *want = wants; want < wants + WANT_KINDS; want++)
+            if (is_open(shard, want->version)) want_offer(want, chunk);
+    }
 }
 
 static void close_step(struct shard *shard)
 {
     shard->open = (struct version){0};
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
-        struct slot *slot = &shard->slots[chunk];
-        parts_free(&slot->parts);
-        chunk_value_drop(&slot->result);
-        slot->stage = GATHERING;
+        struct held_chunk *held = &shard->chunks[chunk];
+        parts_free(&held->parts);
+        chunk_value_drop(&held->result);
+        held->stage = GATHERING;
     }
 }
 
@@ -158,10 +167,10 @@ static void open_step(struct shard *shard, const Wire__Order *order)
     shard->decay_term = shard->last_update_seconds = 0;
     shard->unfinished = 0;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
-        struct slot *slot = &shard->slots[chunk];
-        shard->unfinished += slot->owned && chunk_is_pushed(layout_of(shard, chunk));
-        if (!chunk_changes(&shard->plan->chunks, chunk, shard->open.step))
-            slot->result = chunk_value_share(slot->input);
+        struct held_chunk *held = &shard->chunks[chunk];
+        shard->unfinished += held->owned && chunk_is_pushed(&shard->layout->chunks[chunk]);
+        if (!chunk_changes(&shard->layout->chunks[chunk], shard->open.step))
+            held->result = chunk_value_share(held->input);
     }
     if (shard->unfinished == 0) send_status(shard);
 }
@@ -170,9 +179,10 @@ static void commit(struct shard *shard)
 {
     shard->input = shard->open;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
-        struct slot *slot = &shard->slots[chunk];
-        chunk_value_drop(&slot->input);
-        slot->input = chunk_value_share(slot->result);
+        struct held_chunk *held = &shard->chunks[chunk];
+        assert(held->owned == (held->result.state != NULL));
+        chunk_value_drop(&held->input);
+        held->input = chunk_value_share(held->result);
     }
 }
 
@@ -181,7 +191,7 @@ static void set_pin(struct shard *shard, uint64_t pin)
     shard->pin = pin;
     shard->pin_cursor = 0;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++)
-        buffer_replace(&shard->slots[chunk].pinned, pin ? shard->slots[chunk].input.state : NULL);
+        buffer_replace(&shard->chunks[chunk].pinned, pin ? shard->chunks[chunk].input.state : NULL);
 }
 
 static bool on_order(struct shard *shard, const Wire__Order *order)
@@ -191,14 +201,15 @@ static bool on_order(struct shard *shard, const Wire__Order *order)
     if (input.generation == 0 || shard->unrestored ||
         (open.generation && open.generation != input.generation))
         return false;
-    if (is_open(shard, input) && shard->unfinished == 0 && shard->finite) commit(shard);
-    if (!version_equal(input, shard->input) || version_equal(input, open)) return false;
+    bool commits = is_open(shard, input) && shard->unfinished == 0 && shard->finite;
+    if ((!commits && !version_equal(input, shard->input)) || version_equal(input, open)) return false;
+    if (commits) commit(shard);
     if (order->pin != shard->pin) set_pin(shard, order->pin);
     if (!is_open(shard, open)) {
         close_step(shard);
         if (open.generation) open_step(shard, order);
     }
-    serve_all(shard);
+    for (size_t i = 0; i < shard->subscribers.count; i++) serve_afresh(shard, &shard->subscribers.items[i]);
     send_pinned(shard);
     return true;
 }
@@ -210,26 +221,27 @@ static void drop_everything(struct shard *shard)
     shard->input = (struct version){0};
     shard->unrestored = 0;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
-        chunk_value_drop(&shard->slots[chunk].input);
-        shard->slots[chunk].owned = false;
+        chunk_value_drop(&shard->chunks[chunk].input);
+        shard->chunks[chunk].owned = false;
     }
     for (size_t i = 0; i < shard->subscribers.count; i++)
-        subscriber_forget_sent(&shard->subscribers.items[i], &shard->plan->chunks);
+        subscriber_forget_sent(&shard->subscribers.items[i]);
 }
 
 static void say_share(const struct shard *shard, const Wire__Place *place)
 {
     if (place->n_chunks == shard->chunk_count) return;
     size_t floats = 0;
-    for (size_t i = 0; i < place->n_chunks; i++) floats += shard->plan->chunks.chunks[place->chunks[i]].count;
+    for (size_t i = 0; i < place->n_chunks; i++) floats += shard->layout->chunks[place->chunks[i]].count;
     log_info("holds %zu of %u chunks (%.2f MB of weights)", place->n_chunks, shard->chunk_count,
              (double)floats * sizeof(float) / 1e6);
 }
 
-static bool owns_whole_families(const struct shard *shard)
+static bool owns_followers_with_sources(const struct shard *shard)
 {
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++)
-        if (shard->slots[chunk].owned != shard->slots[layout_of(shard, chunk)->source].owned) return false;
+        if (shard->chunks[chunk].owned != shard->chunks[shard->layout->chunks[chunk].source].owned)
+            return false;
     return true;
 }
 
@@ -241,8 +253,8 @@ static bool on_place(struct shard *shard, const Wire__Place *place)
     if (place->generation != shard->input.generation) {
         drop_everything(shard);
         shard->input = (struct version){place->generation, place->step, 0};
-        for (size_t i = 0; i < place->n_chunks; i++) shard->slots[place->chunks[i]].owned = true;
-        if (!owns_whole_families(shard)) {
+        for (size_t i = 0; i < place->n_chunks; i++) shard->chunks[place->chunks[i]].owned = true;
+        if (!owns_followers_with_sources(shard)) {
             drop_everything(shard);
             return false;
         }
@@ -257,12 +269,12 @@ static bool on_state(struct shard *shard, const struct link_event *event)
 {
     const Wire__Piece *piece = event->message->state;
     if (version_from_wire(piece->version).generation != shard->input.generation) return true;
-    if (piece->chunk >= shard->chunk_count || !shard->slots[piece->chunk].owned ||
-        !payload_is(event, chunk_state_bytes(shard->plan, piece->chunk)))
+    if (piece->chunk >= shard->chunk_count || !shard->chunks[piece->chunk].owned ||
+        !payload_is(event, chunk_state_bytes(shard->layout, piece->chunk)))
         return false;
-    struct slot *slot = &shard->slots[piece->chunk];
-    if (slot->input.state) return true;
-    if (!chunk_value_make(&slot->input, shard->plan, piece->chunk, event->payload))
+    struct held_chunk *held = &shard->chunks[piece->chunk];
+    if (held->input.state) return true;
+    if (!chunk_value_make(&held->input, shard->layout, piece->chunk, event->payload))
         fail_for_memory(shard);
     else if (--shard->unrestored == 0)
         send_status(shard);
@@ -284,8 +296,7 @@ void shard_on_chief(struct shard *shard, const struct link_event *event)
     if (event->kind == LINK_UP) {
         shard->chief = event->link;
         shard->pin_cursor = 0;
-        Wire__Ready ready = WIRE__READY__INIT;
-        ready.description = (char *)shard->description;
+        Wire__Ready ready = ready_to_wire(shard->description, shard->layout->digest);
         outbox_send(shard->io.out, shard->chief, ENVELOPE(READY, ready, &ready), NULL);
     } else if (event->kind == LINK_MESSAGE) {
         if (!on_chief_message(shard, event)) reject(shard, event->link, "an order that no shard can follow");
@@ -294,42 +305,55 @@ void shard_on_chief(struct shard *shard, const struct link_event *event)
     }
 }
 
-static void start_update(struct shard *shard, struct span group)
+static bool add_followers(const struct shard *shard, struct update *update, uint32_t source)
+{
+    const struct chunk *chunks = shard->layout->chunks;
+    for (uint32_t i = chunks[source].first_follower; i != NO_CHUNK; i = chunks[i].next_follower) {
+        if (!chunk_changes(&chunks[i], shard->open.step)) continue;
+        struct follower_update follower = {.chunk = i, .before = shard->chunks[i].input.state};
+        if (!VECTOR_PUSH(&update->followers, follower)) return false;
+        buffer_ref(follower.before);
+    }
+    return true;
+}
+
+static void start_update_if_complete(struct shard *shard, struct span group)
 {
     for (uint32_t chunk = group.first; chunk < span_end(group); chunk++)
-        if (shard->slots[chunk].parts.covered < shard->plan->towers) return;
-    struct update *update = update_create(shard->plan, shard->open, shard->hyper, group);
-    if (!update) {
+        if (shard->chunks[chunk].parts.covered < shard->layout->towers) return;
+    struct update *update = update_create(shard->layout, shard->open, shard->hyper, group);
+    bool made = update != NULL;
+    for (uint32_t i = 0; made && i < group.count; i++) {
+        struct held_chunk *held = &shard->chunks[group.first + i];
+        update->items[i].parts = held->parts;
+        update->items[i].before = buffer_ref(held->input.state);
+        held->parts = (struct parts){0};
+        held->stage = UPDATING;
+        made = add_followers(shard, update, group.first + i);
+    }
+    if (made) {
+        shard->io.start_update(shard->io.context, update);
+    } else {
+        if (update) update_destroy(update);
         fail_for_memory(shard);
-        return;
     }
-    for (uint32_t i = 0; i < group.count; i++) {
-        struct slot *slot = &shard->slots[group.first + i];
-        update->items[i].parts = slot->parts;
-        update->items[i].before = buffer_ref(slot->input.state);
-        uint32_t follower = chunk_follower(&shard->plan->chunks, group.first + i, shard->open.step);
-        update->items[i].follower = follower;
-        update->items[i].follower_before = buffer_ref(shard->slots[follower].input.state);
-        slot->parts = (struct parts){0};
-        slot->stage = UPDATING;
-    }
-    shard->io.start_update(shard->io.context, update);
 }
 
 static bool on_push(struct shard *shard, const struct link_event *event)
 {
     const Wire__Push *push = event->message->push;
     struct span node = span_from_wire(push->node);
-    if (push->chunk >= shard->chunk_count || !chunk_is_pushed(layout_of(shard, push->chunk)) ||
-        !tree_is_node(node, shard->plan->towers) ||
-        !payload_is(event, plan_push_bytes(shard->plan, push->chunk)))
+    if (push->chunk >= shard->chunk_count || !chunk_is_pushed(&shard->layout->chunks[push->chunk]) ||
+        !tree_is_node(node, shard->layout->towers) ||
+        !payload_is(event, chunk_gradient_bytes(shard->layout, push->chunk)))
         return false;
-    struct slot *slot = &shard->slots[push->chunk];
-    if (!is_open(shard, version_from_wire(push->round)) || slot->stage != GATHERING) return true;
-    if (!slot->owned) return false;
-    struct part part = {node, event->payload, plan_rounds_push(shard->plan, push->chunk), push->sender};
-    if (parts_add(&slot->parts, part, shard->plan->towers))
-        start_update(shard, update_group(shard->plan, push->chunk));
+    struct held_chunk *held = &shard->chunks[push->chunk];
+    if (!is_open(shard, version_from_wire(push->round)) || held->stage != GATHERING) return true;
+    if (!held->owned) return false;
+    struct part part = {node, event->payload, chunk_rounds_gradient(shard->layout, push->chunk),
+                        push->sender};
+    if (parts_add(&held->parts, part, shard->layout->towers))
+        start_update_if_complete(shard, update_group(shard->layout, push->chunk));
     else
         fail_for_memory(shard);
     return true;
@@ -337,16 +361,17 @@ static bool on_push(struct shard *shard, const struct link_event *event)
 
 static bool on_want(struct shard *shard, struct subscriber *subscriber, const Wire__Want *want)
 {
-    if (!subscriber_on_want(subscriber, &shard->plan->chunks, want)) return false;
-    serve(shard, subscriber);
+    if (!subscriber_on_want(subscriber, shard->layout, want)) return false;
+    serve_afresh(shard, subscriber);
     return true;
 }
 
 static void subscribe(struct shard *shard, link_id link)
 {
-    struct subscriber subscriber = {.link = link, .marks = calloc(shard->chunk_count, 1)};
-    if (subscriber.marks && VECTOR_PUSH(&shard->subscribers, subscriber)) return;
-    free(subscriber.marks);
+    struct subscriber subscriber;
+    if (subscriber_init(&subscriber, link, shard->layout) && VECTOR_PUSH(&shard->subscribers, subscriber))
+        return;
+    subscriber_free(&subscriber);
     fail_for_memory(shard);
 }
 
@@ -359,9 +384,9 @@ void shard_on_worker(struct shard *shard, const struct link_event *event)
     struct subscriber *subscriber = &shard->subscribers.items[index];
 
     if (event->kind == LINK_ROOM) {
-        serve(shard, subscriber);
+        send_queued(shard, subscriber);
     } else if (event->kind == LINK_DOWN) {
-        free(subscriber->marks);
+        subscriber_free(subscriber);
         VECTOR_REMOVE(&shard->subscribers, index);
     } else if (event->kind == LINK_MESSAGE) {
         const Wire__Envelope *message = event->message;
@@ -393,15 +418,14 @@ static uint64_t find_suspect(const struct update *update)
 static void take_results(struct shard *shard, struct update *update)
 {
     for (uint32_t i = 0; i < update->chunks.count; i++) {
-        const struct update_chunk *item = &update->items[i];
-        struct slot *slot = &shard->slots[update->chunks.first + i];
-        slot->stage = UPDATED;
-        if (!slot->result.state) slot->result = chunk_value_share(item->after);
-        if (item->follower_after.state)
-            shard->slots[item->follower].result = chunk_value_share(item->follower_after);
+        uint32_t chunk = update->chunks.first + i;
+        shard->chunks[chunk].stage = UPDATED;
+        if (chunk_changes(&shard->layout->chunks[chunk], shard->open.step))
+            publish_result(shard, chunk, update->items[i].after);
     }
-    if (span_end(update->chunks) == shard->chunk_count)
-        memcpy(shard->metrics, update->metrics, sizeof shard->metrics);
+    for (size_t i = 0; i < update->followers.count; i++)
+        publish_result(shard, update->followers.items[i].chunk, update->followers.items[i].after);
+    if (span_end(update->chunks) == shard->chunk_count) shard->metrics = update->metrics;
     shard->decay_term += update->decay_term;
     shard->last_update_seconds = update->seconds;
     if (shard->finite && !update->finite) shard->suspect = find_suspect(update);
@@ -409,28 +433,28 @@ static void take_results(struct shard *shard, struct update *update)
     if (!shard->culprit.count) shard->culprit = update->culprit;
     shard->unfinished -= update->chunks.count;
     if (shard->unfinished == 0) send_status(shard);
-    serve_all(shard);
+    for (size_t i = 0; i < shard->subscribers.count; i++) send_queued(shard, &shard->subscribers.items[i]);
 }
 
 void shard_on_updated(struct shard *shard, struct update *update)
 {
     if (update->out_of_memory)
         fail_for_memory(shard);
-    else if (is_open(shard, update->round) && shard->slots[update->chunks.first].stage == UPDATING)
+    else if (is_open(shard, update->round) && shard->chunks[update->chunks.first].stage == UPDATING)
         take_results(shard, update);
     update_destroy(update);
 }
 
-struct shard *shard_create(const struct plan *plan, const char *description, struct shard_io io)
+struct shard *shard_create(const struct layout *layout, const char *description, struct shard_io io)
 {
     struct shard *shard = malloc(sizeof *shard);
     if (!shard) return NULL;
-    *shard = (struct shard){.plan = plan,
+    *shard = (struct shard){.layout = layout,
                             .description = description,
                             .io = io,
-                            .chunk_count = plan->chunks.count,
-                            .slots = calloc(plan->chunks.count, sizeof(struct slot))};
-    if (shard->slots) return shard;
+                            .chunk_count = layout->chunk_count,
+                            .chunks = calloc(layout->chunk_count, sizeof(struct held_chunk))};
+    if (shard->chunks) return shard;
     free(shard);
     return NULL;
 }
@@ -439,8 +463,8 @@ void shard_destroy(struct shard *shard)
 {
     if (!shard) return;
     drop_everything(shard);
-    for (size_t i = 0; i < shard->subscribers.count; i++) free(shard->subscribers.items[i].marks);
+    for (size_t i = 0; i < shard->subscribers.count; i++) subscriber_free(&shard->subscribers.items[i]);
     free(shard->subscribers.items);
-    free(shard->slots);
+    free(shard->chunks);
     free(shard);
 }

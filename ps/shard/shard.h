@@ -1,7 +1,18 @@
-/* shard.h: one server's chunks, as a pure state machine: events go in, messages and updates come out. */
+/* shard.h: one server's share of the chunks, as a pure state machine: events go in, and messages and updates
+ * come out.
+ *
+ * The chief's Place begins a generation, and its State messages fill the chunks. Each Order then names the
+ * committed weights, the input, and may open a step. Workers push their sums for that step. As soon as a
+ * chunk has all towers, it is updated on another thread, and the result goes to the workers that want it.
+ * An Order that names this result as its input commits it; any other drops it.
+ *
+ * What always holds:
+ * - The input stays untouched until the commit, so a step can be tried again or taken over by anyone.
+ * - A worker pushes only after Accepting, so no push arrives before the Order that opens its step.
+ * - A follower lives on the same shard as its source. */
 #pragma once
 #include "common/net/link.h"
-#include "ps/shard/update.h"
+#include "ps/optimizer/update.h"
 
 struct shard;
 
@@ -13,8 +24,8 @@ struct shard_io {
     void (*fail)(void *context, const struct error *err);
 };
 
-/* Borrows the plan and the description of this build and processor. NULL when memory is short. */
-struct shard *shard_create(const struct plan *plan, const char *description, struct shard_io io);
+/* Borrows the layout and the description of this build and processor. NULL when memory is short. */
+struct shard *shard_create(const struct layout *layout, const char *description, struct shard_io io);
 void shard_destroy(struct shard *shard);
 
 void shard_on_chief(struct shard *shard, const struct link_event *event);

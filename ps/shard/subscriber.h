@@ -1,21 +1,40 @@
-/* subscriber.h: which weights one worker wants of a shard, and which it has been sent. */
+/* subscriber.h: which weights one worker wants of a shard, and which of them can be sent next.
+ *
+ * A worker wants two versions at a time: the chunks that it lacks of its round's input, and the chunks that
+ * the round changes, of the result. The shard offers each chunk as it becomes available. Those that are
+ * wanted and not yet sent wait in a heap, so that the work for one chunk does not grow with their number. */
 #pragma once
-#include "common/model/chunks.h"
+#include "common/layout/layout.h"
 #include "common/net/link.h"
 
-enum wish { WISH_INPUT, WISH_RESULT, WISH_COUNT };
+enum want_kind { WANT_INPUT, WANT_RESULT, WANT_KINDS };
+
+struct want {
+    struct version version;
+    uint8_t *marks;  /* For each chunk. */
+    uint32_t *queue; /* A heap with the lowest chunk on top, since a forward pass needs that first. */
+    uint32_t queued;
+};
 
 struct subscriber {
     link_id link;
-    struct version wishes[WISH_COUNT];
-    struct version told_open;
-    uint8_t *marks; /* For each chunk. */
+    uint32_t chunk_count;
+    struct want wants[WANT_KINDS];
+    struct version told_open; /* The last step that the worker was told it may push to. */
 };
 
-/* False if the wish names a chunk that does not exist. */
-bool subscriber_on_want(struct subscriber *subscriber, const struct chunk_table *chunks,
-                        const Wire__Want *want);
+/* False when memory is short; free it either way. */
+bool subscriber_init(struct subscriber *subscriber, link_id link, const struct layout *layout);
+void subscriber_free(struct subscriber *subscriber);
 
-bool subscriber_awaits(const struct subscriber *subscriber, enum wish wish, uint32_t chunk);
-void subscriber_note_sent(struct subscriber *subscriber, enum wish wish, uint32_t chunk);
-void subscriber_forget_sent(struct subscriber *subscriber, const struct chunk_table *chunks);
+/* Empties the queues. False if the message names a chunk that does not exist. */
+bool subscriber_on_want(struct subscriber *subscriber, const struct layout *layout,
+                        const Wire__Want *message);
+/* For a new generation. */
+void subscriber_forget_sent(struct subscriber *subscriber);
+
+/* Queues the chunk if it is wanted, and neither queued nor sent. */
+void want_offer(struct want *want, uint32_t chunk);
+/* Takes the lowest chunk from the queue, which is not empty, and notes it as sent. */
+uint32_t want_take(struct want *want);
+void want_clear_queue(struct want *want);

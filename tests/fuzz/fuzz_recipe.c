@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/plan.h"
 #include "common/settings/recipe.h"
-#include "ps/schedule.h"
+#include "ps/optimizer/learning_rate.h"
 
 static struct error err;
 
@@ -20,8 +21,8 @@ static void check_job(const struct job *job)
     if (!job_from_json(&received, text, &err) || job_digest(&received) != job_digest(plan ? &plan->job : job))
         abort();
     free(text);
-    for (uint64_t step = plan ? plan->total_steps : 0; step > 0; step /= 3) {
-        double rate = schedule_learning_rate(plan, step);
+    for (uint64_t step = plan ? plan->layout->total_steps : 0; step > 0; step /= 3) {
+        double rate = rate_at_step(&plan->job.training.schedule, plan->layout, step);
         if (!isfinite(rate) || rate < 0) abort();
     }
     plan_destroy(plan);

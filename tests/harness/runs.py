@@ -12,6 +12,9 @@ from harness.processes import wait_until
 # The options that make a run as 0.1.0 did without any.
 FIRST_DEFAULTS = {
     "precision": "fp32",
+    "plain_classes": True,
+    "layout": "likeliest",
+    "split_column": "none",
     "exif_orientation": False,
     "transparency": "ignore",
     "bit_depth": 16,

@@ -31,7 +31,7 @@ function(plant_bug name file sound broken)
   set_tests_properties(simulate_finds_${name} PROPERTIES PASS_REGULAR_EXPRESSION "^violation")
 endfunction()
 
-plant_bug(tower_counted_twice ps/shard/parts.c
+plant_bug(tower_counted_twice ps/optimizer/parts.c
   "span_contains(items[from].node, node)) return true"
   "span_contains(items[from].node, node))
      return add(items[from].values->data, items[from].values->data, part.values->data, floats_in(&part)), true")
@@ -41,7 +41,7 @@ plant_bug(workers_word_trusted ps/coordinator/leases.c "worker->lease.delivered 
 plant_bug(spare_seated_at_once ps/coordinator/places.c "c->now >= place->kept_until" "true")
 plant_bug(sick_worker_believed ps/coordinator/suspects.c "ENOUGH_WITNESSES = 3" "ENOUGH_WITNESSES = 1")
 plant_bug(hung_feeder_forgiven worker/protocol/batches.c "feeder->hung = true;" "" --steps 30)
-plant_bug(stale_queue worker/protocol/exchange.c "chunk, result->version.step))" "chunk, input->version.step))")
+plant_bug(stale_queue worker/protocol/exchange.c "[chunk], result->version.step))" "[chunk], input->version.step))")
 plant_bug(read_error_taken_for_damage ps/run/checkpoint_store.c "state == FILE_DAMAGED" "state != FILE_VALID")
 plant_bug(pruning_without_the_best ps/run/checkpoint_store.c
   "&newest, err) != FILE_VALID) return false" "&newest, err) != FILE_VALID) newest.step = step")

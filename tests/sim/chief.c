@@ -4,7 +4,8 @@
 
 #include "common/log.h"
 #include "common/util.h"
-#include "ps/schedule.h"
+#include "ps/optimizer/learning_rate.h"
+#include "ps/run/schedule.h"
 #include "tests/sim/world.h"
 
 /* Disk work keeps its order, and is lost with the process. */
@@ -39,7 +40,8 @@ static const struct plan *make_plan(void *context, const struct data_facts *fact
 
 static double learning_rate(void *context, uint64_t step)
 {
-    return schedule_learning_rate(((struct process *)context)->world->plan, step);
+    const struct plan *plan = ((struct process *)context)->world->plan;
+    return rate_at_step(&plan->job.training.schedule, plan->layout, step);
 }
 
 static void finish_load(struct world *world, struct event *event)
@@ -85,7 +87,7 @@ static void finish_save(struct world *world, struct event *event)
         event->process->saved_step = snapshot->progress.step;
     }
     if (!full && event->number) {
-        uint64_t total = world->plan->total_steps;
+        uint64_t total = world->plan->layout->total_steps;
         if (snapshot->progress.step != total || world->logged_step != total ||
             (world->plan->eval_slices && world->logged_eval_step != total))
             violate(world, "the model was saved before the last step and its evaluation");
@@ -133,11 +135,13 @@ static void write_eval(struct world *world, struct event *event)
     world->logged_eval_step = event->number;
 }
 
-static void log_eval(void *context, uint64_t step, const struct eval_counts *counts, double seconds)
+static void log_eval(void *context, const struct eval_record *record)
 {
     struct world *world = ((struct process *)context)->world;
+    const struct eval_counts totals = eval_counts_from_sums(&record->metrics), *counts = &totals;
+    uint64_t step = record->step;
     const struct eval_counts *expected = &world->oracle.evals[step];
-    if (isnan(counts->loss_sum)) world->over |= sick_worker_may_be_believed(context, seconds);
+    if (isnan(counts->loss_sum)) world->over |= sick_worker_may_be_believed(context, record->seconds);
     if (counts->samples != expected->samples || counts->correct1 != expected->correct1 ||
         counts->correct5 != expected->correct5 || counts->loss_sum != expected->loss_sum)
         violate(world, "the evaluation of step %llu differs from an undisturbed run",

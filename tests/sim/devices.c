@@ -124,15 +124,15 @@ static void post_sums(struct process *process, const struct device_task *task, d
     struct buffer **gradients = need(calloc(task->node.count, sizeof(struct buffer *)));
     bool glitch = process->glitches && process->attempt == 1 && draw(process->world, 4) == 0;
     bool spoilt = glitch || spoils_result(process);
-    for (uint32_t chunk = plan->chunks.count; chunk-- > 0;) {
-        if (!chunk_is_pushed(&plan->chunks.chunks[chunk])) continue;
+    for (uint32_t chunk = plan->layout->chunk_count; chunk-- > 0;) {
+        if (!chunk_is_pushed(&plan->layout->chunks[chunk])) continue;
         for (uint32_t i = 0; i < task->node.count; i++) {
             const struct tower *tower = &process->towers.items[i];
             gradients[i] = job_gradient(process->world, tower->weights_hash, tower->task.batch, chunk);
         }
         struct buffer *sum = job_sum(gradients, task->node.count);
-        if (spoilt && chunk == plan->chunks.count - 1 - plan->chunks.queued - 2) *(float *)sum->data = NAN;
-        post(process, seconds / plan->chunks.count,
+        if (spoilt && chunk == job_trained_chunk(plan->layout, 1)) *(float *)sum->data = NAN;
+        post(process, seconds / plan->layout->chunk_count,
              (struct device_event){
                  .kind = DEVICE_SUM, .ticket = task->ticket, .node = task->node, .chunk = chunk, .sum = sum});
     }
@@ -181,7 +181,7 @@ void worker_start(struct process *process)
                         (world->population[ROLE_WORKER] == 1 || worker_may_fall_sick(process));
     world->sick_workers += process->glitches;
     process->protocol = need(
-        protocol_create(&(struct protocol_config){world->plan,
+        protocol_create(&(struct protocol_config){world->plan->layout,
                                                   process->identity,
                                                   process->devices,
                                                   "",

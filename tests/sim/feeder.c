@@ -25,7 +25,7 @@ void feeder_on_job(struct process *process, const Wire__Job *job)
     Wire__Facts facts = facts_to_wire(&process->world->plan->facts);
     facts.fingerprint += process->stale;
     outbox_send(&process->out, process->chief_link, ENVELOPE(FACTS, facts, &facts), NULL);
-    Wire__Ready ready = WIRE__READY__INIT;
+    Wire__Ready ready = ready_to_wire("", process->world->plan->layout->digest);
     if (settled && !process->stale)
         outbox_send(&process->out, process->chief_link, ENVELOPE(READY, ready, &ready), NULL);
 }

@@ -8,7 +8,8 @@
 
 #include "common/model/moco.h"
 #include "common/util.h"
-#include "ps/schedule.h"
+#include "ps/optimizer/learning_rate.h"
+#include "ps/run/schedule.h"
 #include "tests/sim/world.h"
 
 enum { TOWER_IMAGES = 2, CLASSES = 2, IMAGE_SIZE = 2 };
@@ -80,14 +81,22 @@ static void shrink_model(struct world *world)
         build_loss(&builder,
                    build_linear(&builder, "head", build_tiny(&builder, x, NULL).layer, CLASSES, false));
     model_destroy(plan->model);
-    chunk_table_free(&plan->chunks);
     plan->model = builder_finish(&builder, &err);
     require(plan->model != NULL, &err);
     plan->model->tensors[plan->model->averages].frozen = draw(world, 3) == 0;
-    require(chunk_table_build(&plan->chunks, plan->model, &err), &err);
-    for (int i = 0; i < plan->model->tensor_count; i++)
-        plan->decays[i] = plan->model->tensors[i].kind == TENSOR_KERNEL;
     plan->image_size = IMAGE_SIZE;
+    struct layout *full_size = plan->layout;
+    full_size->batch_bytes = plan_batch_bytes(plan);
+    plan->layout = model_layout(plan->model, &plan->job, full_size, &err);
+    require(plan->layout != NULL, &err);
+    layout_destroy(full_size);
+}
+
+uint32_t job_trained_chunk(const struct layout *layout, uint32_t earlier)
+{
+    uint32_t chunk = 0;
+    while (layout->tensors[layout->chunks[chunk].first_tensor].rule != RULE_TRAINED || earlier-- > 0) chunk++;
+    return chunk;
 }
 
 struct buffer *job_batch(const struct plan *plan, struct batch_key key)
@@ -109,7 +118,7 @@ uint64_t job_hash(struct buffer *const *chunks, uint32_t count)
 struct buffer *job_gradient(const struct world *world, uint64_t weights_hash, const struct buffer *batch,
                             uint32_t chunk)
 {
-    const struct chunk *layout = &world->plan->chunks.chunks[chunk];
+    const struct chunk *layout = &world->plan->layout->chunks[chunk];
     struct buffer *gradient = need(buffer_create(layout->count * sizeof(float)));
     float *values = gradient->data;
     uint64_t key = XXH3_64bits_withSeed(batch->data, batch->bytes, weights_hash);
@@ -119,7 +128,7 @@ struct buffer *job_gradient(const struct world *world, uint64_t weights_hash, co
     }
     uint64_t name[2];
     memcpy(name, batch_pixels(batch->data, TOWER_IMAGES), sizeof name);
-    if (name[0] == world->poisoned_step && name[1] == 0 && chunk == world->plan->chunks.averages + 1)
+    if (name[0] == world->poisoned_step && name[1] == 0 && chunk == job_trained_chunk(world->plan->layout, 0))
         values[0] = INFINITY;
     return gradient;
 }
@@ -150,15 +159,15 @@ struct buffer *job_sum(struct buffer *const *towers, uint32_t count)
 
 static struct snapshot *initial_state(const struct plan *plan)
 {
-    struct snapshot *snapshot = need(snapshot_create(plan->chunks.count));
+    struct snapshot *snapshot = need(snapshot_create(plan->layout->chunk_count));
     float *weights = need(calloc(plan->model->floats, sizeof *weights));
     model_initialize(plan->model, 0, weights);
-    snapshot->progress = schedule_start(plan);
-    for (uint32_t i = 0; i < plan->chunks.count; i++) {
-        struct buffer *state = snapshot->chunks[i] = need(buffer_create(chunk_state_bytes(plan, i)));
+    snapshot->progress = schedule_start(plan->layout);
+    for (uint32_t i = 0; i < plan->layout->chunk_count; i++) {
+        struct buffer *state = snapshot->chunks[i] = need(buffer_create(chunk_state_bytes(plan->layout, i)));
         memset(state->data, 0, state->bytes);
-        memcpy(state->data, weights + plan->chunks.chunks[i].offset,
-               plan->chunks.chunks[i].count * sizeof *weights);
+        memcpy(state->data, weights + plan->layout->chunks[i].offset,
+               plan->layout->chunks[i].count * sizeof *weights);
     }
     free(weights);
     return snapshot;
@@ -169,7 +178,7 @@ static uint64_t hash_as_sent(const struct plan *plan, const struct snapshot *sna
     uint64_t hash = 0;
     for (uint32_t chunk = 0; chunk < snapshot->chunk_count; chunk++) {
         struct chunk_value value;
-        need(chunk_value_make(&value, plan, chunk, snapshot->chunks[chunk]) ? &value : NULL);
+        need(chunk_value_make(&value, plan->layout, chunk, snapshot->chunks[chunk]) ? &value : NULL);
         hash = XXH3_64bits_withSeed(value.wire->data, value.wire->bytes, hash);
         chunk_value_drop(&value);
     }
@@ -192,11 +201,15 @@ static struct buffer *root_gradient(const struct world *world, uint64_t hash, ui
 static void follow(const struct plan *plan, const struct chunk_update *source, const struct snapshot *before,
                    struct snapshot *after)
 {
-    uint32_t follower = chunk_follower(&plan->chunks, source->chunk, before->progress.step + 1);
-    if (follower == source->chunk) return;
-    buffer_unref(after->chunks[follower]);
-    after->chunks[follower] = need(buffer_create(before->chunks[follower]->bytes));
-    optimizer_follow(plan, source, before->chunks[follower]->data, after->chunks[follower]->data);
+    for (uint32_t i = 0; i < plan->layout->chunk_count; i++) {
+        const struct chunk *chunk = &plan->layout->chunks[i];
+        if (i == source->chunk || chunk->source != source->chunk ||
+            !chunk_changes(chunk, before->progress.step + 1))
+            continue;
+        buffer_unref(after->chunks[i]);
+        after->chunks[i] = need(buffer_create(before->chunks[i]->bytes));
+        optimizer_follow(plan->layout, i, source, before->chunks[i]->data, after->chunks[i]->data);
+    }
 }
 
 static struct snapshot *take_step(struct world *world, const struct snapshot *before)
@@ -206,11 +219,12 @@ static struct snapshot *take_step(struct world *world, const struct snapshot *be
     uint64_t step = before->progress.step + 1;
     uint64_t hash = hash_as_sent(plan, before);
     struct snapshot *after = need(snapshot_share(before));
-    struct step_hyper hyper = {schedule_learning_rate(plan, step), before->progress.loss_scale,
-                               before->progress.updates};
-    for (struct span group = {0}; step != world->poisoned_step && span_end(group) < plan->chunks.count;) {
-        group = update_group(plan, span_end(group));
-        if (!chunk_is_pushed(&plan->chunks.chunks[group.first])) continue;
+    struct step_hyper hyper = {rate_at_step(&plan->job.training.schedule, plan->layout, step),
+                               before->progress.loss_scale, before->progress.updates};
+    for (struct span group = {0};
+         step != world->poisoned_step && span_end(group) < plan->layout->chunk_count;) {
+        group = update_group(plan->layout, span_end(group));
+        if (!chunk_is_pushed(&plan->layout->chunks[group.first])) continue;
         struct buffer *roots[MOST_CHUNKS];
         struct chunk_update updates[MOST_CHUNKS];
         for (uint32_t i = 0, chunk = group.first; i < group.count; i++, chunk++) {
@@ -220,15 +234,15 @@ static struct snapshot *take_step(struct world *world, const struct snapshot *be
             updates[i] = (struct chunk_update){chunk, roots[i]->data, before->chunks[chunk]->data,
                                                after->chunks[chunk]->data, NULL};
             const float *metrics = roots[i]->data; /* The last chunk is the metrics alone. */
-            world->oracle.losses[step] = metrics[METRIC_LOSS] / (double)MAX_OF(metrics[METRIC_SAMPLES], 1);
+            world->oracle.losses[step] = metrics[METRIC_LOSS] / (double)metrics[METRIC_SAMPLES];
         }
-        optimizer_update(plan, &hyper, updates, group.count);
+        optimizer_update(plan->layout, &hyper, updates, group.count);
         for (uint32_t i = 0; i < group.count; i++) {
             follow(plan, &updates[i], before, after);
             buffer_unref(roots[i]);
         }
     }
-    schedule_close_step(plan, &after->progress, step != world->poisoned_step);
+    schedule_close_step(plan->layout, &after->progress, step != world->poisoned_step);
     return after;
 }
 
@@ -267,7 +281,7 @@ void job_draw(struct world *world)
     require(world->plan != NULL, &err);
     shrink_model(world);
 
-    uint64_t steps = world->plan->total_steps;
+    uint64_t steps = world->plan->layout->total_steps;
     world->poisoned_step = draw(world, 4) ? 0 : 1 + draw(world, (uint32_t)steps);
     struct oracle *oracle = &world->oracle;
     oracle->after = need(calloc(steps + 1, sizeof(struct snapshot *)));
@@ -282,7 +296,7 @@ void job_draw(struct world *world)
 
 void job_free(struct world *world)
 {
-    for (uint64_t step = 0; step <= world->plan->total_steps; step++)
+    for (uint64_t step = 0; step <= world->plan->layout->total_steps; step++)
         snapshot_destroy(world->oracle.after[step]);
     free(world->oracle.after);
     free(world->oracle.losses);

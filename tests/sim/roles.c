@@ -57,8 +57,9 @@ struct process *process_start(struct world *world, enum role role)
     if (role == ROLE_CHIEF) chief_start(process);
     if (role == ROLE_WORKER) worker_start(process);
     if (role == ROLE_CHIEF || role == ROLE_SHARD)
-        process->shard = need(shard_create(
-            world->plan, "", (struct shard_io){&process->out, process, start_update, on_shard_failure}));
+        process->shard =
+            need(shard_create(world->plan->layout, "",
+                              (struct shard_io){&process->out, process, start_update, on_shard_failure}));
     network_dial(process, WIRE__SERVICE__SERVICE_COORDINATOR, 0);
     schedule(world, 0, (struct event){.process = process, .fire = on_tick});
     return process;

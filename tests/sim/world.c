@@ -109,7 +109,7 @@ static void run(struct world *world)
     while (!world->over && world->events.count && world->now < limit) {
         fire_next(world);
         size_t on_disk = world->checkpoints.count * world->plan->model->floats * sizeof(float) *
-                         (1 + optimizer_slots(world->plan));
+                         (1 + optimizer_slots(world->plan->layout));
         world->peak_bytes =
             MAX_OF(world->peak_bytes + baseline + on_disk, buffer_live_bytes()) - baseline - on_disk;
     }

@@ -227,6 +227,7 @@ void rollbacks_on_load(struct process *chief);
 /* job.c */
 void job_draw(struct world *world);
 void job_free(struct world *world);
+uint32_t job_trained_chunk(const struct layout *layout, uint32_t earlier); /* With so many before it. */
 struct buffer *job_batch(const struct plan *plan, struct batch_key key);
 uint64_t job_hash(struct buffer *const *chunks, uint32_t count);
 struct buffer *job_gradient(const struct world *world, uint64_t weights_hash, const struct buffer *batch,

@@ -48,7 +48,7 @@ static float *floats_at(void *memory, size_t offset_bytes)
 static size_t floats_to_widen(const struct op *op)
 {
     const struct tensor *kernel = &op->config.model->tensors[op->layer->weight];
-    bool rounded = kernel->kind == TENSOR_KERNEL && precision_rounds_kernels(op->device->config.precision);
+    bool rounded = kernel->kind == TENSOR_KERNEL && precision_has_16_bits(op->device->config.precision);
     return rounded ? kernel->count : 0;
 }
 

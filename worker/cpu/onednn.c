@@ -25,13 +25,14 @@ struct geometry {
 typedef dnnl_memory_desc_t *layout_t;
 typedef const dnnl_memory_desc_t *const_layout_t;
 
-static dnnl_status_t layout_create(layout_t *layout, int rank, const dnnl_dims_t sizes, dnnl_format_tag_t tag)
+static dnnl_status_t descriptor_create(layout_t *layout, int rank, const dnnl_dims_t sizes,
+                                       dnnl_format_tag_t tag)
 {
     *layout = malloc(sizeof **layout);
     return *layout ? dnnl_memory_desc_init_by_tag(*layout, rank, sizes, dnnl_f32, tag) : dnnl_out_of_memory;
 }
 
-static void layout_destroy(layout_t layout)
+static void descriptor_destroy(layout_t layout)
 {
     free(layout);
 }
@@ -60,12 +61,13 @@ static dnnl_status_t describe_convolution(struct primitive *p, enum convolution_
 typedef dnnl_memory_desc_t layout_t;
 typedef const_dnnl_memory_desc_t const_layout_t;
 
-static dnnl_status_t layout_create(layout_t *layout, int rank, const dnnl_dims_t sizes, dnnl_format_tag_t tag)
+static dnnl_status_t descriptor_create(layout_t *layout, int rank, const dnnl_dims_t sizes,
+                                       dnnl_format_tag_t tag)
 {
     return dnnl_memory_desc_create_with_tag(layout, rank, sizes, dnnl_f32, tag);
 }
 
-static void layout_destroy(layout_t layout)
+static void descriptor_destroy(layout_t layout)
 {
     if (layout) dnnl_memory_desc_destroy(layout);
 }
@@ -152,7 +154,7 @@ static const_layout_t layout_of(const struct primitive *primitive, int argument)
 static dnnl_status_t activation_layout(layout_t *layout, size_t images, struct shape shape)
 {
     const dnnl_dims_t sizes = {(dnnl_dim_t)images, shape.channels, shape.height, shape.width};
-    return layout_create(layout, 4, sizes, dnnl_nhwc);
+    return descriptor_create(layout, 4, sizes, dnnl_nhwc);
 }
 
 static dnnl_status_t kernel_layout(layout_t *layout, const struct convolution_shape *shape, bool oihw)
@@ -160,8 +162,8 @@ static dnnl_status_t kernel_layout(layout_t *layout, const struct convolution_sh
     uint32_t groups = shape->groups, size = shape->window.size;
     const dnnl_dim_t sizes[DNNL_MAX_NDIMS + 1] = {groups, shape->out.channels / groups,
                                                   shape->in.channels / groups, size, size};
-    if (groups == 1) return layout_create(layout, 4, sizes + 1, oihw ? dnnl_oihw : dnnl_format_tag_any);
-    return layout_create(layout, 5, sizes, oihw ? dnnl_goihw : dnnl_format_tag_any);
+    if (groups == 1) return descriptor_create(layout, 4, sizes + 1, oihw ? dnnl_oihw : dnnl_format_tag_any);
+    return descriptor_create(layout, 5, sizes, oihw ? dnnl_goihw : dnnl_format_tag_any);
 }
 
 static struct geometry geometry_of(const struct convolution_shape *shape)
@@ -239,7 +241,7 @@ struct primitive *onednn_convolution(struct device *device, const struct convolu
         status = describe_convolution(primitive, pass, layouts, &geometry, attributes, forward);
         dnnl_primitive_desc_destroy(forward);
     }
-    for (int i = 0; i < MAX_OPERANDS; i++) layout_destroy(layouts[i]);
+    for (int i = 0; i < MAX_OPERANDS; i++) descriptor_destroy(layouts[i]);
     if (attributes) dnnl_primitive_attr_destroy(attributes);
     return finish_primitive(primitive, status, operands[pass], MAX_OPERANDS, err);
 }
@@ -258,7 +260,7 @@ struct primitive *onednn_reorder(struct device *device, const struct convolution
         status = dnnl_reorder_primitive_desc_create(&primitive->description, to_oihw ? preferred : oihw,
                                                     device->engine, to_oihw ? oihw : preferred,
                                                     device->engine, attributes);
-    layout_destroy(oihw);
+    descriptor_destroy(oihw);
     if (attributes) dnnl_primitive_attr_destroy(attributes);
     const int operands[] = {to_oihw ? DNNL_ARG_TO : DNNL_ARG_FROM, to_oihw ? DNNL_ARG_FROM : DNNL_ARG_TO};
     return finish_primitive(primitive, status, operands, 2, err);

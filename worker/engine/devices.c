@@ -114,7 +114,7 @@ static bool start_lanes(struct devices *devices, const struct device_choice *cho
         lane->index = choice->backend->host_memory ? (int)devices->started
                                                    : choice->indices[devices->started % devices->gpu_count];
         lane->most_threads = most_threads(devices, devices->started);
-        lane->hinted_chunks = calloc(devices->crew.config.plan->chunks.count, sizeof(struct buffer *));
+        lane->hinted_chunks = calloc(devices->crew.config.plan->layout->chunk_count, sizeof(struct buffer *));
         if (lane->hinted_chunks && pthread_create(&lane->thread, NULL, lane_main, lane) == 0) {
             devices->started++;
         } else {
@@ -162,7 +162,7 @@ static void announce(const struct devices *devices, const struct device_choice *
     if (devices->gpu_count < choice->count)
         log_warning("%u of %u GPUs stay idle, since each needs a tower; raise --towers",
                     choice->count - devices->gpu_count, choice->count);
-    if (!precision_rounds_kernels(plan->job.training.precision))
+    if (!precision_has_16_bits(plan->job.training.precision))
         log_info("GPUs are faster with --precision bf16, or on Turing cards fp16");
 }
 
@@ -183,7 +183,7 @@ static void close_lane(struct lane *lane)
     pthread_mutex_unlock(&devices->lock);
     pthread_join(lane->thread, NULL);
     pthread_cond_destroy(&lane->wake);
-    for (uint32_t i = 0; i < devices->crew.config.plan->chunks.count; i++)
+    for (uint32_t i = 0; i < devices->crew.config.plan->layout->chunk_count; i++)
         buffer_unref(lane->hinted_chunks[i]);
     free(lane->hinted_chunks);
     buffer_unref(lane->next_batch);
@@ -245,7 +245,7 @@ struct devices *devices_open(const struct devices_config *config, struct error *
     struct crew *crew = &devices->crew;
     *crew = (struct crew){.config = *config, .backend = choice.backend, .engines = config->engines};
     devices->threads = shared ? choice.count : 1;
-    crew->stretches = stretches_plan(plan->model, &plan->chunks, &crew->stretch_count);
+    crew->stretches = stretches_plan(plan->model, plan->layout, &crew->stretch_count);
     crew->sums = sums_create(crew->backend, plan->towers, crew->stretches, crew->stretch_count);
     devices->lanes = calloc(devices->count, sizeof *devices->lanes);
     if (!crew->stretches || !crew->sums || !devices->lanes) goto no_memory;

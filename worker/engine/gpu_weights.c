@@ -42,15 +42,15 @@ struct gpu_weights *gpu_weights_create(const struct plan *plan, const struct pas
     weights->pinned = hold_pinned(holdings, flat_bytes(plan));
     weights->flat = hold_memory(holdings, flat_bytes(plan));
     weights->packed = hold_memory(holdings, executor_packed_bytes(passes->executor));
-    weights->chunks = hold_array(holdings, plan->chunks.count, sizeof(struct buffer *));
-    weights->chunk_sent = hold_array(holdings, plan->chunks.count, sizeof(struct fence *));
+    weights->chunks = hold_array(holdings, plan->layout->chunk_count, sizeof(struct buffer *));
+    weights->chunk_sent = hold_array(holdings, plan->layout->chunk_count, sizeof(struct fence *));
     weights->last_call = hold_fence(holdings);
     weights->layers = hold_array(holdings, (size_t)plan->model->layer_count, sizeof *weights->layers);
     if (!weights->layers) return NULL;
-    for (uint32_t i = 0; i < plan->chunks.count; i++) {
-        const struct chunk *chunk = &plan->chunks.chunks[i];
+    for (uint32_t i = 0; i < plan->layout->chunk_count; i++) {
+        const struct chunk *chunk = &plan->layout->chunks[i];
         weights->chunk_sent[i] = hold_fence(holdings);
-        for (int piece = 0; piece < chunk->tensor_count; piece++)
+        for (uint32_t piece = 0; piece < chunk->tensor_count; piece++)
             weights->layers[layer_of_piece(plan, chunk, piece)].pieces++;
     }
     return weights;
@@ -58,7 +58,7 @@ struct gpu_weights *gpu_weights_create(const struct plan *plan, const struct pas
 
 void gpu_weights_clear(struct gpu_weights *weights)
 {
-    for (uint32_t i = 0; weights && i < weights->plan->chunks.count; i++)
+    for (uint32_t i = 0; weights && i < weights->plan->layout->chunk_count; i++)
         buffer_replace(&weights->chunks[i], NULL);
 }
 
@@ -81,13 +81,11 @@ static void upload_pieces(const struct gpu_weights *weights, const struct holdin
                           const struct chunk *chunk)
 {
     const struct plan *plan = weights->plan;
-    for (int next = 0; next < chunk->tensor_count;) {
-        const size_t start =
-            chunk_piece_at(plan->model, chunk, next, plan->job.training.precision).place_bytes;
+    for (uint32_t next = 0; next < chunk->tensor_count;) {
+        const size_t start = chunk_piece_at(plan->layout, chunk, next).place_bytes;
         size_t end = start;
         for (; next < chunk->tensor_count; next++) {
-            const struct chunk_piece piece =
-                chunk_piece_at(plan->model, chunk, next, plan->job.training.precision);
+            const struct chunk_piece piece = chunk_piece_at(plan->layout, chunk, next);
             if (piece.place_bytes != end) break;
             end += piece.wire_bytes;
         }
@@ -100,17 +98,17 @@ static void send_chunk(struct gpu_weights *weights, const struct passes *caller,
                        struct buffer *values)
 {
     const struct plan *plan = weights->plan;
-    const struct chunk *chunk = &plan->chunks.chunks[index];
+    const struct chunk *chunk = &plan->layout->chunks[index];
     const struct backend *backend = caller->holdings->backend;
     struct error reported_later;
     /* Pinned memory may be refilled only once the copy that last read it is over. */
     if (weights->chunks[index] == values || !backend->fence_wait(weights->chunk_sent[index], &reported_later))
         return;
-    chunk_decode(plan->model, chunk, plan->job.training.precision, values->data, weights->pinned);
+    chunk_decode(plan->layout, chunk, values->data, weights->pinned);
     upload_pieces(weights, caller->holdings, chunk);
     backend->fence_record(caller->holdings->device, QUEUE_IN, weights->chunk_sent[index]);
     buffer_replace(&weights->chunks[index], values);
-    for (int piece = 0; piece < chunk->tensor_count; piece++) {
+    for (uint32_t piece = 0; piece < chunk->tensor_count; piece++) {
         const int layer = layer_of_piece(plan, chunk, piece);
         if (++weights->layers[layer].received == weights->layers[layer].pieces)
             pack_layer(weights, caller, layer);

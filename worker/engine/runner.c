@@ -55,7 +55,7 @@ struct running {
 static bool begin_in_host_memory(struct runner *runner, struct running *running, struct error *err)
 {
     const struct plan *plan = runner->plan;
-    running->outgoing = slab_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
+    running->outgoing = slab_pool_take_host(runner->outgoing, runner->device, plan->layout, err);
     if (!running->outgoing) return false;
     runner->climber.own = slab_ref(running->outgoing);
     runner->passes.pass.gradient = running->outgoing->values;
@@ -102,7 +102,7 @@ static bool queue_stretch(struct runner *runner, struct running *running, uint32
     if (runner->reached_goal[index] && !runner->backend->host_memory) {
         if (!running->outgoing)
             running->outgoing =
-                slab_pool_take_host(runner->outgoing, runner->device, &runner->plan->chunks, err);
+                slab_pool_take_host(runner->outgoing, runner->device, runner->plan->layout, err);
         if (!running->outgoing) return false;
         runner->backend->download(runner->device, QUEUE_OUT, running->outgoing->values + stretch->offset,
                                   runner->passes.pass.gradient + stretch->offset,
@@ -114,9 +114,9 @@ static bool queue_stretch(struct runner *runner, struct running *running, uint32
 
 static struct buffer *as_pushed(const struct plan *plan, struct slab *sums, uint32_t index)
 {
-    const struct chunk *chunk = &plan->chunks.chunks[index];
-    if (!plan_rounds_push(plan, index)) return slab_slice(sums, chunk);
-    struct buffer *rounded = buffer_create(plan_push_bytes(plan, index));
+    const struct chunk *chunk = &plan->layout->chunks[index];
+    if (!chunk_rounds_gradient(plan->layout, index)) return slab_slice(sums, chunk);
+    struct buffer *rounded = buffer_create(chunk_gradient_bytes(plan->layout, index));
     if (rounded) bf16_from_floats(rounded->data, sums->values + chunk->offset, chunk->count);
     return rounded;
 }

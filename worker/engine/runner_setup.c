@@ -117,7 +117,7 @@ static bool take_sum_slabs(struct runner *runner, struct error *err)
                            runner->crew->stretch_count, err))
             return false;
     /* Pinning is slow, so the first step should find a slab ready. */
-    struct slab *pinned = slab_pool_take_host(runner->outgoing, runner->device, &plan->chunks, err);
+    struct slab *pinned = slab_pool_take_host(runner->outgoing, runner->device, plan->layout, err);
     slab_unref(pinned);
     return pinned != NULL;
 }

@@ -50,7 +50,7 @@ void shared_weights_acquire(struct shared_weights *weights, const struct weight_
                             struct executor *executor, struct pass *pass)
 {
     const struct plan *plan = weights->plan;
-    uint32_t chunks = plan->chunks.count;
+    uint32_t chunks = plan->layout->chunk_count;
     uint32_t tasks = chunks + (uint32_t)plan->model->layer_count;
     pass->packed = weights->packed;
 
@@ -71,8 +71,7 @@ void shared_weights_acquire(struct shared_weights *weights, const struct weight_
         uint32_t task = weights->started++;
         pthread_mutex_unlock(&weights->lock);
         if (task < chunks)
-            chunk_decode(plan->model, &plan->chunks.chunks[task], plan->job.training.precision,
-                         set->chunks[task]->data, weights->flat);
+            chunk_decode(plan->layout, &plan->layout->chunks[task], set->chunks[task]->data, weights->flat);
         else
             executor_load(executor, pass, (int)(task - chunks), weights->flat);
         pthread_mutex_lock(&weights->lock);

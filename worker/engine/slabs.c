@@ -111,8 +111,8 @@ struct slab *slab_pool_take(struct slab_pool *pool)
     return hand_out(pool, NULL);
 }
 
-struct slab *slab_pool_take_host(struct slab_pool *pool, struct device *device,
-                                 const struct chunk_table *chunks, struct error *err)
+struct slab *slab_pool_take_host(struct slab_pool *pool, struct device *device, const struct layout *layout,
+                                 struct error *err)
 {
     struct slab *slab = slab_pool_take(pool);
     if (slab) return slab;
@@ -121,13 +121,13 @@ struct slab *slab_pool_take_host(struct slab_pool *pool, struct device *device,
         no_memory(err);
         return NULL;
     }
-    const struct chunk *last = &chunks->chunks[chunks->count - 1];
+    const struct chunk *last = &layout->chunks[layout->chunk_count - 1];
     slab->values = pool->backend->allocate_host(device, (last->offset + last->count) * sizeof(float), err);
     if (!slab->values) {
         free(slab);
         return NULL;
     }
-    for (const struct chunk *chunk = chunks->chunks; chunk <= last; chunk++)
+    for (const struct chunk *chunk = layout->chunks; chunk <= last; chunk++)
         if (chunk_is_pushed(chunk)) memset(slab->values + chunk->offset, 0, chunk->count * sizeof(float));
     return hand_out(pool, slab);
 }

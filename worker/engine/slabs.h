@@ -29,8 +29,8 @@ bool slab_pool_has_spare(struct slab_pool *pool);
 struct slab *slab_pool_take(struct slab_pool *pool);
 /* The same, but it adds one in pinned host memory if it must, with zeros in all chunks that are pushed.
  */
-struct slab *slab_pool_take_host(struct slab_pool *pool, struct device *device,
-                                 const struct chunk_table *chunks, struct error *err);
+struct slab *slab_pool_take_host(struct slab_pool *pool, struct device *device, const struct layout *layout,
+                                 struct error *err);
 
 struct slab *slab_ref(struct slab *slab);
 void slab_unref(struct slab *slab); /* Accepts NULL. */

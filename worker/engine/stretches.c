@@ -7,22 +7,22 @@
 /* Statistics and metrics are final after the forward pass, so only trained parameters hold a chunk back. */
 static int lowest_trained_layer(const struct model *model, const struct chunk *chunk)
 {
-    for (int i = 0; i < chunk->tensor_count; i++) {
+    for (uint32_t i = 0; i < chunk->tensor_count; i++) {
         const struct tensor *tensor = &model->tensors[chunk->first_tensor + i];
         if (tensor_is_parameter(tensor) && !tensor->frozen) return tensor->layer;
     }
     return model->layer_count;
 }
 
-struct stretch *stretches_plan(const struct model *model, const struct chunk_table *chunks, uint32_t *count)
+struct stretch *stretches_plan(const struct model *model, const struct layout *layout, uint32_t *count)
 {
-    struct stretch *stretches = calloc(chunks->count, sizeof *stretches);
+    struct stretch *stretches = calloc(layout->chunk_count, sizeof *stretches);
     if (!stretches) return NULL;
     *count = 0;
     struct stretch *last = NULL;
     int reached = model->layer_count;
-    for (uint32_t index = chunks->count; index-- > 0;) {
-        const struct chunk *chunk = &chunks->chunks[index];
+    for (uint32_t index = layout->chunk_count; index-- > 0;) {
+        const struct chunk *chunk = &layout->chunks[index];
         if (!chunk_is_pushed(chunk)) continue;
         int needed = MIN_OF(reached, lowest_trained_layer(model, chunk));
         if (!last || needed < reached || last->first_chunk != index + 1) {

@@ -1,6 +1,6 @@
 /* stretches.h: the backward pass, cut wherever further chunks of the gradient become final. */
 #pragma once
-#include "common/model/chunks.h"
+#include "common/model/model.h"
 
 struct stretch {
     int from_layer, to_layer;          /* Backward runs from_layer - 1 down to to_layer. They may be equal. */
@@ -9,4 +9,4 @@ struct stretch {
 };
 
 /* In the order of backward. The caller frees the result, which is NULL when memory is short. */
-struct stretch *stretches_plan(const struct model *model, const struct chunk_table *chunks, uint32_t *count);
+struct stretch *stretches_plan(const struct model *model, const struct layout *layout, uint32_t *count);

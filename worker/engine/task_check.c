@@ -11,9 +11,8 @@ bool batch_is_whole(const struct plan *plan, const struct buffer *batch)
 
 bool chunk_is_whole(const struct plan *plan, uint32_t chunk, const struct buffer *values)
 {
-    return values && chunk < plan->chunks.count &&
-           values->bytes ==
-               chunk_wire_bytes(plan->model, &plan->chunks.chunks[chunk], plan->job.training.precision);
+    return values && chunk < plan->layout->chunk_count &&
+           values->bytes == chunk_weights_bytes(plan->layout, &plan->layout->chunks[chunk]);
 }
 
 bool task_check(const struct plan *plan, const struct device_task *task, struct error *err)
@@ -21,7 +20,7 @@ bool task_check(const struct plan *plan, const struct device_task *task, struct 
     if (task->key.split == SPLIT_TRAIN &&
         (!tree_is_node(task->node, plan->towers) || task->key.unit - task->node.first >= task->node.count))
         return error_fail(err, "tower %u lies outside its lease" REMEDY, task->key.unit);
-    for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++)
+    for (uint32_t chunk = 0; chunk < plan->layout->chunk_count; chunk++)
         if (chunk >= task->weights->chunk_count || !chunk_is_whole(plan, chunk, task->weights->chunks[chunk]))
             return error_fail(err, "chunk %u of the weights has the wrong size" REMEDY, chunk);
     if (!batch_is_whole(plan, task->batch)) return error_fail(err, "a batch has the wrong size" REMEDY);

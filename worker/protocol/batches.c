@@ -1,5 +1,6 @@
 #include "worker/protocol/batches.h"
 
+#include "common/settings/device.h"
 #include "common/util.h"
 
 /* When a request that is still unanswered goes to another feeder too: to an idle one, or to any. */
@@ -17,18 +18,18 @@ enum {
 
 /* Room for the batches that the devices compute on, and as many again to follow them. Evaluation keeps every
  * device busy, however few the towers. Small batches cost little memory, so more of them may wait. */
-static uint32_t prefetch_capacity(const struct plan *plan, size_t devices)
+static uint32_t prefetch_capacity(const struct layout *layout, size_t devices)
 {
-    size_t computing = MAX_OF(MIN_OF(plan->towers, USUAL_GPU_TOWERS * devices), devices);
-    size_t small = MIN_OF(SMALL_BATCHES_BYTES / plan_batch_bytes(plan), MAX_SMALL_BATCHES);
+    size_t computing = MAX_OF(MIN_OF(layout->towers, USUAL_GPU_TOWERS * devices), devices);
+    size_t small = MIN_OF(SMALL_BATCHES_BYTES / layout->batch_bytes, MAX_SMALL_BATCHES);
     return (uint32_t)MIN_OF(MAX_OF(2 * computing, small), MAX_BATCH_REQUESTS);
 }
 
-void batches_init(struct batches *batches, const struct plan *plan, const struct outbox *out,
+void batches_init(struct batches *batches, const struct layout *layout, const struct outbox *out,
                   uint64_t identity, uint32_t devices)
 {
     *batches = (struct batches){
-        .plan = plan, .out = out, .identity = identity, .capacity = prefetch_capacity(plan, devices)};
+        .layout = layout, .out = out, .identity = identity, .capacity = prefetch_capacity(layout, devices)};
 }
 
 void batches_free(struct batches *batches)
@@ -75,7 +76,7 @@ static bool is_listed(const Wire__Roster *roster, uint64_t identity)
 static bool add_feeders(struct batches *batches, const Wire__Roster *roster, bool near)
 {
     const struct outbox *out = batches->out;
-    struct link_load load = {.to_caller = batches->capacity * plan_batch_bytes(batches->plan)};
+    struct link_load load = {.to_caller = batches->capacity * batches->layout->batch_bytes};
     size_t start = batches->identity % MAX_MEMBERS;
     for (size_t i = 0; i < roster->n_feeders && batches->feeder_count < MAX_FEEDERS; i++) {
         struct address address;
@@ -102,15 +103,9 @@ bool batches_on_roster(struct batches *batches, const Wire__Roster *roster)
     return add_feeders(batches, roster, true) && add_feeders(batches, roster, false);
 }
 
-static bool is_sound_batch(const struct plan *plan, const struct link_event *event)
+static bool is_sound_batch(const struct layout *layout, const struct link_event *event)
 {
-    if (event->message->body_case != WIRE__ENVELOPE__BODY_BATCH || !payload_is(event, plan_batch_bytes(plan)))
-        return false;
-    const int32_t *labels = batch_labels(event->payload->data);
-    int64_t outputs = plan->model->layers[plan->model->layer_count - 1].in.channels;
-    for (uint32_t i = 0; i < plan->tower_images; i++)
-        if (labels[i] < LABEL_DAMAGED || labels[i] >= outputs) return false;
-    return true;
+    return event->message->body_case == WIRE__ENVELOPE__BODY_BATCH && payload_is(event, layout->batch_bytes);
 }
 
 static struct feeder *feeder_on_link(struct batches *batches, link_id link)
@@ -136,7 +131,7 @@ struct buffer *batches_on_link(struct batches *batches, const struct link_event 
     struct feeder *feeder = find_feeder(batches, event->callee);
     if (!feeder) return NULL;
     bool unsound =
-        event->kind == LINK_MESSAGE && (!feeder->unanswered || !is_sound_batch(batches->plan, event));
+        event->kind == LINK_MESSAGE && (!feeder->unanswered || !is_sound_batch(batches->layout, event));
     if (unsound)
         batches->out->reject(batches->out->context, event->link, "a batch that does not fit the job");
     if (unsound || event->kind == LINK_REFUSED) {

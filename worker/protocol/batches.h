@@ -1,13 +1,13 @@
 /* batches.h: a worker's feeders, and the batches that it has asked them for. Pure. */
 #pragma once
+#include "common/layout/encoding.h"
 #include "common/net/link.h"
-#include "common/plan.h"
 #include "worker/protocol/callee.h"
 
 enum { MAX_FEEDERS = 16 }; /* That one worker uses. */
 
 struct batches {
-    const struct plan *plan;
+    const struct layout *layout;
     const struct outbox *out;
     uint64_t identity;                               /* The worker's: spreads workers over the feeders. */
     uint32_t capacity;                               /* Batches that may be asked for or held at once. */
@@ -40,7 +40,7 @@ struct batches {
     uint32_t request_count;
 };
 
-void batches_init(struct batches *batches, const struct plan *plan, const struct outbox *out,
+void batches_init(struct batches *batches, const struct layout *layout, const struct outbox *out,
                   uint64_t identity, uint32_t devices);
 void batches_free(struct batches *batches);
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/settings/cluster.h"
+
 static void drop_sums(struct server *server)
 {
     for (size_t i = 0; i < server->sums.count; i++) buffer_unref(server->sums.items[i].values);
@@ -28,7 +30,7 @@ void exchange_reset(struct exchange *exchange)
     free(exchange->missing);
     free(exchange->servers);
     free(exchange->owners);
-    *exchange = (struct exchange){.plan = exchange->plan,
+    *exchange = (struct exchange){.layout = exchange->layout,
                                   .out = exchange->out,
                                   .identity = exchange->identity,
                                   .on_weights = exchange->on_weights,
@@ -38,7 +40,7 @@ void exchange_reset(struct exchange *exchange)
 bool exchange_roster_is_sound(const struct exchange *exchange, const Wire__Roster *roster)
 {
     if (!roster->generation) return true;
-    if (roster->n_shards > MAX_SHARDS || roster->n_owners != exchange->plan->chunks.count) return false;
+    if (roster->n_shards > MAX_SHARDS || roster->n_owners != exchange->layout->chunk_count) return false;
     for (size_t i = 0; i < roster->n_owners; i++)
         if (roster->owners[i] >= roster->n_shards) return false;
     struct address address;
@@ -49,10 +51,10 @@ bool exchange_roster_is_sound(const struct exchange *exchange, const Wire__Roste
 
 /* A share of the towers splits into at most two tree nodes of each size, and each node is a whole gradient.
  * A worker holds two versions of the weights, and its devices may still be reading a third. */
-static struct link_load shard_load(const struct plan *plan)
+static struct link_load shard_load(const struct layout *layout)
 {
-    size_t model_bytes = plan->model->floats * sizeof(float), nodes = 1;
-    for (uint32_t size = 2; size < plan->towers; size *= 2) nodes += 2;
+    size_t model_bytes = layout->floats * sizeof(float), nodes = 1;
+    for (uint32_t size = 2; size < layout->towers; size *= 2) nodes += 2;
     return (struct link_load){.to_callee = nodes * model_bytes, .to_caller = 3 * model_bytes};
 }
 
@@ -63,7 +65,7 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
     exchange->servers = calloc(roster->n_shards, sizeof *exchange->servers);
     exchange->owners = calloc(roster->n_owners, sizeof *exchange->owners);
     exchange->missing = calloc(roster->n_owners, sizeof *exchange->missing);
-    exchange->frozen = weight_set_create(exchange->plan->chunks.count);
+    exchange->frozen = weight_set_create(exchange->layout->chunk_count);
     if (!exchange->servers || !exchange->owners || !exchange->missing || !exchange->frozen) return false;
     exchange->generation = roster->generation;
     exchange->server_count = roster->n_shards;
@@ -71,7 +73,7 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
     for (size_t i = 0; i < roster->n_shards; i++) {
         struct callee *callee = &exchange->servers[i].callee;
         *callee =
-            (struct callee){.service = WIRE__SERVICE__SERVICE_SHARD, .load = shard_load(exchange->plan)};
+            (struct callee){.service = WIRE__SERVICE__SERVICE_SHARD, .load = shard_load(exchange->layout)};
         if (address_from_wire(&callee->address, roster->shards[i])) callee_dial(callee, exchange->out);
     }
     return true;
@@ -104,7 +106,7 @@ static void carry_over(struct exchange *exchange, uint32_t chunk)
     const struct held_weights *input = &exchange->input, *result = &exchange->result;
     if (exchange->frozen->chunks[chunk]) put(exchange, input->set, chunk, exchange->frozen->chunks[chunk]);
     if (input->set && result->set && input->set->chunks[chunk] &&
-        !chunk_changes(&exchange->plan->chunks, chunk, result->version.step))
+        !chunk_changes(&exchange->layout->chunks[chunk], result->version.step))
         weight_set_put(result->set, chunk, input->set->chunks[chunk]);
 }
 
@@ -114,7 +116,7 @@ static bool hold(struct exchange *exchange, struct held_weights *held, struct ve
     if (!version.generation) return true;
     if (version_equal(version, exchange->input.version)) held->set = exchange->input.set;
     if (version_equal(version, exchange->result.version)) held->set = exchange->result.set;
-    held->set = held->set ? weight_set_ref(held->set) : weight_set_create(exchange->plan->chunks.count);
+    held->set = held->set ? weight_set_ref(held->set) : weight_set_create(exchange->layout->chunk_count);
     return held->set != NULL;
 }
 
@@ -127,7 +129,7 @@ bool exchange_begin_round(struct exchange *exchange, struct version input, struc
     drop_weights(&exchange->result);
     exchange->input = next_input;
     exchange->result = next_result;
-    for (uint32_t chunk = 0; chunk < exchange->plan->chunks.count; chunk++) carry_over(exchange, chunk);
+    for (uint32_t chunk = 0; chunk < exchange->layout->chunk_count; chunk++) carry_over(exchange, chunk);
     for (size_t i = 0; i < exchange->server_count; i++) {
         drop_sums(&exchange->servers[i]);
         send_want(exchange, &exchange->servers[i]);
@@ -165,14 +167,14 @@ bool exchange_push(struct exchange *exchange, struct sum sum)
 
 static bool on_weights(struct exchange *exchange, const struct link_event *event)
 {
-    const struct plan *plan = exchange->plan;
+    const struct layout *layout = exchange->layout;
     const Wire__Piece *piece = event->message->weights;
-    if (piece->chunk >= plan->chunks.count) return false;
-    const struct chunk *chunk = &plan->chunks.chunks[piece->chunk];
-    if (!payload_is(event, chunk_wire_bytes(plan->model, chunk, plan->job.training.precision))) return false;
+    if (piece->chunk >= layout->chunk_count) return false;
+    const struct chunk *chunk = &layout->chunks[piece->chunk];
+    if (!payload_is(event, chunk_weights_bytes(layout, chunk))) return false;
     struct version version = version_from_wire(piece->version);
     if (version.generation != exchange->generation) return true;
-    if (chunk->role == CHUNK_FROZEN) weight_set_put(exchange->frozen, piece->chunk, event->payload);
+    if (chunk->role == CHUNK_CONSTANT) weight_set_put(exchange->frozen, piece->chunk, event->payload);
     if (version_equal(version, exchange->input.version))
         put(exchange, exchange->input.set, piece->chunk, event->payload);
     if (version_equal(version, exchange->result.version))

@@ -1,7 +1,7 @@
 /* exchange.h: a worker's dealings with the shards: weights come in, sums go out. Pure. */
 #pragma once
+#include "common/layout/encoding.h"
 #include "common/net/link.h"
-#include "common/plan.h"
 #include "common/vector.h"
 #include "worker/protocol/callee.h"
 #include "worker/weight_set.h"
@@ -13,7 +13,7 @@ struct sum {
 };
 
 struct exchange {
-    const struct plan *plan;
+    const struct layout *layout;
     const struct outbox *out;
     uint64_t identity; /* The worker's. */
     void (*on_weights)(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values);

@@ -67,7 +67,7 @@ static void start_towers(struct protocol *p)
         if (!batch) return;
         if (key.split == SPLIT_TRAIN && (p->next.offset == 0 || key.unit == span_end(p->node))) {
             struct span rest = {key.unit, p->spans.items[p->next.span].count - p->next.offset};
-            p->node = tree_first_node(rest, p->config.plan->towers);
+            p->node = tree_first_node(rest, p->config.layout->towers);
         }
         p->running++;
         p->config.io.run(p->config.io.context, &(struct device_task){.ticket = p->ticket,
@@ -87,7 +87,7 @@ static void fetch_batches(struct protocol *p, double now)
     uint32_t count = 0;
     for (struct cursor at = p->next; at.span < p->spans.count && count < room; at = after(p, at))
         keys[count++] = key_at(p, at);
-    uint64_t last_step = MIN_OF(p->round.step + STEPS_AHEAD, p->config.plan->total_steps);
+    uint64_t last_step = MIN_OF(p->round.step + STEPS_AHEAD, p->config.layout->total_steps);
     for (uint64_t step = p->round.step + 1; step <= last_step; step++)
         for (uint32_t unit = p->ahead.first; unit < span_end(p->ahead) && count < room; unit++)
             keys[count++] = (struct batch_key){SPLIT_TRAIN, step, unit};
@@ -178,13 +178,13 @@ static bool lies_within(struct span span, uint32_t units)
 
 static bool lease_is_sound(const struct protocol *p, const Wire__Lease *lease)
 {
-    const struct plan *plan = p->config.plan;
+    const struct layout *layout = p->config.layout;
     struct version round = version_from_wire(lease->round);
     struct version input = version_from_wire(lease->input);
-    uint32_t units = round_is_eval(round) ? plan->eval_slices : plan->towers;
+    uint32_t units = round_is_eval(round) ? layout->eval_slices : layout->towers;
     if (round.generation != p->exchange.generation || input.generation != round.generation ||
-        round.step > plan->total_steps || (!round_is_eval(round) && round.step <= input.step) ||
-        !lies_within(span_from_wire(lease->ahead), plan->towers) || lease->n_spans > MAX_LEASE_SPANS ||
+        round.step > layout->total_steps || (!round_is_eval(round) && round.step <= input.step) ||
+        !lies_within(span_from_wire(lease->ahead), layout->towers) || lease->n_spans > MAX_LEASE_SPANS ||
         (version_equal(round, p->round) && lease->n_spans < p->spans.count))
         return false;
     for (size_t i = 0; i < lease->n_spans; i++) {
@@ -203,7 +203,7 @@ static void say_if_spare(struct protocol *p)
     if (round_is_eval(p->round) || p->spans.count || p->said_spare) return;
     p->said_spare = true;
     log_info("standing by as a hot spare: the job's %u towers would be done no sooner with this worker",
-             p->config.plan->towers);
+             p->config.layout->towers);
 }
 
 static bool on_lease(struct protocol *p, const Wire__Lease *lease)
@@ -239,8 +239,7 @@ static bool on_lease(struct protocol *p, const Wire__Lease *lease)
 
 static void send_ready(struct protocol *p)
 {
-    Wire__Ready ready = WIRE__READY__INIT;
-    ready.description = (char *)p->config.description;
+    Wire__Ready ready = ready_to_wire(p->config.description, p->config.layout->digest);
     ready.devices = p->config.devices;
     if (p->engines) ready.engines = (char *)p->engines;
     outbox_send(p->config.io.out, p->chief, ENVELOPE(READY, ready, &ready), NULL);
@@ -301,11 +300,9 @@ static void send_slice(struct protocol *p, const struct device_event *event)
     Wire__SliceResult result = WIRE__SLICE_RESULT__INIT;
     result.round = &round;
     result.slice = event->unit;
-    result.samples = event->counts.samples;
-    result.correct1 = event->counts.correct1;
-    result.correct5 = event->counts.correct5;
-    result.damaged = event->counts.damaged;
-    result.loss_sum = event->counts.loss_sum;
+    struct metric_sums metrics = eval_counts_to_sums(&event->counts);
+    result.n_metrics = METRIC_SLOTS;
+    result.metrics = metrics.slots;
     outbox_send(p->config.io.out, p->chief, ENVELOPE(SLICE_RESULT, slice_result, &result), NULL);
 }
 
@@ -340,12 +337,12 @@ struct protocol *protocol_create(const struct protocol_config *config)
     struct protocol *p = calloc(1, sizeof *p);
     if (!p) return NULL;
     p->config = *config;
-    p->exchange = (struct exchange){.plan = config->plan,
+    p->exchange = (struct exchange){.layout = config->layout,
                                     .out = config->io.out,
                                     .identity = config->identity,
                                     .on_weights = config->io.preload_weights,
                                     .context = config->io.context};
-    batches_init(&p->batches, config->plan, config->io.out, config->identity, config->devices);
+    batches_init(&p->batches, config->layout, config->io.out, config->identity, config->devices);
     p->batches.on_hung = on_hung_feeder;
     p->batches.context = p;
     return p;

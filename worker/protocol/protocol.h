@@ -17,9 +17,9 @@ struct protocol_io {
     void (*fail)(void *context, const struct error *err);
 };
 
-/* The plan and the description are borrowed. */
+/* The layout and the description are borrowed. */
 struct protocol_config {
-    const struct plan *plan;
+    const struct layout *layout;
     uint64_t identity;
     uint32_t devices;
     const char *description;

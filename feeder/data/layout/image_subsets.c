@@ -16,13 +16,13 @@ static bool is_folders(const struct subset *subset)
     return subset->format == FORMAT_CLASS_FOLDERS || subset->format == FORMAT_FLAT_FOLDER;
 }
 
-static bool has_classes(const struct layout *layout, const struct subset *subset)
+static bool has_classes(const struct data_layout *layout, const struct subset *subset)
 {
     return subset->format == FORMAT_CLASS_FOLDERS && layout->stock.folders[subset->classes].branches > 1;
 }
 
 /* The folder subset that holds the first image of one of a list's splits; or NULL. */
-static struct subset *home_of(const struct layout *layout, const struct list *list, int split)
+static struct subset *home_of(const struct data_layout *layout, const struct list *list, int split)
 {
     const struct stock_folder *folder = NULL;
     for (size_t i = 0; !folder && i < list->table.row_count; i++)
@@ -38,7 +38,7 @@ static struct subset *home_of(const struct layout *layout, const struct list *li
 }
 
 /* Gives NULL in `*opened` if the file names no images, and then also if it fails because that is no text. */
-static bool open_list(struct layout *layout, const char *path, const char *folder, struct list **opened,
+static bool open_list(struct data_layout *layout, const char *path, const char *folder, struct list **opened,
                       struct error *err)
 {
     *opened = NULL;
@@ -58,7 +58,7 @@ static bool open_list(struct layout *layout, const char *path, const char *folde
 }
 
 /* Rows without a split of their own go by `name`. */
-static bool add_list_subset(struct layout *layout, struct list *list, int split, const char *name,
+static bool add_list_subset(struct data_layout *layout, struct list *list, int split, const char *name,
                             struct error *err)
 {
     const char *own = list->splits.items[split];
@@ -71,7 +71,8 @@ static bool add_list_subset(struct layout *layout, struct list *list, int split,
     return true;
 }
 
-static bool add_list_subsets(struct layout *layout, struct list *list, const char *name, struct error *err)
+static bool add_list_subsets(struct data_layout *layout, struct list *list, const char *name,
+                             struct error *err)
 {
     for (int split = 0; (size_t)split < list->splits.count; split++)
         if (!add_list_subset(layout, list, split, name, err)) return false;
@@ -80,7 +81,7 @@ static bool add_list_subsets(struct layout *layout, struct list *list, const cha
 
 /* A label file that the user gave replaces the folders of one split, or all of them if there are no splits.
  */
-static bool take_stated_labels(struct layout *layout, const char *file, bool for_validation,
+static bool take_stated_labels(struct data_layout *layout, const char *file, bool for_validation,
                                struct error *err)
 {
     const struct layout_request *request = &layout->request;
@@ -130,7 +131,7 @@ static bool is_about_one_image(struct stock *stock, const char *path)
 }
 
 /* With `folder`, the table lies outside the stock, and counts only if its images are in it. */
-static bool take_table(struct layout *layout, const char *path, const char *folder, struct error *err)
+static bool take_table(struct data_layout *layout, const char *path, const char *folder, struct error *err)
 {
     if (is_class_file_name(path_name(path)) || is_about_one_image(&layout->stock, path)) return true;
     struct list *list;
@@ -163,7 +164,7 @@ static void find_labels_in_order(struct subset *subset, const struct names *tabl
 }
 
 /* For a flat folder that has no labels within. */
-static bool take_tables_beside(struct layout *layout, struct names *tables, struct error *err)
+static bool take_tables_beside(struct data_layout *layout, struct names *tables, struct error *err)
 {
     const char *top = layout->stock.folders[0].path;
     enum split_hint own = split_hint_within(path_name(top));
@@ -179,7 +180,7 @@ static bool take_tables_beside(struct layout *layout, struct names *tables, stru
 }
 
 /* Kaggle's ImageNet keeps the validation labels some levels above the images. */
-static bool take_kaggle_labels(struct layout *layout, struct error *err)
+static bool take_kaggle_labels(struct data_layout *layout, struct error *err)
 {
     struct path above = path_join("", layout->stock.folders[0].path), val = path_join(above.text, "val");
     if (!path_is_folder(val.text)) val = above;
@@ -199,7 +200,7 @@ static bool lies_above(const char *file, const char *folder)
 
 /* Whether the tables divide the images into splits that the folders do not show, or are a pair like train.txt
  * and val.txt, which may number the classes in a way of their own. */
-static bool tables_make_splits(const struct layout *layout)
+static bool tables_make_splits(const struct data_layout *layout)
 {
     bool train = false, val = false;
     FOR_EACH_SUBSET (&layout->subsets, subset) {
@@ -221,8 +222,8 @@ static bool tables_make_splits(const struct layout *layout)
 
 enum verdict { TABLE_WINS, FOLDERS_WIN, BOTH_STAY, CONFLICT };
 
-static enum verdict judge(const struct layout *layout, const struct subset *table, const struct subset *home,
-                          bool make_splits)
+static enum verdict judge(const struct data_layout *layout, const struct subset *table,
+                          const struct subset *home, bool make_splits)
 {
     enum layout_choice choice = layout->request.data->layout;
     if (table->stated || choice == LAYOUT_TABLES) return TABLE_WINS;
@@ -244,7 +245,7 @@ static enum verdict judge(const struct layout *layout, const struct subset *tabl
     return leads && table->list->columns.labels == LABELS_IN_COLUMN ? TABLE_WINS : FOLDERS_WIN;
 }
 
-static bool settle_tables(struct layout *layout, struct error *err)
+static bool settle_tables(struct data_layout *layout, struct error *err)
 {
     bool make_splits = tables_make_splits(layout),
          *replaced = calloc(layout->subsets.count + 1, sizeof *replaced);
@@ -273,7 +274,7 @@ static bool settle_tables(struct layout *layout, struct error *err)
     return ok;
 }
 
-static bool is_read(const struct layout *layout, const char *file)
+static bool is_read(const struct data_layout *layout, const char *file)
 {
     for (size_t i = 0; i < layout->list_count; i++)
         if (strcmp(layout->lists[i]->path.text, file) == 0) return true;
@@ -282,7 +283,7 @@ static bool is_read(const struct layout *layout, const char *file)
     return false;
 }
 
-static bool list_unread(struct layout *layout, const struct names *files, struct error *err)
+static bool list_unread(struct data_layout *layout, const struct names *files, struct error *err)
 {
     for (size_t i = 0; i < files->count; i++) {
         const char *file = files->items[i];
@@ -293,7 +294,7 @@ static bool list_unread(struct layout *layout, const struct names *files, struct
     return true;
 }
 
-bool image_subsets_find(struct layout *layout, struct error *err)
+bool image_subsets_find(struct data_layout *layout, struct error *err)
 {
     const struct layout_request *request = &layout->request;
     struct stock *stock = &layout->stock;
@@ -322,7 +323,7 @@ bool image_subsets_find(struct layout *layout, struct error *err)
     return ok && list_unread(layout, &stock->tables, err) && list_unread(layout, &stock->others, err);
 }
 
-bool image_subsets_of_table(struct layout *layout, const char *path, struct error *err)
+bool image_subsets_of_table(struct data_layout *layout, const char *path, struct error *err)
 {
     const struct data_settings *data = layout->request.data;
     struct list *list;

@@ -3,7 +3,7 @@
 #include "feeder/data/layout/layout.h"
 
 /* From the layout's stock. Fails if a table and the folders disagree. */
-bool image_subsets_find(struct layout *layout, struct error *err);
+bool image_subsets_find(struct data_layout *layout, struct error *err);
 
 /* From one table, wherever its images lie. */
-bool image_subsets_of_table(struct layout *layout, const char *path, struct error *err);
+bool image_subsets_of_table(struct data_layout *layout, const char *path, struct error *err);

@@ -36,7 +36,7 @@ static bool refuse_folder(const struct stock *stock, struct error *err)
 }
 
 /* Tars come last: one may be the archive that the other files came from. */
-static bool find_shards(struct layout *layout, bool or_tars, struct error *err)
+static bool find_shards(struct data_layout *layout, bool or_tars, struct error *err)
 {
     size_t before = layout->subsets.count;
     return shard_subsets_find(&layout->subsets, &layout->stock, false, err) &&
@@ -44,7 +44,7 @@ static bool find_shards(struct layout *layout, bool or_tars, struct error *err)
             shard_subsets_find(&layout->subsets, &layout->stock, true, err));
 }
 
-static bool read_folder(struct layout *layout, const char *path, struct error *err)
+static bool read_folder(struct data_layout *layout, const char *path, struct error *err)
 {
     static const char *const kaggle_places[] = {"ILSVRC/Data/CLS-LOC", "Data/CLS-LOC"};
     for (size_t i = 0; i < COUNT_OF(kaggle_places); i++) {
@@ -72,7 +72,7 @@ static bool read_folder(struct layout *layout, const char *path, struct error *e
     return true;
 }
 
-static bool read_file(struct layout *layout, const char *path, struct error *err)
+static bool read_file(struct data_layout *layout, const char *path, struct error *err)
 {
     enum format format = shard_format(path);
     if (format) {
@@ -88,9 +88,9 @@ static bool read_file(struct layout *layout, const char *path, struct error *err
     return false;
 }
 
-bool layout_find(struct layout *layout, const struct layout_request *request, struct error *err)
+bool layout_find(struct data_layout *layout, const struct layout_request *request, struct error *err)
 {
-    *layout = (struct layout){.request = *request};
+    *layout = (struct data_layout){.request = *request};
     const char *path = request->path, *images = request->data->images;
     if (images[0] && !path_is_folder(images))
         return error_usage(err, "%s is not a folder; correct --images", images);
@@ -107,7 +107,7 @@ bool layout_find(struct layout *layout, const struct layout_request *request, st
                        request->labels[0] ? "a label file goes with a folder of images" : what_works);
 }
 
-void layout_free(struct layout *layout)
+void layout_free(struct data_layout *layout)
 {
     for (size_t i = 0; i < layout->list_count; i++) {
         list_free(layout->lists[i]);

@@ -12,7 +12,7 @@ struct layout_request {
     bool only_validation;              /* `labels` is then for the validation split. */
 };
 
-struct layout {
+struct data_layout {
     struct layout_request request;
     struct stock stock;
     struct subsets subsets;
@@ -23,5 +23,5 @@ struct layout {
 };
 
 /* Fails, with the flags for each, if there are several readings. Call layout_free in any case. */
-bool layout_find(struct layout *layout, const struct layout_request *request, struct error *err);
-void layout_free(struct layout *layout);
+bool layout_find(struct data_layout *layout, const struct layout_request *request, struct error *err);
+void layout_free(struct data_layout *layout);

@@ -25,8 +25,8 @@ static int rank_of(const struct subset *subset, enum split split, const char *st
 }
 
 /* Appends the flag that chooses this subset among its rivals. */
-static void offer(const struct layout *layout, const struct subset *subset, enum subset_use use, char *text,
-                  size_t capacity)
+static void offer(const struct data_layout *layout, const struct subset *subset, enum subset_use use,
+                  char *text, size_t capacity)
 {
     bool name_is_its_own = subset->name[0], train = use == USED_FOR_TRAINING;
     FOR_EACH_SUBSET (&layout->subsets, other)
@@ -45,7 +45,7 @@ static void offer(const struct layout *layout, const struct subset *subset, enum
                     shell_word(place.text).text);
 }
 
-static struct subset *first_used(const struct layout *layout, enum subset_use use)
+static struct subset *first_used(const struct data_layout *layout, enum subset_use use)
 {
     FOR_EACH_SUBSET (&layout->subsets, subset)
         if (subset->use == use) return subset;
@@ -53,7 +53,7 @@ static struct subset *first_used(const struct layout *layout, enum subset_use us
 }
 
 /* Puts the subset that is likeliest to be `split` to a use, or all that `stated` names. There may be none. */
-static bool choose(struct layout *layout, enum split split, const char *stated, enum subset_use use,
+static bool choose(struct data_layout *layout, enum split split, const char *stated, enum subset_use use,
                    struct error *err)
 {
     int best = UNFIT;
@@ -82,7 +82,8 @@ static bool choose(struct layout *layout, enum split split, const char *stated, 
                        use == USED_FOR_TRAINING ? "training" : "validation", flags);
 }
 
-static bool refuse_unlabelled(const struct layout *layout, const struct subset *subset, struct error *err)
+static bool refuse_unlabelled(const struct data_layout *layout, const struct subset *subset,
+                              struct error *err)
 {
     const char *column = layout->request.data->label_column;
     if (subset->list && column[0])
@@ -102,7 +103,7 @@ static bool refuse_unlabelled(const struct layout *layout, const struct subset *
             : "");
 }
 
-static bool index_split(const struct layout *layout, enum subset_use use, struct sample_set *set,
+static bool index_split(const struct data_layout *layout, enum subset_use use, struct sample_set *set,
                         char *source, size_t capacity, struct error *err)
 {
     FOR_EACH_SUBSET (&layout->subsets, subset) {
@@ -116,7 +117,7 @@ static bool index_split(const struct layout *layout, enum subset_use use, struct
     return true;
 }
 
-static bool choose_training(struct layout *layout, struct error *err)
+static bool choose_training(struct data_layout *layout, struct error *err)
 {
     const struct layout_request *request = &layout->request;
     if (!choose(layout, SPLIT_TRAIN, request->train_name, USED_FOR_TRAINING, err)) return false;
@@ -132,7 +133,7 @@ static bool choose_training(struct layout *layout, struct error *err)
     return taken || error_usage(err, "%s has nothing to train on; give other data", request->path);
 }
 
-static bool index_training(struct layout *layout, struct sample_set *set, struct reading *reading,
+static bool index_training(struct data_layout *layout, struct sample_set *set, struct reading *reading,
                            struct error *err)
 {
     const struct layout_request *request = &layout->request;
@@ -149,7 +150,7 @@ static bool index_training(struct layout *layout, struct sample_set *set, struct
            unexplained_check(layout, first, set, err);
 }
 
-static bool index_validation(struct layout *layout, struct sample_set *set, struct reading *reading,
+static bool index_validation(struct data_layout *layout, struct sample_set *set, struct reading *reading,
                              struct error *err)
 {
     const struct layout_request *request = &layout->request;
@@ -189,7 +190,7 @@ static bool index_validation(struct layout *layout, struct sample_set *set, stru
 bool splits_index(const struct layout_request *request, struct sample_set *train, struct sample_set *val,
                   struct reading *reading, struct error *err)
 {
-    struct layout layout;
+    struct data_layout layout;
     /* A split that the user names for validation is not up for training. */
     bool ok =
         layout_find(&layout, request, err) &&

@@ -12,7 +12,7 @@ bool reading_is_stated(const struct layout_request *request)
 }
 
 /* Data without splits may have an official one in a file that Belfry cannot read. */
-static const char *find_unread_split_file(const struct layout *layout)
+static const char *find_unread_split_file(const struct data_layout *layout)
 {
     for (size_t i = 0; i < layout->unread.count; i++) {
         const char *name = path_name(layout->unread.items[i]);
@@ -23,7 +23,7 @@ static const char *find_unread_split_file(const struct layout *layout)
 }
 
 /* Training on all that there is must not include what the data sets aside for testing. */
-static bool check_undivided(struct layout *layout, const struct subset *whole, struct error *err)
+static bool check_undivided(struct data_layout *layout, const struct subset *whole, struct error *err)
 {
     const struct layout_request *request = &layout->request;
     if (whole->hint != HINT_NONE || whole->stated || layout->stock.image_count == 0) return true;
@@ -50,7 +50,7 @@ static bool check_undivided(struct layout *layout, const struct subset *whole, s
 }
 
 /* As in train_1.jpg and test_1.jpg: every image's name has a split's word, and not the same one. */
-static bool check_image_names(const struct layout *layout, const struct subset *whole,
+static bool check_image_names(const struct data_layout *layout, const struct subset *whole,
                               const struct sample_set *set, struct error *err)
 {
     const struct data_settings *data = layout->request.data;
@@ -80,7 +80,7 @@ static bool check_image_names(const struct layout *layout, const struct subset *
 }
 
 /* A slip in a split column, such as "trian", must not cost a row. */
-static bool check_split_names(const struct layout *layout, const struct subset *taken, struct error *err)
+static bool check_split_names(const struct data_layout *layout, const struct subset *taken, struct error *err)
 {
     if (!taken->list || taken->list->columns.split == NO_COLUMN || layout->request.train_name[0]) return true;
     FOR_EACH_SUBSET (&layout->subsets, other) {
@@ -96,7 +96,7 @@ static bool check_split_names(const struct layout *layout, const struct subset *
 }
 
 /* A file about the images that is not read may have the labels that the folders only seem to give. */
-static bool check_unread_labels(struct layout *layout, const struct subset *taken, struct error *err)
+static bool check_unread_labels(struct data_layout *layout, const struct subset *taken, struct error *err)
 {
     if (taken->format != FORMAT_CLASS_FOLDERS || layout->request.data->layout != LAYOUT_AUTO) return true;
     const char *file = find_file_about_images(&layout->unread, &layout->stock);
@@ -109,7 +109,7 @@ static bool check_unread_labels(struct layout *layout, const struct subset *take
 }
 
 /* Flags that are about a table must not pass unheeded. They may be meant for the one that --val names. */
-static bool check_table_flags(const struct layout *layout, const struct subset *taken, struct error *err)
+static bool check_table_flags(const struct data_layout *layout, const struct subset *taken, struct error *err)
 {
     const struct data_settings *data = layout->request.data;
     bool wanted = data->layout == LAYOUT_TABLES || data->path_column[0] ||
@@ -123,7 +123,7 @@ static bool check_table_flags(const struct layout *layout, const struct subset *
                        taken->path.text);
 }
 
-bool unexplained_check(struct layout *layout, const struct subset *taken, const struct sample_set *set,
+bool unexplained_check(struct data_layout *layout, const struct subset *taken, const struct sample_set *set,
                        struct error *err)
 {
     return layout->request.unlabelled || layout->request.data->layout == LAYOUT_LIKELIEST ||
@@ -132,7 +132,7 @@ bool unexplained_check(struct layout *layout, const struct subset *taken, const 
             check_unread_labels(layout, taken, err));
 }
 
-static bool note_strays(struct layout *layout, const struct subset *main, struct reading *reading,
+static bool note_strays(struct data_layout *layout, const struct subset *main, struct reading *reading,
                         struct error *err)
 {
     struct stock *stock = &layout->stock;
@@ -155,7 +155,7 @@ static bool note_strays(struct layout *layout, const struct subset *main, struct
                        line, main->list ? "tables" : "folders");
 }
 
-static bool note_left_out(const struct layout *layout, struct reading *reading, struct error *err)
+static bool note_left_out(const struct data_layout *layout, struct reading *reading, struct error *err)
 {
     FOR_EACH_SUBSET (&layout->subsets, subset) {
         if (subset->use) continue;
@@ -185,7 +185,7 @@ static bool note_left_out(const struct layout *layout, struct reading *reading, 
     return true;
 }
 
-bool unexplained_note(struct layout *layout, const struct subset *main, struct reading *reading,
+bool unexplained_note(struct data_layout *layout, const struct subset *main, struct reading *reading,
                       struct error *err)
 {
     return note_strays(layout, main, reading, err) && note_left_out(layout, reading, err);

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "common/half.h"
-#include "ps/shard/parts.h"
+#include "ps/optimizer/parts.h"
 
 /* Enough towers that some are merged before the rest arrive. */
 enum { TOWERS = 21, FLOATS = 2500, SPOILT_TOWER = 5 };

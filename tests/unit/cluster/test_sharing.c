@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include "common/plan.h"
 #include "common/util.h"
 #include "ps/coordinator/cut.h"
 #include "ps/coordinator/placement.h"
@@ -46,12 +47,12 @@ static void up_to_8_shards_of_resnet50_are_within_a_tenth_of_each_other(void **s
     struct data_facts facts = {.train_samples = 1000, .class_count = 1, .class_names = (char *[]){"only"}};
     struct plan *plan = plan_create(&settings.job, &facts, &err);
     uint32_t owners[512];
-    assert_in_range(plan->chunks.count, 32, COUNT_OF(owners));
+    assert_in_range(plan->layout->chunk_count, 32, COUNT_OF(owners));
     for (uint32_t shards = 2; shards <= 8; shards++) {
         size_t floats[8] = {0};
-        assert_true(place_chunks(plan, shards, owners));
-        for (uint32_t chunk = 0; chunk < plan->chunks.count; chunk++)
-            floats[owners[chunk]] += plan->chunks.chunks[chunk].count;
+        assert_true(place_chunks(plan->layout, shards, owners));
+        for (uint32_t chunk = 0; chunk < plan->layout->chunk_count; chunk++)
+            floats[owners[chunk]] += plan->layout->chunks[chunk].count;
         for (uint32_t a = 0; a < shards; a++)
             for (uint32_t b = 0; b < shards; b++) assert_true(10 * floats[a] <= 11 * floats[b]);
     }

@@ -40,7 +40,7 @@ static void on_event(void *context, const struct device_event *event)
     pthread_mutex_lock(&bench->lock);
     if (event->kind == DEVICE_FAILED) bench->failure = *event->error;
     if (event->ticket == bench->ticket && event->kind == DEVICE_SUM) {
-        memcpy(bench->sums[event->node.first] + bench->plan.chunks.chunks[event->chunk].offset,
+        memcpy(bench->sums[event->node.first] + bench->plan.layout->chunks[event->chunk].offset,
                event->sum->data, event->sum->bytes);
         bench->chunks_reported++;
         buffer_replace(&bench->kept, event->sum);
@@ -58,12 +58,11 @@ static struct weight_set *make_weights(const struct plan *plan, uint64_t seed)
 {
     float *flat = malloc(plan->model->floats * sizeof *flat);
     model_initialize(plan->model, seed, flat);
-    struct weight_set *set = weight_set_create(plan->chunks.count);
-    for (uint32_t i = 0; i < plan->chunks.count; i++) {
-        const struct chunk *chunk = &plan->chunks.chunks[i];
-        struct buffer *wire =
-            buffer_create(chunk_wire_bytes(plan->model, chunk, plan->job.training.precision));
-        chunk_encode(plan->model, chunk, plan->job.training.precision, flat + chunk->offset, wire->data);
+    struct weight_set *set = weight_set_create(plan->layout->chunk_count);
+    for (uint32_t i = 0; i < plan->layout->chunk_count; i++) {
+        const struct chunk *chunk = &plan->layout->chunks[i];
+        struct buffer *wire = buffer_create(chunk_weights_bytes(plan->layout, chunk));
+        chunk_encode(plan->layout, chunk, flat + chunk->offset, wire->data);
         weight_set_put(set, i, wire);
         buffer_unref(wire);
     }
@@ -87,7 +86,8 @@ static struct bench *bench_create(const char *freeze, enum precision precision)
                           .image_size = SIDE};
     copy_text(plan->job.model.freeze, OPTION_TEXT_BYTES, freeze);
     plan->model = model_create(&plan->job.model, SIDE, &bench->failure);
-    assert_true(chunk_table_build(&plan->chunks, plan->model, &bench->failure));
+    plan->layout = model_layout(plan->model, &plan->job, NULL, &bench->failure);
+    assert_non_null(plan->layout);
     for (size_t i = 0; i < COUNT_OF(bench->weights); i++) bench->weights[i] = make_weights(plan, i);
     struct random random = {.key = 1};
     for (int tower = 0; tower < TOWERS; tower++) {
@@ -121,7 +121,7 @@ static void bench_destroy(struct bench *bench)
         free(bench->sums[tower]);
     }
     for (size_t i = 0; i < COUNT_OF(bench->weights); i++) weight_set_unref(bench->weights[i]);
-    chunk_table_free(&bench->plan.chunks);
+    layout_destroy(bench->plan.layout);
     model_destroy(bench->plan.model);
     free(bench);
     assert_int_equal(buffer_live_bytes(), 0);
@@ -183,8 +183,8 @@ static void check_root(struct bench *bench, const float *expected)
     train_node(bench, (struct span){0, TOWERS}, 0);
     assert_memory_equal(bench->sums[0], expected, bytes);
     uint32_t unfrozen = 0;
-    for (uint32_t i = 0; i < bench->plan.chunks.count; i++)
-        unfrozen += chunk_is_pushed(&bench->plan.chunks.chunks[i]);
+    for (uint32_t i = 0; i < bench->plan.layout->chunk_count; i++)
+        unfrozen += chunk_is_pushed(&bench->plan.layout->chunks[i]);
     assert_int_equal(bench->chunks_reported, unfrozen);
 }
 
@@ -238,7 +238,7 @@ static void cancelled_towers_and_stray_hints_leave_no_trace(void **state)
             for (uint32_t tower = 0; tower <= round % TOWERS; tower++)
                 submit(bench, SPLIT_TRAIN, tower, (struct span){0, TOWERS}, 1);
             await(bench, round % TOWERS / 2);
-            for (uint32_t chunk = round % 3; chunk < bench->plan.chunks.count; chunk += 3)
+            for (uint32_t chunk = round % 3; chunk < bench->plan.layout->chunk_count; chunk += 3)
                 devices_preload_weights(bench->devices, bench->weights[round % 2]->id, chunk,
                                         bench->weights[round % 2]->chunks[chunk]);
             devices_preload_batch(bench->devices, bench->batches[round * 3 % TOWERS]);

@@ -8,7 +8,8 @@
 #include <cmocka.h>
 
 #include "common/half.h"
-#include "common/model/chunks.h"
+#include "common/layout/encoding.h"
+#include "common/model/model_layout.h"
 #include "common/util.h"
 
 static struct model *try_model(const char *name, int64_t classes, uint32_t size, const char *freeze,
@@ -85,23 +86,30 @@ static void check_readers(const struct model *model)
     }
 }
 
+static struct layout *layout_in(const struct model *model, enum precision precision)
+{
+    static struct job job;
+    job.training.precision = precision;
+    struct layout *layout = model_layout(model, &job, NULL, &(struct error){0});
+    assert_non_null(layout);
+    return layout;
+}
+
 static void check_chunks(const struct model *model)
 {
-    struct chunk_table table;
-    struct error err;
-    assert_true(chunk_table_build(&table, model, &err));
+    struct layout *layout = layout_in(model, PRECISION_TF32);
     size_t end = 0;
-    for (const struct chunk *chunk = table.chunks; chunk < table.chunks + table.count; chunk++) {
+    for (const struct chunk *chunk = layout->chunks; chunk < layout->chunks + layout->chunk_count; chunk++) {
         assert_int_equal(chunk->offset, end);
         assert_int_equal(chunk->count % TENSOR_ALIGNMENT, 0);
         assert_in_range(chunk->count, 1, MIN_OF(1 << 18, model->floats / 6 + 32) * 5 / 4);
         assert_int_equal(chunk->continues, model->tensors[chunk->first_tensor].offset < chunk->offset);
-        assert_int_equal(chunk_wire_bytes(model, chunk, PRECISION_TF32), chunk->count * sizeof(float));
+        assert_int_equal(chunk_weights_bytes(layout, chunk), chunk->count * sizeof(float));
         end += chunk->count;
     }
     assert_int_equal(end, model->floats);
-    assert_true(table.count >= 6);
-    chunk_table_free(&table);
+    assert_true(layout->chunk_count >= 6);
+    layout_destroy(layout);
 }
 
 static void every_model_keeps_the_rules_that_backends_and_shards_rely_on(void **state)
@@ -125,10 +133,12 @@ static void only_kernels_travel_rounded(void **state)
     size_t kernel = model->tensors[1].offset;
     float *weights = malloc(stem.count * sizeof *weights);
     for (size_t i = 0; i < stem.count; i++) weights[i] = 1.1F;
-    uint16_t *wire = malloc(chunk_wire_bytes(model, &stem, PRECISION_BF16));
-    chunk_encode(model, &stem, PRECISION_BF16, weights, wire);
+    struct layout *layout = layout_in(model, PRECISION_BF16);
+    uint16_t *wire = malloc(chunk_weights_bytes(layout, &stem));
+    chunk_encode(layout, &stem, weights, wire);
     assert_int_equal(wire[kernel - 1], 0x3f8d);
     assert_memory_equal(wire + kernel, weights + kernel, (stem.count - kernel) * sizeof *weights);
+    layout_destroy(layout);
     free(wire);
     free(weights);
     model_destroy(model);

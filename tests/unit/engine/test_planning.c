@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include "common/model/model_layout.h"
 #include "common/random.h"
 #include "common/util.h"
 #include "worker/engine/draws.h"
@@ -42,11 +43,12 @@ static void blocks_that_live_together_never_overlap(void **state)
 static int check_stretches(const struct model *model)
 {
     struct error err;
-    struct chunk_table table;
-    assert_true(chunk_table_build(&table, model, &err));
+    static struct job job;
+    struct layout *layout = model_layout(model, &job, NULL, &err);
+    assert_non_null(layout);
     uint32_t count = 0, unfrozen = 0;
-    for (uint32_t i = 0; i < table.count; i++) unfrozen += chunk_is_pushed(&table.chunks[i]);
-    struct stretch *stretches = stretches_plan(model, &table, &count);
+    for (uint32_t i = 0; i < layout->chunk_count; i++) unfrozen += chunk_is_pushed(&layout->chunks[i]);
+    struct stretch *stretches = stretches_plan(model, layout, &count);
     int reached = model->layer_count;
     for (const struct stretch *stretch = stretches; stretch < stretches + count; stretch++) {
         assert_int_equal(stretch->from_layer, reached);
@@ -61,7 +63,7 @@ static int check_stretches(const struct model *model)
     }
     assert_int_equal(unfrozen, 0);
     free(stretches);
-    chunk_table_free(&table);
+    layout_destroy(layout);
     return reached;
 }
 

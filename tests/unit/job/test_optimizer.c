@@ -4,8 +4,8 @@
 
 #include "common/random.h"
 #include "common/util.h"
-#include "ps/optimizer.h"
-#include "ps/update_kernels.h"
+#include "ps/optimizer/kernels.h"
+#include "ps/optimizer/optimizer.h"
 #include "tests/unit/job/support.h"
 
 enum { PARTS = 3 };
@@ -19,7 +19,7 @@ static void every_vector_width_gives_the_same_bits(void **state)
     for (size_t i = 0; i < COUNT; i++) gradient[i] = (float)ldexp(random_normal(&stream), -(int)(i % 150));
     for (size_t i = 0; i < COUNT_OF(before); i++)
         before[i] = (float)ldexp(random_uniform(&stream), -(int)(i % 140));
-    for (enum update_rule rule = RULE_MOMENTUM; rule <= RULE_ADAM; rule++) {
+    for (enum pass_kind rule = PASS_MOMENTUM; rule <= PASS_ADAM; rule++) {
         struct update_pass pass = {rule,  0.3F, 0.01F, 0.9F,     0.1F,   0.07F,    0.999F, 0.001F,
                                    0.99F, 3.1F, 1e-8F, gradient, before, expected, COUNT,  COUNT};
         assert_true(update_pass_run(&pass, VECTORS_BASELINE));
@@ -36,21 +36,29 @@ static void every_vector_width_gives_the_same_bits(void **state)
 static bool update_all(const struct plan *plan, const float *gradient)
 {
     float *weights = malloc(plan->model->floats * sizeof(float));
-    struct chunk_update *updates = calloc(plan->chunks.count, sizeof *updates);
+    struct chunk_update *updates = calloc(plan->layout->chunk_count, sizeof *updates);
     model_initialize(plan->model, 0, weights);
     bool finite = true;
-    for (uint32_t i = 0, first = 0; i < plan->chunks.count; i++) {
-        const struct chunk *chunk = &plan->chunks.chunks[i];
-        size_t bytes = chunk_state_bytes(plan, i);
+    for (uint32_t i = 0, first = 0; i < plan->layout->chunk_count; i++) {
+        const struct chunk *chunk = &plan->layout->chunks[i];
+        size_t bytes = chunk_state_bytes(plan->layout, i);
         float *before = memcpy(calloc(1, bytes), weights + chunk->offset, chunk->count * sizeof(float));
         updates[i] = (struct chunk_update){i, gradient + chunk->offset, before,
                                            memset(malloc(bytes), 0xff, bytes), NULL};
-        if (optimizer_needs_whole_tensors(plan) && i + 1 < plan->chunks.count && chunk[1].continues) continue;
-        finite &= optimizer_update(plan, &(struct step_hyper){0, 1, 0}, updates + first, i + 1 - first);
+        if (!chunk_is_pushed(chunk)) {
+            memcpy(updates[i].after, before, bytes);
+            first = i + 1;
+            continue;
+        }
+        if (optimizer_needs_whole_tensors(plan->layout) && i + 1 < plan->layout->chunk_count &&
+            chunk[1].continues)
+            continue;
+        finite &=
+            optimizer_update(plan->layout, &(struct step_hyper){0, 1, 0}, updates + first, i + 1 - first);
         first = i + 1;
     }
-    for (uint32_t i = 0; i < plan->chunks.count; i++) {
-        for (size_t at = 0; finite && at < chunk_state_bytes(plan, i) / sizeof(float); at++)
+    for (uint32_t i = 0; i < plan->layout->chunk_count; i++) {
+        for (size_t at = 0; finite && at < chunk_state_bytes(plan->layout, i) / sizeof(float); at++)
             assert_true(isfinite(updates[i].after[at]));
         free((void *)updates[i].before);
         free(updates[i].after);

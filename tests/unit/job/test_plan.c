@@ -1,6 +1,6 @@
 /* A job's defaults, and what is due at which step. */
 #include "common/util.h"
-#include "ps/schedule.h"
+#include "ps/run/schedule.h"
 #include "tests/unit/job/support.h"
 
 static struct error err;
@@ -23,7 +23,7 @@ static void a_plan_remakes_itself(void **state)
 {
     (void)state;
     struct plan *plan = plan_of("--recipe mlperf --model resnet8 --data x --batch 12 --eval-samples 13");
-    assert_int_equal(plan->total_steps, 42 * 6);
+    assert_int_equal(plan->layout->total_steps, 42 * 6);
     assert_int_equal(plan->eval_slices, 2);
     struct plan *again = plan_create(&plan->job, &plan->facts, &err);
     assert_int_equal(again->digest, plan->digest);
@@ -68,15 +68,17 @@ static void assert_timeline(const char *options, const uint64_t *correct, const 
     assert_true(parse_flags(&settings, COMMAND_TRAIN, flags, &err));
     struct plan *plan = plan_of(flags);
     char timeline[200] = "";
-    for (struct progress progress = schedule_start(plan); !schedule_finished(plan, &progress);) {
-        schedule_close_step(plan, &progress, true);
-        if (schedule_eval_due(plan, &settings.run, &progress)) {
-            schedule_close_eval(&settings.run, &progress,
-                                &(struct eval_counts){.samples = 20, .correct1 = *correct++});
-            assert_false(schedule_eval_due(plan, &settings.run, &progress));
+    for (struct progress progress = schedule_start(plan->layout);
+         !schedule_finished(plan->layout, &progress);) {
+        schedule_close_step(plan->layout, &progress, true);
+        if (schedule_eval_due(plan->layout, &settings.run, &progress)) {
+            struct metric_sums sums =
+                eval_counts_to_sums(&(struct eval_counts){.samples = 20, .correct1 = *correct++});
+            schedule_close_eval(plan->layout, &settings.run, &progress, &sums);
+            assert_false(schedule_eval_due(plan->layout, &settings.run, &progress));
             sprintf(timeline + strlen(timeline), "e%d ", (int)progress.step);
         }
-        if (schedule_checkpoint_due(plan, &settings.run, &progress))
+        if (schedule_checkpoint_due(plan->layout, &settings.run, &progress))
             sprintf(timeline + strlen(timeline), "c%d ", (int)progress.step);
     }
     assert_string_equal(timeline, expected);
@@ -102,13 +104,13 @@ static void a_run_of_skipped_steps_stops_the_job(void **state)
     (void)state;
     struct run_settings run = {.max_skipped_steps = 3, .checkpoint_steps = 1};
     struct plan *plan = plan_of(TINY_JOB "--steps 100 --precision fp16");
-    struct progress progress = schedule_start(plan);
+    struct progress progress = schedule_start(plan->layout);
     for (const char *outcome = "--+--+---"; *outcome; outcome++) {
-        assert_false(schedule_diverged(plan, &run, &progress));
-        schedule_close_step(plan, &progress, *outcome == '+');
+        assert_false(schedule_diverged(plan->layout, &run, &progress));
+        schedule_close_step(plan->layout, &progress, *outcome == '+');
     }
-    assert_true(schedule_diverged(plan, &run, &progress));
-    assert_false(schedule_checkpoint_due(plan, &run, &progress));
+    assert_true(schedule_diverged(plan->layout, &run, &progress));
+    assert_false(schedule_checkpoint_due(plan->layout, &run, &progress));
     assert_true(progress.step == 9 && progress.updates == 2 && progress.loss_scale == 128);
     plan_destroy(plan);
 }
@@ -118,14 +120,15 @@ static void a_dynamic_loss_scale_searches_before_it_gives_up(void **state)
     (void)state;
     struct run_settings run = {.max_skipped_steps = 3};
     struct plan *plan = plan_of(TINY_JOB "--steps 9999 --precision fp16 --loss-scale dynamic");
-    struct progress progress = schedule_start(plan);
-    schedule_close_step(plan, &progress, false);
+    struct progress progress = schedule_start(plan->layout);
+    schedule_close_step(plan->layout, &progress, false);
     for (int step = 0; step < 2000; step++) {
         assert_true(progress.loss_scale == 32768);
-        schedule_close_step(plan, &progress, true);
+        schedule_close_step(plan->layout, &progress, true);
     }
     assert_true(progress.loss_scale == 65536);
-    while (!schedule_diverged(plan, &run, &progress)) schedule_close_step(plan, &progress, false);
+    while (!schedule_diverged(plan->layout, &run, &progress))
+        schedule_close_step(plan->layout, &progress, false);
     assert_true(progress.loss_scale == 1 && progress.step == 2001 + 16 + 3);
     plan_destroy(plan);
 }

@@ -10,11 +10,11 @@
 #include <zlib.h>
 
 #include "common/util.h"
-#include "ps/optimizer.h"
+#include "ps/optimizer/optimizer.h"
+#include "ps/run/checkpoint_files.h"
+#include "ps/run/run_folder.h"
 #include "ps/run/run_weights.h"
-#include "ps/run/shelf.h"
-#include "ps/run_folder.h"
-#include "ps/schedule.h"
+#include "ps/run/schedule.h"
 #include "tests/unit/job/support.h"
 
 static struct error err;
@@ -65,14 +65,15 @@ static bool step(struct chief *chief)
 {
     struct snapshot *state = chief->state;
     for (uint32_t i = 0; i < state->chunk_count; i++) {
+        if (!chunk_is_pushed(&chief->plan->layout->chunks[i])) continue;
         struct buffer *after = buffer_create(state->chunks[i]->bytes);
         struct chunk_update update = {i, state->chunks[i]->data, state->chunks[i]->data, after->data, NULL};
-        assert_true(
-            optimizer_update(chief->plan, &(struct step_hyper){0.1, 1, state->progress.updates}, &update, 1));
+        assert_true(optimizer_update(chief->plan->layout,
+                                     &(struct step_hyper){0.1, 1, state->progress.updates}, &update, 1));
         buffer_unref(state->chunks[i]);
         state->chunks[i] = after;
     }
-    schedule_close_step(chief->plan, &state->progress, true);
+    schedule_close_step(chief->plan->layout, &state->progress, true);
     return run_folder_log_step(chief->folder, chief->plan,
                                &(struct step_record){.step = state->progress.step}, &err);
 }
@@ -89,10 +90,11 @@ static void train(struct chief *chief, int checkpoints)
 
 static void evaluate(struct chief *chief, uint64_t correct)
 {
-    struct eval_counts counts = {.samples = 20, .correct1 = correct};
-    schedule_close_eval(&chief->settings.run, &chief->state->progress, &counts);
-    assert_true(
-        run_folder_log_eval(chief->folder, chief->plan, chief->state->progress.step, 0, &counts, &err));
+    struct eval_record record = {
+        .step = chief->state->progress.step,
+        .metrics = eval_counts_to_sums(&(struct eval_counts){.samples = 20, .correct1 = correct})};
+    schedule_close_eval(chief->plan->layout, &chief->settings.run, &chief->state->progress, &record.metrics);
+    assert_true(run_folder_log_eval(chief->folder, chief->plan, &record, &err));
 }
 
 static void finish(struct chief *chief)
@@ -166,7 +168,7 @@ static void pruning_keeps_the_last_the_best_and_one_an_hour(void **state)
         evaluate(&one, i == 3 ? 19 : 5);
         assert_true(save(&one));
         char path[PATH_MAX];
-        shelf_path("run", (uint64_t)i, path);
+        checkpoint_path_in("run", (uint64_t)i, path);
         struct timespec times[2] = {{i * 600L, 0}, {i * 600L, 0}};
         assert_int_equal(utimensat(AT_FDCWD, path, times, 0), 0);
     }
@@ -282,9 +284,10 @@ static void a_higher_target_reopens_a_run(void **state)
     assert_true(save(&one));
     finish(&one);
     start(&one, "--steps 9 --target-accuracy 0.5");
-    assert_true(run_folder_finished(one.folder) && schedule_finished(one.plan, &one.state->progress));
+    assert_true(run_folder_finished(one.folder) && schedule_finished(one.plan->layout, &one.state->progress));
     start(&one, "--steps 9 --target-accuracy 0.6");
-    assert_false(run_folder_finished(one.folder) || schedule_finished(one.plan, &one.state->progress));
+    assert_false(run_folder_finished(one.folder) ||
+                 schedule_finished(one.plan->layout, &one.state->progress));
 }
 
 static void a_live_chief_keeps_its_folder(void **state)
@@ -363,8 +366,8 @@ static void format_1_stays_readable(void **state)
 
     assert_int_equal(start(&one, "--steps 9"), 7);
     const struct progress *progress = &one.state->progress;
-    assert_true(progress->updates == 6 && progress->best_step == 5 && progress->best_accuracy == 0.35);
-    const struct chunk *chunk = &one.plan->chunks.chunks[0];
+    assert_true(progress->updates == 6 && progress->best_step == 5 && progress->best_score == 0.35);
+    const struct chunk *chunk = &one.plan->layout->chunks[0];
     const float *values = one.state->chunks[0]->data;
     for (size_t i = 0; i < one.plan->model->tensors[0].count; i++)
         assert_true(values[i] == (float)(i % 4 + 1) && values[chunk->count + i] == -values[i]);

@@ -8,10 +8,11 @@
 #include <unistd.h>
 
 #include "common/log.h"
-#include "ps/optimizer.h"
+#include "ps/optimizer/learning_rate.h"
+#include "ps/optimizer/optimizer.h"
 #include "ps/run/checkpoint.h"
 #include "ps/run/initial_state.h"
-#include "ps/schedule.h"
+#include "ps/run/schedule.h"
 #include "tests/unit/job/support.h"
 
 static void require(bool success, const struct error *err)
@@ -21,25 +22,30 @@ static void require(bool success, const struct error *err)
 
 static void print_rates(const struct plan *plan)
 {
-    printf("%" PRIu64 "\n", plan->total_steps);
+    printf("%" PRIu64 "\n", plan->layout->total_steps);
     for (char line[32]; fgets(line, sizeof line, stdin);)
-        printf("%.17g\n", schedule_learning_rate(plan, strtoull(line, NULL, 10)));
+        printf("%.17g\n", rate_at_step(&plan->job.training.schedule, plan->layout, strtoull(line, NULL, 10)));
 }
 
 static void take_step(const struct plan *plan, struct snapshot *state, const float *gradient)
 {
-    struct chunk_update *updates = calloc(plan->chunks.count, sizeof *updates);
-    for (uint32_t i = 0; i < plan->chunks.count; i++)
-        updates[i] = (struct chunk_update){i, gradient + plan->chunks.chunks[i].offset,
-                                           state->chunks[i]->data, malloc(state->chunks[i]->bytes), NULL};
-    struct step_hyper hyper = {schedule_learning_rate(plan, state->progress.step + 1),
-                               state->progress.loss_scale, state->progress.updates};
-    bool finite = optimizer_update(plan, &hyper, updates, plan->chunks.count);
-    for (uint32_t i = 0; i < plan->chunks.count; i++) {
-        if (finite) memcpy(state->chunks[i]->data, updates[i].after, state->chunks[i]->bytes);
+    struct chunk_update *updates = calloc(plan->layout->chunk_count, sizeof *updates);
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < plan->layout->chunk_count; i++)
+        if (chunk_is_pushed(&plan->layout->chunks[i]))
+            updates[count++] =
+                (struct chunk_update){i, gradient + plan->layout->chunks[i].offset, state->chunks[i]->data,
+                                      malloc(state->chunks[i]->bytes), NULL};
+    struct step_hyper hyper = {
+        rate_at_step(&plan->job.training.schedule, plan->layout, state->progress.step + 1),
+        state->progress.loss_scale, state->progress.updates};
+    bool finite = optimizer_update(plan->layout, &hyper, updates, count);
+    for (uint32_t i = 0; i < count; i++) {
+        struct buffer *chunk = state->chunks[updates[i].chunk];
+        if (finite) memcpy(chunk->data, updates[i].after, chunk->bytes);
         free(updates[i].after);
     }
-    schedule_close_step(plan, &state->progress, finite);
+    schedule_close_step(plan->layout, &state->progress, finite);
     free(updates);
 }
 

@@ -210,9 +210,16 @@ static float *send_weights(struct trial *t)
     float *floats = test_array(model->floats, sizeof(float)),
           *wire = test_array(model->floats, sizeof(float));
     for (size_t i = 0; i < model->floats; i++) floats[i] = (float)t->problem->reference.weights[i];
-    const struct chunk whole = {.count = model->floats, .tensor_count = model->tensor_count};
-    chunk_encode(model, &whole, t->suite->precision, floats, wire);
-    chunk_decode(model, &whole, t->suite->precision, wire, memset(floats, 0xff, bytes));
+    struct layout layout = {.precision = t->suite->precision,
+                            .tensors = test_array((size_t)model->tensor_count, sizeof *layout.tensors)};
+    for (int i = 0; i < model->tensor_count; i++)
+        layout.tensors[i] = (struct layout_tensor){.offset = model->tensors[i].offset,
+                                                   .count = model->tensors[i].count,
+                                                   .rounded = model->tensors[i].kind == TENSOR_KERNEL};
+    const struct chunk whole = {.count = model->floats, .tensor_count = (uint32_t)model->tensor_count};
+    chunk_encode(&layout, &whole, floats, wire);
+    chunk_decode(&layout, &whole, wire, memset(floats, 0xff, bytes));
+    free(layout.tensors);
     float *weights = rig_copy_in(&t->rig, floats, bytes);
     free(floats);
     free(wire);
@@ -360,7 +367,7 @@ static uint64_t run_trial(const struct test *test, int threads, bool compares)
 {
     const struct op_suite *suite = test->suite;
     struct trial t = {.suite = suite,
-                      .problem = problem_create(test->spec, precision_rounds_kernels(suite->precision)),
+                      .problem = problem_create(test->spec, precision_has_16_bits(suite->precision)),
                       .compares = compares};
     struct device_config config = device_config_for(suite, test->spec->images, threads);
     memcpy(config.mean, t.problem->reference.mean, sizeof config.mean);

@@ -14,7 +14,7 @@ static uint32_t capacity_of(const char *flags, uint32_t devices)
 {
     struct plan *plan = plan_with(flags);
     struct batches batches;
-    batches_init(&batches, plan, NULL, 1, devices);
+    batches_init(&batches, plan->layout, NULL, 1, devices);
     plan_destroy(plan);
     return batches.capacity;
 }
@@ -57,7 +57,7 @@ static void one_feeders_link_can_carry_every_batch(void **state)
     struct link_load load = {0};
     struct outbox out = {.context = &load, .dial = note_load, .is_near = is_near};
     struct batches batches;
-    batches_init(&batches, plan, &out, 1, 8);
+    batches_init(&batches, plan->layout, &out, 1, 8);
     struct address address = {.identity = 5};
     Wire__Address feeder = address_to_wire(&address), *feeders = &feeder;
     Wire__Roster roster = WIRE__ROSTER__INIT;

@@ -1,0 +1,182 @@
+#include "common/net/layout_wire.h"
+
+#include <stdlib.h>
+
+#include "common/util.h"
+
+/* Takes `count` items from a block. Every type here has a pointer's alignment. */
+static void *carve(char **cursor, size_t count, size_t item_bytes)
+{
+    void *items = *cursor;
+    *cursor += count * item_bytes;
+    return items;
+}
+
+static Wire__Tensor tensor_to_wire(const struct layout_tensor *tensor)
+{
+    Wire__Tensor wire = WIRE__TENSOR__INIT;
+    wire.name = (char *)tensor->name;
+    wire.n_shape = tensor->rank;
+    wire.shape = (uint32_t *)tensor->shape;
+    wire.rule = tensor->rule;
+    wire.group = tensor->group;
+    wire.rate = tensor->rate;
+    wire.source = tensor->source;
+    wire.period = tensor->period;
+    wire.rounded = tensor->rounded;
+    wire.checkpoint_only = tensor->checkpoint_only;
+    return wire;
+}
+
+static Wire__ParameterGroup group_to_wire(const struct parameter_group *group)
+{
+    Wire__ParameterGroup wire = WIRE__PARAMETER_GROUP__INIT;
+    wire.rate_factor = group->rate_factor;
+    wire.weight_decay = group->weight_decay;
+    wire.trust_ratio = group->trust_ratio;
+    return wire;
+}
+
+static Wire__Metric metric_to_wire(const struct metric *metric)
+{
+    Wire__Metric wire = WIRE__METRIC__INIT;
+    wire.name = (char *)metric->name;
+    wire.phase = metric->phase;
+    wire.reduction = metric->reduction;
+    wire.slot = metric->slot;
+    wire.weight_slot = metric->weight_slot;
+    wire.is_fraction = metric->is_fraction;
+    wire.is_score = metric->is_score;
+    return wire;
+}
+
+static Wire__Layout scalars_to_wire(const struct layout *layout)
+{
+    Wire__Layout wire = WIRE__LAYOUT__INIT;
+    wire.optimizer = layout->optimizer.kind;
+    wire.momentum_form = layout->optimizer.form;
+    wire.momentum = layout->optimizer.momentum;
+    wire.beta1 = layout->optimizer.betas[0];
+    wire.beta2 = layout->optimizer.betas[1];
+    wire.epsilon = layout->optimizer.epsilon;
+    wire.lars_trust = layout->optimizer.lars_trust;
+    wire.precision = layout->precision;
+    wire.wire_format = layout->wire;
+    wire.loss_scale = layout->loss_scale;
+    wire.dynamic_loss_scale = layout->dynamic_loss_scale;
+    wire.batch = layout->batch;
+    wire.towers = layout->towers;
+    wire.eval_slices = layout->eval_slices;
+    wire.epoch_steps = layout->epoch_steps;
+    wire.total_steps = layout->total_steps;
+    wire.batch_bytes = layout->batch_bytes;
+    wire.task_digest = layout->task_digest;
+    return wire;
+}
+
+Wire__Layout *layout_to_wire(const struct layout *layout)
+{
+    /* protobuf-c wants each list as pointers to its items. */
+    char *cursor =
+        malloc(sizeof(Wire__Layout) + layout->tensor_count * (sizeof(void *) + sizeof(Wire__Tensor)) +
+               layout->group_count * (sizeof(void *) + sizeof(Wire__ParameterGroup)) +
+               layout->metric_count * (sizeof(void *) + sizeof(Wire__Metric)));
+    if (!cursor) return NULL;
+    Wire__Layout *wire = carve(&cursor, 1, sizeof *wire);
+    *wire = scalars_to_wire(layout);
+    wire->tensors = (Wire__Tensor **)carve(&cursor, layout->tensor_count, sizeof(void *));
+    wire->groups = (Wire__ParameterGroup **)carve(&cursor, layout->group_count, sizeof(void *));
+    wire->metrics = (Wire__Metric **)carve(&cursor, layout->metric_count, sizeof(void *));
+    for (; wire->n_tensors < layout->tensor_count; wire->n_tensors++) {
+        Wire__Tensor *tensor = wire->tensors[wire->n_tensors] = carve(&cursor, 1, sizeof *tensor);
+        *tensor = tensor_to_wire(&layout->tensors[wire->n_tensors]);
+    }
+    for (; wire->n_groups < layout->group_count; wire->n_groups++) {
+        Wire__ParameterGroup *group = wire->groups[wire->n_groups] = carve(&cursor, 1, sizeof *group);
+        *group = group_to_wire(&layout->groups[wire->n_groups]);
+    }
+    for (; wire->n_metrics < layout->metric_count; wire->n_metrics++) {
+        Wire__Metric *metric = wire->metrics[wire->n_metrics] = carve(&cursor, 1, sizeof *metric);
+        *metric = metric_to_wire(&layout->metrics[wire->n_metrics]);
+    }
+    return wire;
+}
+
+static struct layout_tensor tensor_from_wire(const Wire__Tensor *wire)
+{
+    struct layout_tensor tensor = {.name = wire->name,
+                                   .rank = (uint32_t)MIN_OF(wire->n_shape, MAX_RANK + 1),
+                                   .rule = (enum update_rule)wire->rule,
+                                   .group = wire->group,
+                                   .rate = wire->rate,
+                                   .source = wire->source,
+                                   .period = wire->period,
+                                   .rounded = wire->rounded,
+                                   .checkpoint_only = wire->checkpoint_only};
+    for (size_t axis = 0; axis < MIN_OF(wire->n_shape, MAX_RANK); axis++)
+        tensor.shape[axis] = wire->shape[axis];
+    return tensor;
+}
+
+static struct metric metric_from_wire(const Wire__Metric *wire)
+{
+    struct metric metric = {.phase = (enum metric_phase)wire->phase,
+                            .reduction = (enum metric_reduction)wire->reduction,
+                            .slot = wire->slot,
+                            .weight_slot = wire->weight_slot,
+                            .is_fraction = wire->is_fraction,
+                            .is_score = wire->is_score};
+    copy_text(metric.name, sizeof metric.name, wire->name);
+    return metric;
+}
+
+static struct layout scalars_from_wire(const Wire__Layout *wire)
+{
+    return (struct layout){.optimizer = {.kind = (enum optimizer_kind)wire->optimizer,
+                                         .form = (enum momentum_form)wire->momentum_form,
+                                         .momentum = wire->momentum,
+                                         .betas = {wire->beta1, wire->beta2},
+                                         .epsilon = wire->epsilon,
+                                         .lars_trust = wire->lars_trust},
+                           .precision = (enum precision)wire->precision,
+                           .wire = (enum wire_format)wire->wire_format,
+                           .loss_scale = wire->loss_scale,
+                           .dynamic_loss_scale = wire->dynamic_loss_scale,
+                           .batch = wire->batch,
+                           .towers = wire->towers,
+                           .eval_slices = wire->eval_slices,
+                           .epoch_steps = wire->epoch_steps,
+                           .total_steps = wire->total_steps,
+                           .batch_bytes = wire->batch_bytes,
+                           .task_digest = wire->task_digest};
+}
+
+struct layout *layout_from_wire(const Wire__Layout *wire, struct error *err)
+{
+    if (!wire || wire->n_tensors > MAX_TENSORS || wire->n_groups > MAX_TENSORS ||
+        wire->n_metrics > MAX_METRICS) {
+        error_fail(err, "the layout is missing or too large; run the same build everywhere");
+        return NULL;
+    }
+    struct metric metrics[MAX_METRICS];
+    struct layout description = scalars_from_wire(wire);
+    description.metrics = metrics;
+    description.tensors = calloc(wire->n_tensors + 1, sizeof *description.tensors);
+    description.groups = calloc(wire->n_groups + 1, sizeof *description.groups);
+    struct layout *layout = NULL;
+    if (description.tensors && description.groups) {
+        for (size_t i = 0; i < wire->n_tensors; i++)
+            description.tensors[description.tensor_count++] = tensor_from_wire(wire->tensors[i]);
+        for (size_t i = 0; i < wire->n_groups; i++)
+            description.groups[description.group_count++] = (struct parameter_group){
+                wire->groups[i]->rate_factor, wire->groups[i]->weight_decay, wire->groups[i]->trust_ratio};
+        for (size_t i = 0; i < wire->n_metrics; i++)
+            metrics[description.metric_count++] = metric_from_wire(wire->metrics[i]);
+        layout = layout_create(&description, err);
+    } else {
+        error_fail(err, "no memory for the layout; free some");
+    }
+    free(description.tensors);
+    free(description.groups);
+    return layout;
+}

@@ -1,0 +1,65 @@
+/* copies.h: the chief's dealings with the shards that keep copies of its checkpoints and live changes. */
+#pragma once
+#include "common/vector.h"
+#include "ps/chief/disk.h"
+#include "ps/run/transfer.h"
+
+struct known_keeper {
+    link_id link;
+    struct checkpoint_id newest;
+    uint64_t origin; /* Of its copies. */
+    char *changes;
+    char *differences; /* Of their job from this one; NULL if there are none. */
+    char *defaults;    /* Those that their run began with. NULL too without differences. */
+    bool overwrites;
+    uint64_t offered, answered; /* The numbers of the chief's offers. */
+    double heard_at;
+};
+
+/* A look at the run folder, on the disk thread, and who waits for what follows from it. */
+struct errand {
+    struct work work;
+    struct copies *copies;
+    void (*then)(void *context);
+    struct checkpoint_id file;
+    char *changes;
+    bool discards;
+    uint64_t origin; /* In a recovery: of the run folder's own checkpoint or model; 0 if it has none. */
+    bool failed;
+    struct error error;
+    uint64_t awaited; /* The offer that all keepers must answer; 0 if none. */
+};
+
+struct copies {
+    struct disk *disk;
+    void *context;
+    const struct plan *plan; /* From the first recovery on. */
+    struct transfer transfer;
+    VECTOR(struct known_keeper) keepers;
+    uint64_t offers;
+    uint64_t origin; /* The run's; 0 until it is loaded. */
+    bool discarded;  /* Whether it began by overwriting another. */
+    /* Whether the recovery has ended with its keeper gone, or in an error. */
+    bool interrupted;
+    struct error failure;
+    struct error restart; /* Set while a copy is fetched that this chief cannot go on from. */
+    struct errand recovery, checkpoint, change; /* Of each, one at a time. */
+};
+
+/* Borrows the disk and the folder's path. */
+void copies_init(struct copies *copies, struct disk *disk, const char *folder, const struct outbox *out,
+                 void *context);
+
+/* Each calls `then` at its end, perhaps at once. The first fetches what a shard has beyond the run folder.
+ * The others end when every keeper has its copy or has failed to get it. */
+void copies_recover(struct copies *copies, const struct plan *plan, void (*then)(void *context));
+void copies_spread(struct copies *copies, uint64_t step, void (*then)(void *context));
+void copies_spread_changes(struct copies *copies, void (*then)(void *context));
+
+/* Tells the keepers, now and as they join, which run they serve. After `discarded` they set their copies
+ * aside. */
+void copies_begin_run(struct copies *copies, uint64_t origin, bool discarded);
+
+/* Returns whether the event concerns nobody else. */
+bool copies_on_link(struct copies *copies, const struct link_event *event);
+void copies_on_tick(struct copies *copies);

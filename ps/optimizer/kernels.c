@@ -1,0 +1,109 @@
+/* Plain loops that the compiler vectorises once for each width. Nothing here is fused or reordered. */
+#include "ps/optimizer/kernels.h"
+
+#include <float.h>
+#include <math.h>
+
+#define INLINED static inline __attribute__((always_inline))
+
+INLINED unsigned is_not_finite(float value)
+{
+    return !(fabsf(value) <= FLT_MAX);
+}
+
+/* State that only decays would end as a denormal and stay one, which some processors multiply slowly. */
+INLINED float flushed(float value)
+{
+    return fabsf(value) < FLT_MIN ? 0 : value;
+}
+
+INLINED bool momentum_loop(struct update_pass pass, bool nesterov, const float *restrict gradient,
+                           const float *restrict before, float *restrict weights, float *restrict velocities)
+{
+    unsigned failed = 0;
+    for (size_t i = 0; i < pass.count; i++) {
+        float push = pass.gain * (gradient[i] * pass.unscale + before[i] * pass.decay);
+        float velocity = pass.keep * before[pass.slot_stride + i] + push;
+        float weight = before[i] - pass.rate * (nesterov ? push + pass.keep * velocity : velocity);
+        velocities[i] = flushed(velocity);
+        weights[i] = weight;
+        failed |= is_not_finite(weight); /* It is not if the velocity is not, even at a rate of 0. */
+    }
+    return !failed;
+}
+
+INLINED bool adam_loop(struct update_pass pass, const float *restrict gradient, const float *restrict before,
+                       float *restrict weights, float *restrict firsts, float *restrict seconds)
+{
+    unsigned failed = 0;
+    for (size_t i = 0; i < pass.count; i++) {
+        float slope = gradient[i] * pass.unscale + before[i] * pass.decay;
+        float first = pass.keep * before[pass.slot_stride + i] + pass.gain * slope;
+        float second = pass.keep2 * before[2 * pass.slot_stride + i] + pass.gain2 * slope * slope;
+        float weight =
+            pass.shrink * before[i] - pass.rate * (first / (sqrtf(second) * pass.unbias + pass.epsilon));
+        firsts[i] = flushed(first);
+        seconds[i] = flushed(second);
+        weights[i] = weight;
+        failed |= is_not_finite(weight) | is_not_finite(second);
+    }
+    return !failed;
+}
+
+INLINED bool run(const struct update_pass *pass)
+{
+    float *slot = pass->after + pass->slot_stride;
+    if (pass->kind == PASS_ADAM)
+        return adam_loop(*pass, pass->gradient, pass->before, pass->after, slot, slot + pass->slot_stride);
+    if (pass->kind == PASS_NESTEROV)
+        return momentum_loop(*pass, true, pass->gradient, pass->before, pass->after, slot);
+    return momentum_loop(*pass, false, pass->gradient, pass->before, pass->after, slot);
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static bool run_avx2(const struct update_pass *pass)
+{
+    return run(pass);
+}
+
+__attribute__((target("avx512f"))) static bool run_avx512(const struct update_pass *pass)
+{
+    return run(pass);
+}
+
+enum vector_width vector_width_of_host(void)
+{
+    if (__builtin_cpu_supports("avx512f")) return VECTORS_AVX512;
+    return __builtin_cpu_supports("avx2") ? VECTORS_AVX2 : VECTORS_BASELINE;
+}
+
+bool update_pass_run(const struct update_pass *pass, enum vector_width width)
+{
+    if (width == VECTORS_AVX512) return run_avx512(pass);
+    return width == VECTORS_AVX2 ? run_avx2(pass) : run(pass);
+}
+#else
+enum vector_width vector_width_of_host(void)
+{
+    return VECTORS_BASELINE;
+}
+
+bool update_pass_run(const struct update_pass *pass, enum vector_width width)
+{
+    (void)width;
+    return run(pass);
+}
+#endif
+
+double sum_of_squares(const float *values, size_t count)
+{
+    enum { PARTIAL_SUMS = 16 };
+    double sums[PARTIAL_SUMS] = {0};
+    size_t whole = count - count % PARTIAL_SUMS;
+    for (size_t i = 0; i < whole; i += PARTIAL_SUMS)
+        for (size_t j = 0; j < PARTIAL_SUMS; j++) sums[j] += (double)values[i + j] * values[i + j];
+    double sum = 0;
+    for (size_t i = whole; i < count; i++) sum += (double)values[i] * values[i];
+    for (size_t j = 0; j < PARTIAL_SUMS; j++) sum += sums[j];
+    return sum;
+}

@@ -1,0 +1,167 @@
+#include "ps/optimizer/parts.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/half.h"
+#include "common/settings/training.h"
+#include "common/util.h"
+
+enum {
+    MAX_UNMERGED = 8, /* Beyond this many parts, memory matters more than summing in one pass. */
+    BLOCK_FLOATS = 1024,
+    MAX_DEPTH = 14,
+};
+
+_Static_assert(MAX_TOWERS <= 1 << (MAX_DEPTH - 2), "the stack of partial sums is too low");
+
+static size_t floats_in(const struct part *part)
+{
+    return part->values->bytes / (part->rounded ? sizeof(uint16_t) : sizeof(float));
+}
+
+static const float *read_part(const struct part *part, size_t first, size_t count, float *room)
+{
+    if (!part->rounded) return (const float *)part->values->data + first;
+    const uint16_t *rounded = (const uint16_t *)part->values->data + first;
+    for (size_t i = 0; i < count; i++) room[i] = bf16_to_float(rounded[i]);
+    return room;
+}
+
+static void add(float *sum, const float *left, const float *right, size_t count)
+{
+    for (size_t i = 0; i < count; i++) sum[i] = left[i] + right[i];
+}
+
+/* Replaces items [from, to), which may be none, by one. */
+static void splice(struct parts *parts, size_t from, size_t to, struct part part)
+{
+    struct part *items = parts->list.items;
+    for (size_t i = from; i < to; i++) {
+        parts->covered -= items[i].node.count;
+        buffer_unref(items[i].values);
+    }
+    memmove(items + from + 1, items + to, (parts->list.count - to) * sizeof *items);
+    parts->list.count = parts->list.count + 1 - (to - from);
+    parts->covered += part.node.count;
+    items[from] = part;
+}
+
+static bool are_siblings(struct span left, struct span right, uint32_t towers)
+{
+    return span_equal(tree_sibling(right, towers), left);
+}
+
+float part_peak(const struct part *part)
+{
+    /* Magnitudes are in the order of their bits, with NaN last, and integers compare in vector registers. */
+    int32_t peak = 0;
+    float room[BLOCK_FLOATS];
+    for (size_t done = 0, floats = floats_in(part); done < floats; done += BLOCK_FLOATS) {
+        size_t count = MIN_OF(floats - done, BLOCK_FLOATS);
+        const float *values = read_part(part, done, count, room);
+        for (size_t i = 0; i < count; i++) {
+            int32_t bits = 0;
+            memcpy(&bits, &values[i], sizeof bits);
+            peak = MAX_OF(peak, bits & INT32_MAX);
+        }
+    }
+    float value = 0;
+    memcpy(&value, &peak, sizeof value);
+    return isnan(value) ? INFINITY : value;
+}
+
+/* Looks at the two parts only if their sum is large enough to spoil an update. */
+static uint64_t sender_of_sum(const struct part *sum, const struct part *left, const struct part *right)
+{
+    const float harmless = 0x1p60F; /* Even its square is finite. */
+    if (left->sender == right->sender || part_peak(sum) < harmless) return left->sender;
+    return part_peak(right) > part_peak(left) ? right->sender : left->sender;
+}
+
+static bool merge_one_pair(struct parts *parts, uint32_t towers)
+{
+    for (size_t i = 1; i < parts->list.count; i++) {
+        struct part left = parts->list.items[i - 1];
+        struct part right = parts->list.items[i];
+        if (!are_siblings(left.node, right.node, towers)) continue;
+        struct buffer *sum = buffer_create(floats_in(&left) * sizeof(float));
+        if (!sum) return false;
+        const struct parts pair = {.list = {.items = &parts->list.items[i - 1], .count = 2},
+                                   .covered = towers};
+        parts_sum(&pair, 0, floats_in(&left), sum->data);
+        struct part merged = {.node = tree_parent(left.node, right.node), .values = sum};
+        merged.sender = sender_of_sum(&merged, &left, &right);
+        splice(parts, i - 1, i + 1, merged);
+        return true;
+    }
+    return false;
+}
+
+bool parts_add(struct parts *parts, struct part part, uint32_t towers)
+{
+    struct span node = part.node;
+    if (!vector_reserve(&parts->list.items, &parts->list.capacity, parts->list.count + 1,
+                        sizeof(struct part)))
+        return false;
+    const struct part *items = parts->list.items;
+    size_t from = 0;
+    while (from < parts->list.count && span_end(items[from].node) <= node.first) from++;
+    if (from < parts->list.count && span_contains(items[from].node, node)) return true;
+    size_t to = from;
+    while (to < parts->list.count && span_contains(node, items[to].node)) to++;
+    buffer_ref(part.values);
+    splice(parts, from, to, part);
+    assert(parts->covered <= towers);
+    while (parts->list.count > MAX_UNMERGED && parts->covered < towers && merge_one_pair(parts, towers)) {
+    }
+    return true;
+}
+
+void parts_free(struct parts *parts)
+{
+    for (size_t i = 0; i < parts->list.count; i++) buffer_unref(parts->list.items[i].values);
+    free(parts->list.items);
+    *parts = (struct parts){0};
+}
+
+/* At most BLOCK_FLOATS. Each level of the stack has room of its own, and the lowest has the caller's. */
+static void sum_block(const struct parts *parts, size_t first, size_t count, float *room)
+{
+    float scratch[MAX_DEPTH][BLOCK_FLOATS];
+    struct span nodes[MAX_DEPTH];
+    const float *values[MAX_DEPTH];
+    size_t depth = 0;
+    for (size_t i = 0; i < parts->list.count; i++) {
+        struct span node = parts->list.items[i].node;
+        const float *value = read_part(&parts->list.items[i], first, count, depth ? scratch[depth] : room);
+        for (; depth > 0 && are_siblings(nodes[depth - 1], node, parts->covered); depth--) {
+            float *sum = depth == 1 ? room : scratch[depth - 1];
+            add(sum, values[depth - 1], value, count);
+            node = tree_parent(nodes[depth - 1], node);
+            value = sum;
+        }
+        nodes[depth] = node;
+        values[depth++] = value;
+    }
+}
+
+const float *parts_sum(const struct parts *parts, size_t first, size_t count, float *room)
+{
+    assert(parts->list.count > 0);
+    if (parts->list.count == 1) return read_part(&parts->list.items[0], first, count, room);
+    for (size_t done = 0; done < count; done += BLOCK_FLOATS)
+        sum_block(parts, first + done, MIN_OF(count - done, BLOCK_FLOATS), room + done);
+    return room;
+}
+
+struct span parts_find_non_finite(const struct parts *parts)
+{
+    for (const struct part *part = parts->list.items; part < parts->list.items + parts->list.count; part++) {
+        float room = 0;
+        for (size_t i = 0; i < floats_in(part); i++)
+            if (!isfinite(*read_part(part, i, 1, &room))) return part->node;
+    }
+    return (struct span){0};
+}

@@ -1,0 +1,229 @@
+#include "ps/report/display.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "common/console.h"
+#include "common/log.h"
+#include "common/util.h"
+
+enum { MAX_LINE = 256, MIN_BAR = 10, MAX_BAR = 40, DEFAULT_COLUMNS = 80, SHORT_TEXT = 32 };
+
+static const double REDRAW_SECONDS = 0.1;
+static const double LINE_SECONDS = 10;
+/* The share of the running means that survives a step. */
+static const double MEAN_DECAY = 0.95;
+
+struct display {
+    const struct plan *plan;
+    const struct run_settings *run;
+    bool terminal, bar_showing;
+    uint64_t step, steps_seen;
+    double learning_rate;
+    double printed_time; /* Unix seconds; 0 before the first step. */
+    /* Decaying sums, each beside the weight that turns it into a mean. */
+    double loss_sum, loss_weight;
+    double seconds_sum, seconds_weight;
+};
+
+struct display *display_create(const struct plan *plan, const struct run_settings *run)
+{
+    struct display *display = malloc(sizeof *display);
+    if (!display) return NULL;
+    const char *kind = getenv("TERM");
+    bool dumb = kind && strcmp(kind, "dumb") == 0;
+    *display = (struct display){.plan = plan, .run = run, .terminal = isatty(STDOUT_FILENO) && !dumb};
+    return display;
+}
+
+static void erase_bar(struct display *display)
+{
+    if (display->bar_showing) console_print("\r\033[K");
+    display->bar_showing = false;
+}
+
+void display_destroy(struct display *display)
+{
+    if (!display) return;
+    erase_bar(display);
+    free(display);
+}
+
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void print_classification(const struct plan *plan)
+{
+    console_print("Training %s on %s\n", plan->job.model.name, plan->job.data.path);
+    console_print(
+        "  %" PRIu64 " training and %" PRIu64 " validation images, %" PRIu32 " classes, %" PRIu32 " px\n",
+        plan->facts.train_samples, plan->facts.val_samples, plan->facts.class_count, plan->image_size);
+}
+
+static void print_moco(const struct plan *plan)
+{
+    const struct objective_settings *moco = &plan->job.objective;
+    console_print("Pre-training %s by MoCo on %s\n", plan->job.model.name, plan->job.data.path);
+    console_print("  %" PRIu64 " images, %" PRIu32 " px, a queue of %" PRId64 " keys, sub-batches of %" PRId64
+                  "\n",
+                  plan->facts.train_samples, plan->image_size, moco->queue_size,
+                  plan->tower_images / moco->sub_batches);
+    if (moco->sub_batches == 1)
+        log_warning("with one sub-batch, batch norm can leak the answer; give --sub-batches 2 or more");
+    if (plan->job.data.augment.kind <= AUGMENT_FLIP)
+        log_warning(
+            "without crops an image's two views are too alike to learn from; give --augment resized-crop");
+    if ((uint64_t)moco->queue_size > plan->facts.train_samples)
+        log_warning(
+            "the queue is longer than the data, so every image meets its own old keys as wrong answers; "
+            "give a --queue-size well below %" PRIu64,
+            plan->facts.train_samples);
+}
+
+void display_job(struct display *display, const char *run_path)
+{
+    const struct plan *plan = display->plan;
+    erase_bar(display);
+    (plan->job.objective.kind == OBJECTIVE_MOCO ? print_moco : print_classification)(plan);
+    console_print("  batch %" PRId64 " in %" PRIu32 " tower%s of %" PRIu32 ", %" PRIu64 " step%s (%" PRIu64
+                  " an epoch)\n",
+                  plan->job.training.batch, plan->towers, plural(plan->towers), plan->tower_images,
+                  plan->layout->total_steps, plural(plan->layout->total_steps), plan->layout->epoch_steps);
+    console_print("  checkpoints and metrics in %s\n", run_path);
+    if (plan->job.training.wire == WIRE_BF16)
+        log_info(
+            "gradients travel as bf16, so the result's bits depend on which worker computes which towers");
+}
+
+static uint64_t epoch_of(const struct plan *plan, uint64_t step)
+{
+    return divide_up(step, plan->layout->epoch_steps);
+}
+
+void format_duration(char text[DURATION_BYTES], double seconds)
+{
+    uint64_t whole = (uint64_t)fmin(fmax(ceil(seconds), 0), 1e12);
+    if (whole < 3600)
+        snprintf(text, DURATION_BYTES, "%" PRIu64 ":%02" PRIu64, whole / 60, whole % 60);
+    else
+        snprintf(text, DURATION_BYTES, "%" PRIu64 "h%02" PRIu64 "m", whole / 3600, whole / 60 % 60);
+}
+
+static void format_figures(const struct display *display, char text[MAX_LINE])
+{
+    const struct plan *plan = display->plan;
+    double step_seconds = fmax(display->seconds_sum / display->seconds_weight, 1e-6);
+    double rate = (double)plan->job.training.batch / step_seconds;
+    char left[SHORT_TEXT];
+    format_duration(left, step_seconds * (double)(plan->layout->total_steps - display->step));
+    char loss[SHORT_TEXT] = "-";
+    if (display->loss_weight > 0)
+        snprintf(loss, sizeof loss, "%#.4g", display->loss_sum / display->loss_weight);
+    snprintf(text, MAX_LINE, "loss %s  %.*f img/s  %s left", loss, rate < 100 ? 1 : 0, rate, left);
+}
+
+static void print_line(const struct display *display)
+{
+    const struct plan *plan = display->plan;
+    char figures[MAX_LINE];
+    format_figures(display, figures);
+    console_print("step %" PRIu64 "/%" PRIu64 "  epoch %" PRIu64 "/%" PRIu64 "  lr %.3g  %s\n", display->step,
+                  plan->layout->total_steps, epoch_of(plan, display->step),
+                  epoch_of(plan, plan->layout->total_steps), display->learning_rate, figures);
+}
+
+static int terminal_columns(void)
+{
+    struct winsize size;
+    return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : DEFAULT_COLUMNS;
+}
+
+/* A line that wrapped could not be redrawn, so a narrow terminal loses the bar first, then the text's end. */
+static void draw_bar(struct display *display)
+{
+    const struct plan *plan = display->plan;
+    char place[MAX_LINE];
+    char figures[MAX_LINE];
+    int digits = snprintf(NULL, 0, "%" PRIu64, plan->layout->total_steps);
+    snprintf(place, sizeof place, "step %*" PRIu64 "/%" PRIu64, digits, display->step,
+             plan->layout->total_steps);
+    format_figures(display, figures);
+
+    /* The width leaves out the figures' own length, so that the bar does not twitch with them. */
+    enum { FIGURES_ROOM = 44 };
+    int room = terminal_columns() - 1;
+    int width = MIN_OF(room - (int)strlen(place) - FIGURES_ROOM, MAX_BAR);
+    char bar[MAX_BAR + 4] = "";
+    if (width >= MIN_BAR) {
+        int filled = (int)(width * (double)display->step / (double)plan->layout->total_steps);
+        bar[0] = '[';
+        for (int i = 0; i < width; i++) bar[1 + i] = i < filled ? '#' : '.';
+        copy_text(bar + 1 + width, 3, "] ");
+    }
+    char line[3 * MAX_LINE];
+    snprintf(line, sizeof line, "%s %s %s", place, bar, figures);
+    console_print("\r%.*s\033[K", room, line);
+    display->bar_showing = true;
+}
+
+static void take_step(struct display *display, const struct step_record *record)
+{
+    /* The first step waits for workers to start, which says nothing about the later ones. */
+    double kept = display->steps_seen++ == 1 ? 0 : MEAN_DECAY;
+    display->seconds_sum = display->seconds_sum * kept + record->seconds;
+    display->seconds_weight = display->seconds_weight * kept + 1;
+    if (record->step <= display->step) display->loss_sum = display->loss_weight = 0; /* A rollback. */
+    if (!record->skipped && isfinite(record->loss)) {
+        display->loss_sum = display->loss_sum * MEAN_DECAY + record->loss;
+        display->loss_weight = display->loss_weight * MEAN_DECAY + 1;
+    }
+    display->step = record->step;
+    display->learning_rate = record->learning_rate;
+}
+
+static bool is_due(const struct display *display, const struct step_record *record)
+{
+    if (display->terminal && console_is_behind()) return false;
+    if (!display->terminal && display->run->log_steps > 0) return record->step % display->run->log_steps == 0;
+    return fabs(record->time - display->printed_time) >= (display->terminal ? REDRAW_SECONDS : LINE_SECONDS);
+}
+
+void display_step(struct display *display, const struct step_record *record)
+{
+    take_step(display, record);
+    bool last = record->step == display->plan->layout->total_steps;
+    if (!last && !is_due(display, record)) return;
+    display->printed_time = record->time;
+    if (display->terminal)
+        draw_bar(display);
+    else
+        print_line(display);
+    if (display->terminal && last) {
+        console_print("\n");
+        display->bar_showing = false;
+    }
+}
+
+void display_eval(struct display *display, const struct eval_record *record)
+{
+    enum { TOP = 5 };
+    const struct eval_counts totals = eval_counts_from_sums(&record->metrics), *counts = &totals;
+    uint64_t step = record->step;
+    double samples = (double)MAX_OF(counts->samples, 1);
+    char top5[SHORT_TEXT] = "", damaged[MAX_LINE] = "";
+    if (display->plan->facts.class_count > TOP)
+        snprintf(top5, sizeof top5, ", top-5 %.2f%%", 100 * (double)counts->correct5 / samples);
+    if (counts->damaged)
+        snprintf(damaged, sizeof damaged, " (%" PRIu64 " damaged, left out)", counts->damaged);
+    erase_bar(display);
+    console_print("epoch %" PRIu64 ", step %" PRIu64 ": top-1 %.2f%%%s, loss %.4f on %" PRIu64
+                  " validation images%s\n",
+                  epoch_of(display->plan, step), step, 100 * (double)counts->correct1 / samples, top5,
+                  counts->loss_sum / samples, counts->samples, damaged);
+}

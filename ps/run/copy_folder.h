@@ -1,0 +1,26 @@
+/* copy_folder.h: the folder in which a server keeps its copies. It may be the chief's own, on a shared disk.
+ * Every call blocks. */
+#pragma once
+#include "ps/run/checkpoint.h"
+#include "ps/run/transfer.h"
+
+struct copy_folder {
+    const struct run_settings *run; /* Names the folder. */
+    struct checkpoint_id newest;
+    uint64_t origin;                     /* Of the run that it holds; 0 if none. */
+    char differences[CHANGE_LIST_BYTES]; /* Of that run's job from the chief's. */
+    char *defaults;                      /* Those that that run began with; NULL if it has none. */
+    char *changes;                       /* Its changes.jsonl; NULL if it has none. */
+};
+
+/* Makes the folder and finds what it holds. Borrows `run`. */
+bool copy_folder_open(struct copy_folder *folder, const struct run_settings *run, const struct plan *plan,
+                      struct error *err);
+
+/* Comes before anything is written for an offer. If the folder holds another run, this sets that aside where
+ * --overwrite allows it, and otherwise fails with ERROR_USAGE. It may set `changes` to NULL, and the caller
+ * frees the old text. */
+bool copy_folder_admit(struct copy_folder *folder, const struct offer *offer, struct error *err);
+
+/* Once the checkpoint of `step` has arrived: sets later ones aside, and prunes earlier ones. */
+void copy_folder_tidy(const struct copy_folder *folder, uint64_t step);

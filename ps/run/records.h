@@ -1,0 +1,30 @@
+/* records.h: what the coordinator says of each step and evaluation, for the logs and the display. */
+#pragma once
+#include "common/layout/metrics.h"
+
+/* Where a step's seconds went, as its devices saw it. */
+struct time_split {
+    double data_wait, compute, exchange, update;
+};
+
+struct step_record {
+    uint64_t step;
+    double time; /* Unix seconds. */
+    bool skipped;
+    struct metric_sums metrics; /* Over the step's batch. */
+    double loss;                /* The one among them that every job has. */
+    double learning_rate, loss_scale;
+    double seconds; /* From opening to closing. */
+    struct time_split time_split;
+    uint32_t workers;
+    double decay_term; /* The loss that weight decay stands for; NAN where it was not measured. */
+    bool disturbed;    /* A process came or went meanwhile. */
+    bool changed;      /* `belfry set` takes effect with it. */
+};
+
+struct eval_record {
+    uint64_t step;
+    double time; /* Unix seconds. */
+    double seconds;
+    struct metric_sums metrics; /* Over all slices. */
+};

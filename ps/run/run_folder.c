@@ -1,0 +1,231 @@
+#include "ps/run/run_folder.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/durable_file.h"
+#include "common/util.h"
+#include "ps/run/claim.h"
+#include "ps/run/folder_name.h"
+#include "ps/run/metrics_log.h"
+#include "ps/run/mlperf_log.h"
+#include "ps/run/resume.h"
+#include "ps/run/run_files.h"
+
+/* Leaves room for the names of the files within. */
+enum { FOLDER_BYTES = PATH_MAX - 128 };
+
+/* Some file systems keep times in steps of a second. */
+static const double least_patience_seconds = 1.5;
+
+struct run_folder {
+    const struct settings *settings;
+    char path[FOLDER_BYTES];
+    bool made;
+    double open_time;
+    struct claim *claim;
+    struct resume resume;
+    struct metrics_log metrics;
+    struct mlperf_log mlperf;
+};
+
+static bool make_folder(struct run_folder *folder, struct error *err)
+{
+    const char *dir = folder->settings->run.dir;
+    if (strlen(dir) >= FOLDER_BYTES) return error_usage(err, "--dir is too long; give a shorter path");
+    char by_default[PATH_MAX];
+    default_folder_name(&folder->settings->job, by_default);
+    copy_text(folder->path, FOLDER_BYTES, dir[0] ? dir : by_default);
+    for (size_t length = strlen(folder->path); length > 1 && folder->path[length - 1] == '/';)
+        folder->path[--length] = '\0';
+    snprintf(folder->metrics.path, PATH_MAX, "%s/" METRICS_FILE, folder->path);
+
+    folder->made = access(folder->path, F_OK) != 0 && errno == ENOENT;
+    return make_folders(folder->path) ||
+           error_fail(err, "cannot make the run folder %s: %s; choose another with --dir", folder->path,
+                      strerror(errno));
+}
+
+struct run_folder *run_folder_open(struct settings *settings, struct error *err)
+{
+    struct run_folder *folder = malloc(sizeof *folder);
+    if (!folder) {
+        error_fail(err, "no memory to open the run folder; free some");
+        return NULL;
+    }
+    *folder = (struct run_folder){.settings = settings,
+                                  .open_time = unix_seconds(),
+                                  .resume = {.folder = folder->path, .settings = settings},
+                                  .metrics.file = -1,
+                                  .mlperf.run = &settings->run};
+    if (make_folder(folder, err))
+        folder->claim =
+            claim_acquire(folder->path, fmax(settings->cluster.silence_seconds, least_patience_seconds), err);
+    /* First, so that a chief that has lost the claim cannot add a checkpoint behind the search. */
+    if (folder->claim) run_files_remove_partial(folder->path);
+    if (folder->claim && (settings->run.overwrite || run_files_check(folder->path, settings, err)) &&
+        resume_begin(&folder->resume, err))
+        return folder;
+    run_folder_close(folder);
+    return NULL;
+}
+
+void run_folder_close(struct run_folder *folder)
+{
+    if (!folder) return;
+    metrics_log_close(&folder->metrics);
+    mlperf_log_close(&folder->mlperf);
+    claim_release(folder->claim);
+    if (folder->made) rmdir(folder->path); /* Succeeds only where the job was refused. */
+    resume_end(&folder->resume);
+    free(folder);
+}
+
+const char *run_folder_path(const struct run_folder *folder)
+{
+    return folder->path;
+}
+
+const char *run_folder_engines(const struct run_folder *folder)
+{
+    return folder->resume.engines;
+}
+
+uint64_t run_folder_data_fingerprint(const struct run_folder *folder)
+{
+    return folder->resume.data_fingerprint;
+}
+
+bool run_folder_finished(const struct run_folder *folder)
+{
+    return folder->resume.finished;
+}
+
+bool run_folder_discarded(const struct run_folder *folder)
+{
+    return folder->resume.discards;
+}
+
+uint64_t run_folder_origin(const struct run_folder *folder)
+{
+    return folder->resume.history.origin;
+}
+
+struct plan *run_folder_plan(struct run_folder *folder, const struct data_facts *facts, struct error *err)
+{
+    return resume_plan(&folder->resume, facts, err);
+}
+
+bool run_folder_lost(struct run_folder *folder)
+{
+    return claim_lost(folder->claim);
+}
+
+bool run_folder_check_claim(struct run_folder *folder, struct error *err)
+{
+    return !run_folder_lost(folder) ||
+           error_usage(
+               err,
+               "this chief has lost its claim on %s: another has taken over, or the folder was moved; "
+               "run the job again only if no other chief runs it",
+               folder->path);
+}
+
+/* The first changes to the folder, once it is known to be this job's or --overwrite has given it up. */
+static bool clear_the_way(struct run_folder *folder, const struct checkpoint_search *search,
+                          struct error *err)
+{
+    if (folder->resume.discards) return run_files_remove_all(folder->path, folder->settings, err);
+    struct checkpoint_store store = checkpoint_files_store(folder->path);
+    return (folder->resume.loaded || !folder->settings->run.overwrite ||
+            run_files_remove_foreign(folder->path, folder->settings, err)) &&
+           store_set_damaged_aside(&store, search, err);
+}
+
+static bool open_logs(struct run_folder *folder, const struct plan *plan, const struct progress *progress,
+                      struct error *err)
+{
+    char mlperf_path[PATH_MAX];
+    snprintf(mlperf_path, PATH_MAX, "%s/" MLPERF_FILE, folder->path);
+    bool detach = claim_was_seized(folder->claim) && !folder->resume.loaded;
+    return run_folder_check_claim(folder, err) &&
+           metrics_log_rewind(&folder->metrics, progress, detach, err) &&
+           (!folder->settings->run.mllog ||
+            mlperf_log_open(&folder->mlperf, mlperf_path, plan, progress->step, folder->open_time, err));
+}
+
+struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err)
+{
+    struct checkpoint_search search = {0};
+    struct snapshot *snapshot =
+        run_folder_check_claim(folder, err) && checkpoint_files_search(folder->path, &search, err)
+            ? resume_state(&folder->resume, &search, plan, err)
+            : NULL;
+    bool loaded = snapshot && run_folder_check_claim(folder, err) && clear_the_way(folder, &search, err) &&
+                  open_logs(folder, plan, &snapshot->progress, err);
+    checkpoint_search_free(&search);
+    if (!loaded) {
+        snapshot_destroy(snapshot);
+        return NULL;
+    }
+    folder->resume.loaded = true;
+    return snapshot;
+}
+
+/* A successor deletes partial files once it has the claim. So a chief that freezes after the last check here
+ * finds nothing to rename when it thaws. */
+static bool write_state(struct run_folder *folder, const char *path, const struct plan *plan,
+                        const struct snapshot *snapshot, enum checkpoint_content content, struct error *err)
+{
+    const struct resume *resume = &folder->resume;
+    struct durable_file file;
+    if (!run_folder_check_claim(folder, err) || !durable_file_begin(&file, path, err)) return false;
+    /* So that the checkpoint does not get ahead of the log. It matters more, though, if only one fits. */
+    if (folder->metrics.file >= 0 && metrics_log_flush(&folder->metrics, err))
+        fdatasync(folder->metrics.file);
+    if (checkpoint_write(file.stream, plan, resume->defaults, resume->history, snapshot, content, err) &&
+        durable_file_sync(&file, err) && run_folder_check_claim(folder, err) &&
+        run_files_retire_model(folder->path, resume->history.origin, snapshot->progress.step, err))
+        return durable_file_finish(&file, err);
+    durable_file_discard(&file);
+    return false;
+}
+
+bool run_folder_save(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,
+                     struct error *err)
+{
+    char path[PATH_MAX];
+    checkpoint_path_in(folder->path, snapshot->progress.step, path);
+    if (!write_state(folder, path, plan, snapshot, WITH_OPTIMIZER_STATE, err)) return false;
+    struct checkpoint_store store = checkpoint_files_store(folder->path);
+    if (!run_folder_lost(folder)) store_prune(&store, snapshot->progress.step, &folder->settings->run);
+    return true;
+}
+
+bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
+                           const struct snapshot *snapshot, struct error *err)
+{
+    char path[PATH_MAX];
+    model_path_in(folder->path, path);
+    if (!write_state(folder, path, plan, snapshot, WEIGHTS_ONLY, err)) return false;
+    mlperf_log_end(&folder->mlperf, &snapshot->progress);
+    return true;
+}
+
+bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, const struct step_record *record,
+                         struct error *err)
+{
+    if (!run_folder_check_claim(folder, err)) return false;
+    mlperf_log_step(&folder->mlperf, plan, record->step, record->time, record->seconds);
+    return metrics_log_step(&folder->metrics, plan, record, err);
+}
+
+bool run_folder_log_eval(struct run_folder *folder, const struct plan *plan, const struct eval_record *record,
+                         struct error *err)
+{
+    if (!run_folder_check_claim(folder, err)) return false;
+    mlperf_log_eval(&folder->mlperf, plan, record);
+    return metrics_log_eval(&folder->metrics, plan, record, err);
+}

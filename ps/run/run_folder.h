@@ -1,0 +1,50 @@
+/* run_folder.h: a run's files. Every call may block on the disk; use from one thread at a time. */
+#pragma once
+#include "ps/run/progress.h"
+#include "ps/run/records.h"
+#include "ps/run/side_files.h"
+
+struct run_folder;
+
+/* Makes and claims settings->run.dir, or the default for the job. Refuses one that a live chief holds, or
+ * where other files are in the way. Changes no earlier run. Borrows `settings`, and gives them the defaults
+ * that the folder's run began with. */
+struct run_folder *run_folder_open(struct settings *settings, struct error *err);
+void run_folder_close(struct run_folder *folder);
+const char *run_folder_path(const struct run_folder *folder);
+/* The engines that the run had when the folder was opened; empty if it had none. */
+const char *run_folder_engines(const struct run_folder *folder);
+/* Likewise the fingerprint of its data; 0 if it had none, is to be discarded, or had other paths. */
+uint64_t run_folder_data_fingerprint(const struct run_folder *folder);
+
+/* Call once, before the first load. It reads no file, and may overlap with the checks of the claim. */
+struct plan *run_folder_plan(struct run_folder *folder, const struct data_facts *facts, struct error *err);
+
+/* Whether another chief has taken the folder. */
+bool run_folder_lost(struct run_folder *folder);
+/* Fails if so. Every write begins with this. */
+bool run_folder_check_claim(struct run_folder *folder, struct error *err);
+
+/* Whether this very job had ended here when the folder was opened, with its final model on disk. */
+bool run_folder_finished(const struct run_folder *folder);
+
+/* The newest sound checkpoint, after naming damaged ones; with none, the initial state from the seed or
+ * --weights. Refuses a changed job or data set unless allowed. The first call applies --overwrite, once
+ * it has the state. Cuts the metrics back to that state. */
+struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err);
+/* After a load: whether it deleted what the folder held, and the run's origin (see struct run_history). */
+bool run_folder_discarded(const struct run_folder *folder);
+uint64_t run_folder_origin(const struct run_folder *folder);
+
+/* Writes checkpoint-<step>.safetensors, then prunes older ones. A failure leaves them all. */
+bool run_folder_save(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,
+                     struct error *err);
+/* Writes model.safetensors. */
+bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
+                           const struct snapshot *snapshot, struct error *err);
+
+/* One flushed line each in metrics.jsonl. A failure leaves no partial line. */
+bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, const struct step_record *record,
+                         struct error *err);
+bool run_folder_log_eval(struct run_folder *folder, const struct plan *plan, const struct eval_record *record,
+                         struct error *err);
