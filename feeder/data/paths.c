@@ -11,14 +11,21 @@
 
 enum { MAX_RANGE = 1000000 };
 
+const char *path_join_into(struct path *path, const char *folder, const char *name)
+{
+    size_t start = name[0] == '/' ? 0 : strlen(folder), length = strlen(name);
+    path->text[0] = '\0';
+    if (start + length + 2 > sizeof path->text) return path->text;
+    memcpy(path->text, folder, start);
+    if (start > 0 && folder[start - 1] != '/') path->text[start++] = '/';
+    memcpy(path->text + start, name, length + 1);
+    return path->text;
+}
+
 struct path path_join(const char *folder, const char *name)
 {
     struct path path;
-    size_t start = name[0] == '/' ? 0 : strlen(folder), length = strlen(name);
-    if (start + length + 2 > sizeof path.text) return (struct path){""};
-    memcpy(path.text, folder, start);
-    if (start > 0 && folder[start - 1] != '/') path.text[start++] = '/';
-    memcpy(path.text + start, name, length + 1);
+    path_join_into(&path, folder, name);
     return path;
 }
 
@@ -50,10 +57,16 @@ bool path_is_file(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
+/* This runs several times for each row of a table, so it passes over most words by their first letter. */
 static bool is_among(const char *word, size_t length, const char *words)
 {
-    for (size_t size; (size = strcspn(words, " ")) > 0; words += size + (words[size] == ' '))
-        if (size == length && strncasecmp(word, words, size) == 0) return true;
+    for (const char *at = words; length > 0 && *at; at += *at == ' ') {
+        const char *start = at;
+        while (*at && *at != ' ') at++;
+        if ((size_t)(at - start) == length && (*start | 0x20) == (*word | 0x20) &&
+            strncasecmp(word, start, length) == 0)
+            return true;
+    }
     return false;
 }
 
@@ -117,6 +130,7 @@ bool has_word(const char *name, const char *words)
 
 static enum split_hint word_hint(const char *word, size_t length)
 {
+    if (length < strlen("val")) return HINT_NONE;
     if (is_among(word, length, "train training trainval trainset")) return HINT_TRAIN;
     if (is_among(word, length, "val valid validation valset dev")) return HINT_VAL;
     return is_among(word, length, "test testing testset holdout") ? HINT_TEST : HINT_NONE;

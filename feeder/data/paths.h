@@ -13,6 +13,8 @@ struct path {
 
 /* `name` alone if it is absolute. Empty, so that it names nothing, if it would be too long. */
 struct path path_join(const char *folder, const char *name);
+/* The same without a copy of the whole struct, for loops over every image. Returns its text. */
+const char *path_join_into(struct path *path, const char *folder, const char *name);
 struct path path_parent(const char *path);
 const char *path_name(const char *path);
 /* The name less its extension. */

@@ -91,17 +91,24 @@ bool check_single_labels(const struct sample_set *set, const char *heading, bool
 
 bool check_one_label_each(const struct sample_set *set, size_t first, const char *table, struct error *err)
 {
-    /* A hash table of samples, counted from 1. */
+    /* A hash table of samples, counted from 1. A part of the hash spares most looks at their names. */
     size_t size = 2 * (set->count - first) + 1;
-    uint32_t *slots = calloc(size, sizeof *slots);
+    struct {
+        uint32_t sample, hash;
+    } *slots = calloc(size, sizeof *slots);
     bool ok = slots || error_fail(err, "no memory for %s; free some memory", table);
     for (size_t i = first; ok && i < set->count; i++) {
         const char *name = set->text + set->samples[i].name;
-        size_t at = XXH3_64bits(name, strlen(name)) % size;
-        while (slots[at] && strcmp(set->text + set->samples[slots[at] - 1].name, name) != 0)
+        uint64_t hash = XXH3_64bits(name, strlen(name));
+        size_t at = hash % size;
+        while (slots[at].sample && (slots[at].hash != hash >> 32 ||
+                                    strcmp(set->text + set->samples[slots[at].sample - 1].name, name) != 0))
             at = (at + 1) % size;
-        if (!slots[at]) slots[at] = (uint32_t)i + 1;
-        const struct label *one = &set->labels[set->samples[slots[at] - 1].label],
+        if (!slots[at].sample) {
+            slots[at].sample = (uint32_t)i + 1;
+            slots[at].hash = (uint32_t)(hash >> 32);
+        }
+        const struct label *one = &set->labels[set->samples[slots[at].sample - 1].label],
                            *other = &set->labels[set->samples[i].label];
         if (one != other && !(one->name && other->name && strcmp(one->name, other->name) == 0))
             ok = refuse_several_labels(err, "%s names %s twice, in different classes", table, name);

@@ -194,7 +194,12 @@ static int64_t folder_at(struct stock *stock, const char *path)
 
 int32_t stock_image_at(struct stock *stock, const char *path)
 {
-    int64_t folder = stock->image_count > 0 ? folder_at(stock, path_parent(path).text) : -1;
+    /* "a/b/." for "a/b/1.jpg", and "." for "1.jpg". */
+    struct path parent;
+    size_t length = (size_t)(path_name(path) - path);
+    if (stock->image_count == 0 || length + 2 > sizeof parent.text) return NO_IMAGE;
+    memcpy(mempcpy(parent.text, path, length), ".", 2);
+    int64_t folder = folder_at(stock, parent.text);
     if (folder < 0) return NO_IMAGE;
     size_t low = stock->folders[folder].first_image, high = low + stock->folders[folder].own_images;
     for (const char *name = path_name(path); low < high;) {

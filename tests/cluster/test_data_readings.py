@@ -127,6 +127,28 @@ READ = {
         images("images_{odd}/images/x{i}.png") | {"truth.csv": table("id,label", "x{i},{c}")},
         WITHOUT_VAL,
     ),
+    "lists in a folder that also has masks": (
+        images("images/x{i}.jpg", ALL)
+        | images("annotations/trimaps/x{i}.png", "aaa")
+        | {
+            "annotations/trainval.txt": table("", "x{i} {n} 1 7"),
+            "annotations/test.txt": table("", "x{i} {n} 1 7", VAL, 6),
+        }
+        | {"annotations/classes.txt": "a\nb\nc\n"},
+        WITH_VAL,
+    ),
+    "names without their several extensions": (
+        images("x{i}.jpg", "abb")
+        | images("x{i}.png", "ccc", 3)
+        | {"list.csv": table("id,label", "x{i},{c}")},
+        WITHOUT_VAL,
+    ),
+    "a competition's sample answer": (
+        images("train/{c}/{i}.png")
+        | images("test/{i}.png", VAL, 6)
+        | {"sample_submission.csv": table("id,label", "{i}.png,a", VAL, 6)},
+        WITHOUT_VAL,
+    ),
     "slashes in front": (
         images("large/{c}/{i}.png") | {"train.txt": table("", "/{c}/{i}.png {n}")} | NAMES,
         WITHOUT_VAL,
@@ -309,6 +331,7 @@ REFUSED = [
     ("`--label-column text`", labelled("a cat", "a dog", header="file_name,text")),
     ("all of one class", labelled("a", "a")),
     ("all of one class", images("{c}/{i}.png", "aa")),
+    ('"cat" and "cat " differ only', {"cat/0.png": 0, "cat /1.png": 1}),
     ('"Cat" and "cat" differ only', {"cat/0.png": 0, "Cat/1.png": 1}),
     (
         "both 0.left.png and 0.right.png",

@@ -23,7 +23,7 @@ class Miniature:
 
 
 def rows(classes, splits):
-    """A (serial number, split, class number, class) for each image: two of each class and split, and four to train on."""
+    """A (serial number, split, class number, class) for each image. A class has 4 to train on, else 2."""
     order = [
         (split, k, name)
         for split in splits
@@ -61,9 +61,8 @@ def describable_textures(m):
     for n, split, _, name in rows(["banded", "dotted", "woven"], ["train", "val", "test"]):
         m.image(f"images/{name}/{name}_{n:04}.jpg", split, name)
         m.row(f"labels/{split}1.txt", f"{name}/{name}_{n:04}.jpg")
-        m.row(
-            f"labels/{dict(train='test', val='train', test='val')[split]}2.txt", f"{name}/{name}_{n:04}.jpg"
-        )
+        other = {"train": "test", "val": "train", "test": "val"}[split]
+        m.row(f"labels/{other}2.txt", f"{name}/{name}_{n:04}.jpg")
         m.row("labels/labels_joint_anno.txt", f"{name}/{name}_{n:04}.jpg {name} {'lined ' * (n % 2)}")
 
 
@@ -139,16 +138,17 @@ def chest_xray14(m):
 
 
 def mura(m):
-    """The tables label studies, which are folders. Neither the body parts nor the studies' names are the classes."""
+    """The tables label studies, which are folders. The body parts are not the classes."""
     for n, split, k, name in rows(["negative", "positive"], ["train", "valid"]):
-        study = f"MURA-v1.1/{split}/XR_{'ELBOW' if n % 4 < 2 else 'HAND'}/patient{n:05}/study{1 + (n % 3 == 0)}_{name}/"
+        part = "XR_ELBOW" if n % 4 < 2 else "XR_HAND"
+        study = f"MURA-v1.1/{split}/{part}/patient{n:05}/study{1 + (n % 3 == 0)}_{name}/"
         m.image(study + "image1.png")
         m.row(f"MURA-v1.1/{split}_image_paths.csv", study + "image1.png")
         m.row(f"MURA-v1.1/{split}_labeled_studies.csv", f"{study},{k}")
 
 
 def mvtec_ad(m):
-    """Each object has splits, and masks beside them. The objects can be classes, but the masks are not their images."""
+    """Each object has splits, and masks beside them. The objects are the classes."""
     for n, split, _, name in rows(["bottle", "cable", "screw"], ["train", "val"]):
         kind = "good" if split == "train" or n % 2 else "broken"
         m.image(f"{name}/{'train' if split == 'train' else 'test'}/{kind}/{n:03}.png", split, name)
@@ -251,5 +251,6 @@ def waterbirds(m):
         ["001.Albatross", "002.Auklet", "009.Blackbird", "013.Bobolink"], ["train", "val", "test"]
     ):
         m.image(f"{name}/bird_{n}.jpg", split, k < 2)
-        line = f"{n},{name}/bird_{n}.jpg,{int(k < 2)},{['train', 'val', 'test'].index(split)},{n % 2},/o/ocean/{n:08}.jpg"
+        number = ["train", "val", "test"].index(split)
+        line = f"{n},{name}/bird_{n}.jpg,{int(k < 2)},{number},{n % 2},/o/ocean/{n:08}.jpg"
         m.row("metadata.csv", line, "img_id,img_filename,y,split,place,place_filename")

@@ -89,7 +89,8 @@ static struct profile profile_of(const struct table *table, int column)
         profile.counts_rows &= numeric && (first == 0 || first == 1) && number == first + (row - table->rows);
         profile.filled += cell[0] != '\0';
         profile.numbers += numeric;
-        profile.truths += cell_truth(cell) >= 0;
+        /* Only a column of nothing but truths is of interest. */
+        if (profile.truths == (size_t)(row - table->rows)) profile.truths += cell_truth(cell) >= 0;
         enum split_hint hint = numeric ? HINT_NONE : split_hint_within(cell);
         profile.by_hint[hint == HINT_TRAIN ? split_hint_exact(cell) : hint]++;
     }

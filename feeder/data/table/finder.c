@@ -13,14 +13,15 @@ enum { TRIED_BYTES = 1 << 16, TRIED_COLUMNS = 32, TRIED_MATCHES = 16 };
 int finder_measure(const struct finder *finder, const char *name, uint64_t *size)
 {
     struct stat status;
-    if (stat(path_join(finder->base.text, name).text, &status) != 0) return errno;
+    struct path path;
+    if (stat(path_join_into(&path, finder->base.text, name), &status) != 0) return errno;
     *size = (uint64_t)status.st_size;
     return S_ISREG(status.st_mode) ? 0 : EISDIR;
 }
 
 void finder_likely_name(const struct finder *finder, const char *cell, struct path *name)
 {
-    copy_text(name->text, sizeof name->text, cell);
+    path_join_into(name, "", cell);
     if (finder->extension[0] && !has_image_extension(cell))
         append_text(name->text, sizeof name->text, "%s", finder->extension);
 }

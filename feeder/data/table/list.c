@@ -179,7 +179,7 @@ static bool find_images(struct list *list, const struct table_place *place, stru
     if (!parallel_for(MEASURING_THREADS, divide_up(table->row_count, RUN_FILES), measure_run, list, err))
         return false;
     struct finder seeker = list->finder;
-    struct path prefix = own_prefix(list, place->folder), name;
+    struct path prefix = own_prefix(list, place->folder), name, whole;
     bool named_after_split = split_hint_within(path_name(place->path)) != HINT_NONE;
     const char *folders_split = NULL; /* A row whose image is missing stays with the row before it. */
     for (size_t i = 0; i < table->row_count; i++) {
@@ -200,7 +200,8 @@ static bool find_images(struct list *list, const struct table_place *place, stru
         else if (!table_add_text(table, name.text, &entry->name, err))
             return false;
         if (!entry->cause && place->stock->image_count > 0)
-            entry->image = stock_image_at(place->stock, path_join(list->finder.base.text, name.text).text);
+            entry->image =
+                stock_image_at(place->stock, path_join_into(&whole, list->finder.base.text, name.text));
         if (entry->image != NO_IMAGE && !named_after_split)
             folders_split = list_folder_of(list, i)->split_name;
         const char *split =
