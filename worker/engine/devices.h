@@ -92,6 +92,7 @@ void devices_run(struct devices *devices, const struct device_task *task);
  * so may DONE for a task that ran to its end. */
 void devices_cancel(struct devices *devices);
 
-/* Hints, so that copies can overlap the running tower. What is never used is dropped in time. */
+/* Hints, so that copies can overlap the running tower. What is never used is dropped in time.
+ * A task's batch or chunk matches a hint if it has the same `data` pointer, in whichever buffer. */
 void devices_preload_weights(struct devices *devices, uint64_t set_id, uint32_t chunk, struct buffer *values);
 void devices_preload_batch(struct devices *devices, struct buffer *batch);

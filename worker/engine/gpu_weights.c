@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include "worker/engine/same_bytes.h"
+
 struct layer_state {
     uint32_t pieces;   /* Of its tensors, in all chunks. */
     uint32_t received; /* Since it was last packed. */
@@ -102,7 +104,8 @@ static void send_chunk(struct gpu_weights *weights, const struct passes *caller,
     const struct backend *backend = caller->holdings->backend;
     struct error reported_later;
     /* Pinned memory may be refilled only once the copy that last read it is over. */
-    if (weights->chunks[index] == values || !backend->fence_wait(weights->chunk_sent[index], &reported_later))
+    if (same_bytes(weights->chunks[index], values) ||
+        !backend->fence_wait(weights->chunk_sent[index], &reported_later))
         return;
     chunk_decode(plan->layout, chunk, values->data, weights->pinned);
     upload_pieces(weights, caller->holdings, chunk);

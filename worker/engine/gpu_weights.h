@@ -18,7 +18,7 @@ struct gpu_weights *gpu_weights_create(const struct plan *plan, const struct pas
 /* Drops its buffers, before the holdings are released. Accepts NULL. */
 void gpu_weights_clear(struct gpu_weights *weights);
 
-/* Starts to bring a chunk in, unless that very buffer is there already. */
+/* Starts to bring a chunk in, unless those very bytes are there already. */
 void gpu_weights_send(struct gpu_weights *weights, const struct passes *caller, uint32_t chunk,
                       struct buffer *values);
 /* The caller's next passes compute with `set`. Its earlier ones must be over. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/util.h"
+#include "worker/engine/same_bytes.h"
 #include "worker/engine/task_check.h"
 
 static void report_failure(const struct devices *devices, uint64_t ticket, const struct error *err)
@@ -49,7 +50,9 @@ static struct lane *best_idle_lane(struct devices *devices, const struct buffer 
     for (struct lane *lane = devices->lanes; lane < devices->lanes + devices->count; lane++) {
         if (lane->task || lane->state != LANE_READY || !runner_can_start(lane->runner)) continue;
         if (devices->crew.backend->host_memory) return lane;
-        uint32_t preload = lane->next_batch == batch ? HAS_BATCH : lane->next_batch ? HAS_ANOTHER : HAS_NONE;
+        uint32_t preload = same_bytes(lane->next_batch, batch) ? HAS_BATCH
+                           : lane->next_batch                  ? HAS_ANOTHER
+                                                               : HAS_NONE;
         uint32_t cost = busy_lanes_beside(devices, lane) * PRELOAD_KINDS + preload;
         if (cost >= least_cost) continue;
         least_cost = cost;
@@ -119,7 +122,7 @@ static struct buffer *take_batch_hint(struct devices *devices, uint32_t index)
 static bool is_preloaded(const struct devices *devices, const struct buffer *batch)
 {
     for (uint32_t i = 0; i < devices->count; i++)
-        if (devices->lanes[i].next_batch == batch) return true;
+        if (same_bytes(devices->lanes[i].next_batch, batch)) return true;
     return false;
 }
 
@@ -171,7 +174,7 @@ static void run_task(struct lane *lane)
     struct devices *devices = lane->devices;
     const struct crew *crew = &devices->crew;
     struct queued_task *queued = lane->task;
-    lane->guessed_wrong = lane->next_batch && lane->next_batch != queued->task.batch;
+    lane->guessed_wrong = lane->next_batch && !same_bytes(lane->next_batch, queued->task.batch);
     buffer_replace(&lane->next_batch, NULL);
     pthread_mutex_unlock(&devices->lock);
 
@@ -233,7 +236,7 @@ void devices_run(struct devices *devices, const struct device_task *task)
         *devices->waiting_end = queued;
         devices->waiting_end = &queued->next;
         for (uint32_t i = devices->batch_hint_count; i-- > 0;)
-            if (devices->batch_hints[i] == task->batch) buffer_unref(take_batch_hint(devices, i));
+            if (same_bytes(devices->batch_hints[i], task->batch)) buffer_unref(take_batch_hint(devices, i));
         dispatch(devices);
     }
     pthread_mutex_unlock(&devices->lock);
@@ -252,7 +255,7 @@ void devices_cancel(struct devices *devices)
 
 void devices_preload_weights(struct devices *devices, uint64_t set_id, uint32_t chunk, struct buffer *values)
 {
-    (void)set_id; /* A device knows weights by their buffers, which also spares it the frozen ones. */
+    (void)set_id; /* A device knows weights by their addresses, which also spares it the frozen ones. */
     if (devices->crew.backend->host_memory || !chunk_is_whole(devices->crew.config.plan, chunk, values))
         return;
     pthread_mutex_lock(&devices->lock);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "worker/engine/same_bytes.h"
+
 static size_t pixel_bytes(const struct plan *plan)
 {
     return objective_views(&plan->job.objective) * view_bytes(plan->tower_images, plan->image_size);
@@ -29,7 +31,7 @@ void uploads_clear(struct uploads *uploads)
 
 void uploads_send_batch(struct uploads *uploads, struct buffer *batch)
 {
-    if (uploads->next_batch == batch) return;
+    if (same_bytes(uploads->next_batch, batch)) return;
     const struct backend *backend = uploads->backend;
     size_t bytes = pixel_bytes(uploads->plan);
     const uint8_t *pixels = batch_pixels(batch->data, uploads->plan->tower_images);

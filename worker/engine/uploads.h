@@ -23,7 +23,7 @@ void uploads_init(struct uploads *uploads, const struct plan *plan, struct holdi
 /* Drops its buffer. Accepts one that is all zeros. */
 void uploads_clear(struct uploads *uploads);
 
-/* Starts a copy, unless that very buffer is there already. */
+/* Starts a copy, unless those very bytes are there already. */
 void uploads_send_batch(struct uploads *uploads, struct buffer *batch);
 /* Compute work queued from now on finds the batch in uploads->pixels. */
 void uploads_use_batch(struct uploads *uploads, struct buffer *batch);

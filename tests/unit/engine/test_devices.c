@@ -249,6 +249,48 @@ static void cancelled_towers_and_stray_hints_leave_no_trace(void **state)
     bench_destroy(bench);
 }
 
+static atomic_size_t uploaded_bytes;
+
+static void count_upload(struct device *device, enum queue queue, void *to, const void *host, size_t bytes)
+{
+    if (queue == QUEUE_IN) uploaded_bytes += bytes;
+    cpu_backend.upload(device, queue, to, host, bytes);
+}
+
+static void release_original(void *original)
+{
+    buffer_unref(original);
+}
+
+static struct buffer *wrap_again(struct buffer *original)
+{
+    return buffer_wrap(original->data, original->bytes, release_original, buffer_ref(original));
+}
+
+static void the_same_bytes_in_a_new_buffer_are_not_uploaded_again(void **state)
+{
+    (void)state;
+    struct bench *bench = bench_create("", PRECISION_FP32);
+    bench->backend.upload = count_upload;
+    assert_true(bench_open(bench, 1, false));
+    train_node(bench, (struct span){0, 1}, 0);
+
+    weight_set_unref(bench->weights[1]);
+    bench->weights[1] = weight_set_create(bench->plan.layout->chunk_count);
+    for (uint32_t i = 0; i < bench->plan.layout->chunk_count; i++) {
+        struct buffer *chunk = wrap_again(bench->weights[0]->chunks[i]);
+        weight_set_put(bench->weights[1], i, chunk);
+        buffer_unref(chunk);
+    }
+    uploaded_bytes = 0;
+    struct buffer *hint = wrap_again(bench->batches[1]);
+    devices_preload_batch(bench->devices, hint);
+    buffer_unref(hint);
+    train_node(bench, (struct span){1, 1}, 1);
+    assert_int_equal(uploaded_bytes, view_bytes(IMAGES, SIDE));
+    bench_destroy(bench);
+}
+
 static void evaluation_leaves_out_padding_and_counts_damage(void **state)
 {
     (void)state;
@@ -345,6 +387,7 @@ int main(void)
         cmocka_unit_test(any_number_of_devices_gives_the_trees_bits),
         cmocka_unit_test(towers_that_share_a_gpu_give_the_trees_bits),
         cmocka_unit_test(cancelled_towers_and_stray_hints_leave_no_trace),
+        cmocka_unit_test(the_same_bytes_in_a_new_buffer_are_not_uploaded_again),
         cmocka_unit_test(evaluation_leaves_out_padding_and_counts_damage),
         cmocka_unit_test(a_label_beyond_the_classes_is_refused),
         cmocka_unit_test(a_lone_tower_gets_every_thread),
