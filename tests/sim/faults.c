@@ -41,16 +41,23 @@ static void freeze(struct process *process)
         process_start(process->world, ROLE_CHIEF);
 }
 
-/* A shard sleeps through the replacement of another, and then answers orders of the generation before. */
-static void sleep_through_rollback(struct process *process)
+/* One shard dies, and another is out of touch with the chief while the first is replaced. If it is frozen, it
+ * then gets orders of the old generation. If only its link to the chief stalls, it finishes the open step,
+ * and its report of that reaches the chief in the new generation. */
+static void miss_rollback(struct process *process)
 {
     struct world *world = process->world;
-    struct process *sleeper = draw_process(world, ROLE_SHARD);
-    struct process *other = draw_process(world, ROLE_SHARD);
-    if (sleeper == other) return;
-    sleeper->frozen_until = MAX_OF(sleeper->frozen_until, world->now + 0.9 * SILENCE_SECONDS);
-    world->troubled_until = MAX_OF(world->troubled_until, sleeper->frozen_until);
-    process_kill(other, false);
+    struct process *absent = draw_process(world, ROLE_SHARD);
+    struct process *dying = draw_process(world, ROLE_SHARD);
+    for (int tries = 0; tries < 8 && dying == absent; tries++) dying = draw_process(world, ROLE_SHARD);
+    if (dying == absent || !absent->chief_link) return;
+    double seconds = 0.7 * SILENCE_SECONDS;
+    if (draw(world, 3))
+        network_break(world, absent->chief_link, seconds);
+    else
+        absent->frozen_until = MAX_OF(absent->frozen_until, world->now + seconds);
+    world->troubled_until = MAX_OF(world->troubled_until, world->now + seconds);
+    process_kill(dying, false);
 }
 
 static void isolate(struct process *process)
@@ -152,7 +159,7 @@ static const struct {
     {"killed", kill_loudly},
     {"vanishes", kill_with_its_host},
     {"freezes", freeze},
-    {"sees one shard freeze and another die", sleep_through_rollback},
+    {"sees one shard miss the replacement of another", miss_rollback},
     {"is cut off", isolate},
     {"has a link break", break_link},
     {"has a link break", break_link},
