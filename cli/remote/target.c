@@ -9,6 +9,7 @@
 #include "common/net/endpoint.h"
 #include "common/process.h"
 #include "common/util.h"
+#include "ps/run/claim.h"
 #include "ps/run/side_files.h"
 
 #define STALE_SECONDS 15.0
@@ -73,9 +74,10 @@ bool target_find(struct target *target, const char *word, const struct settings 
         copy_text(target->run, sizeof target->run, word);
         return true;
     }
-    return address_parse(&target->chief, word ? word : settings->cluster.join, "join", err) ||
-           (word &&
-            error_usage(err, "'%s' is neither a run's folder nor HOST:PORT; name one of those", word));
+    if (!word) return address_parse(&target->chief, settings->cluster.join, "join", err);
+    /* Without the port, a mistyped folder would pass for a host. */
+    return (strchr(word, ':') && address_parse(&target->chief, word, "join", err)) ||
+           error_usage(err, "'%s' is neither a run's folder nor HOST:PORT; name one of those", word);
 }
 
 struct caller {
@@ -143,6 +145,13 @@ static bool locate_chief(struct target *target, struct error *err)
                      ? address_parse(&target->chief, json_string_at(status, "chief"), "join", err)
                      : error_fail(err, "the job in %s is not running (%s); its command starts it again",
                                   target->run, json_string_at(status, "state"));
+    /* A copy of a run's folder has a status that names the original's chief. */
+    if (found && !claim_is_held(target->run))
+        found =
+            error_fail(err,
+                       "no chief is at work in %s: it was killed or suspended, or the folder is a copy; name "
+                       "the folder that the job writes to, or its chief's HOST:PORT",
+                       target->run);
     json_decref(status);
     return found;
 }

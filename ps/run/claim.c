@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -20,14 +21,16 @@ enum { BEAT_MILLISECONDS = 250, LOOK_MILLISECONDS = 20, BOOT_ID_BYTES = 36, SIGN
 
 struct claim {
     char path[PATH_MAX];
+    ino_t folder_inode;
     int file, stop;
     pthread_t thread;
     bool beating, seized;
 };
 
-/* The holder's kernel (its boot id), a space, and words for people. */
+/* The holder's kernel (its boot id), a space, and words for people. A second line has its folder's inode. */
 struct signature {
     char text[SIGNATURE_BYTES];
+    ino_t folder_inode; /* 0 if the file does not say. */
 };
 
 static struct signature own_signature(void)
@@ -38,7 +41,7 @@ static struct signature own_signature(void)
     if (file >= 0) close(file);
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    struct signature signature;
+    struct signature signature = {0};
     snprintf(signature.text, sizeof signature.text, "%-*s process %d on %s", BOOT_ID_BYTES, boot_id, getpid(),
              host);
     return signature;
@@ -47,9 +50,14 @@ static struct signature own_signature(void)
 /* An unsigned file gives an empty text. */
 static bool read_signature(int file, const char *path, struct signature *signature, struct error *err)
 {
-    *signature = (struct signature){""};
+    *signature = (struct signature){0};
     if (pread(file, signature->text, sizeof signature->text - 1, 0) < 0)
         return error_reading(err, path, errno);
+    char *line_end = strchr(signature->text, '\n');
+    if (line_end && line_end > signature->text) {
+        signature->folder_inode = strtoull(line_end + 1, NULL, 10);
+        *line_end = '\0';
+    }
     return !signature->text[0] || has_prefix(signature->text + BOOT_ID_BYTES, " process ") ||
            error_usage(err, "%s was not written by a run; move it away, or choose another --dir", path);
 }
@@ -61,6 +69,15 @@ static bool is_at(int file, const char *path)
     /* A passing fault of a network file system proves nothing. */
     if (fstat(file, &held) != 0 || stat(path, &named) != 0) return errno != ENOENT && errno != ESTALE;
     return held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+/* A copy of a folder that is made of links shares the original's claim file. */
+static bool is_another_folders(const char *path, const struct signature *holder, ino_t folder_inode)
+{
+    struct stat named;
+    return lstat(path, &named) == 0 &&
+           (S_ISLNK(named.st_mode) ||
+            (named.st_nlink > 1 && holder->folder_inode && holder->folder_inode != folder_inode));
 }
 
 /* Locks may be missing or local to a host, so one proves only that no holder lives under this kernel. */
@@ -136,10 +153,11 @@ static void *beat(void *argument)
 static bool start_beating(struct claim *claim, struct error *err)
 {
     /* On a full disk the file stays unsigned, and the lock alone protects it. */
-    struct signature signature = own_signature();
+    char text[SIGNATURE_BYTES + 32];
+    int length =
+        snprintf(text, sizeof text, "%s\n%ju\n", own_signature().text, (uintmax_t)claim->folder_inode);
     off_t end = 0;
-    if (ftruncate(claim->file, 0) == 0 &&
-        append_whole(claim->file, &end, signature.text, strlen(signature.text)))
+    if (ftruncate(claim->file, 0) == 0 && append_whole(claim->file, &end, text, (size_t)length))
         fsync(claim->file);
 
     sigset_t all;
@@ -153,6 +171,12 @@ static bool start_beating(struct claim *claim, struct error *err)
            error_fail(err, "cannot start a thread; raise the limits on processes and memory");
 }
 
+static ino_t inode_of(const char *folder)
+{
+    struct stat status;
+    return stat(folder, &status) == 0 ? status.st_ino : 0;
+}
+
 struct claim *claim_acquire(const char *folder, double patience_seconds, struct error *err)
 {
     struct claim *claim = malloc(sizeof *claim);
@@ -160,7 +184,7 @@ struct claim *claim_acquire(const char *folder, double patience_seconds, struct 
         error_fail(err, "no memory to claim %s; free some", folder);
         return NULL;
     }
-    *claim = (struct claim){.file = -1, .stop = -1};
+    *claim = (struct claim){.folder_inode = inode_of(folder), .file = -1, .stop = -1};
     snprintf(claim->path, sizeof claim->path, "%s/" CLAIM_FILE, folder);
     if (contend(claim, folder, patience_seconds, err) && start_beating(claim, err)) return claim;
     claim_release(claim);
@@ -188,4 +212,24 @@ bool claim_was_seized(const struct claim *claim)
 bool claim_lost(const struct claim *claim)
 {
     return !is_at(claim->file, claim->path);
+}
+
+bool claim_is_held(const char *folder)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" CLAIM_FILE, folder);
+    struct stat first = {0};
+    for (int look = 0; look * LOOK_MILLISECONDS < CLAIM_LEAST_PATIENCE_SECONDS * 1000; look++) {
+        struct signature holder;
+        struct stat now;
+        int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        if (file < 0) return false;
+        bool seen = read_signature(file, path, &holder, &(struct error){0}) && fstat(file, &now) == 0;
+        close(file);
+        if (!seen || is_another_folders(path, &holder, inode_of(folder))) return false;
+        if (look == 0) first = now;
+        if (!same_beat(&first, &now)) return true;
+        poll(NULL, 0, LOOK_MILLISECONDS);
+    }
+    return false;
 }

@@ -6,6 +6,8 @@
 #include "common/error.h"
 
 #define CLAIM_FILE ".claim"
+/* Some file systems keep times in steps of a second. */
+#define CLAIM_LEAST_PATIENCE_SECONDS 1.5
 
 struct claim;
 
@@ -16,3 +18,7 @@ void claim_release(struct claim *claim); /* Accepts NULL. */
 /* Whether it was taken from a holder that may yet wake up. */
 bool claim_was_seized(const struct claim *claim);
 bool claim_lost(const struct claim *claim);
+
+/* For onlookers: whether a live chief holds this very folder, and not one that it was copied from. Blocks
+ * until the holder shows itself, or for the least patience. */
+bool claim_is_held(const char *folder);

@@ -17,9 +17,6 @@
 /* Leaves room for the names of the files within. */
 enum { FOLDER_BYTES = PATH_MAX - 128 };
 
-/* Some file systems keep times in steps of a second. */
-static const double least_patience_seconds = 1.5;
-
 struct run_folder {
     const struct settings *settings;
     char path[FOLDER_BYTES];
@@ -61,8 +58,8 @@ struct run_folder *run_folder_open(struct settings *settings, struct error *err)
                                   .metrics.file = -1,
                                   .mlperf.run = &settings->run};
     if (make_folder(folder, err))
-        folder->claim =
-            claim_acquire(folder->path, fmax(settings->cluster.silence_seconds, least_patience_seconds), err);
+        folder->claim = claim_acquire(
+            folder->path, fmax(settings->cluster.silence_seconds, CLAIM_LEAST_PATIENCE_SECONDS), err);
     /* First, so that a chief that has lost the claim cannot add a checkpoint behind the search. */
     if (folder->claim) run_files_remove_partial(folder->path);
     if (folder->claim && (settings->run.overwrite || run_files_check(folder->path, settings, err)) &&

@@ -98,6 +98,7 @@ def test_a_set_rate_holds_at_the_same_step_after_rollback_and_the_loss_of_the_ch
 def test_commands_that_find_no_job_say_so(belfry):
     assert "no job has begun" in belfry.refused("status", belfry.folder)
     assert "neither" in belfry.refused("stop", "runs/missing", status=2)
+    assert "neither" in belfry.refused("status", "localhost", status=2)
     assert "lr=0.01" in belfry.refused("set", belfry.folder, status=2)
     assert "nothing healthy" in belfry.refused("status", probe=f"127.0.0.1:{free_port()}")
 
