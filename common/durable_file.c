@@ -73,6 +73,26 @@ bool durable_file_finish(struct durable_file *file, struct error *err)
     return synced;
 }
 
+bool unshare_file(const char *path, struct error *err)
+{
+    struct stat status;
+    if (lstat(path, &status) != 0) return errno == ENOENT || error_reading(err, path, errno);
+    if (!S_ISLNK(status.st_mode) && status.st_nlink <= 1) return true;
+    FILE *shared = fopen(path, "rbe");
+    if (!shared) return (errno == ENOENT && unlink(path) == 0) || error_reading(err, path, errno);
+    struct durable_file own;
+    bool copied = durable_file_begin(&own, path, err);
+    if (copied && fstat(fileno(shared), &status) == 0)
+        fchmod(fileno(own.stream), (status.st_mode & 0777) | S_IWUSR);
+    char block[1 << 14];
+    for (size_t bytes; copied && !feof(shared) && !ferror(shared); fwrite(block, 1, bytes, own.stream))
+        bytes = fread(block, 1, sizeof block, shared);
+    copied = copied && (!ferror(shared) || error_reading(err, path, errno)) && durable_file_finish(&own, err);
+    durable_file_discard(&own);
+    fclose(shared);
+    return copied;
+}
+
 bool make_folders(const char *path)
 {
     char above[PATH_MAX];

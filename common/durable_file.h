@@ -22,6 +22,10 @@ bool durable_file_sync(struct durable_file *file, struct error *err);
 bool durable_file_finish(struct durable_file *file, struct error *err);
 void durable_file_discard(struct durable_file *file); /* Accepts one that is zeroed, or finished. */
 
+/* Before a file is changed in place: if it is a link, hard or symbolic, puts a copy of its own under this
+ * name, so that the change does not reach another. */
+bool unshare_file(const char *path, struct error *err);
+
 /* Writes at `*end` and moves it on, or leaves the file as it was and sets errno. */
 bool append_whole(int file, off_t *end, const void *data, size_t bytes);
 

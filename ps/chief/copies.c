@@ -13,7 +13,7 @@
 
 static bool holds_claim(void *context)
 {
-    return !run_folder_lost(((struct copies *)context)->disk->folder);
+    return run_folder_take(((struct copies *)context)->disk->folder, &(struct error){0});
 }
 
 static void on_fetched(void *context, const struct error *failure)

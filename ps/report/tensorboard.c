@@ -161,7 +161,8 @@ static bool cut_back(const char *path, const struct progress *progress, struct e
     off_t kept = bytes_to_keep(file, progress);
     bool read = (!ferror(file) && kept >= 0) || error_reading(err, path, errno);
     fclose(file);
-    return read && ((kept ? truncate(path, kept) : unlink(path)) == 0 || error_writing(err, path, errno));
+    return read && (!kept || unshare_file(path, err)) &&
+           ((kept ? truncate(path, kept) : unlink(path)) == 0 || error_writing(err, path, errno));
 }
 
 static int is_own_file(const struct dirent *entry)

@@ -25,6 +25,9 @@ struct claim {
     int file, stop;
     pthread_t thread;
     bool beating, seized;
+    /* While `file` is -1: the silent holder, and its file as last seen. */
+    struct stat silent_beat;
+    char silent_holder[SIGNATURE_BYTES];
 };
 
 /* The holder's kernel (its boot id), a space, and words for people. A second line has its folder's inode. */
@@ -87,14 +90,20 @@ static bool lock_proves_free(int file, const struct signature *holder)
     return !holder->text[0] || strncmp(holder->text, own_signature().text, BOOT_ID_BYTES) == 0;
 }
 
-static bool seize(struct claim *claim, struct error *err)
+static bool replace_file(struct claim *claim, struct error *err)
 {
     struct durable_file fresh;
     if (!durable_file_begin(&fresh, claim->path, err)) return false;
-    claim->file = fcntl(fileno(fresh.stream), F_DUPFD_CLOEXEC, 0);
-    flock(claim->file, LOCK_EX | LOCK_NB);
-    claim->seized = true;
-    return durable_file_finish(&fresh, err);
+    int file = fcntl(fileno(fresh.stream), F_DUPFD_CLOEXEC, 0);
+    if (file < 0) error_writing(err, claim->path, errno);
+    if (file >= 0) flock(file, LOCK_EX | LOCK_NB);
+    if (file >= 0 && durable_file_finish(&fresh, err)) {
+        claim->file = file;
+        return true;
+    }
+    durable_file_discard(&fresh);
+    if (file >= 0) close(file);
+    return false;
 }
 
 static bool same_beat(const struct stat *a, const struct stat *b)
@@ -109,6 +118,9 @@ static bool contend(struct claim *claim, const char *folder, double patience_sec
 {
     struct stat first = {0};
     for (int look = 0;; look++) {
+        struct stat named;
+        if (lstat(claim->path, &named) == 0 && S_ISLNK(named.st_mode) && access(claim->path, F_OK) != 0)
+            unlink(claim->path); /* Opening it would make a file in another folder. */
         /* Opened anew each time, which makes NFS fetch fresh attributes. */
         int file = open(claim->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
         if (file < 0)
@@ -118,6 +130,10 @@ static bool contend(struct claim *claim, const char *folder, double patience_sec
         if (!read_signature(file, claim->path, &holder, err)) {
             close(file);
             return false;
+        }
+        if (is_another_folders(claim->path, &holder, claim->folder_inode)) {
+            close(file);
+            return replace_file(claim, err);
         }
         if (lock_proves_free(file, &holder) && is_at(file, claim->path)) {
             claim->file = file;
@@ -134,9 +150,9 @@ static bool contend(struct claim *claim, const char *folder, double patience_sec
                                "another job is running in %s (%s); stop it first, or choose another --dir",
                                folder, who);
         if (look * LOOK_MILLISECONDS >= patience_seconds * 1000) {
-            log_warning("taking over %s: its chief (%s) has been silent for %g s", folder, who,
-                        patience_seconds);
-            return seize(claim, err);
+            claim->silent_beat = now;
+            copy_text(claim->silent_holder, sizeof claim->silent_holder, who);
+            return true;
         }
         poll(NULL, 0, LOOK_MILLISECONDS);
     }
@@ -186,7 +202,9 @@ struct claim *claim_acquire(const char *folder, double patience_seconds, struct 
     }
     *claim = (struct claim){.folder_inode = inode_of(folder), .file = -1, .stop = -1};
     snprintf(claim->path, sizeof claim->path, "%s/" CLAIM_FILE, folder);
-    if (contend(claim, folder, patience_seconds, err) && start_beating(claim, err)) return claim;
+    if (contend(claim, folder, patience_seconds, err) &&
+        (claim_is_pending(claim) || start_beating(claim, err)))
+        return claim;
     claim_release(claim);
     return NULL;
 }
@@ -209,9 +227,28 @@ bool claim_was_seized(const struct claim *claim)
     return claim->seized;
 }
 
+bool claim_is_pending(const struct claim *claim)
+{
+    return claim->file < 0;
+}
+
+bool claim_seize(struct claim *claim, struct error *err)
+{
+    log_warning("taking over %.*s: its chief (%s) is silent", (int)(strrchr(claim->path, '/') - claim->path),
+                claim->path, claim->silent_holder);
+    claim->seized = true;
+    return replace_file(claim, err) && start_beating(claim, err);
+}
+
 bool claim_lost(const struct claim *claim)
 {
-    return !is_at(claim->file, claim->path);
+    if (!claim_is_pending(claim)) return !is_at(claim->file, claim->path);
+    struct stat now;
+    int file = open(claim->path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return errno == ENOENT || errno == ESTALE;
+    bool woke = fstat(file, &now) == 0 && !same_beat(&claim->silent_beat, &now);
+    close(file);
+    return woke;
 }
 
 bool claim_is_held(const char *folder)

@@ -1,7 +1,7 @@
 /* claim.h: which chief may write to a run's folder.
  * The holder locks RUN/.claim and touches it from a thread. The lock falls when it dies, so a successor
  * starts at once. If it only stops touching, a successor puts a new file in that place, and so takes the
- * claim. */
+ * claim. The silent holder may only be suspended, so the successor does that as late as it can. */
 #pragma once
 #include "common/error.h"
 
@@ -11,9 +11,13 @@
 
 struct claim;
 
-/* Waits up to `patience_seconds` for a silent holder, and refuses a live one as soon as it shows itself. */
+/* Refuses a live holder as soon as it shows itself. If the holder is silent for `patience_seconds`, the
+ * result is pending: it allows no write, and is lost if that holder wakes up before claim_seize. */
 struct claim *claim_acquire(const char *folder, double patience_seconds, struct error *err);
 void claim_release(struct claim *claim); /* Accepts NULL. */
+
+bool claim_is_pending(const struct claim *claim);
+bool claim_seize(struct claim *claim, struct error *err);
 
 /* Whether it was taken from a holder that may yet wake up. */
 bool claim_was_seized(const struct claim *claim);

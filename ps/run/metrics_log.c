@@ -133,6 +133,7 @@ bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress
                         struct error *err)
 {
     metrics_log_close(log);
+    if (!unshare_file(log->path, err)) return false;
     FILE *old = fopen(log->path, "rbe");
     if (!old && errno != ENOENT) return error_reading(err, log->path, errno);
     log->bytes = 0;

@@ -85,6 +85,7 @@ bool mlperf_log_open(struct mlperf_log *log, const char *path, const struct plan
                      double start_time, struct error *err)
 {
     mlperf_log_close(log);
+    if (!unshare_file(path, err)) return false;
     log->stream = fopen(path, step == 0 ? "we" : "ae");
     if (!log->stream) return error_writing(err, path, errno);
     if (ftell(log->stream) > 0) return true;

@@ -255,7 +255,7 @@ static struct snapshot *restore(struct resume *resume, const struct checkpoint *
     }
     resume->history = checkpoint->history;
     if (changes[0]) resume->history.changed_step = step;
-    if (changes[0] && !resume->loaded)
+    if (changes[0] && !resume->loaded && !resume->quiet)
         log_warning("the job changes after step %" PRIu64 ": %s", step, changes);
     return snapshot;
 }

@@ -13,6 +13,7 @@ struct resume {
     struct run_history history;
     bool finished; /* This very job has ended here, with its final model on disk. */
     bool loaded;   /* A state has been taken, so the folder is this job's. Set by the caller. */
+    bool quiet;    /* The state is only tried, and will be asked for again. Set by the caller. */
     bool discards; /* --overwrite is to delete what the folder holds. */
 
     /* While --overwrite expects to keep the run, which only the data can confirm. */

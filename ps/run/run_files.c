@@ -157,7 +157,7 @@ void run_files_remove_partial(const char *folder)
 {
     visit_matching(folder,
                    "@(" CHECKPOINT_PATTERN "|" MODEL_FILE "|" METRICS_FILE "|" STATUS_FILE "|" CHANGES_FILE
-                   "|" TRACE_FILE ")" DURABLE_FILE_PATTERN,
+                   "|" TRACE_FILE "|" MLPERF_FILE "|" EVENT_FILE_PATTERN ")" DURABLE_FILE_PATTERN,
                    true, &(struct error){0});
 }
 

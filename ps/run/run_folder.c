@@ -61,7 +61,7 @@ struct run_folder *run_folder_open(struct settings *settings, struct error *err)
         folder->claim = claim_acquire(
             folder->path, fmax(settings->cluster.silence_seconds, CLAIM_LEAST_PATIENCE_SECONDS), err);
     /* First, so that a chief that has lost the claim cannot add a checkpoint behind the search. */
-    if (folder->claim) run_files_remove_partial(folder->path);
+    if (folder->claim && !claim_is_pending(folder->claim)) run_files_remove_partial(folder->path);
     if (folder->claim && (settings->run.overwrite || run_files_check(folder->path, settings, err)) &&
         resume_begin(&folder->resume, err))
         return folder;
@@ -122,12 +122,26 @@ bool run_folder_lost(struct run_folder *folder)
 
 bool run_folder_check_claim(struct run_folder *folder, struct error *err)
 {
+    if (claim_is_pending(folder->claim))
+        return !run_folder_lost(folder) ||
+               error_usage(err,
+                           "another job is running in %s after all; stop it first, or choose another --dir",
+                           folder->path);
     return !run_folder_lost(folder) ||
            error_usage(
                err,
                "this chief has lost its claim on %s: another has taken over, or the folder was moved; "
                "run the job again only if no other chief runs it",
                folder->path);
+}
+
+bool run_folder_take(struct run_folder *folder, struct error *err)
+{
+    if (!run_folder_check_claim(folder, err)) return false;
+    if (!claim_is_pending(folder->claim)) return true;
+    if (!claim_seize(folder->claim, err)) return false;
+    run_files_remove_partial(folder->path);
+    return true;
 }
 
 /* The first changes to the folder, once it is known to be this job's or --overwrite has given it up. */
@@ -153,13 +167,32 @@ static bool open_logs(struct run_folder *folder, const struct plan *plan, const 
             mlperf_log_open(&folder->mlperf, mlperf_path, plan, progress->step, folder->open_time, err));
 }
 
-struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err)
+static struct snapshot *find_state(struct run_folder *folder, const struct plan *plan,
+                                   struct checkpoint_search *search, struct error *err)
+{
+    return run_folder_check_claim(folder, err) && checkpoint_files_search(folder->path, search, err)
+               ? resume_state(&folder->resume, search, plan, err)
+               : NULL;
+}
+
+/* A silent chief loses its folder only to a job that can go on there. */
+static bool take_unless_refused(struct run_folder *folder, const struct plan *plan, struct error *err)
 {
     struct checkpoint_search search = {0};
-    struct snapshot *snapshot =
-        run_folder_check_claim(folder, err) && checkpoint_files_search(folder->path, &search, err)
-            ? resume_state(&folder->resume, &search, plan, err)
-            : NULL;
+    folder->resume.quiet = true;
+    struct snapshot *trial = find_state(folder, plan, &search, err);
+    folder->resume.quiet = false;
+    bool accepted = trial != NULL;
+    snapshot_destroy(trial);
+    checkpoint_search_free(&search);
+    return accepted && run_folder_take(folder, err);
+}
+
+struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err)
+{
+    if (claim_is_pending(folder->claim) && !take_unless_refused(folder, plan, err)) return NULL;
+    struct checkpoint_search search = {0};
+    struct snapshot *snapshot = find_state(folder, plan, &search, err);
     bool loaded = snapshot && run_folder_check_claim(folder, err) && clear_the_way(folder, &search, err) &&
                   open_logs(folder, plan, &snapshot->progress, err);
     checkpoint_search_free(&search);

@@ -24,6 +24,8 @@ struct plan *run_folder_plan(struct run_folder *folder, const struct data_facts 
 bool run_folder_lost(struct run_folder *folder);
 /* Fails if so. Every write begins with this. */
 bool run_folder_check_claim(struct run_folder *folder, struct error *err);
+/* The same for a write before the first load. A silent chief keeps the folder until this or that load. */
+bool run_folder_take(struct run_folder *folder, struct error *err);
 
 /* Whether this very job had ended here when the folder was opened, with its final model on disk. */
 bool run_folder_finished(const struct run_folder *folder);

@@ -1,6 +1,7 @@
 """Belfry touches only what is provably the job's own, and otherwise refuses unless it has --overwrite."""
 
 import json
+import os
 import shutil
 import signal
 
@@ -11,6 +12,7 @@ from harness import (
     assert_same_tensors,
     checkpoints,
     endless_job,
+    last_step,
     read_metrics,
     read_safetensors,
     wait_for_step,
@@ -175,6 +177,22 @@ def test_a_run_whose_checkpoints_are_all_damaged_stops(belfry, job, run):
 def test_a_refused_job_sets_nothing_aside(belfry, job, run):
     checkpoints(run)[2].write_bytes(b"")
     assert "different job" in assert_refused(belfry, run, "train", **job, dir=run, seed=1)
+
+
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_refused_job_leaves_a_suspended_chief_its_folder(belfry, tiny_data, saved):
+    job = endless_job(tiny_data, dir="run", device="cpu", keep_best=False, checkpoint_steps=2 * saved)
+    run = belfry.folder / "run"
+    photos = shutil.copytree(tiny_data, belfry.folder / "photos")
+    next((photos / "train").rglob("*.png")).unlink()
+    train = belfry.start("train", **job)
+    wait_for_step(run, 5, train)
+    chief = train.children()["chief"]
+    os.kill(chief, signal.SIGSTOP)
+    change = {"data": photos} if saved else {"seed": 1}
+    assert " job" in belfry.refused("train", **job | change, silence_seconds=1, status=2)
+    os.kill(chief, signal.SIGCONT)
+    wait_for_step(run, last_step(run) + 5, train)
 
 
 @pytest.mark.parametrize("own_run", ["new", "ahead", "overwritten"])
