@@ -84,11 +84,20 @@ static inline struct shape compact_shape(struct shape whole)
     return (struct shape){(whole.height + 1) / 2, (whole.width + 1) / 2, whole.channels};
 }
 
+/* Whether the layer's backward adds two parts of its output's gradient as it reads them, which saves a pass
+ * over memory. Convolutions and linear layers hand the gradient to a library, and so need it in one piece. */
+static inline bool layer_takes_two_gradients(const struct layer *layer)
+{
+    return layer->kind != LAYER_CONV && layer->kind != LAYER_LINEAR;
+}
+
 /* Device addresses. Activations and their gradients are in the backend's layout for their shape. */
 struct operands {
     const void *input[LAYER_INPUTS];
     void *output;
-    const void *output_gradient[2]; /* One for each reader, to be added; the second may be NULL. */
+    /* The output's gradient is the sum of these parts. The second may be NULL, and always is unless
+     * layer_takes_two_gradients. */
+    const void *output_gradient[2];
     bool second_is_compact;
     void *input_gradient[LAYER_INPUTS]; /* Overwritten. NULL where not wanted. */
     /* The absorbed op's, with scratch of their own. Nothing lies at that input; the room for its gradient
@@ -172,6 +181,8 @@ struct backend {
     void (*recording_destroy)(struct recording *);
 
     const struct operation *operations[LAYER_KIND_COUNT];
+    /* sum += addend, on QUEUE_COMPUTE, for two parts of the gradient of the op's output. */
+    void (*add_gradient)(struct op *, void *sum, const void *addend);
     /* For an op that defers it. Queued on QUEUE_WEIGHT_GRADIENTS, it reads input 0 and the output's gradient.
      */
     void (*weight_gradient)(struct op *, const struct operands *);

@@ -36,6 +36,12 @@ static struct layer *add_layer(struct builder *builder, enum layer_kind kind, co
 {
     if (failed(builder)) return NULL;
     struct model *model = builder->model;
+    /* model_validate checks all inputs in the end, but this one's shape is needed now. */
+    if (kind != LAYER_INPUT && (x < 0 || x >= model->layer_count)) {
+        error_fail(&builder->error,
+                   "layer %s reads layer %d, which does not come before it; build that one first", name, x);
+        return NULL;
+    }
     model->layers = grown(builder, model->layers, model->layer_count, sizeof *model->layers);
     if (failed(builder)) return NULL;
     struct shape shape = builder_shape(builder, x);
@@ -83,6 +89,11 @@ static bool pads_like_tensorflow(const struct builder *builder, const struct lay
 static void slide_window(struct builder *builder, struct layer *layer, uint32_t size, uint32_t stride,
                          bool padded)
 {
+    if (size == 0 || stride == 0) {
+        error_fail(&builder->error, "layer %s has a window size or stride of 0; give it at least 1",
+                   layer->name);
+        return;
+    }
     layer->window = (struct window){size, stride, 0};
     uint32_t span = padded ? 1 : size; /* What the first window needs of the input. */
     if (MIN_OF(layer->in.height, layer->in.width) < span) {
@@ -116,7 +127,7 @@ struct model *builder_finish(struct builder *builder, struct error *err)
 {
     uint32_t floats = builder->keys ? METRICS_KEYS + builder->keys * KEY_FLOATS : METRIC_COUNT;
     if (!failed(builder)) add_tensor(builder, "metrics", vector(TENSOR_METRICS, floats, 0));
-    if (!failed(builder)) return builder->model;
+    if (!failed(builder) && model_validate(builder->model, &builder->error)) return builder->model;
     *err = builder->error;
     model_destroy(builder->model);
     return NULL;
@@ -132,7 +143,8 @@ void builder_scope(struct builder *builder, const char *format, ...)
 
 struct shape builder_shape(const struct builder *builder, int layer)
 {
-    return layer == NONE ? (struct shape){0} : builder->model->layers[layer].out;
+    bool exists = layer >= 0 && layer < builder->model->layer_count;
+    return exists ? builder->model->layers[layer].out : (struct shape){0};
 }
 
 struct tensor *builder_weight(struct builder *builder, int layer)
@@ -140,7 +152,7 @@ struct tensor *builder_weight(struct builder *builder, int layer)
     return failed(builder) ? NULL : &builder->model->tensors[builder->model->layers[layer].weight];
 }
 
-void builder_state_as_conv(struct builder *builder, int linear)
+void builder_save_as_conv(struct builder *builder, int linear)
 {
     struct tensor *kernel = builder_weight(builder, linear);
     if (!kernel) return;

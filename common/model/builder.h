@@ -8,10 +8,10 @@
 struct builder {
     struct model *model;
     const struct model_settings *settings;
-    const char *prefix;            /* Begins each name... */
-    char scope[TENSOR_NAME_BYTES]; /* ...and this follows. */
-    uint32_t sub_batches;          /* Of each norm. */
-    uint32_t keys;                 /* That the metrics make room for. */
+    const char *prefix; /* Layers are named prefix + scope + "." + their own name. */
+    char scope[TENSOR_NAME_BYTES];
+    uint32_t sub_batches; /* For the norms that are added from now on. */
+    uint32_t keys;        /* How many of MoCo's keys the metrics tensor has room for. */
     struct error error;
 };
 
@@ -23,7 +23,8 @@ struct conv_form {
 
 /* Borrows `settings`, or takes the defaults for NULL. Returns the input layer. */
 int builder_start(struct builder *builder, const struct model_settings *settings, struct shape input);
-/* Adds the metrics and hands the model to the caller. To train or evaluate, it must end in a loss. */
+/* Adds the metrics tensor, validates the model and hands it to the caller. A model that does not end in a
+ * loss can be loaded and saved, but not run. */
 struct model *builder_finish(struct builder *builder, struct error *err);
 
 void builder_scope(struct builder *builder, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -52,8 +53,9 @@ int build_contrast(struct builder *builder, int queries, int keys, uint32_t queu
 
 /* A linear layer with an output for each class in the settings, then the loss. Returns the former. */
 int build_head(struct builder *builder, const char *name, int x);
-/* timm writes some linear layers as 1x1 convolutions. */
-void builder_state_as_conv(struct builder *builder, int linear);
+/* Gives the kernel the shape of a 1x1 convolution's in files, as timm does for some linear layers. */
+void builder_save_as_conv(struct builder *builder, int linear);
 
-/* To adjust its start or stated shape before the next layer is added. NULL after a failure. */
+/* The layer's weight tensor, for adjusting its initial values or its shape in files. The pointer is valid
+ * until the next layer is added. NULL after a failure. */
 struct tensor *builder_weight(struct builder *builder, int layer);

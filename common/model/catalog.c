@@ -129,7 +129,7 @@ struct model *model_create(const struct model_settings *settings, uint32_t image
     if (!entry) return NULL;
     struct features features = entry->build(&builder, INPUT, &entry->form);
     int head = build_head(&builder, features.head_name, features.layer);
-    if (features.head_is_conv) builder_state_as_conv(&builder, head);
+    if (features.head_is_conv) builder_save_as_conv(&builder, head);
     return finish(&builder, features, err);
 }
 

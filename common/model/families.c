@@ -56,7 +56,7 @@ static int build_excitation(struct builder *builder, const char *name, int x, ui
 {
     int linear = build_linear(builder, name, x, channels, relu);
     if (linear == NONE) return NONE;
-    builder_state_as_conv(builder, linear);
+    builder_save_as_conv(builder, linear);
     struct tensor *kernel = builder_weight(builder, linear);
     uint32_t fan = kernel->shape[builder->settings->conv_init == CONV_INIT_FAN_IN ? 1 : 0];
     kernel->start = (struct tensor_start){START_NORMAL, sqrtf(2.0F / (float)fan)};
@@ -164,7 +164,7 @@ static int build_keras_conv(struct builder *builder, const char *name, int x, st
     struct tensor *kernel = builder_weight(builder, conv);
     if (!kernel) return NONE;
     kernel->start = (struct tensor_start){START_UNIFORM, sqrtf(6.0F / (float)(fan_in + fan_out))};
-    if (form.unpadded) { /* It covers its whole input, and so is a linear layer to others. */
+    if (form.unpadded) { /* It covers its whole input, so files hold it as a linear layer. */
         kernel->rank = 2;
         kernel->shape[1] = fan_in;
         kernel->shape[2] = kernel->shape[3] = 0;

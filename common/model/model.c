@@ -26,6 +26,14 @@ int model_find_layer(const struct model *model, const char *name)
     return NONE;
 }
 
+int model_count_readers(const struct model *model, int layer)
+{
+    int readers = 0;
+    for (int i = layer + 1; i < model->layer_count; i++)
+        for (int input = 0; input < LAYER_INPUTS; input++) readers += model->layers[i].inputs[input] == layer;
+    return readers;
+}
+
 uint64_t model_parameters(const struct model *model)
 {
     uint64_t total = 0;

@@ -1,6 +1,12 @@
 /* model.h: a network as a list of layers, and the one flat vector of floats that holds its tensors.
  * Weights and gradients share that vector's layout; inside a tensor the layout is PyTorch's (OIHW).
- * Tensors lie in the order of their layers, so backward completes the gradient from its end to its start. */
+ *
+ * These hold for every model that the builder hands out, since model_validate checks them:
+ * - A layer reads only earlier layers, whose outputs have the shapes that its kind needs.
+ * - Every output but the last is read, by any number of layers. A loss can only be the last layer.
+ * - A tensor belongs to one layer, and no other tensor has its name.
+ * - Tensors lie in the order of their layers, so backward completes the gradient from its end to its start.
+ */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -15,7 +21,7 @@
 enum {
     TENSOR_NAME_BYTES = 64,
     LAYER_INPUTS = 3,
-    KEY_FLOATS = 128, /* Of one of MoCo's keys or queries. */
+    KEY_FLOATS = 128, /* The length of one of MoCo's keys or queries. */
     NONE = -1,        /* In place of a layer's or a tensor's index. */
 };
 
@@ -27,11 +33,12 @@ enum tensor_kind {
     TENSOR_BIAS,
     TENSOR_NORM_SCALE,
     TENSOR_NORM_SHIFT,
-    TENSOR_NORM_MEAN,     /* Its place in a gradient carries the tower's mean... */
-    TENSOR_NORM_VARIANCE, /* ...and unbiased variance. */
+    TENSOR_NORM_MEAN,     /* The running mean. In a gradient, its place holds the tower's mean. */
+    TENSOR_NORM_VARIANCE, /* The running variance. In a gradient, the tower's unbiased variance. */
     TENSOR_QUEUE,         /* MoCo's earlier keys, one in each row. */
-    /* The last tensor. In a gradient: enum metric_slot, then from METRICS_KEYS on a row for each key of the
-     * batch, zeros where the image is another tower's. In weights: zeros. In no file. */
+    /* The last tensor, which is zero in the weights and is never saved. In a gradient it holds the values of
+     * enum metric_slot. With MoCo, one row for each key of the batch follows from METRICS_KEYS on; a tower
+     * fills the rows of its own images and zeroes the others. */
     TENSOR_METRICS,
 };
 
@@ -48,10 +55,10 @@ struct tensor_start {
 struct tensor {
     char name[TENSOR_NAME_BYTES];
     enum tensor_kind kind;
-    uint32_t rank, shape[4]; /* As files state it. Arithmetic follows the layer's shapes instead. */
+    uint32_t rank, shape[4]; /* In files. Backends use the layer's shapes instead. */
     size_t offset, count;    /* In floats. */
     int layer;
-    bool frozen; /* No gradient changes it, whatever its place in one holds. */
+    bool frozen; /* Never updated from a gradient. Its place in a gradient may hold anything. */
     struct tensor_start start;
 };
 
@@ -59,7 +66,7 @@ struct tensor {
 enum layer_kind {
     LAYER_INPUT,       /* uint8 NHWC pixels to (pixel / 255 - mean) / std, mixed with the reversed batch */
     LAYER_CONV,        /* No bias. */
-    LAYER_NORM,        /* Batch norm of x, plus r if there is one, then ReLU. `groups` cuts up the images. */
+    LAYER_NORM,        /* Batch norm of x, plus r if there is one, then ReLU. In `groups` sub-batches. */
     LAYER_BIAS,        /* x + bias[channel], then ReLU. */
     LAYER_MAX_POOL,    /* The first maximum in row order takes the gradient. */
     LAYER_GLOBAL_POOL, /* The mean over height and width. */
@@ -71,14 +78,15 @@ enum layer_kind {
     LAYER_UNIT,        /* x is 1 by 1, and is divided by its length, or by UNIT_LEAST_LENGTH. */
     /* One of these two is the last layer, and has no output. */
     LAYER_LOSS,     /* Softmax cross-entropy and hit counts. */
-    LAYER_CONTRAST, /* The same of [r.g, x] / temperature, for class 0: r is a query and g its key. */
+    LAYER_CONTRAST, /* The same for the logits [dot(r, g), x] / temperature, where class 0 is right:
+                     * r is a query, g its key, and x the query's products with the queue. */
     LAYER_KIND_COUNT,
 };
 
 #define UNIT_LEAST_LENGTH 1e-12F
 
-/* Where the second view of an image lies in its tower. Batch norm takes consecutive images together, so a
- * key's companions are others than its query's. */
+/* Where the second view of an image lies in its tower. Batch norm takes consecutive images as a sub-batch,
+ * so this shuffle normalises a key together with other images than its query. */
 static inline uint32_t key_place(uint32_t image, uint32_t images, uint32_t sub_batches)
 {
     return image % sub_batches * (images / sub_batches) + image / sub_batches;
@@ -99,21 +107,25 @@ struct window {
     uint32_t size, stride, pad_before;
 };
 
-/* At most two layers read a layer's output, and only one where it is a convolution or a linear layer. */
 struct layer {
     char name[TENSOR_NAME_BYTES];
     enum layer_kind kind;
     int inputs[LAYER_INPUTS]; /* Earlier layers, or NONE. */
     struct shape in, out;     /* `in` is input 0's. */
     struct window window;
-    uint32_t groups; /* A convolution's; or a norm's and the contrast's sub-batches. */
-    uint32_t view;   /* Of an input. */
+    uint32_t groups; /* Of a convolution's channels. For a norm or the contrastive loss: sub-batches. */
+    uint32_t view;   /* For an input layer: which augmented view of the images it reads. */
     bool relu;
     bool logits; /* The linear layer that the loss reads: output and gradient are fp32 in any precision. */
     float epsilon, drop_rate, temperature;
     /* Tensors, or NONE. A norm's scale and shift are its weight and bias. */
     int weight, bias, mean, variance;
 };
+
+static inline bool layer_is_loss(const struct layer *layer)
+{
+    return layer->kind == LAYER_LOSS || layer->kind == LAYER_CONTRAST;
+}
 
 struct model {
     struct layer *layers;
@@ -122,7 +134,7 @@ struct model {
     size_t floats;         /* The flat vector's length, a multiple of TENSOR_ALIGNMENT. */
     uint32_t first_class;  /* The output that label 0 stands for: 1 after a background class, else 0. */
     const char *head_name; /* What files call the classifier, even if the model has none. */
-    /* MoCo's key encoder: each of the first so many tensors is an average of the one that many further on. */
+    /* MoCo's key encoder: for i < averages, tensor i is the moving average of tensor i + averages. */
     int averages;
 };
 
@@ -144,6 +156,12 @@ struct model *model_create_backbone(const struct model_settings *settings, uint3
 struct model *model_create_moco(const struct model_settings *settings, const struct objective_settings *moco,
                                 uint32_t image_size, uint32_t batch, struct error *err);
 void model_destroy(struct model *model);
+
+/* Checks the rules at the top of this file, and each layer's settings. builder_finish does this itself. */
+bool model_validate(const struct model *model, struct error *err);
+
+/* How many inputs of later layers are this layer's output. A layer that reads it twice counts twice. */
+int model_count_readers(const struct model *model, int layer);
 
 /* Both return NONE if there is none. */
 int model_find_tensor(const struct model *model, const char *name);
@@ -181,5 +199,5 @@ bool model_freeze(struct model *model, const char *patterns, struct error *err);
 
 /* Fills all model->floats of `weights`, from the seed alone. */
 void model_initialize(const struct model *model, uint64_t seed, float *weights);
-/* Makes each average equal to what it follows. model_initialize does this itself. */
+/* Sets each moving average to the tensor that it follows. model_initialize does this itself. */
 void model_start_averages(const struct model *model, float *weights);

@@ -69,7 +69,8 @@ add_subdirectory(stand_in)
 
 foreach(precision fp32 tf32 bf16 fp16)
   add_test(NAME gpu_ops_${precision} COMMAND gpu_ops ${precision})
-  list(APPEND on_stand_in gpu_ops_${precision})
+  add_test(NAME gpu_graphs_${precision} COMMAND test_graphs ${precision})
+  list(APPEND on_stand_in gpu_ops_${precision} gpu_graphs_${precision})
 endforeach()
 add_test(NAME gpu_queues COMMAND gpu_queues)
 set_tests_properties(${on_stand_in} gpu_queues PROPERTIES

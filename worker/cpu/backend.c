@@ -145,6 +145,11 @@ static void add(struct device *device, enum queue queue, float *sum, const float
     cpu_add(device, sum, sum, addend, count);
 }
 
+static void add_gradient(struct op *op, void *sum, const void *addend)
+{
+    cpu_add(op->device, sum, sum, addend, cpu_output_floats(op));
+}
+
 static struct fence *fence_create(struct device *device, struct error *err)
 {
     struct fence *fence = cpu_calloc(sizeof *fence, err);
@@ -211,4 +216,5 @@ const struct backend cpu_backend = {
             [LAYER_LOSS] = &cpu_loss,
             [LAYER_CONTRAST] = &cpu_contrast,
         },
+    .add_gradient = add_gradient,
 };

@@ -1,6 +1,7 @@
 /* Convolution layers, and linear ones as a convolution over a single pixel followed by a bias. */
 #include "worker/cpu/convolution.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "common/half.h"
@@ -128,6 +129,7 @@ static void backward_from(const struct op *op, const struct operands *operands, 
 
 static void conv_backward(struct op *op, const struct operands *operands)
 {
+    assert(!operands->output_gradient[1]);
     backward_from(op, operands, operands->output_gradient[0]);
 }
 

@@ -200,19 +200,10 @@ static void forward_sub_batch(const struct op *op, const struct operands *operan
     team_run(op->device->team, pass.pieces, affine_piece, &pass);
 }
 
-static int reader_count(const struct op *op)
-{
-    int count = 0;
-    for (int i = op->config.layer + 1; i < op->config.model->layer_count; i++)
-        for (int k = 0; k < LAYER_INPUTS; k++)
-            count += op->config.model->layers[i].inputs[k] == op->config.layer;
-    return count;
-}
-
 /* Whether the first backward pass leaves the summed and masked gradient in memory for the second. */
 static bool stores_gradient(const struct op *op)
 {
-    return has_residual(op) || reader_count(op) > 1;
+    return has_residual(op) || model_count_readers(op->config.model, op->config.layer) > 1;
 }
 
 static void finish_channels(const struct op *op, const struct operands *operands, const struct pass *pass)

@@ -56,6 +56,7 @@ __attribute__((visibility("default"))) const struct cuda_module belfry_cuda_modu
                     [LAYER_LOSS] = &loss_operation,
                     [LAYER_CONTRAST] = &contrast_operation,
                 },
+            .add_gradient = op_add_gradient,
             .weight_gradient = conv_weight_gradient,
         },
 };

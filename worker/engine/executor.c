@@ -1,3 +1,22 @@
+/* Plans where every operand of a model lies in one arena, and calls the backend's ops with those addresses.
+ *
+ * Time. With n layers, layer i runs forward at time i and backward at time 2n - 1 - i. Each output, saved
+ * value and gradient is a block that is alive from its first write to its last read, and placement.c lets
+ * blocks share bytes if they are never alive together.
+ *
+ * Fusion. An op may absorb the op that produces one of its inputs, and then does the work of both at its own
+ * times. The output between them never exists, so this is offered only if nothing else reads or taps it.
+ *
+ * Several readers. Each reader of an output writes its part of that output's gradient to a block of its own.
+ * The first part to be written becomes the running sum, and each later one is added to it as soon as its
+ * reader's backward is over. So the order of the additions depends only on the model and the backend, and few
+ * parts are alive at once. Most layers can add the last part themselves as they read it, which is all that a
+ * residual block needs.
+ *
+ * Always true:
+ * - If a layer has a backward pass, so have all its readers, and every part of its gradient reaches it.
+ * - An op absorbs at most one other, which has absorbed none.
+ * - A compact gradient is the second of exactly two parts. */
 #include "worker/engine/executor.h"
 
 #include <assert.h>
@@ -14,12 +33,16 @@ struct node {
     struct op *op;
     struct op_needs needs;
     bool has_backward;
-    int readers;   /* Layers, and taps. */
+    bool is_tapped;
+    int readers;   /* As model_count_readers counts them. */
     int runs_with; /* The layer that has absorbed it, or else itself. */
-    int absorbed;  /* A layer, or NONE. */
+    int absorbed;  /* The layer that it has absorbed, or NONE. */
     bool gets_compact_gradient;
     size_t output_bytes, packed_offset;
-    struct block *output_gradient[2]; /* Its readers' input gradients. A compact one is the second. */
+    int gradient_parts;               /* How many of its readers' parts have been planned so far. */
+    struct block *output_gradient[2]; /* The running sum, then the last part if it adds that itself. */
+    bool
+        adds_to_sum[LAYER_INPUTS]; /* Whether that input's gradient is added to its producer's running sum. */
 };
 
 struct executor {
@@ -50,7 +73,8 @@ static bool is_trained(const struct model *model, int tensor)
     return tensor != NONE && !model->tensors[tensor].frozen;
 }
 
-/* An average's norms measure their batch wherever those that they follow do. */
+/* Whether a norm uses its running statistics even in training. One in MoCo's key encoder, which is always
+ * frozen, does as its twin in the query encoder does. */
 static bool keeps_statistics(const struct model *model, const struct layer *layer)
 {
     if (layer->mean == NONE) return false;
@@ -60,10 +84,8 @@ static bool keeps_statistics(const struct model *model, const struct layer *laye
 static void count_readers(struct executor *executor, const struct executor_config *config)
 {
     const struct model *model = executor->model;
-    for (const struct layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
-        for (int i = 0; i < LAYER_INPUTS; i++)
-            if (layer->inputs[i] != NONE) executor->nodes[layer->inputs[i]].readers++;
-    for (size_t i = 0; i < config->tap_count; i++) executor->nodes[config->taps[i]].readers++;
+    for (int i = 0; i < model->layer_count; i++) executor->nodes[i].readers = model_count_readers(model, i);
+    for (size_t i = 0; i < config->tap_count; i++) executor->nodes[config->taps[i]].is_tapped = true;
 }
 
 static struct op_config configure_op(const struct executor *executor, int index, bool trains)
@@ -75,13 +97,14 @@ static struct op_config configure_op(const struct executor *executor, int index,
     config.trains = config.weight_gradient;
     for (int i = 0; i < LAYER_INPUTS; i++) {
         if (layer->inputs[i] == NONE) continue;
-        const struct node *maker = &executor->nodes[layer->inputs[i]];
-        config.input_gradient[i] = maker->has_backward;
-        config.trains = config.trains || maker->has_backward;
-        if (maker->readers == 1 && maker->absorbed == NONE) config.absorbable[i] = maker->op;
+        const struct node *producer = &executor->nodes[layer->inputs[i]];
+        config.input_gradient[i] = producer->has_backward;
+        config.trains = config.trains || producer->has_backward;
+        if (producer->readers == 1 && !producer->is_tapped && producer->absorbed == NONE)
+            config.absorbable[i] = producer->op;
         if (i == 0)
-            config.may_compact_gradient =
-                maker->needs.accepts_compact_gradient && maker->readers == 2 && !maker->gets_compact_gradient;
+            config.may_compact_gradient = producer->needs.accepts_compact_gradient &&
+                                          producer->readers == 2 && !producer->gets_compact_gradient;
     }
     return config;
 }
@@ -106,9 +129,11 @@ static bool prepare_layer(struct executor *executor, struct device *device, int 
     for (int i = 0; i < LAYER_INPUTS; i++)
         if (node->needs.absorbs && node->needs.absorbs == config.absorbable[i])
             node->absorbed = layer->inputs[i];
+    assert(!node->needs.absorbs || node->absorbed != NONE);
+    assert(!node->needs.writes_compact_gradient || config.may_compact_gradient);
     if (node->absorbed != NONE) executor->nodes[node->absorbed].runs_with = index;
     if (node->needs.writes_compact_gradient) executor->nodes[layer->inputs[0]].gets_compact_gradient = true;
-    node->output_bytes = layer->kind >= LAYER_LOSS ? 0 : backend->activation_bytes(device, layer);
+    node->output_bytes = layer_is_loss(layer) ? 0 : backend->activation_bytes(device, layer);
     node->packed_offset = executor->packed_bytes;
     executor->packed_bytes += round_up(node->needs.packed_bytes, DEVICE_ALIGNMENT);
     return true;
@@ -127,15 +152,6 @@ static void plan_input(struct executor *executor, int reader, int input)
     int backward = backward_time(executor, reader);
     bool read_again = node->has_backward && node->needs.backward_reads_input[input];
     keep_until(block_of(executor, source, OUTPUT), read_again ? backward : forward_time(executor, reader));
-
-    struct node *writer = &executor->nodes[source];
-    if (!writer->has_backward) return;
-    struct block *gradient = block_of(executor, reader, INPUT_GRADIENT + input);
-    *gradient = (struct block){
-        .bytes = writer->output_bytes, .first = backward, .last = backward_time(executor, source)};
-    bool second = writer->output_gradient[0] || (input == 0 && node->needs.writes_compact_gradient);
-    assert(!writer->output_gradient[second] && "at most two layers read an output");
-    writer->output_gradient[second] = gradient;
 }
 
 static void plan_layer(struct executor *executor, int index)
@@ -152,6 +168,43 @@ static void plan_layer(struct executor *executor, int index)
     for (int input = 0; input < LAYER_INPUTS; input++) plan_input(executor, index, input);
 }
 
+/* Gives a reader's part of a gradient its block, and decides how it reaches the layer that it is for. */
+static void plan_gradient_part(struct executor *executor, int reader, int input)
+{
+    int source = executor->model->layers[reader].inputs[input];
+    if (source == NONE || !executor->nodes[source].has_backward) return;
+    struct node *node = &executor->nodes[reader], *producer = &executor->nodes[source];
+    assert(node->has_backward);
+    struct block *part = block_of(executor, reader, INPUT_GRADIENT + input);
+    *part = (struct block){.bytes = producer->output_bytes,
+                           .first = backward_time(executor, reader),
+                           .last = backward_time(executor, source)};
+    bool is_last = ++producer->gradient_parts == producer->readers;
+    bool is_compact = input == 0 && node->needs.writes_compact_gradient;
+    if (!is_compact && !producer->output_gradient[0]) {
+        producer->output_gradient[0] = part;
+    } else if (is_compact || (is_last && layer_takes_two_gradients(&executor->model->layers[source]))) {
+        assert(!producer->output_gradient[1]);
+        producer->output_gradient[1] = part;
+    } else {
+        node->adds_to_sum[input] = true;
+        part->last = part->first;
+    }
+}
+
+/* Visits the parts in the order in which executor_backward writes and adds them. */
+static void plan_gradients(struct executor *executor)
+{
+    for (int index = executor->model->layer_count - 1; index >= 0; index--) {
+        const struct node *node = &executor->nodes[index];
+        assert(!node->has_backward || node->gradient_parts == node->readers);
+        if (node->runs_with != index) continue;
+        for (int input = 0; input < LAYER_INPUTS; input++) plan_gradient_part(executor, index, input);
+        for (int input = 0; input < LAYER_INPUTS && node->absorbed != NONE; input++)
+            plan_gradient_part(executor, node->absorbed, input);
+    }
+}
+
 /* What a deferred weight gradient reads must last until it is waited for, as executor.h says. */
 static void plan_weight_gradients(struct executor *executor)
 {
@@ -161,7 +214,8 @@ static void plan_weight_gradients(struct executor *executor)
         if (!node->needs.defers_weight_gradient) continue;
         keep_until(block_of(executor, executor->model->layers[index].inputs[0], OUTPUT), awaited_at);
         keep_until(block_of(executor, index, SAVED), awaited_at);
-        keep_until(node->output_gradient[0], awaited_at);
+        /* A model without a loss can be measured, though its last layer gets no gradient. */
+        if (node->output_gradient[0]) keep_until(node->output_gradient[0], awaited_at);
         awaited_at = backward_time(executor, index);
     }
 }
@@ -171,7 +225,7 @@ static size_t own_scratch_bytes(const struct node *node)
     return round_up(node->needs.scratch_bytes, DEVICE_ALIGNMENT);
 }
 
-/* All layers share one scratch block for each queue, which so stays in a processor's cache. */
+/* All layers share one scratch block for each queue, so that it stays in the processor's cache. */
 static void plan_scratch(struct executor *executor)
 {
     size_t most = 0, most_for_weight_gradients = 0;
@@ -204,6 +258,7 @@ struct executor *executor_create(const struct backend *backend, struct device *d
     for (int i = 0; i < model->layer_count; i++)
         if (!prepare_layer(executor, device, i, config->trains, err)) goto failed;
     for (int i = 0; i < model->layer_count; i++) plan_layer(executor, i);
+    plan_gradients(executor);
     plan_weight_gradients(executor);
     for (size_t i = 0; i < config->tap_count; i++)
         keep_until(block_of(executor, config->taps[i], OUTPUT), model->layer_count);
@@ -284,7 +339,6 @@ static void run_op(const struct executor *executor, const struct pass *pass, int
                    void (*function)(struct op *, const struct operands *))
 {
     const struct node *node = &executor->nodes[layer];
-    if (node->runs_with != layer) return;
     struct operands operands = operands_of(executor, pass, layer), absorbed;
     if (node->absorbed != NONE) {
         absorbed = operands_of(executor, pass, node->absorbed);
@@ -296,13 +350,28 @@ static void run_op(const struct executor *executor, const struct pass *pass, int
 
 void executor_forward(struct executor *executor, const struct pass *pass, int layer)
 {
-    run_op(executor, pass, layer, executor->nodes[layer].operation->forward);
+    const struct node *node = &executor->nodes[layer];
+    if (node->runs_with == layer) run_op(executor, pass, layer, node->operation->forward);
+}
+
+static void add_gradient_parts(const struct executor *executor, const struct pass *pass, int reader)
+{
+    for (int input = 0; input < LAYER_INPUTS; input++) {
+        if (!executor->nodes[reader].adds_to_sum[input]) continue;
+        const struct node *producer = &executor->nodes[executor->model->layers[reader].inputs[input]];
+        executor->backend->add_gradient(producer->op, address(pass, producer->output_gradient[0]),
+                                        address(pass, block_of(executor, reader, INPUT_GRADIENT + input)));
+    }
 }
 
 void executor_backward(struct executor *executor, const struct pass *pass, int layer)
 {
     const struct node *node = &executor->nodes[layer];
-    if (node->has_backward) run_op(executor, pass, layer, node->operation->backward);
+    if (!node->has_backward || node->runs_with != layer) return;
+    assert(node->output_gradient[0] || layer_is_loss(&executor->model->layers[layer]));
+    run_op(executor, pass, layer, node->operation->backward);
+    add_gradient_parts(executor, pass, layer);
+    if (node->absorbed != NONE) add_gradient_parts(executor, pass, node->absorbed);
 }
 
 bool executor_defers(const struct executor *executor, int layer)

@@ -1,1 +1,2 @@
 belfry_unit_tests(belfry_worker)
+target_link_libraries(test_graphs PRIVATE belfry_op_suite)

@@ -74,18 +74,6 @@ static void resnet50_has_161_trainable_tensors(void **state)
     model_destroy(model);
 }
 
-static void check_readers(const struct model *model)
-{
-    for (int source = 0; source < model->layer_count - 1; source++) {
-        int readers = 0;
-        for (int i = source + 1; i < model->layer_count; i++)
-            for (int input = 0; input < LAYER_INPUTS; input++)
-                readers += model->layers[i].inputs[input] == source;
-        enum layer_kind kind = model->layers[source].kind;
-        assert_in_range(readers, 1, kind == LAYER_CONV || kind == LAYER_LINEAR ? 1 : 2);
-    }
-}
-
 static struct layout *layout_in(const struct model *model, enum precision precision)
 {
     static struct job job;
@@ -117,7 +105,6 @@ static void every_model_keeps_the_rules_that_backends_and_shards_rely_on(void **
     (void)state;
     for (size_t i = 0; model_name_at(i); i++) {
         struct model *model = make_model(model_name_at(i), 10, "");
-        check_readers(model);
         check_chunks(model);
         for (int t = 0; t < model->tensor_count; t++)
             assert_int_equal(model_find_tensor(model, model->tensors[t].name), t);

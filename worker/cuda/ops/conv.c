@@ -2,6 +2,8 @@
  *
  * A stem absorbs its input layer, and keeps the folded pixels as its saved memory. Three channels padded to a
  * pack would get slow engines, and waste most of their products. */
+#include <assert.h>
+
 #include "worker/cuda/conv_cache.h"
 #include "worker/cuda/conv_trial.h"
 #include "worker/cuda/ops/op.h"
@@ -112,6 +114,7 @@ static void conv_forward(struct op *op, const struct operands *operands)
 
 static void conv_backward(struct op *op, const struct operands *operands)
 {
+    assert(!operands->output_gradient[1]);
     if (op->plans[CONV_BACKWARD_DATA] && operands->input_gradient[0])
         run_pass(op, CONV_BACKWARD_DATA, operands->input_gradient[0], operands->packed,
                  operands->output_gradient[0], operands->scratch);

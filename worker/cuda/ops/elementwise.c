@@ -34,6 +34,11 @@ static void add(struct op *op, struct incoming terms, void *result, void *copy)
         (struct add_args){.incoming = terms, .results = {result, copy}, .count = op_packs(op)});
 }
 
+void op_add_gradient(struct op *op, void *sum, const void *addend)
+{
+    add(op, (struct incoming){.first = sum, .second = addend}, sum, NULL);
+}
+
 static void add_forward(struct op *op, const struct operands *operands)
 {
     add(op, (struct incoming){.first = operands->input[0], .second = operands->input[1]}, operands->output,

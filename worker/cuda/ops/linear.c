@@ -1,5 +1,7 @@
 /* linear.c: linear layers, through cuBLAS. The matrices are row-major: X[images, inputs], W[outputs, inputs]
  * and Y[images, outputs]. cuBLAS is column-major, and so sees each of them transposed. */
+#include <assert.h>
+
 #include "worker/cuda/ops/op.h"
 
 struct operand {
@@ -90,6 +92,7 @@ static void linear_forward(struct op *op, const struct operands *operands)
 
 static void linear_backward(struct op *op, const struct operands *operands)
 {
+    assert(!operands->output_gradient[1]);
     const struct layer *layer = op->layer;
     const uint32_t images = op->device->images, inputs = padded_inputs(op), outputs = op->padded;
     launch_linear_gradient(

@@ -50,6 +50,7 @@ void op_sum_scores(struct op *op, const struct operands *operands);
 
 /* An input layer's, which a convolution may absorb. */
 struct input_args input_arguments(const struct op *op, const struct operands *operands, void *output);
+void op_add_gradient(struct op *op, void *sum, const void *addend);
 void conv_weight_gradient(struct op *op, const struct operands *operands);
 
 static inline void *bytes_after(void *memory, size_t bytes)
