@@ -9,6 +9,7 @@
 #include "common/json_text.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "common/weights/formats/any_format.h"
 #include "worker/engine/devices.h"
 
 enum { NAME_WIDTH = 48, SMALL_IMAGE_SIZE = 32, SMALL_IMAGE_CLASSES = 10, IMAGENET_CLASSES = 1000 };
@@ -207,7 +208,7 @@ static bool show_catalog(const struct settings *settings, struct error *err)
 static bool show_raw_tensors(const char *path, bool json, struct error *err)
 {
     struct error unreadable;
-    struct tensor_file *file = tensor_file_open(path, &unreadable);
+    struct tensor_file *file = tensor_file_open(path, any_format_parse, &unreadable);
     if (!file) return false;
     json_t *tensors = json_array();
     for (const struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)

@@ -44,7 +44,8 @@ static bool name_classes(struct trained *trained, struct error *err)
 static bool settle(struct trained *trained, const char *path, struct error *err)
 {
     if (!path[0]) return error_usage(err, "no weights are chosen; give --weights FILE, or a run's folder");
-    trained->weights = run_weights_open(path, trained->settings.tool.best, err);
+    trained->weights =
+        run_weights_open(path, trained->settings.tool.best, trained->settings.job.model.skip_tensors, err);
     if (!trained->weights || !weights_settle(trained->weights, &trained->settings, err)) return false;
     struct model_settings *model = &trained->settings.job.model;
     model->num_classes = (int64_t)trained->weights->outputs - model->background_class;
@@ -56,6 +57,10 @@ static bool settle(struct trained *trained, const char *path, struct error *err)
 
 bool trained_require_head(const struct trained *trained, struct error *err)
 {
+    if (trained->weights->head_fault.code) {
+        *err = trained->weights->head_fault;
+        return false;
+    }
     return trained->settings.job.model.num_classes > 0 ||
            error_fail(err,
                       "%s is a backbone and has no classifier; train one on it with `belfry train --recipe "
@@ -84,8 +89,12 @@ bool trained_build(struct trained *trained, const struct data_facts *facts, stru
     if (!plan_build_model(plan, facts ? facts : &(struct data_facts){0}, err)) return false;
     trained->flat = calloc(plan->model->floats, sizeof *trained->flat);
     if (!trained->flat) return error_fail(err, "no memory for the weights; free some");
-    return weights_load(trained->weights, plan->model,
-                        trained->weights->outputs ? HEAD_MUST_MATCH : HEAD_LEFT_OUT, trained->flat, err);
+    const struct weights *weights = trained->weights;
+    if (!weights_load(weights, plan->model, weights->outputs ? HEAD_MUST_MATCH : HEAD_LEFT_OUT, trained->flat,
+                      err))
+        return false;
+    weights_announce_preprocessing(weights, &plan->job, &trained->settings);
+    return true;
 }
 
 void trained_close(struct trained *trained)

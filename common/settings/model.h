@@ -12,8 +12,9 @@ enum conv_init { CONV_INIT_FAN_OUT, CONV_INIT_FAN_IN };
 struct model_settings {
     char name[OPTION_TEXT_BYTES];
     char weights[OPTION_TEXT_BYTES]; /* Empty: initialise from the seed. */
-    int64_t num_classes;             /* 0 until the data settles it. */
-    bool background_class;           /* One more output, before the classes. */
+    char skip_tensors[OPTION_TEXT_BYTES];
+    int64_t num_classes;   /* 0 until the data settles it. */
+    bool background_class; /* One more output, before the classes. */
     enum padding padding;
     bool zero_init_residual;
     enum conv_init conv_init;

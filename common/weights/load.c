@@ -4,7 +4,7 @@
 
 #include "common/log.h"
 #include "common/util.h"
-#include "common/weights/foreign.h"
+#include "common/weights/foreign/foreign.h"
 
 struct shape_text {
     char text[MAX_FILE_RANK * 24];
@@ -87,11 +87,11 @@ bool weights_fit(const struct weights *weights, const char *model_name)
 
 static bool head_needs_replacing(const struct weights *weights, const struct model *model)
 {
-    if (model->averages) return true;
+    if (model->averages || weights->head_fault.code) return true;
     const struct tensor *kernel = &model->tensors[model_head(model)->weight];
     const struct file_tensor *found = tensor_file_find(weights->file, kernel->name);
     struct file_tensor wanted = form_of(kernel);
-    return !found || (same_shape(found, &wanted, 1) && !same_shape(found, &wanted, 0));
+    return !found || !same_shape(found, &wanted, 0);
 }
 
 static bool copy_tensor(const struct weights *weights, const struct tensor *tensor, float *flat,
@@ -108,10 +108,16 @@ static bool copy_tensor(const struct weights *weights, const struct tensor *tens
 bool weights_load(const struct weights *weights, const struct model *model, enum weights_head head,
                   float *flat, struct error *err)
 {
+    if (head == HEAD_MUST_MATCH && weights->head_fault.code) {
+        *err = weights->head_fault;
+        return false;
+    }
     bool with_head =
         head == HEAD_MUST_MATCH || (head == HEAD_MAY_BE_NEW && !head_needs_replacing(weights, model));
     if (!check_tensors(weights, model, with_head, err)) {
         const char *own_model = json_string_value(json_object_get(weights->options, "model"));
+        for (size_t i = 0; !own_model && model_name_at(i); i++)
+            if (weights_fit(weights, model_name_at(i))) own_model = model_name_at(i);
         if (own_model && !check_tensors(weights, model, false, &(struct error){0}))
             return error_fail(err, "%s does not fit the model: %s; give --model %s, or other weights",
                               weights->path, err->message, own_model);
@@ -124,12 +130,14 @@ bool weights_load(const struct weights *weights, const struct model *model, enum
         if (!copy_tensor(weights, &model->tensors[i], flat, err)) return false;
         loaded++;
     }
+    for (size_t i = 0; i < json_array_size(weights->notes); i++)
+        log_info("%s: %s", weights->path, json_string_value(json_array_get(weights->notes, i)));
     if (head != HEAD_MAY_BE_NEW) return true;
     if (with_head)
         log_info("all %d tensors matched in %s", loaded, weights->path);
     else if (model->averages)
         log_info("%d tensors matched in %s; MoCo's projection and queue are new", loaded, weights->path);
-    else if (weights->outputs == 0)
+    else if (weights->outputs == 0 || weights->outputs == model_head(model)->out.channels)
         log_info("%d tensors matched in %s; the head %s is new", loaded, weights->path, model->head_name);
     else
         log_info("%d tensors matched in %s; the head %s is new, with %u outputs where the file has %u",

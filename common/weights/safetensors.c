@@ -106,6 +106,8 @@ static bool read_entries(struct tensor_file *file, json_t *header, const char *d
 
 bool safetensors_parse(struct tensor_file *file, const void *content, size_t bytes, struct error *err)
 {
+    if (!safetensors_recognize(content, bytes))
+        return error_fail(err, "it has no safetensors header; fetch it again");
     const char *text = (const char *)content + LENGTH_BYTES;
     size_t length = header_length(content);
     if (length > bytes - LENGTH_BYTES)
@@ -154,11 +156,18 @@ static void format_checksum(uint64_t tensor_digest, json_t *metadata, char text[
     snprintf(text, CHECKSUM_BYTES, "%016" PRIx64, tensor_digest);
 }
 
+uint64_t safetensors_digest_of(const struct file_tensor *tensor, const char *name)
+{
+    struct file_tensor renamed = *tensor;
+    renamed.name = (char *)name;
+    return tensor_term(&renamed, XXH3_64bits(tensor->data, tensor->bytes));
+}
+
 uint64_t safetensors_tensor_digest(const struct tensor_file *file)
 {
     uint64_t digest = 0;
     for (const struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
-        digest += tensor_term(tensor, XXH3_64bits(tensor->data, tensor->bytes));
+        digest += safetensors_digest_of(tensor, tensor->name);
     return digest;
 }
 

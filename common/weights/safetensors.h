@@ -5,8 +5,8 @@
 #include "common/vector.h"
 #include "common/weights/tensor_file.h"
 
-/* For tensor_file_parse. */
 bool safetensors_recognize(const void *content, size_t bytes);
+/* A tensor_parser. */
 bool safetensors_parse(struct tensor_file *file, const void *content, size_t bytes, struct error *err);
 
 /* Reads no tensors and checks nothing else. The caller owns the result, which is an empty object if the
@@ -15,6 +15,8 @@ json_t *safetensors_peek_metadata(const char *path);
 
 /* Of names, shapes and bytes. It survives being saved again in another order. */
 uint64_t safetensors_tensor_digest(const struct tensor_file *file);
+/* What one tensor adds to that sum, if it is called `name`. */
+uint64_t safetensors_digest_of(const struct file_tensor *tensor, const char *name);
 /* Whether the metadata has a checksum, and that fits the tensors and the other metadata. */
 bool safetensors_checksum_holds(const struct tensor_file *file);
 

@@ -8,8 +8,6 @@
 
 #include "common/half.h"
 #include "common/util.h"
-#include "common/weights/npz.h"
-#include "common/weights/safetensors.h"
 
 size_t element_bytes(enum element_type type)
 {
@@ -47,30 +45,38 @@ void file_tensor_read(const struct file_tensor *tensor, size_t first, size_t cou
         for (size_t i = 0; i < count; i++) to[i] = read_element(tensor->type, from + i * stride);
 }
 
-bool file_tensor_permute(struct file_tensor *tensor, const uint32_t *order)
+bool file_tensor_gather(struct file_tensor *tensor, const uint64_t *strides)
 {
     float *values = malloc(tensor->count * sizeof *values + 1);
     if (!values) return false;
-    struct file_tensor old = *tensor;
-    size_t strides[MAX_FILE_RANK] = {0};
-    for (size_t axis = old.rank, stride = 1; axis-- > 0; stride *= old.shape[axis]) strides[axis] = stride;
-    for (uint32_t axis = 0; axis < old.rank; axis++) tensor->shape[axis] = old.shape[order[axis]];
-
     size_t position[MAX_FILE_RANK] = {0};
-    for (size_t i = 0, source = 0; i < old.count; i++) {
-        file_tensor_read(&old, source, 1, &values[i]);
-        for (size_t axis = old.rank; axis-- > 0;) {
-            source += strides[order[axis]];
+    for (size_t i = 0, source = 0; i < tensor->count; i++) {
+        file_tensor_read(tensor, source, 1, &values[i]);
+        for (size_t axis = tensor->rank; axis-- > 0;) {
+            source += strides[axis];
             if (++position[axis] < tensor->shape[axis]) break;
-            source -= position[axis] * strides[order[axis]];
+            source -= position[axis] * strides[axis];
             position[axis] = 0;
         }
     }
-    free(old.owned);
+    free(tensor->owned);
     tensor->data = tensor->owned = values;
     tensor->type = ELEMENT_F32;
-    tensor->bytes = old.count * sizeof *values;
+    tensor->bytes = tensor->count * sizeof *values;
     return true;
+}
+
+bool file_tensor_permute(struct file_tensor *tensor, const uint32_t *order)
+{
+    struct file_tensor old = *tensor;
+    uint64_t old_strides[MAX_FILE_RANK] = {0}, strides[MAX_FILE_RANK] = {0};
+    for (size_t axis = old.rank, stride = 1; axis-- > 0; stride *= old.shape[axis])
+        old_strides[axis] = stride;
+    for (uint32_t axis = 0; axis < old.rank; axis++) {
+        tensor->shape[axis] = old.shape[order[axis]];
+        strides[axis] = old_strides[order[axis]];
+    }
+    return file_tensor_gather(tensor, strides);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -102,42 +108,15 @@ const struct file_tensor *tensor_file_find(const struct tensor_file *file, const
     return file->count ? bsearch(&key, file->tensors, file->count, sizeof key, compare_names) : NULL;
 }
 
-static bool starts_with(const void *content, size_t bytes, const char *start)
-{
-    return bytes >= strlen(start) && memcmp(content, start, strlen(start)) == 0;
-}
-
-static bool parse_any(struct tensor_file *file, const char *path, const void *content, size_t bytes,
-                      struct error *err)
-{
-    enum { FIRST_ZIP_NAME_BYTES = 1024 };
-    static const char pickle_name[] = "/data.pkl";
-    if (safetensors_recognize(content, bytes)) return safetensors_parse(file, content, bytes, err);
-    bool zip = starts_with(content, bytes, "PK\3\4");
-    if (starts_with(content, bytes, "\x80\x02") || starts_with(content, bytes, "\x80\x04") ||
-        (zip && memmem(content, MIN_OF(bytes, FIRST_ZIP_NAME_BYTES), pickle_name, strlen(pickle_name))))
-        return error_fail(
-            err,
-            "it is a Python pickle, which can run code and is not read; convert it with: python -c "
-            "\"import sys, torch, safetensors.torch as s; d = torch.load(sys.argv[1], map_location='cpu', "
-            "weights_only=True); d = d.get('state_dict', d.get('model', d)); s.save_file({k: "
-            "v.contiguous() for k, v in d.items()}, 'weights.safetensors')\" '%s'",
-            path);
-    if (zip) return npz_parse(file, content, bytes, err);
-    if (starts_with(content, bytes, "version https://git-lfs"))
-        return error_fail(err, "it is a Git LFS pointer; fetch the weights themselves with `git lfs pull`");
-    if (bytes == 0) return error_fail(err, "it is empty; fetch it again");
-    return error_fail(err, "it is neither safetensors nor .npz; give such a file, or fetch it again");
-}
-
-struct tensor_file *tensor_file_parse(const char *path, const void *content, size_t bytes, struct error *err)
+struct tensor_file *tensor_file_parse(const char *path, const void *content, size_t bytes,
+                                      tensor_parser *parse, struct error *err)
 {
     errno = 0;
     struct tensor_file *file = calloc(1, sizeof *file);
     if (file) file->metadata = json_object();
     if (!file || !file->metadata)
         error_fail(err, "no memory to read it; free some");
-    else if (parse_any(file, path, content, bytes, err) && tensor_file_sort(file, err))
+    else if (parse(file, content, bytes, err) && tensor_file_sort(file, err))
         return file;
     int number = errno == ENOMEM ? ENOMEM : 0;
     error_prefix(err, "%s", path);
@@ -164,7 +143,7 @@ static void *read_whole(int descriptor, size_t *bytes)
     return content;
 }
 
-struct tensor_file *tensor_file_open(const char *path, struct error *err)
+struct tensor_file *tensor_file_open(const char *path, tensor_parser *parse, struct error *err)
 {
     size_t bytes = 0;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -175,11 +154,11 @@ struct tensor_file *tensor_file_open(const char *path, struct error *err)
         error_fail(err, "cannot read %s: %s; %s", path, strerror(number),
                    number == ENOMEM ? "free some memory"
                    : number == EIO  ? "try again once it can be read"
-                                    : "give the path of a safetensors or .npz file");
+                                    : "give the path of a file of weights");
         errno = number;
         return NULL;
     }
-    struct tensor_file *file = tensor_file_parse(path, content, bytes, err);
+    struct tensor_file *file = tensor_file_parse(path, content, bytes, parse, err);
     if (!file) {
         free(content);
         return NULL;
@@ -196,6 +175,8 @@ void tensor_file_close(struct tensor_file *file)
         free(file->tensors[i].owned);
     }
     free(file->tensors);
+    for (size_t i = 0; i < file->buffers.count; i++) free(file->buffers.items[i]);
+    free(file->buffers.items);
     json_decref(file->metadata);
     free(file->content);
     free(file);

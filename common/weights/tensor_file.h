@@ -1,10 +1,11 @@
-/* tensor_file.h: the named tensors of a safetensors or .npz file, with every offset and size checked. */
+/* tensor_file.h: the named tensors of a file, with every offset and size checked. */
 #pragma once
 #include <jansson.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/vector.h"
 
 enum { MAX_FILE_RANK = 8, MAX_FILE_TENSORS = 1 << 16 };
 
@@ -16,22 +17,28 @@ struct file_tensor {
     uint32_t rank;
     uint64_t shape[MAX_FILE_RANK];
     size_t count, bytes;
-    const void *data; /* Row-major and little-endian, with no alignment. */
-    void *owned;      /* What `data` points into, unless that is the file itself. */
+    const void *data;    /* Row-major and little-endian, with no alignment. */
+    uintptr_t container; /* Equal for the tensors of one dictionary; 0 in a format that has only one. */
+    void *owned;         /* What `data` points into, unless the file owns that. */
 };
 
 struct tensor_file {
     struct file_tensor *tensors; /* In the order of their names. */
     size_t count;
     json_t *metadata; /* An object of strings; never NULL. */
-    bool is_npz;
     void *content;
+    VECTOR(void *) buffers; /* Unpacked data that tensors may share. */
 };
 
-/* Tells the formats apart by content. Errors name the path; errno is then 0 if the content is at fault. */
-struct tensor_file *tensor_file_open(const char *path, struct error *err);
+/* Reads one format, as safetensors_parse does. `file` has only its empty metadata, and may borrow `content`.
+ */
+typedef bool tensor_parser(struct tensor_file *file, const void *content, size_t bytes, struct error *err);
+
+/* Errors name the path; errno is then 0 if the content is at fault. */
+struct tensor_file *tensor_file_open(const char *path, tensor_parser *parse, struct error *err);
 /* Borrows `content`. `path` serves only messages. */
-struct tensor_file *tensor_file_parse(const char *path, const void *content, size_t bytes, struct error *err);
+struct tensor_file *tensor_file_parse(const char *path, const void *content, size_t bytes,
+                                      tensor_parser *parse, struct error *err);
 void tensor_file_close(struct tensor_file *file); /* Accepts NULL. */
 
 /* NULL if there is none. */
@@ -44,6 +51,8 @@ void file_tensor_read(const struct file_tensor *tensor, size_t first, size_t cou
 size_t element_bytes(enum element_type type); /* 0 for ELEMENT_OTHER. */
 /* Sets `count` from the shape. False if it is beyond any file's. */
 bool file_tensor_count(struct file_tensor *tensor);
+/* Makes a row-major fp32 copy of elements that lie `strides` apart. False when memory is short. */
+bool file_tensor_gather(struct file_tensor *tensor, const uint64_t *strides);
 /* Makes an fp32 copy whose axis i is the old axis order[i]. False when memory is short. */
 bool file_tensor_permute(struct file_tensor *tensor, const uint32_t *order);
 /* Drops the tensors whose names are NULL and sorts the rest. Fails if two share a name. */

@@ -1,14 +1,18 @@
 /* Opens a file of weights and works out what it is. */
 #include "common/weights/weights.h"
 
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdarg.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/json_text.h"
 #include "common/settings/defaults.h"
 #include "common/util.h"
-#include "common/weights/foreign.h"
-
-enum { IMAGENET_WITH_BACKGROUND = 1001 };
+#include "common/weights/foreign/foreign.h"
+#include "common/weights/formats/any_format.h"
 
 /* The options that using the weights depends on. */
 static const char *const remembered[] = {
@@ -27,35 +31,56 @@ static void drop_bookkeeping(struct tensor_file *file, bool ours)
     }
 }
 
-/* Whatever stands before the stem's name, as "module." or "model.backbone." does, is a wrapper's. */
-static void find_wrapper(const struct tensor_file *file, char *wrapper, size_t capacity)
+void weights_note(struct weights *weights, const char *format, ...)
 {
-    static const char *const stems[] = {"stem.conv.weight", "conv1.weight"};
-    size_t shortest = capacity;
-    for (size_t i = 0; i < file->count * COUNT_OF(stems); i++) {
-        const char *name = file->tensors[i / COUNT_OF(stems)].name;
-        const char *stem = stems[i % COUNT_OF(stems)];
-        size_t length = strlen(name) - strlen(stem);
-        if (!has_suffix(name, stem) || length >= shortest || (length > 0 && name[length - 1] != '.'))
-            continue;
-        shortest = length;
-        copy_text(wrapper, length + 1, name);
-    }
-    /* The stem is missing, and this is a block's first convolution. */
-    if (strstr(wrapper, "layer1.") || strstr(wrapper, "stages.0.")) wrapper[0] = '\0';
+    char note[sizeof weights->head_fault.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    json_array_append_new(weights->notes, json_string_nocheck(note));
 }
 
-static void strip_wrapper(struct tensor_file *file)
+/* A pattern names a tensor, or a module and so all tensors within it. */
+static bool names_tensor(const char *pattern, const char *name)
 {
-    char wrapper[256] = "";
-    find_wrapper(file, wrapper, sizeof wrapper);
-    for (size_t i = 0; i < file->count; i++) {
-        char *name = file->tensors[i].name;
-        size_t shared = 0;
-        for (size_t at = 0; wrapper[at] && wrapper[at] == name[at]; at++)
-            if (name[at] == '.') shared = at + 1;
-        memmove(name, name + shared, strlen(name + shared) + 1);
+    char within[OPTION_TEXT_BYTES + 2];
+    snprintf(within, sizeof within, "%s.*", pattern);
+    return fnmatch(pattern, name, 0) == 0 || fnmatch(within, name, 0) == 0;
+}
+
+static bool mark_skipped(const struct tensor_file *file, const char *patterns, bool *skipped,
+                         struct error *err)
+{
+    char list[OPTION_TEXT_BYTES], *rest = NULL;
+    copy_text(list, sizeof list, patterns);
+    for (char *pattern = strtok_r(list, ", ", &rest); pattern; pattern = strtok_r(NULL, ", ", &rest)) {
+        bool keeps = pattern[0] == '!', matched = false;
+        for (size_t i = 0; i < file->count; i++) {
+            if (!names_tensor(pattern + keeps, file->tensors[i].name)) continue;
+            skipped[i] = !keeps;
+            matched = true;
+        }
+        if (!matched)
+            return error_usage(err,
+                               "--skip-tensors '%.100s' names none of its tensors, such as %.100s; mend it",
+                               pattern, file->count ? file->tensors->name : "none");
     }
+    return true;
+}
+
+static bool drop_skipped(struct tensor_file *file, const char *patterns, struct error *err)
+{
+    bool *skipped = calloc(file->count + 1, sizeof *skipped);
+    if (!skipped) return error_fail(err, "no memory to read it; free some");
+    bool valid = mark_skipped(file, patterns, skipped, err);
+    for (size_t i = 0; valid && i < file->count; i++) {
+        if (!skipped[i]) continue;
+        free(file->tensors[i].name);
+        file->tensors[i].name = NULL;
+    }
+    free(skipped);
+    return valid && tensor_file_sort(file, err);
 }
 
 bool weights_set_classes(struct weights *weights, const json_t *names, struct error *err)
@@ -82,25 +107,51 @@ static bool read_own_metadata(struct weights *weights, struct error *err)
     return valid;
 }
 
-static void count_outputs(struct weights *weights)
+/* Returns what the names of the head's tensors begin with; NULL if there is no head. */
+static const char *count_outputs(struct weights *weights)
 {
-    static const char *const heads[] = {"fc.weight", "head.fc.weight", "fc2.weight"};
-    for (size_t i = 0; i < COUNT_OF(heads) && weights->outputs == 0; i++) {
-        const struct file_tensor *head = tensor_file_find(weights->file, heads[i]);
-        if (head && head->rank >= 2) weights->outputs = (uint32_t)MIN_OF(head->shape[0], UINT32_MAX);
+    static const char *const heads[] = {"fc.", "head.fc.", "fc2."};
+    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+        char name[TENSOR_NAME_BYTES];
+        snprintf(name, sizeof name, "%sweight", heads[i]);
+        const struct file_tensor *kernel = tensor_file_find(weights->file, name);
+        if (!kernel || kernel->rank < 2) continue;
+        weights->outputs = (uint32_t)MIN_OF(kernel->shape[0], UINT32_MAX);
+        return heads[i];
     }
+    return NULL;
 }
 
-static void infer_from_shapes(struct weights *weights)
+static bool prepend_zeros(struct file_tensor *tensor)
 {
-    for (size_t i = 0; model_name_at(i) && !json_object_get(weights->options, "model"); i++)
-        if (weights_fit(weights, model_name_at(i)))
-            json_object_set_new(weights->options, "model", json_string(model_name_at(i)));
-    if (weights->outputs == IMAGENET_WITH_BACKGROUND && weights->class_count != IMAGENET_WITH_BACKGROUND)
-        json_object_set_new(weights->options, "background-class", json_string("true"));
+    float *values = calloc(2 * tensor->count + 1, sizeof *values);
+    if (!values) return false;
+    file_tensor_read(tensor, 0, tensor->count, values + tensor->count);
+    free(tensor->owned);
+    tensor->data = tensor->owned = values;
+    tensor->type = ELEMENT_F32;
+    tensor->shape[0] *= 2;
+    tensor->count *= 2;
+    tensor->bytes = tensor->count * sizeof *values;
+    return true;
 }
 
-static bool interpret(struct weights *weights, struct error *err)
+/* The softmax of (0, x) is (1 - sigmoid x, sigmoid x). */
+static bool widen_sigmoid_head(struct weights *weights, const char *head, struct error *err)
+{
+    struct tensor_file *file = weights->file;
+    for (struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
+        if (has_prefix(tensor->name, head) && tensor->type != ELEMENT_OTHER && tensor->shape[0] == 1 &&
+            !prepend_zeros(tensor))
+            return error_fail(err, "no memory to read it; free some");
+    weights->outputs = 2;
+    weights->is_sigmoid = true;
+    weights_note(weights,
+                 "its head has one output, whose sigmoid is taken as the probability of class 1 of two");
+    return true;
+}
+
+static bool interpret(struct weights *weights, const char *skipped, struct error *err)
 {
     struct tensor_file *file = weights->file;
     bool ours = json_object_get(file->metadata, "belfry") != NULL;
@@ -108,37 +159,64 @@ static bool interpret(struct weights *weights, struct error *err)
         return error_fail(err,
                           "it has been damaged or edited, for its checksum differs; copy it again, or if "
                           "you edited it, save it without the \"checksum\" in its metadata");
+    if (!drop_skipped(file, skipped, err)) return false;
     drop_bookkeeping(file, ours);
-    if (!tensor_file_sort(file, err) || !tensorpack_translate(weights, err)) return false;
-    strip_wrapper(file);
     if (!tensor_file_sort(file, err)) return false;
-    count_outputs(weights);
-    if (ours) return read_own_metadata(weights, err);
-    if (!file->is_npz && !timm_config_read(weights, err)) return false;
-    infer_from_shapes(weights);
-    return true;
+    if (ours) {
+        weights->digest = safetensors_tensor_digest(file);
+        count_outputs(weights);
+        return read_own_metadata(weights, err);
+    }
+    if (!tensorpack_translate(weights, err) || !network_extract(weights, err)) return false;
+    const char *head = count_outputs(weights);
+    if (weights->outputs > MAX_CLASSES + 1)
+        return error_fail(err, "its head has more than %d classes; use other weights", MAX_CLASSES);
+    if (weights->outputs == 1 && !widen_sigmoid_head(weights, head, err)) return false;
+    /* No tool keeps a config.json for an .npz, so one that lies beside it is another model's. */
+    return has_suffix(weights->path, ".npz") || config_read(weights, err);
 }
 
-struct weights *weights_from_file(const char *path, struct tensor_file *file, struct error *err)
+struct weights *weights_from_file(const char *path, struct tensor_file *file, const char *skipped,
+                                  struct error *err)
 {
     struct weights *weights = calloc(1, sizeof *weights);
     if (!weights)
         tensor_file_close(file);
     else
-        *weights = (struct weights){.path = strdup(path), .file = file, .options = json_object()};
-    if (!weights || !weights->path || !weights->options)
+        *weights = (struct weights){.path = strdup(path),
+                                    .file = file,
+                                    .options = json_object(),
+                                    .unsupported = json_object(),
+                                    .notes = json_array()};
+    if (!weights || !weights->path || !weights->options || !weights->unsupported || !weights->notes)
         error_fail(err, "no memory to read it; free some");
-    else if (interpret(weights, err))
+    else if (interpret(weights, skipped, err))
         return weights;
     error_prefix(err, "%s", path);
     weights_close(weights);
     return NULL;
 }
 
-struct weights *weights_open(const char *path, struct error *err)
+/* Older models on Hugging Face's hub have only pytorch_model.bin. */
+static void choose_in_folder(const char *folder, char path[PATH_MAX])
 {
-    struct tensor_file *file = tensor_file_open(path, err);
-    return file ? weights_from_file(path, file, err) : NULL;
+    const char *slash = has_suffix(folder, "/") ? "" : "/";
+    char pickled[PATH_MAX];
+    snprintf(path, PATH_MAX, "%s%s" MODEL_FILE, folder, slash);
+    snprintf(pickled, sizeof pickled, "%s%spytorch_model.bin", folder, slash);
+    if (access(path, F_OK) != 0 && access(pickled, F_OK) == 0) copy_text(path, PATH_MAX, pickled);
+}
+
+struct weights *weights_open(const char *path, const char *skipped, struct error *err)
+{
+    struct stat status;
+    char within[PATH_MAX];
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
+        choose_in_folder(path, within);
+        path = within;
+    }
+    struct tensor_file *file = tensor_file_open(path, any_format_parse, err);
+    return file ? weights_from_file(path, file, skipped, err) : NULL;
 }
 
 void weights_close(struct weights *weights)
@@ -147,35 +225,11 @@ void weights_close(struct weights *weights)
     for (uint32_t i = 0; i < weights->class_count; i++) free(weights->class_names[i]);
     free(weights->class_names);
     json_decref(weights->options);
+    json_decref(weights->unsupported);
+    json_decref(weights->notes);
     tensor_file_close(weights->file);
     free(weights->path);
     free(weights);
-}
-
-bool weights_settle(const struct weights *weights, struct settings *settings, struct error *err)
-{
-    /* Networks that compute differently, such as resnet50 and resnetblur50, can have the same tensors. */
-    if (weights->unknown_architecture && !settings_given(settings, "model"))
-        return error_usage(err,
-                           "the config.json beside %s names an architecture that is not built in; if it is a "
-                           "built-in model under another name, give that with --model",
-                           weights->path);
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach(weights->options, name, value)
-    {
-        if (!settings_given(settings, name) && settings_has_effect(settings, name) &&
-            !settings_set(settings, name, json_string_value(value), err))
-            return error_fail(err, "%s states a value that is not supported (%s); override it with --%s",
-                              weights->path, err->message, name);
-    }
-    return settings->job.model.name[0] ||
-           error_usage(
-               err,
-               "the %zu tensors of %s (%.100s first) are those of no built-in model; give weights under "
-               "torchvision's or timm's names, or --model to see what differs",
-               weights->file->count, weights->path,
-               weights->file->count ? weights->file->tensors->name : "none");
 }
 
 static json_t *describe_classes(char *const *class_names, uint32_t class_count)

@@ -1,4 +1,4 @@
-/* weights.h: a file of weights, from Belfry, torchvision, timm or tensorpack, as a model's flat vector. */
+/* weights.h: a file of weights, from Belfry or from another tool, as a model's flat vector. */
 #pragma once
 #include "common/plan.h"
 #include "common/weights/safetensors.h"
@@ -9,32 +9,46 @@
 /* A checkpoint's further tensors begin so. */
 #define OPTIMIZER_PREFIX "optimizer."
 
+enum { IMAGENET_WITH_BACKGROUND = 1001 };
+
 /* Tensors have torchvision's names and layouts here, whatever the file's are. */
 struct weights {
     char *path;
     struct tensor_file *file;
-    uint32_t outputs;          /* Of the head; 0 if the file has none. */
-    char **class_names;        /* In label order; NULL if the file names none. */
-    uint32_t class_count;      /* Of class_names. */
-    bool unknown_architecture; /* Its config.json names one that is not built in. */
-    json_t *options;           /* What the file says of model and preprocessing: texts, by option name. */
+    uint64_t digest;         /* Of the tensors; other weights have another. */
+    uint32_t outputs;        /* Of the head; 0 if the file has none. */
+    bool is_sigmoid;         /* The file's head has one output, which has become the second of two. */
+    struct error head_fault; /* If its code is set: why the file serves only as a backbone. */
+    char **class_names;      /* In label order; NULL if the file names none. */
+    uint32_t class_count;    /* Of class_names. */
+    json_t *options;         /* What the file says of model and preprocessing: texts, by option name. */
+    json_t *unsupported;     /* What it asks for and we lack, by the option that overrules that, or by "". */
+    json_t *notes;           /* Sentences on how the file was understood. */
 };
 
-/* Reads safetensors or .npz. Refuses a file of Belfry's whose checksum fails. */
-struct weights *weights_open(const char *path, struct error *err);
+/* Reads safetensors, .npz or a torch.save file, less the tensors that `skipped` names as --skip-tensors does.
+ * A folder stands for its model.safetensors, or else its pytorch_model.bin. Refuses a file of Belfry's whose
+ * checksum fails. */
+struct weights *weights_open(const char *path, const char *skipped, struct error *err);
 /* Takes over `file`, also on failure. */
-struct weights *weights_from_file(const char *path, struct tensor_file *file, struct error *err);
+struct weights *weights_from_file(const char *path, struct tensor_file *file, const char *skipped,
+                                  struct error *err);
 void weights_close(struct weights *weights); /* Accepts NULL. */
 
-/* Sets the model and the preprocessing from the file, wherever the user gave none.
+/* Sets the model and the preprocessing from the file, wherever the user gave none, and logs any guess.
  * Leaves job.model.num_classes alone: in training the data decides it. */
 bool weights_settle(const struct weights *weights, struct settings *settings, struct error *err);
+
+/* Logs the preprocessing of a plan's `job` that neither the file nor the user states. `given` has the user's
+ * options. If it is NULL, any value but the option's default counts as the user's. */
+void weights_announce_preprocessing(const struct weights *weights, const struct job *job,
+                                    const struct settings *given);
 
 enum weights_head { HEAD_MUST_MATCH, HEAD_MAY_BE_NEW, HEAD_LEFT_OUT };
 
 /* Overwrites each tensor of `flat`, and nothing between them. Any gap is an error; but a head that may be
- * new, and is absent or has another number of classes, keeps what `flat` holds. Training logs what matched.
- */
+ * new, and is absent or has another number of classes, keeps what `flat` holds. Logs the notes, and in
+ * training what matched. */
 bool weights_load(const struct weights *weights, const struct model *model, enum weights_head head,
                   float *flat, struct error *err);
 

@@ -193,7 +193,7 @@ enum file_state checkpoint_open(const char *path, struct checkpoint **checkpoint
     *checkpoint = NULL;
     enum file_state state = checkpoint_peek(path, &(struct checkpoint_header){0}, err);
     if (state != FILE_VALID) return state;
-    struct tensor_file *file = tensor_file_open(path, err);
+    struct tensor_file *file = tensor_file_open(path, safetensors_parse, err);
     if (!file) return errno == 0 ? FILE_DAMAGED : FILE_UNREADABLE;
     bool damaged = false;
     *checkpoint = checkpoint_from_file(file, &damaged, err);

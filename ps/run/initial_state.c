@@ -82,18 +82,18 @@ bool settings_adopt_weights(struct settings *settings, struct error *err)
     const char *path = settings->job.model.weights;
     if (!path[0]) return true;
     struct checkpoint *run = NULL;
-    struct weights *weights = run_weights_open(path, false, err);
+    struct weights *weights = run_weights_open(path, false, settings->job.model.skip_tensors, err);
     struct error unreadable;
     if (!weights && weights_are_gone(path) && !find_run_of_weights(settings, &run, &unreadable))
         *err = unreadable;
     char *digest = settings->job.training.weights_digest;
     if (run) {
         copy_text(digest, OPTION_TEXT_BYTES, run->job.training.weights_digest);
-        weights = weights_from_file(path, run->file, err);
+        weights = weights_from_file(path, run->file, "", err);
         run->file = NULL;
         checkpoint_close(run);
     } else if (weights) {
-        snprintf(digest, OPTION_TEXT_BYTES, "%016" PRIx64, safetensors_tensor_digest(weights->file));
+        snprintf(digest, OPTION_TEXT_BYTES, "%016" PRIx64, weights->digest);
     }
     if (weights) {
         drop_first_defaults(weights->options);
@@ -106,7 +106,8 @@ bool settings_adopt_weights(struct settings *settings, struct error *err)
 
 static void warn_of_other_classes(const struct weights *weights, const struct plan *plan)
 {
-    bool head_kept = !plan->model->averages && weights->outputs == model_head(plan->model)->out.channels;
+    bool head_kept = !plan->model->averages && !weights->head_fault.code &&
+                     weights->outputs == model_head(plan->model)->out.channels;
     for (uint32_t i = 0; head_kept && i < MIN_OF(weights->class_count, plan->facts.class_count); i++) {
         if (strcmp(weights->class_names[i], plan->facts.class_names[i]) == 0) continue;
         log_warning(
@@ -118,14 +119,18 @@ static void warn_of_other_classes(const struct weights *weights, const struct pl
 
 static bool load_start(const struct plan *plan, float *flat, struct error *err)
 {
-    struct weights *weights = run_weights_open(plan->job.model.weights, false, err);
+    struct weights *weights =
+        run_weights_open(plan->job.model.weights, false, plan->job.model.skip_tensors, err);
     if (!weights) return false;
     const char *digest = plan->job.training.weights_digest;
-    bool same = !digest[0] || strtoull(digest, NULL, 16) == safetensors_tensor_digest(weights->file);
+    bool same = !digest[0] || strtoull(digest, NULL, 16) == weights->digest;
     bool loaded =
         same ? weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
              : error_fail(err, "%s has changed since the job began; start the job again", weights->path);
-    if (loaded) warn_of_other_classes(weights, plan);
+    if (loaded) {
+        weights_announce_preprocessing(weights, &plan->job, NULL);
+        warn_of_other_classes(weights, plan);
+    }
     model_start_averages(plan->model, flat);
     weights_close(weights);
     return loaded;

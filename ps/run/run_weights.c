@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "common/log.h"
+#include "common/util.h"
 #include "ps/run/checkpoint_files.h"
 
 /* Whether any checkpoint's name has a step beyond `step`. */
@@ -58,17 +59,16 @@ static bool find_best(const char *folder, char path[PATH_MAX], struct error *err
            error_fail(err, "the best checkpoint, %s, was not kept; take the last", path);
 }
 
-struct weights *run_weights_open(const char *path, bool best, struct error *err)
+struct weights *run_weights_open(const char *path, bool best, const char *skipped, struct error *err)
 {
     struct stat status;
     if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) {
-        if (!best) return weights_open(path, err);
+        if (!best) return weights_open(path, skipped, err);
         error_usage(err, "--best chooses among a run's checkpoints, and %s is no folder; name the run's",
                     path);
         return NULL;
     }
     char file[PATH_MAX];
-    return find_latest(path, best, file, err) && (!best || find_best(path, file, err))
-               ? weights_open(file, err)
-               : NULL;
+    if (!find_latest(path, best, file, err) || (best && !find_best(path, file, err))) return NULL;
+    return weights_open(has_suffix(file, MODEL_FILE) ? path : file, skipped, err);
 }

@@ -3,6 +3,6 @@
 #pragma once
 #include "common/weights/weights.h"
 
-/* In a folder: model.safetensors, unless a valid checkpoint is newer. With `best`, the checkpoint of the best
- * evaluation. */
-struct weights *run_weights_open(const char *path, bool best, struct error *err);
+/* In a folder: its model, unless a valid checkpoint is newer. With `best`,
+ * the checkpoint of the best evaluation. `skipped` is --skip-tensors. */
+struct weights *run_weights_open(const char *path, bool best, const char *skipped, struct error *err);

@@ -3,7 +3,6 @@
 import json
 import shutil
 import signal
-import struct
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ from harness import (
     read_safetensors,
     wait_for_step,
 )
+from harness.runs import write_safetensors
 from harness.disk_faults import contents
 
 
@@ -35,13 +35,7 @@ def run(belfry, finished):
 
 
 def write_without_metadata(source, target):
-    content = source.read_bytes()
-    (length,) = struct.unpack_from("<Q", content)
-    header = json.loads(content[8 : 8 + length])
-    del header["__metadata__"]
-    target.write_bytes(
-        content[:8] + json.dumps(header, separators=",:").encode().ljust(length) + content[8 + length :]
-    )
+    write_safetensors(target, read_safetensors(source)[0])
 
 
 def test_a_run_that_was_extended_and_stopped_stands_for_its_newest_weights(belfry, job, run, finished):

@@ -1,8 +1,9 @@
-/* Files of weights: safetensors, .npz, a checkpoint's metadata, and timm's config.json. */
+/* Files of weights: safetensors, .npz, torch.save's, a checkpoint's metadata, and config.json. */
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/weights/formats/any_format.h"
 #include "ps/run/checkpoint.h"
 
 static struct error err;
@@ -10,8 +11,8 @@ static struct error err;
 static void read_as_weights(const char *path, const void *data, size_t size)
 {
     static struct settings settings;
-    struct tensor_file *file = tensor_file_parse(path, data, size, &err);
-    struct weights *weights = file ? weights_from_file(path, file, &err) : NULL;
+    struct tensor_file *file = tensor_file_parse(path, data, size, any_format_parse, &err);
+    struct weights *weights = file ? weights_from_file(path, file, "", &err) : NULL;
     if (!weights) return;
     safetensors_tensor_digest(weights->file); /* Touches every byte that a tensor claims. */
     settings_init(&settings);
@@ -36,7 +37,7 @@ static void read_as_checkpoint(json_t *metadata)
     safetensors_write(&writer, metadata, stream, &err);
     safetensors_writer_free(&writer);
     fclose(stream);
-    struct tensor_file *file = tensor_file_parse("saved", content, bytes, &err);
+    struct tensor_file *file = tensor_file_parse("saved", content, bytes, safetensors_parse, &err);
     if (!file || !safetensors_checksum_holds(file)) abort();
     bool damaged = false;
     struct checkpoint *checkpoint = checkpoint_from_file(file, &damaged, &err);
@@ -60,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         unlink(path);
     }
     read_as_weights(path, data, size);
-    struct tensor_file *file = tensor_file_parse(path, data, size, &err);
+    struct tensor_file *file = tensor_file_parse(path, data, size, any_format_parse, &err);
     if (file) read_as_checkpoint(file->metadata);
     tensor_file_close(file);
     return 0;

@@ -40,6 +40,18 @@ def read_safetensors(path):
     return tensors, metadata
 
 
+def write_safetensors(path, tensors):
+    """Without metadata, as another tool would."""
+    names = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
+    header, data = {}, b""
+    for name, tensor in tensors.items():
+        offsets = [len(data), len(data) + tensor.nbytes]
+        header[name] = {"dtype": names[tensor.dtype], "shape": tensor.shape, "data_offsets": offsets}
+        data += tensor.tobytes()
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
 def assert_same_tensors(path, expected_path):
     """Bit for bit, in two files or two run folders' final models."""
     actual, expected = read_safetensors(path)[0], read_safetensors(expected_path)[0]

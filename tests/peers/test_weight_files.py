@@ -2,9 +2,6 @@
 
 import json
 import re
-import shlex
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -173,12 +170,3 @@ def test_damaged_files(belfry, refusal):
     for content, message in cases:
         (belfry.folder / "w").write_bytes(content)
         assert message in refusal("w")
-
-
-def test_the_line_for_a_pickle_converts_it(belfry, load, refusal, resnet18):
-    torch.save({"a": torch.zeros(1)}, belfry.folder / "old.pth", _use_new_zipfile_serialization=False)
-    assert "Python pickle" in refusal("old.pth")
-    torch.save({"epoch": 3, "state_dict": resnet18}, belfry.folder / "w.pth")
-    _, *arguments = shlex.split(refusal("w.pth").partition("convert it with: ")[2])
-    subprocess.run([sys.executable, *arguments], cwd=belfry.folder, check=True)
-    assert_loaded(load("weights.safetensors")[0], resnet18)

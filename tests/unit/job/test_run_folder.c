@@ -173,7 +173,7 @@ static void pruning_keeps_the_last_the_best_and_one_an_hour(void **state)
         assert_int_equal(utimensat(AT_FDCWD, path, times, 0), 0);
     }
     assert_checkpoints("1 3 6 10 11 ");
-    struct weights *best = run_weights_open("run", true, &err);
+    struct weights *best = run_weights_open("run", true, "", &err);
     assert_string_equal(best->path, "run/checkpoint-3.safetensors");
     weights_close(best);
 }

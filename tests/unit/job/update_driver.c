@@ -63,7 +63,7 @@ static void apply_gradients(const struct plan *plan)
         fclose(file);
         snprintf(path, sizeof path, "gradient-%d.safetensors", step + 1);
         if (access(path, F_OK) != 0) break;
-        struct weights *given = weights_open(path, &err);
+        struct weights *given = weights_open(path, "", &err);
         require(given && weights_load(given, plan->model, HEAD_MUST_MATCH, gradient, &err), &err);
         weights_close(given);
         take_step(plan, state, gradient);

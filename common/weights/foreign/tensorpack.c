@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/util.h"
-#include "common/weights/foreign.h"
+#include "common/weights/foreign/foreign.h"
 
 enum { NAME_BYTES = 160 };
 

@@ -1,12 +1,12 @@
-#include "common/weights/npz.h"
+#include "common/weights/formats/npz.h"
 
 #include <ctype.h>
 #include <stdlib.h>
-#include <zip.h>
 
 #include "common/util.h"
+#include "common/weights/formats/zip_archive.h"
 
-enum { MAX_ARRAY_HEADER = 1024, DEFLATE_MAX_RATIO = 1032 };
+enum { MAX_ARRAY_HEADER = 1024 };
 
 /* The text after `'key':` in the Python dictionary that heads an array; empty if there is none. */
 static const char *field(const char *header, const char *key)
@@ -74,30 +74,21 @@ static bool read_member(zip_t *archive, const zip_stat_t *member, struct file_te
     size_t suffix = strlen(".npy");
     if (length > suffix && strcmp(member->name + length - suffix, ".npy") == 0) length -= suffix;
     tensor->name = strndup(member->name, length);
-    tensor->owned = malloc(member->size + 1);
-    zip_file_t *stream = tensor->name && tensor->owned ? zip_fopen_index(archive, member->index, 0) : NULL;
-    if (!stream) return false;
-    /* Asking for one byte more reaches the end, where the CRC is checked. */
-    bool whole = zip_fread(stream, tensor->owned, member->size + 1) == (zip_int64_t)member->size;
-    char beyond = 0;
-    whole = whole && zip_fread(stream, &beyond, 1) == 0;
-    zip_fclose(stream);
-    return whole && parse_array(tensor, member->size);
+    tensor->owned = zip_archive_unpack(archive, member);
+    return tensor->name && tensor->owned && parse_array(tensor, member->size);
 }
 
-static bool read_members(struct tensor_file *file, zip_t *archive, size_t bytes, struct error *err)
+static bool read_members(struct tensor_file *file, zip_t *archive, struct error *err)
 {
     zip_int64_t count = zip_get_num_entries(archive, 0);
     if (count < 0 || count > MAX_FILE_TENSORS)
         return error_fail(err, "it has more than %d arrays; give one model's weights", MAX_FILE_TENSORS);
     file->tensors = calloc((size_t)count + 1, sizeof *file->tensors);
     if (!file->tensors) return error_fail(err, "no memory to read it; free some");
-    uint64_t believable = bytes * DEFLATE_MAX_RATIO;
     for (zip_int64_t i = 0; i < count; i++) {
         zip_stat_t member;
-        if (zip_stat_index(archive, (zip_uint64_t)i, 0, &member) != 0 || member.size > believable)
+        if (zip_stat_index(archive, (zip_uint64_t)i, 0, &member) != 0)
             return error_fail(err, "its list of arrays is damaged; fetch it again");
-        believable -= member.size;
         if (!read_member(archive, &member, &file->tensors[file->count++]))
             return error_fail(err, "its %.100s is damaged or no NumPy array; give an intact .npz",
                               member.name);
@@ -121,15 +112,10 @@ static void read_comment(struct tensor_file *file, zip_t *archive)
 
 bool npz_parse(struct tensor_file *file, const void *content, size_t bytes, struct error *err)
 {
-    file->is_npz = true;
-    zip_source_t *source = zip_source_buffer_create(content, bytes, 0, NULL);
-    zip_t *archive = source ? zip_open_from_source(source, ZIP_RDONLY, NULL) : NULL;
-    if (!archive) {
-        zip_source_free(source);
-        return error_fail(err, "it is a zip file that is damaged or cut short; fetch it again");
-    }
+    zip_t *archive = zip_archive_open(content, bytes, err);
+    if (!archive) return false;
     read_comment(file, archive);
-    bool valid = read_members(file, archive, bytes, err);
+    bool valid = read_members(file, archive, err);
     zip_discard(archive);
     return valid;
 }

@@ -1,4 +1,4 @@
-/* npz.h: reads NumPy's zip of arrays, for tensor_file_parse. */
+/* npz.h: reads NumPy's zip of arrays, for any_format_parse. */
 #pragma once
 #include "common/weights/tensor_file.h"
 
