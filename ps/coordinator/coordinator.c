@@ -1,290 +1,258 @@
-/* coordinator.c: what comes next: a rollback, a step, an evaluation, a checkpoint or the end. */
+/* The coordinator is a stack of parts. Each has a header that says how it works, and a struct with its state
+ * and with pointers to the parts that it uses. A part uses only parts that are below it in this list:
+ *
+ *   coordinator   hands each event to the part that it concerns, and then lets the job advance
+ *   status        what the job is doing, and what it waits for
+ *   stop          halting without losing a step
+ *   membership    what follows when a member comes or goes
+ *   recovery      loading the shards, and rolling back
+ *   training      opening and closing steps and evaluations; start here to follow a step
+ *   leases        which worker computes what (with cut)
+ *   round         the open step or evaluation, and its results
+ *   suspects      whom to believe about values that are not finite
+ *   checkpoints   gathering a step from the shards, and saving it
+ *   roster        telling workers where the shards and feeders are
+ *   shard_slots   which process holds which chunks (with placement)
+ *   job           settling the job from the data
+ *   lifecycle     the phase: running, stopping, ending or exited
+ *   member_list   who has joined
+ *   context       the settings, the layout and the time
+ *
+ * An event only records what has happened, and answers it. What to do next is decided in `advance`, from the
+ * state alone, so it does not matter which event came last. */
+#include "ps/coordinator/coordinator.h"
+
 #include <stdlib.h>
 
-#include "common/log.h"
-#include "common/random.h"
 #include "common/util.h"
-#include "ps/coordinator/state.h"
-#include "ps/run/schedule.h"
+#include "ps/coordinator/status.h"
+#include "ps/coordinator/stop.h"
 
-void end_job(struct coordinator *c, const struct error *failure)
-{
-    if (c->ending) return;
-    c->ending = true;
-    c->exit_by = c->now + (failure ? REDIAL_SECONDS : c->config.settings->cluster.silence_seconds);
-    if (failure) {
-        c->failure = *failure;
-        log_failure(failure);
-    }
-    for (size_t i = 0; i < c->peers.count; i++) members_send_end(c, c->peers.items[i]);
-}
-
-void fail_for_memory(struct coordinator *c)
-{
-    struct error err;
-    error_fail(&err, "the chief has run out of memory; free some and run the same command again");
-    end_job(c, &err);
-}
-
-void roll_back(struct coordinator *c)
-{
-    if (!c->input.generation) return;
-    c->input = (struct version){0};
-    rounds_abandon(c);
-    checkpoints_abandon(c);
-    snapshot_destroy(c->restoring);
-    c->restoring = NULL;
-    members_send_roster(c);
-}
-
-bool gives_up(const struct coordinator *c, double since)
-{
-    double limit = c->config.settings->cluster.give_up_seconds;
-    return limit > 0 && c->now - since > limit;
-}
-
-static void fail_as_diverged(struct coordinator *c)
-{
-    bool fixed_scale = c->layout->precision == PRECISION_FP16 && !c->layout->dynamic_loss_scale;
-    struct error err;
-    error_fail(
-        &err,
-        "%llu steps in a row, up to step %llu, gave values that are not finite; the checkpoints are kept. "
-        "%s",
-        (unsigned long long)c->progress.skipped_in_a_row, (unsigned long long)c->progress.step,
-        fixed_scale ? "Lower --loss-scale or make it dynamic, or lower --lr"
-                    : "Lower --lr or add --warmup-epochs");
-    if (*c->only_witness)
-        error_fail(&err, "%s; or, if %s may be faulty, run the same command with another worker", err.message,
-                   c->only_witness);
-    end_job(c, &err);
-}
-
-/* If one sick worker is why the job fails, its checkpoints must not hold steps that were wrongly skipped. */
-static bool doubts_last_step(const struct coordinator *c)
-{
-    return c->progress.skipped_in_a_row && *c->only_witness;
-}
-
-static void advance_between_rounds(struct coordinator *c)
-{
-    bool busy = checkpoints_busy(c);
-    if (schedule_diverged(c->layout, c->run, &c->progress)) {
-        if (!c->checkpoints.saving) fail_as_diverged(c);
-    } else if (schedule_eval_due(c->layout, c->run, &c->progress)) {
-        rounds_open_eval(c);
-    } else if (schedule_finished(c->layout, &c->progress)) {
-        if (busy || (c->checkpoints.last && c->now < c->checkpoints.retry_at)) return;
-        checkpoints_begin(c, true);
-        places_send_orders(c);
-    } else if (!c->held && c->now >= c->retry_at) {
-        /* A checkpoint that was asked for by step is worth waiting for; one by the clock can come later. */
-        bool unsaved = !checkpoints_current(c) && !c->failed_attempts && !doubts_last_step(c);
-        bool by_step = unsaved && schedule_checkpoint_due(c->layout, c->run, &c->progress);
-        if (by_step && busy) return;
-        if (by_step || (unsaved && !busy && checkpoints_due_by_clock(c))) checkpoints_begin(c, false);
-        rounds_open_step(c);
-    }
-}
-
-/* Takes the snapshot. */
-static void begin_generation(struct coordinator *c, struct snapshot *snapshot, uint64_t generation)
-{
-    c->restoring = snapshot;
-    c->last_generation = generation;
-    c->input = (struct version){generation, snapshot->progress.step, 0};
-    places_begin_generation(c);
-    members_send_roster(c);
-}
-
-/* After a rollback whose state the disk has not taken, but the chief still has. No step is repeated. */
-static void restore_unsaved(struct coordinator *c)
-{
-    if (c->checkpoints.saving || places_filled(c) < c->place_count) return;
-    struct snapshot *snapshot = snapshot_share(c->checkpoints.unsaved);
-    if (snapshot)
-        begin_generation(c, snapshot, random_at(c->last_generation, 0) | 1);
-    else
-        fail_for_memory(c);
-}
-
-/* A finished run needs no shards, and no feeder either; but one that is there may show that the data changed.
- */
-static void advance_without_state(struct coordinator *c)
-{
-    /* Loading applies --overwrite, so that waits until a worker has shown that it can do the job. */
-    bool may_load = !c->run->overwrite || c->generations || members_count(c, WIRE__ROLE__ROLE_WORKER, true);
-    if (c->plan && (c->config.finished || (may_load && places_filled(c) == c->place_count))) {
-        c->loading = true;
-        c->config.io.load(c->config.io.context);
-    } else if (c->config.finished && c->now >= c->exit_not_before &&
-               members_count(c, WIRE__ROLE__ROLE_FEEDER, false) == 0) {
-        end_job(c, NULL);
-    }
-}
+struct coordinator {
+    struct context context;
+    struct member_list members;
+    struct lifecycle lifecycle;
+    struct job_state job;
+    struct shard_slots slots;
+    struct checkpoints checkpoints;
+    struct sick_list sick;
+    struct round round;
+    struct leases leases;
+    struct training training;
+    struct recovery recovery;
+    struct membership membership;
+    struct stop stop;
+    struct status status;
+};
 
 static void advance_job(struct coordinator *c)
 {
-    /* A job that stops keeps its shards to the end, for their copies, unless it must wait for the disk. */
-    if (members_leaving(c) && (!c->stopping || c->checkpoints.failing)) stop_release_leavers(c);
-    if (c->ending) return;
-    if (c->stopping) {
-        stop_advance(c);
-    } else if (members_leaving(c)) {
-        return;
-    } else if (c->input.generation) {
-        rounds_close_if_done(c);
-        if (!c->ending && !c->restoring && !c->round.name.generation) advance_between_rounds(c);
-    } else if (c->checkpoints.unsaved) {
-        restore_unsaved(c);
-    } else if (!c->loading) {
-        advance_without_state(c);
+    if (c->context.layout && !c->slots.owners) slots_divide_chunks(&c->slots);
+    /* A job that stops keeps its shards to the end, since they store copies of the last checkpoint. But if
+     * the disk is failing, the end may be far off. */
+    bool may_leave = is_running(&c->lifecycle) || c->checkpoints.disk_is_failing;
+    if (may_leave && slots_some_holder_is_leaving(&c->slots)) stop_advance_leaving(&c->stop);
+
+    if (is_stopping(&c->lifecycle)) {
+        stop_advance(&c->stop);
+    } else if (is_running(&c->lifecycle) && !slots_some_holder_is_leaving(&c->slots)) {
+        if (c->slots.origin.generation)
+            training_advance(&c->training);
+        else
+            recovery_advance(&c->recovery);
     }
 }
 
 static void advance(struct coordinator *c)
 {
-    if (!c->ending) advance_job(c);
-    if (!c->ending || c->exited) return;
-    bool members_told = c->now >= c->exit_not_before && (members_all_gone(c) || c->now >= c->exit_by);
-    if (!members_told && (!c->stopping || c->dismisses_members)) return;
-    c->exited = true;
-    enum job_end outcome = c->stopped ? JOB_STOPPED : JOB_DONE;
-    c->config.io.exit(c->config.io.context, c->failure.code ? JOB_FAILED : outcome, (int)c->failure.code);
+    if (!has_ended(&c->lifecycle)) advance_job(c);
+    lifecycle_exit_if_due(&c->lifecycle);
+}
+
+/* `member` is NULL if the sender has not joined. Returns false if the message is invalid. */
+static bool on_message(struct coordinator *c, struct member_entry *member, const struct link_event *event)
+{
+    const Wire__Envelope *message = event->message;
+    if (!member)
+        return message->body_case == WIRE__ENVELOPE__BODY_JOIN &&
+               membership_on_join(&c->membership, event->link, message->join);
+    if (message->body_case == WIRE__ENVELOPE__BODY_LEAVE) {
+        membership_on_leave(&c->membership, member, message->leave);
+        return true;
+    }
+    if (has_ended(&c->lifecycle)) return true;
+
+    bool from_shard = is_ready_as(member, WIRE__ROLE__ROLE_SHARD);
+    bool from_worker = is_ready_as(member, WIRE__ROLE__ROLE_WORKER);
+    switch (message->body_case) {
+    case WIRE__ENVELOPE__BODY_FACTS: return job_on_data_report(&c->job, member, message);
+    case WIRE__ENVELOPE__BODY_READY:
+        return membership_on_ready(&c->membership, member, message->ready, *c->status.logged_wait != '\0');
+    case WIRE__ENVELOPE__BODY_SHARD_STATUS:
+        return from_shard && recovery_on_shard_status(&c->recovery, member, message->shard_status);
+    case WIRE__ENVELOPE__BODY_STATE:
+        return from_shard && training_on_checkpoint_chunk(&c->training, member, event);
+    case WIRE__ENVELOPE__BODY_WORKER_STATUS:
+        return from_worker && leases_on_status(&c->leases, member, message->worker_status);
+    case WIRE__ENVELOPE__BODY_SLICE_RESULT:
+        return from_worker && training_on_slice_result(&c->training, member, message->slice_result);
+    case WIRE__ENVELOPE__BODY_COMPLAINT:
+        if (from_worker) membership_on_complaint(&c->membership, member, message->complaint);
+        return from_worker;
+    default: return false;
+    }
 }
 
 void coordinator_on_link(struct coordinator *c, const struct link_event *event, double now)
 {
-    c->now = now;
-    members_on_link(c, event);
+    c->context.now = now;
+    const struct outbox *out = c->context.out;
+    struct member_entry *member = members_find_by_link(&c->members, event->link);
+    if (event->kind == LINK_MESSAGE) {
+        if (!on_message(c, member, event))
+            out->reject(out->context, event->link, "a message that does not fit its role or the job");
+    } else if (member && event->kind == LINK_DOWN) {
+        membership_on_link_down(&c->membership, member, event->reason);
+    } else if (member && event->kind == LINK_ROOM) {
+        struct shard_slot *slot = slots_find(&c->slots, member);
+        if (slot) slots_send_state(&c->slots, slot);
+    }
     advance(c);
 }
 
 void coordinator_on_tick(struct coordinator *c, double now)
 {
-    c->now = now;
-    if (!c->ending && !c->stopping) {
-        data_settle_if_due(c);
-        places_fill(c);
-        leases_cover(c);
-        say_what_is_missing(c);
+    c->context.now = now;
+    if (is_running(&c->lifecycle)) {
+        job_settle_if_due(&c->job);
+        membership_fill_slots(&c->membership);
+        leases_cover(&c->leases);
+        status_log_wait(&c->status);
     }
     advance(c);
 }
 
 void coordinator_on_loaded(struct coordinator *c, struct snapshot *snapshot, uint64_t generation, double now)
 {
-    c->now = c->moved_at = now;
-    c->loading = false;
-    if (!snapshot) return;
-    if (c->config.finished && schedule_finished(c->layout, &snapshot->progress)) end_job(c, NULL);
-    c->config.finished = false;
-    if (c->ending || places_filled(c) < c->place_count) {
-        snapshot_destroy(snapshot);
-        advance(c);
-        return;
+    c->context.now = c->context.progressed_at = now;
+    bool failed = snapshot == NULL;
+    if (recovery_accept_load(&c->recovery, snapshot)) {
+        membership_adopt_engines(&c->membership, snapshot->engines);
+        recovery_resume_from(&c->recovery, snapshot, generation);
     }
-    unsigned long long step = snapshot->progress.step;
-    if (c->generations++ > 0)
-        log_info("a server is new, so all go on from the checkpoint of step %llu", step);
-    else if (step > 0)
-        c->exit_not_before = now + REDIAL_SECONDS;
-    members_adopt_engines(c, snapshot->engines);
-    c->progress = c->checkpoints.begun = snapshot->progress;
-    c->checkpoints.begun_valid = true;
-    c->checkpoints.begun_at = now;
-    c->only_witness[0] = '\0';
-    begin_generation(c, snapshot, generation);
-    advance(c);
+    if (!failed) advance(c); /* After a failure, the next event asks for a load again. */
 }
 
 void coordinator_on_saved(struct coordinator *c, const struct error *failure, double now)
 {
-    enum { RETRY_SOON_SECONDS = 2, RETRY_SECONDS = 30 };
-    struct checkpoints *checkpoints = &c->checkpoints;
-    c->now = c->moved_at = now;
-    checkpoints->saving = false;
-    if (!failure) {
-        checkpoints_drop_unsaved(c);
-        if (checkpoints->failing) log_info("checkpoints are being written again");
-        if (checkpoints->last) end_job(c, NULL);
-    } else {
-        if (c->stopping) stop_on_failed_save(c, failure);
-        if (!c->stopping && !checkpoints->failing)
-            log_warning("%s. Earlier checkpoints are kept, and this one will be tried again",
-                        failure->message);
-        checkpoints->begun_valid = false;
-        checkpoints->retry_at = now + (checkpoints->last || c->stopping ? RETRY_SOON_SECONDS : RETRY_SECONDS);
-    }
-    checkpoints->failing = failure != NULL;
+    c->context.now = c->context.progressed_at = now;
+    if (failure && is_stopping(&c->lifecycle)) stop_on_failed_save(&c->stop, failure);
+    checkpoints_on_saved(&c->checkpoints, failure);
     advance(c);
 }
 
 void coordinator_hold(struct coordinator *c)
 {
-    c->held = true;
+    c->training.held = true;
 }
 
 void coordinator_release(struct coordinator *c, double now)
 {
-    c->now = now;
-    c->held = false;
+    c->context.now = now;
+    c->training.held = false;
     advance(c);
 }
 
 void coordinator_stop(struct coordinator *c, enum stop_kind kind, double now)
 {
-    c->now = c->moved_at = now;
-    c->dismisses_members = kind == STOP_WITH_MEMBERS;
-    c->stopping = true;
-    c->checkpoints.retry_at = 0;
-    if (kind == STOP_ALONE && c->signalled_at == 0) c->signalled_at = now;
+    c->context.now = c->context.progressed_at = now;
+    lifecycle_begin_stop(&c->lifecycle, kind);
+    checkpoints_retry_now(&c->checkpoints);
     advance(c);
 }
 
 void coordinator_fail(struct coordinator *c, const struct error *err, double now)
 {
-    c->now = now;
-    end_job(c, err);
+    c->context.now = now;
+    lifecycle_fail(&c->lifecycle, err);
     advance(c);
+}
+
+struct coordinator_view coordinator_view(const struct coordinator *c)
+{
+    uint64_t step = c->training.progress.step;
+    struct coordinator_view view = {
+        .step = step, .next_step = MAX_OF(step, c->round.name.step) + 1, .generations = c->recovery.loads};
+    view.state = status_describe(&c->status, view.waiting_for);
+    return view;
+}
+
+bool coordinator_view_member(const struct coordinator *c, size_t index, struct member_view *view)
+{
+    if (index >= c->members.joined.count) return false;
+    const struct member_entry *member = c->members.joined.items[index];
+    *view = (struct member_view){.name = member->name,
+                                 .role = member->role,
+                                 .ready = member->ready,
+                                 .devices = leases_devices_of(member),
+                                 .towers = leases_usual_towers_of(member)};
+    const struct shard_slot *slot = slots_find(&c->slots, member);
+    for (uint32_t chunk = 0; slot && c->slots.owners && chunk < c->context.layout->chunk_count; chunk++)
+        view->chunks += slots_owner_of(&c->slots, chunk) == slot;
+    return true;
+}
+
+/* Points each part to the lower parts that it uses. All other state starts as zeros. */
+static void connect_parts(struct coordinator *c)
+{
+#define USES(part) .part = &c->part
+    c->members = (struct member_list){USES(context)};
+    c->lifecycle = (struct lifecycle){USES(context), USES(members)};
+    c->job = (struct job_state){USES(context), USES(members), USES(lifecycle)};
+    c->slots = (struct shard_slots){USES(context), USES(lifecycle)};
+    c->checkpoints = (struct checkpoints){USES(context), USES(lifecycle), USES(job), USES(slots)};
+    c->sick = (struct sick_list){USES(context), USES(members), USES(lifecycle)};
+    c->leases = (struct leases){USES(context), USES(members), USES(lifecycle), USES(sick), USES(round)};
+    c->training = (struct training){USES(context),     USES(members), USES(lifecycle), USES(slots),
+                                    USES(checkpoints), USES(sick),    USES(round),     USES(leases)};
+    c->recovery = (struct recovery){USES(context), USES(members),     USES(lifecycle),
+                                    USES(slots),   USES(checkpoints), USES(training)};
+    c->membership =
+        (struct membership){USES(context), USES(members), USES(lifecycle), USES(job),     USES(slots),
+                            USES(round),   USES(leases),  USES(training),  USES(recovery)};
+    c->stop = (struct stop){USES(context), USES(lifecycle), USES(slots),     USES(checkpoints),
+                            USES(round),   USES(training),  USES(membership)};
+    c->status = (struct status){USES(context), USES(members),     USES(lifecycle), USES(job),
+                                USES(slots),   USES(checkpoints), USES(round),     USES(training)};
+#undef USES
 }
 
 struct coordinator *coordinator_create(const struct coordinator_config *config, double now)
 {
-    struct coordinator *c = malloc(sizeof *c);
+    struct coordinator *c = calloc(1, sizeof *c);
     if (!c) return NULL;
-    uint32_t shards = (uint32_t)config->settings->cluster.shards;
-    *c = (struct coordinator){.config = *config,
-                              .out = config->io.out,
-                              .run = &config->settings->run,
-                              .now = now,
-                              .started_at = now,
-                              .moved_at = now,
-                              .requested_job = job_to_json(&config->settings->job),
-                              .places = calloc(shards, sizeof(struct place)),
-                              .place_count = shards};
-    if (!c->requested_job || !c->places) {
-        coordinator_destroy(c);
-        return NULL;
-    }
-    if (config->engines) copy_text(c->engines, sizeof c->engines, config->engines);
-    if (config->finished) c->exit_not_before = now + 1.5 * REDIAL_SECONDS;
-    return c;
+    c->context = (struct context){.config = *config,
+                                  .out = config->io.out,
+                                  .run = &config->settings->run,
+                                  .cluster = &config->settings->cluster,
+                                  .now = now,
+                                  .started_at = now,
+                                  .progressed_at = now};
+    connect_parts(c);
+    recovery_init(&c->recovery);
+    if (job_init(&c->job) && slots_init(&c->slots)) return c;
+    coordinator_destroy(c);
+    return NULL;
 }
 
 void coordinator_destroy(struct coordinator *c)
 {
     if (!c) return;
-    members_free(c);
-    snapshot_destroy(c->restoring);
-    snapshot_destroy(c->checkpoints.gathering);
-    snapshot_destroy(c->checkpoints.unsaved);
-    free(c->sick_workers.items);
-    free(c->round.slices);
-    free(c->owners);
-    free(c->layout_message);
-    free(c->places);
-    free(c->requested_job);
-    free(c->settled_job);
+    membership_free(&c->membership);
+    round_clear(&c->round);
+    sick_list_free(&c->sick);
+    checkpoints_free(&c->checkpoints);
+    slots_free(&c->slots);
+    job_free_state(&c->job);
     free(c);
 }

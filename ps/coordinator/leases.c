@@ -1,363 +1,476 @@
-/* leases.c: who computes which towers or slices, and who takes over from the dead and the slow. */
+#include "ps/coordinator/leases.h"
+
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/log.h"
 #include "common/util.h"
 #include "ps/coordinator/cut.h"
-#include "ps/coordinator/state.h"
 
-#define RECUT_GAIN 0.9
+#define RECUT_GAIN 0.9 /* A new cut must bring the step down to this share of its time. */
 #define LAG_MARGIN_SECONDS 1.0
 #define FIRST_STEP_SECONDS 10.0 /* Stands in for the usual step until there has been one. */
 #define FIRST_BENCH_SECONDS 5.0
 #define MAX_BENCH_SECONDS 600.0
-#define TIMING_LIFE_SECONDS 60.0 /* A worker left out as slow gets another chance within this. */
+#define TIMING_LIFE_SECONDS 60.0
 
 enum { RECUT_EVERY_STEPS = 8, TIMING_LIFE_STEPS = 200 };
 
-/* In order of preference. A suspect has found the work in question not to be finite. */
+struct worker {
+    uint32_t devices;
+    struct span usual_towers; /* Its towers in every step, until the next cut. */
+    double seconds_per_tower; /* As it reported at `timed_at`; 0 while unknown. */
+    double timed_at;
+    double benched_until;
+    double bench_seconds; /* Doubles each time, until it keeps up in a round. */
+
+    /* Its lease in the open round. */
+    VECTOR(struct span) spans;
+    size_t delivered;  /* How many of the spans it says it has finished. */
+    double busy_since; /* When it was last given work while idle, or last finished a slice. */
+    bool relieved;     /* It lagged, and others were given its units too. */
+    double compute_seconds, data_wait_seconds; /* As it last reported. */
+};
+
+/* How suitable a worker is for some units, best first. Work goes only to those with the best standing that
+ * any worker has. */
 enum standing {
     STANDING_FIT,
-    STANDING_BENCHED,
-    STANDING_SIDELINED,
-    STANDING_OVERDUE_SUSPECT, /* The others have had their time. */
+    STANDING_BENCHED,            /* It lagged in a recent round. */
+    STANDING_SIDELINED,          /* It was recently found sick. */
+    STANDING_SUSPECT_AFTER_WAIT, /* It is a suspect, but the others have had their time. */
     STANDING_LAGGING,
     STANDING_SUSPECT,
     STANDING_LAGGING_SUSPECT,
-    STANDING_NONE,
+    STANDING_NONE, /* It cannot have them at all. */
 };
 
-enum holding { HELD_BY_NOBODY, HELD_BY_LAGGARDS, HELD_WELL };
+/* Whether a unit is being taken care of, worst first. */
+enum coverage { UNCOVERED, COVERED_BY_LAGGARDS, COVERED };
+
+static size_t member_count(const struct leases *leases)
+{
+    return leases->members->joined.count;
+}
+
+static struct member_entry *member_at(const struct leases *leases, size_t index)
+{
+    return leases->members->joined.items[index];
+}
+
+bool leases_add_worker(struct leases *leases, struct member_entry *member, uint32_t devices)
+{
+    assert(member->role == WIRE__ROLE__ROLE_WORKER && !member->worker && devices > 0);
+    member->worker = calloc(1, sizeof *member->worker);
+    if (!member->worker) return false;
+    member->worker->devices = devices;
+    leases->workers_changed = true;
+    return true;
+}
+
+void leases_remove_worker(struct leases *leases, struct member_entry *member)
+{
+    if (!member->worker) return;
+    free(member->worker->spans.items);
+    free(member->worker);
+    member->worker = NULL;
+    leases->workers_changed = true;
+}
+
+/* Judging workers */
 
 static bool is_busy(const struct worker *worker)
 {
-    return worker->lease.delivered < worker->lease.spans.count;
+    assert(worker->delivered <= worker->spans.count);
+    return worker->delivered < worker->spans.count;
 }
 
-static double patience_seconds(const struct coordinator *c)
+static bool has_had_its_time(const struct leases *leases, const struct worker *worker)
 {
-    if (c->round.first_delivery_seconds > 0 && !round_is_eval(c->round.name))
-        return LAG_MARGIN_SECONDS + 2 * c->round.first_delivery_seconds;
-    return LAG_MARGIN_SECONDS + 3 * (c->usual_step_seconds > 0 ? c->usual_step_seconds : FIRST_STEP_SECONDS);
+    double usual = leases->usual_step_seconds > 0 ? leases->usual_step_seconds : FIRST_STEP_SECONDS;
+    bool has_yardstick = leases->first_delivery_seconds > 0 && round_is_step(leases->round);
+    double patience = LAG_MARGIN_SECONDS + (has_yardstick ? 2 * leases->first_delivery_seconds : 3 * usual);
+    return leases->context->now - worker->busy_since > patience;
 }
 
-static bool lags(const struct coordinator *c, const struct worker *worker)
+static bool lags(const struct leases *leases, const struct worker *worker)
 {
-    return is_busy(worker) && c->now - worker->lease.moved_at > patience_seconds(c);
+    return is_busy(worker) && has_had_its_time(leases, worker);
 }
 
-bool leases_can_take_more(const struct coordinator *c, const struct peer *peer)
+bool leases_have_free_worker(const struct leases *leases, const struct suspect_list *suspects)
 {
-    return is_ready_worker(peer) && !lags(c, &peer->worker) &&
-           peer->worker.lease.spans.count < MAX_LEASE_SPANS;
-}
-
-/* The slice's inquiry, or the step's. */
-static const struct inquiry *inquiry_of(const struct coordinator *c, uint32_t unit)
-{
-    return c->round.slices ? &c->round.slices[unit].inquiry : &c->inquiry;
-}
-
-static enum standing standing_of(const struct coordinator *c, const struct peer *peer,
-                                 const struct inquiry *inquiry)
-{
-    if (!is_ready_worker(peer)) return STANDING_NONE;
-    if (inquiry_suspects(inquiry, peer->address.identity)) {
-        /* An evaluation has no second attempt, and a lease never names a unit twice. */
-        if (c->round.slices) return STANDING_NONE;
-        if (lags(c, &peer->worker)) return STANDING_LAGGING_SUSPECT;
-        return inquiry_is_overdue(c, inquiry) ? STANDING_OVERDUE_SUSPECT : STANDING_SUSPECT;
+    for (size_t i = 0; i < member_count(leases); i++) {
+        const struct member_entry *member = member_at(leases, i);
+        if (member->worker && !suspects_include(suspects, member->address.identity) &&
+            !lags(leases, member->worker) && member->worker->spans.count < MAX_LEASE_SPANS)
+            return true;
     }
-    if (lags(c, &peer->worker)) return STANDING_LAGGING;
-    if (suspects_is_sidelined(c, peer)) return STANDING_SIDELINED;
-    return peer->worker.benched_until > c->now ? STANDING_BENCHED : STANDING_FIT;
+    return false;
 }
 
-static bool is_timed(const struct coordinator *c, const struct worker *worker)
+static enum standing standing_of(const struct leases *leases, const struct member_entry *member,
+                                 const struct suspect_list *suspects)
 {
-    return worker->seconds_per_tower > 0 &&
-           (worker->home.count ||
-            c->now - worker->timed_at < fmin(TIMING_LIFE_SECONDS, TIMING_LIFE_STEPS * c->usual_step_seconds));
+    const struct worker *worker = member->worker;
+    double now = leases->context->now;
+    if (!worker) return STANDING_NONE;
+    if (suspects_include(suspects, member->address.identity)) {
+        /* An evaluation has no second attempt, and a lease never names a unit twice. */
+        if (!round_is_step(leases->round)) return STANDING_NONE;
+        if (lags(leases, worker)) return STANDING_LAGGING_SUSPECT;
+        return suspects_waited_enough(suspects, now) ? STANDING_SUSPECT_AFTER_WAIT : STANDING_SUSPECT;
+    }
+    if (lags(leases, worker)) return STANDING_LAGGING;
+    if (sick_list_sidelines(leases->sick, member->address.identity)) return STANDING_SIDELINED;
+    return worker->benched_until > now ? STANDING_BENCHED : STANDING_FIT;
 }
 
+/* The timing of a worker without towers expires, so that one that was left out as slow gets another try. */
+static bool is_timed(const struct leases *leases, const struct worker *worker)
+{
+    double life = fmin(TIMING_LIFE_SECONDS, TIMING_LIFE_STEPS * leases->usual_step_seconds);
+    return worker->seconds_per_tower > 0 &&
+           (worker->usual_towers.count || leases->context->now - worker->timed_at < life);
+}
+
+/* The workers among whom some units are shared. */
 struct bids {
     struct bid *items; /* The caller frees it. */
     size_t count;
     enum standing standing;
 };
 
-/* The workers of the best standing that anyone has. One not yet timed is taken for average. */
-static struct bids collect_bids(struct coordinator *c, const struct inquiry *inquiry)
+static struct member_entry *bidder(const struct bids *bids, size_t index)
 {
-    struct bids bids = {.items = calloc(c->peers.count + 1, sizeof(struct bid)), .standing = STANDING_NONE};
+    return bids->items[index].worker;
+}
+
+/* A worker that is not timed is taken to be as fast as the average. */
+static struct bids collect_bids(struct leases *leases, const struct suspect_list *suspects)
+{
+    struct bids bids = {.items = calloc(member_count(leases) + 1, sizeof(struct bid)),
+                        .standing = STANDING_NONE};
     if (!bids.items) {
-        fail_for_memory(c);
+        lifecycle_fail_for_memory(leases->lifecycle);
         return bids;
     }
     double seconds = 0;
     size_t timed = 0;
-    for (size_t i = 0; i < c->peers.count; i++) {
-        const struct peer *peer = c->peers.items[i];
-        enum standing standing = standing_of(c, peer, inquiry);
+    for (size_t i = 0; i < member_count(leases); i++) {
+        const struct member_entry *member = member_at(leases, i);
+        enum standing standing = standing_of(leases, member, suspects);
         bids.standing = MIN_OF(bids.standing, standing);
-        if (!is_timed(c, &peer->worker)) continue;
-        seconds += peer->worker.seconds_per_tower;
+        if (!member->worker || !is_timed(leases, member->worker)) continue;
+        seconds += member->worker->seconds_per_tower;
         timed++;
     }
     double average = timed ? seconds / (double)timed : 1;
-    for (size_t i = 0; i < c->peers.count && bids.standing != STANDING_NONE; i++) {
-        struct peer *peer = c->peers.items[i];
-        const struct worker *worker = &peer->worker;
-        if (standing_of(c, peer, inquiry) != bids.standing) continue;
+    for (size_t i = 0; i < member_count(leases); i++) {
+        struct member_entry *member = member_at(leases, i);
+        const struct worker *worker = member->worker;
+        if (!worker || bids.standing == STANDING_NONE ||
+            standing_of(leases, member, suspects) != bids.standing)
+            continue;
         struct bid *bid = &bids.items[bids.count++];
-        *bid = (struct bid){.worker = peer,
-                            .devices = worker->devices,
-                            .seconds_per_tower = is_timed(c, worker) ? worker->seconds_per_tower : average};
-        /* Half of what it has is done, for all that is known. */
-        for (size_t j = worker->lease.delivered; j < worker->lease.spans.count; j++)
+        *bid =
+            (struct bid){.worker = member,
+                         .devices = worker->devices,
+                         .seconds_per_tower = is_timed(leases, worker) ? worker->seconds_per_tower : average};
+        /* Nobody knows how far it is with its undelivered spans, so assume halfway. */
+        for (size_t j = worker->delivered; j < worker->spans.count; j++)
             bid->busy_seconds +=
-                (double)worker->lease.spans.items[j].count * bid->seconds_per_tower / bid->devices / 2;
+                (double)worker->spans.items[j].count * bid->seconds_per_tower / bid->devices / 2;
     }
     return bids;
 }
 
-static void send_lease(struct coordinator *c, const struct peer *peer)
+/* Opening a round */
+
+static void send_lease(struct leases *leases, const struct member_entry *member)
 {
-    const struct lease *lease = &peer->worker.lease;
-    Wire__Span *spans = calloc(lease->spans.count + 1, sizeof *spans);
-    Wire__Span **list = calloc(lease->spans.count + 1, sizeof(Wire__Span *));
+    const struct worker *worker = member->worker;
+    Wire__Span *spans = calloc(worker->spans.count + 1, sizeof *spans);
+    Wire__Span **list = calloc(worker->spans.count + 1, sizeof(Wire__Span *));
     if (spans && list) {
-        for (size_t i = 0; i < lease->spans.count; i++) {
-            spans[i] = span_to_wire(lease->spans.items[i]);
+        for (size_t i = 0; i < worker->spans.count; i++) {
+            spans[i] = span_to_wire(worker->spans.items[i]);
             list[i] = &spans[i];
         }
-        Wire__Version round = version_to_wire(c->round.name);
-        Wire__Version input = version_to_wire(c->input);
-        Wire__Span ahead = span_to_wire(peer->worker.home);
+        Wire__Version round = version_to_wire(leases->round->name);
+        Wire__Version input = version_to_wire(leases->round->input);
+        Wire__Span ahead = span_to_wire(worker->usual_towers);
         Wire__Lease message = WIRE__LEASE__INIT;
         message.round = &round;
         message.input = &input;
-        message.n_spans = lease->spans.count;
+        message.n_spans = worker->spans.count;
         message.spans = list;
-        message.loss_scale = (float)c->progress.loss_scale;
+        message.loss_scale = (float)leases->round->loss_scale;
         message.ahead = &ahead;
-        outbox_send(c->out, peer->link, ENVELOPE(LEASE, lease, &message), NULL);
+        outbox_send(leases->context->out, member->link, ENVELOPE(LEASE, lease, &message), NULL);
     } else {
-        fail_for_memory(c);
+        lifecycle_fail_for_memory(leases->lifecycle);
     }
     free(list);
     free(spans);
 }
 
-static void send_all_leases(struct coordinator *c)
+static void send_all_leases(struct leases *leases)
 {
-    for (size_t i = 0; i < c->peers.count; i++)
-        if (is_ready_worker(c->peers.items[i])) send_lease(c, c->peers.items[i]);
+    for (size_t i = 0; i < member_count(leases); i++)
+        if (member_at(leases, i)->worker) send_lease(leases, member_at(leases, i));
 }
 
-static bool grant(struct coordinator *c, struct peer *peer, struct span span)
+/* Returns whether the lease has grown. */
+static bool grant(struct leases *leases, struct worker *worker, struct span units)
 {
-    struct lease *lease = &peer->worker.lease;
-    if (!span.count || lease->spans.count == MAX_LEASE_SPANS) return false;
-    if (!is_busy(&peer->worker)) lease->moved_at = c->now;
-    if (VECTOR_PUSH(&lease->spans, span)) return true;
-    fail_for_memory(c);
+    if (!units.count || worker->spans.count == MAX_LEASE_SPANS) return false;
+    assert(span_end(units) <= leases->round->units);
+    if (!is_busy(worker)) worker->busy_since = leases->context->now;
+    if (VECTOR_PUSH(&worker->spans, units)) return true;
+    lifecycle_fail_for_memory(leases->lifecycle);
     return false;
 }
 
-/* Moving towers wastes prefetched batches and weights, so a small gain is not worth it. */
-static void recut(struct coordinator *c, struct bids bids)
+/* Sets the workers' usual towers anew if the bidders do not have them all, or if that saves enough time.
+ * Moving towers wastes prefetched batches and weights, so a small gain is not worth it. */
+static void recut_if_due(struct leases *leases, struct bids *bids)
 {
-    double present = 0;
-    uint32_t housed = 0;
-    for (size_t i = 0; i < bids.count; i++) {
-        uint32_t towers = ((struct peer *)bids.items[i].worker)->worker.home.count;
-        present = MAX_OF(present, bid_seconds(&bids.items[i], towers));
-        housed += towers;
+    uint32_t towers = leases->context->layout->towers;
+    double present_seconds = 0;
+    uint32_t towers_of_bidders = 0;
+    for (size_t i = 0; i < bids->count; i++) {
+        uint32_t share = bidder(bids, i)->worker->usual_towers.count;
+        present_seconds = MAX_OF(present_seconds, bid_seconds(&bids->items[i], share));
+        towers_of_bidders += share;
     }
-    bool forced = c->recut_due || housed != c->layout->towers;
-    if (!forced && c->round.name.step % RECUT_EVERY_STEPS != 0) return;
-    double fresh = cut_towers((struct span){0, c->layout->towers}, bids.items, bids.count);
-    if (!forced && fresh >= RECUT_GAIN * present) return;
-    c->recut_due = false;
-    for (size_t i = 0; i < c->peers.count; i++) c->peers.items[i]->worker.home = (struct span){0};
-    for (size_t i = 0; i < bids.count; i++)
-        ((struct peer *)bids.items[i].worker)->worker.home = bids.items[i].share;
+    bool forced = leases->workers_changed || towers_of_bidders != towers;
+    if (!forced && leases->round->name.step % RECUT_EVERY_STEPS != 0) return;
+    double new_seconds = cut_towers((struct span){0, towers}, bids->items, bids->count);
+    if (!forced && new_seconds >= RECUT_GAIN * present_seconds) return;
+    leases->workers_changed = false;
+    for (size_t i = 0; i < member_count(leases); i++)
+        if (member_at(leases, i)->worker) member_at(leases, i)->worker->usual_towers = (struct span){0};
+    for (size_t i = 0; i < bids->count; i++) bidder(bids, i)->worker->usual_towers = bids->items[i].share;
 }
 
-void leases_open(struct coordinator *c)
+void leases_open(struct leases *leases)
 {
-    struct bids bids = collect_bids(c, inquiry_of(c, 0));
-    if (bids.count && c->round.name.attempt == 1) {
-        recut(c, bids);
-        for (size_t i = 0; i < bids.count; i++)
-            grant(c, bids.items[i].worker, ((struct peer *)bids.items[i].worker)->worker.home);
-    } else if (bids.count) {
-        /* An evaluation or a further attempt leaves the workers' usual towers as they are. */
-        cut_towers((struct span){0, c->round.units}, bids.items, bids.count);
-        for (size_t i = 0; i < bids.count; i++) grant(c, bids.items[i].worker, bids.items[i].share);
+    const struct round *round = leases->round;
+    assert(round_is_open(round));
+    leases->first_delivery_seconds = 0;
+    struct bids bids = collect_bids(leases, round_suspects(round, 0));
+    /* An evaluation or a further attempt gets a cut of its own, and leaves the usual towers as they are. */
+    bool usual = round->name.attempt == 1;
+    if (bids.count && usual) recut_if_due(leases, &bids);
+    if (bids.count && !usual) cut_towers((struct span){0, round->units}, bids.items, bids.count);
+    for (size_t i = 0; i < bids.count; i++) {
+        struct worker *worker = bidder(&bids, i)->worker;
+        assert(worker->spans.count == 0);
+        grant(leases, worker, usual ? worker->usual_towers : bids.items[i].share);
     }
     free(bids.items);
-    send_all_leases(c);
+    send_all_leases(leases);
 }
 
-static void survey(const struct coordinator *c, uint8_t *holdings)
+/* Keeping every unit covered */
+
+/* Fills in an enum coverage for each unit, starting from zeros. */
+static void find_coverage(const struct leases *leases, uint8_t *coverage)
 {
-    for (uint32_t unit = 0; c->round.slices && unit < c->round.units; unit++)
-        if (c->round.slices[unit].done) holdings[unit] = HELD_WELL;
-    for (size_t i = 0; i < c->peers.count; i++) {
-        const struct peer *peer = c->peers.items[i];
-        const struct lease *lease = &peer->worker.lease;
-        uint8_t holding = lags(c, &peer->worker) ? HELD_BY_LAGGARDS : HELD_WELL;
-        for (size_t j = 0; j < lease->spans.count; j++)
-            for (uint32_t unit = lease->spans.items[j].first; unit < span_end(lease->spans.items[j]); unit++)
-                if (!c->round.slices || !inquiry_suspects(inquiry_of(c, unit), peer->address.identity))
-                    holdings[unit] = MAX_OF(holdings[unit], holding);
+    const struct round *round = leases->round;
+    for (uint32_t unit = 0; round->slices && unit < round->units; unit++)
+        if (round->slices[unit].finite) coverage[unit] = COVERED;
+    for (size_t i = 0; i < member_count(leases); i++) {
+        const struct member_entry *member = member_at(leases, i);
+        const struct worker *worker = member->worker;
+        if (!worker) continue;
+        uint8_t level = lags(leases, worker) ? COVERED_BY_LAGGARDS : COVERED;
+        for (size_t j = 0; j < worker->spans.count; j++) {
+            struct span span = worker->spans.items[j];
+            for (uint32_t unit = span.first; unit < span_end(span); unit++) {
+                bool has_failed_at_it =
+                    round->slices && suspects_include(round_suspects(round, unit), member->address.identity);
+                if (!has_failed_at_it) coverage[unit] = MAX_OF(coverage[unit], level);
+            }
+        }
     }
 }
 
-static void relieve_laggards(struct coordinator *c)
+static void mark_laggards_relieved(struct leases *leases)
 {
-    for (size_t i = 0; i < c->peers.count; i++)
-        if (lags(c, &c->peers.items[i]->worker)) c->peers.items[i]->worker.lease.relieved = true;
+    for (size_t i = 0; i < member_count(leases); i++) {
+        struct worker *worker = member_at(leases, i)->worker;
+        if (worker && lags(leases, worker)) worker->relieved = true;
+    }
 }
 
-/* Laggards take only what nobody has, so no worker gets a unit twice. */
-static void hand_over(struct coordinator *c, struct span units, enum holding holding)
+/* A lagging worker is given only units that nobody has, so no worker gets a unit twice. */
+static void lease_again(struct leases *leases, struct span units, enum coverage coverage)
 {
-    c->round.disturbed |= holding == HELD_BY_NOBODY;
-    struct bids bids = collect_bids(c, inquiry_of(c, units.first));
-    bool laggards = bids.standing == STANDING_LAGGING || bids.standing == STANDING_LAGGING_SUSPECT;
-    if (bids.count && (!laggards || holding == HELD_BY_NOBODY)) {
-        if (holding == HELD_BY_LAGGARDS) relieve_laggards(c);
+    leases->round->disturbed |= coverage == UNCOVERED;
+    struct bids bids = collect_bids(leases, round_suspects(leases->round, units.first));
+    bool only_laggards = bids.standing == STANDING_LAGGING || bids.standing == STANDING_LAGGING_SUSPECT;
+    if (bids.count && (!only_laggards || coverage == UNCOVERED)) {
+        if (coverage == COVERED_BY_LAGGARDS) mark_laggards_relieved(leases);
         cut_towers(units, bids.items, bids.count);
         for (size_t i = 0; i < bids.count; i++)
-            if (grant(c, bids.items[i].worker, bids.items[i].share)) send_lease(c, bids.items[i].worker);
+            if (grant(leases, bidder(&bids, i)->worker, bids.items[i].share))
+                send_lease(leases, bidder(&bids, i));
     }
     free(bids.items);
 }
 
-static bool have_same_suspects(const struct coordinator *c, uint32_t unit, uint32_t other)
+static bool have_same_suspects(const struct round *round, uint32_t unit, uint32_t other)
 {
-    const struct inquiry *inquiry = inquiry_of(c, unit);
-    return memcmp(inquiry->suspects, inquiry_of(c, other)->suspects, sizeof inquiry->suspects) == 0;
+    const struct suspect_list *suspects = round_suspects(round, unit);
+    return memcmp(suspects->identities, round_suspects(round, other)->identities,
+                  sizeof suspects->identities) == 0;
 }
 
-/* A worker can freeze after it has said that it delivered, with its sums still in its own queue. While the
- * step stays open, each must say so again, and the one that does not will lag. */
-static void call_the_roll(struct coordinator *c)
+/* A worker can freeze after it has reported delivery, with its sums still in its own queue. So while the step
+ * stays open, each worker is sent its lease again and must repeat the report. One that does not will lag. */
+static void ask_to_confirm_delivery(struct leases *leases)
 {
-    for (size_t i = 0; i < c->peers.count && !round_is_eval(c->round.name); i++) {
-        struct worker *worker = &c->peers.items[i]->worker;
-        if (!worker->lease.spans.count || is_busy(worker) ||
-            c->now - worker->lease.moved_at <= patience_seconds(c))
-            continue;
-        worker->lease.delivered = 0;
-        worker->lease.moved_at = c->now;
-        send_lease(c, c->peers.items[i]);
+    for (size_t i = 0; i < member_count(leases); i++) {
+        struct worker *worker = member_at(leases, i)->worker;
+        if (!worker || !worker->spans.count || is_busy(worker) || !has_had_its_time(leases, worker)) continue;
+        worker->delivered = 0; /* Until it confirms. */
+        worker->busy_since = leases->context->now;
+        send_lease(leases, member_at(leases, i));
     }
 }
 
-void leases_cover(struct coordinator *c)
+void leases_cover(struct leases *leases)
 {
-    if (!c->round.name.generation) return;
-    uint8_t *holdings = calloc(c->round.units, 1);
-    if (!holdings) {
-        fail_for_memory(c);
+    const struct round *round = leases->round;
+    if (!round_is_open(round)) return;
+    uint8_t *coverage = calloc(round->units, 1);
+    if (!coverage) {
+        lifecycle_fail_for_memory(leases->lifecycle);
         return;
     }
-    survey(c, holdings);
-    for (struct span run = {0}; span_end(run) < c->round.units;) {
-        run = (struct span){span_end(run), 1};
-        while (span_end(run) < c->round.units && holdings[span_end(run)] == holdings[run.first] &&
-               have_same_suspects(c, span_end(run), run.first))
-            run.count++;
-        if (holdings[run.first] != HELD_WELL) hand_over(c, run, holdings[run.first]);
+    find_coverage(leases, coverage);
+    /* Neighbouring units that are alike are leased together. */
+    for (struct span alike = {0}; span_end(alike) < round->units;) {
+        alike = (struct span){span_end(alike), 1};
+        while (span_end(alike) < round->units && coverage[span_end(alike)] == coverage[alike.first] &&
+               have_same_suspects(round, span_end(alike), alike.first))
+            alike.count++;
+        if (coverage[alike.first] != COVERED) lease_again(leases, alike, coverage[alike.first]);
     }
-    free(holdings);
-    call_the_roll(c);
+    free(coverage);
+    if (round_is_step(round)) ask_to_confirm_delivery(leases);
 }
 
-static void clear_leases(struct coordinator *c)
+/* Closing a round */
+
+static void clear_leases(struct leases *leases)
 {
-    for (size_t i = 0; i < c->peers.count; i++) {
-        struct lease *lease = &c->peers.items[i]->worker.lease;
-        lease->spans.count = lease->delivered = 0;
-        lease->relieved = false;
+    for (size_t i = 0; i < member_count(leases); i++) {
+        struct worker *worker = member_at(leases, i)->worker;
+        if (!worker) continue;
+        worker->spans.count = worker->delivered = 0;
+        worker->relieved = false;
     }
 }
 
-static void bench(struct coordinator *c, struct peer *peer)
+static void bench(struct leases *leases, struct member_entry *member)
 {
-    struct worker *worker = &peer->worker;
+    struct worker *worker = member->worker;
     worker->bench_seconds = fmin(fmax(2 * worker->bench_seconds, FIRST_BENCH_SECONDS), MAX_BENCH_SECONDS);
-    worker->benched_until = c->now + worker->bench_seconds;
-    log_warning("%s lags, so others have done its work; it gets none for %.0f s", peer->name,
+    worker->benched_until = leases->context->now + worker->bench_seconds;
+    log_warning("%s lags, so others have done its work; it gets none for %.0f s", member->name,
                 worker->bench_seconds);
 }
 
-void leases_close(struct coordinator *c)
+void leases_close(struct leases *leases)
 {
-    for (size_t i = 0; i < c->peers.count; i++) {
-        struct worker *worker = &c->peers.items[i]->worker;
-        if (worker->lease.relieved && is_busy(worker))
-            bench(c, c->peers.items[i]);
-        else if (worker->lease.spans.count)
+    for (size_t i = 0; i < member_count(leases); i++) {
+        struct worker *worker = member_at(leases, i)->worker;
+        if (!worker) continue;
+        if (worker->relieved && is_busy(worker))
+            bench(leases, member_at(leases, i));
+        else if (worker->spans.count)
             worker->bench_seconds = 0;
     }
-    clear_leases(c);
-    if (round_is_eval(c->round.name)) return;
-    /* One stall must not teach the chief to expect them. */
-    double seconds = c->now - c->round.opened_at;
-    double usual = c->usual_step_seconds;
-    c->usual_step_seconds =
+    clear_leases(leases);
+    if (!round_is_step(leases->round)) return;
+    /* A step counts as at most three usual ones, so that one stall does not make the chief slow to react. */
+    double seconds = leases->context->now - leases->round->opened_at;
+    double usual = leases->usual_step_seconds;
+    leases->usual_step_seconds =
         usual > 0 ? 0.8 * usual + 0.2 * fmin(seconds, 3 * usual) : fmin(seconds, FIRST_STEP_SECONDS);
 }
 
-void leases_withdraw(struct coordinator *c)
+void leases_withdraw(struct leases *leases)
 {
-    clear_leases(c);
-    send_all_leases(c);
+    assert(!round_is_open(leases->round));
+    clear_leases(leases);
+    send_all_leases(leases);
 }
 
-bool leases_on_status(struct coordinator *c, struct peer *peer, const Wire__WorkerStatus *status)
+/* Workers' reports */
+
+bool leases_on_status(struct leases *leases, struct member_entry *member, const Wire__WorkerStatus *status)
 {
-    struct worker *worker = &peer->worker;
+    struct worker *worker = member->worker;
+    double now = leases->context->now;
     if (!is_duration(status->seconds_per_tower) || !is_duration(status->compute_seconds) ||
         !is_duration(status->data_wait_seconds))
         return false;
     if (status->spans_delivered && !round_is_eval(version_from_wire(status->round))) {
-        worker->lease.compute_seconds = status->compute_seconds;
-        worker->lease.data_wait_seconds = status->data_wait_seconds;
+        worker->compute_seconds = status->compute_seconds;
+        worker->data_wait_seconds = status->data_wait_seconds;
     }
     worker->seconds_per_tower = status->seconds_per_tower;
-    worker->timed_at = c->now;
-    if (!c->round.name.generation || !version_equal(version_from_wire(status->round), c->round.name))
-        return true;
-    if (status->spans_delivered > worker->lease.spans.count) return false;
-    worker->lease.delivered = status->spans_delivered;
-    if (worker->lease.delivered && c->round.first_delivery_seconds == 0)
-        c->round.first_delivery_seconds = c->now - worker->lease.moved_at;
+    worker->timed_at = now;
+    if (!round_is_named(leases->round, status->round)) return true;
+    if (status->spans_delivered > worker->spans.count) return false;
+    worker->delivered = status->spans_delivered;
+    if (worker->delivered && leases->first_delivery_seconds == 0)
+        leases->first_delivery_seconds = now - worker->busy_since;
     return true;
 }
 
-/* The mean over the workers that had towers. What none of them accounts for is exchange. */
-struct time_split leases_time_split(const struct coordinator *c, double seconds)
+void leases_on_slice_done(const struct leases *leases, struct member_entry *member)
+{
+    member->worker->busy_since = leases->context->now;
+}
+
+bool leases_did_own_share(const struct member_entry *member)
+{
+    return member->worker && member->worker->spans.count && !member->worker->relieved;
+}
+
+struct time_split leases_time_split(const struct leases *leases, double seconds)
 {
     struct time_split sum = {0};
     size_t workers = 0;
-    for (size_t i = 0; i < c->peers.count; i++) {
-        const struct lease *lease = &c->peers.items[i]->worker.lease;
-        if (!lease->spans.count) continue;
-        sum.compute += lease->compute_seconds;
-        sum.data_wait += lease->data_wait_seconds;
+    for (size_t i = 0; i < member_count(leases); i++) {
+        const struct worker *worker = member_at(leases, i)->worker;
+        if (!worker || !worker->spans.count) continue;
+        sum.compute += worker->compute_seconds;
+        sum.data_wait += worker->data_wait_seconds;
         workers++;
     }
     struct time_split split = {.compute = fmin(sum.compute / (double)MAX_OF(workers, 1), seconds)};
     split.data_wait = fmin(sum.data_wait / (double)MAX_OF(workers, 1), seconds - split.compute);
+    /* The time that neither workers nor shards account for went into the exchange. */
     double rest = seconds - split.compute - split.data_wait;
-    split.update = fmin(c->round.update_seconds, rest);
+    split.update = fmin(leases->round->update_seconds, rest);
     split.exchange = rest - split.update;
     return split;
+}
+
+uint32_t leases_devices_of(const struct member_entry *member)
+{
+    return member->worker ? member->worker->devices : 0;
+}
+
+struct span leases_usual_towers_of(const struct member_entry *member)
+{
+    return member->worker ? member->worker->usual_towers : (struct span){0};
 }

@@ -1,78 +1,86 @@
-/* stop.c: halting the job so that no step is lost, when it is stopped or a shard wants to leave.
- * The open round stays open, in case the job must go on. */
+#include "ps/coordinator/stop.h"
+
+#include <assert.h>
+
 #include "common/log.h"
-#include "ps/coordinator/state.h"
 
-/* Tells whoever sent `belfry stop`. A signal that came as well still holds. */
-static void call_off(struct coordinator *c, const struct error *err)
+/* Tells whoever sent `belfry stop`. */
+static void call_off(struct stop *stop, const struct error *err)
 {
-    c->dismisses_members = false;
-    c->stopping = c->signalled_at > 0;
-    c->round.disturbed = true;
-    c->config.io.stop_failed(c->config.io.context, err);
+    const struct coordinator_io *io = &stop->context->config.io;
+    lifecycle_cancel_stop(stop->lifecycle);
+    stop->round->disturbed = true;
+    io->stop_failed(io->context, err);
 }
 
-/* The name of a server for which the chief waits no longer; NULL if there is none. */
-static const char *lost_server(const struct coordinator *c)
+/* The name of a shard for which the chief waits no longer; NULL if there is none. */
+static const char *lost_shard(const struct stop *stop)
 {
-    for (uint32_t i = 0; i < c->place_count; i++)
-        if (!c->places[i].peer && c->now >= c->places[i].kept_until) return c->places[i].name;
-    return gives_up(c, c->moved_at) ? "a server" : NULL;
+    const struct context *context = stop->context;
+    for (uint32_t i = 0; i < stop->slots->count; i++) {
+        const struct shard_slot *slot = &stop->slots->items[i];
+        if (!slot->holder && context->now >= slot->reserved_until) return slot->name;
+    }
+    return gives_up(context, context->progressed_at) ? "a server" : NULL;
 }
 
-static void warn_of_loss(const char *server)
+static void warn_of_loss(const char *shard)
 {
-    log_warning("%s is gone, so the steps since the last checkpoint will be repeated", server);
+    log_warning("%s is gone, so the steps since the last checkpoint will be repeated", shard);
 }
 
-void stop_release_leavers(struct coordinator *c)
+void stop_advance_leaving(struct stop *stop)
 {
-    bool drained = checkpoints_drain_shards(c);
-    const char *lost = drained ? NULL : lost_server(c);
+    bool drained = training_drain_shards(stop->training);
+    const char *lost = drained ? NULL : lost_shard(stop);
     if (lost) warn_of_loss(lost);
-    if (drained || lost) members_release_leavers(c);
+    if (drained || lost) membership_release_leaving_shards(stop->membership);
 }
 
-void stop_advance(struct coordinator *c)
+void stop_advance(struct stop *stop)
 {
-    bool drained = checkpoints_drain_shards(c);
-    if (c->checkpoints.saving) return;
-    if (c->checkpoints.unsaved) {
-        if (c->now >= c->checkpoints.retry_at) checkpoints_begin(c, false);
+    assert(is_stopping(stop->lifecycle));
+    struct checkpoints *checkpoints = stop->checkpoints;
+    const struct progress *progress = &stop->training->progress;
+    bool drained = training_drain_shards(stop->training);
+    if (checkpoints->stage == CHECKPOINT_SAVING) return;
+    if (checkpoints->unsaved) {
+        if (stop->context->now >= checkpoints->retry_at)
+            checkpoints_begin(checkpoints, progress, false, round_is_open(stop->round));
         return;
     }
-    const char *lost = drained ? NULL : lost_server(c);
+    const char *lost = drained ? NULL : lost_shard(stop);
     if (!drained && !lost) return;
-    if (lost && c->dismisses_members) {
+    if (lost && stop->lifecycle->phase == COORDINATOR_STOPPING_WITH_MEMBERS) {
         struct error err;
         error_fail(
             &err,
             "%s does not answer, so step %llu cannot be saved and the job is not stopped; try again once it "
             "is back or replaced, or send the chief SIGTERM to drop the steps since the last checkpoint",
-            lost, (unsigned long long)c->progress.step);
-        call_off(c, &err);
+            lost, (unsigned long long)progress->step);
+        call_off(stop, &err);
         return;
     }
     if (lost) warn_of_loss(lost);
-    c->stopped = true;
-    end_job(c, NULL);
+    lifecycle_end(stop->lifecycle, JOB_STOPPED);
 }
 
-void stop_on_failed_save(struct coordinator *c, const struct error *failure)
+void stop_on_failed_save(struct stop *stop, const struct error *failure)
 {
-    struct error err;
-    if (c->dismisses_members) {
+    assert(is_stopping(stop->lifecycle));
+    if (stop->lifecycle->phase == COORDINATOR_STOPPING_WITH_MEMBERS) {
+        struct error err;
         error_fail(&err,
                    "%s. The job is not stopped, since the steps after its last checkpoint would be lost",
                    failure->message);
-        call_off(c, &err);
-    } else if (gives_up(c, c->signalled_at)) {
-        end_job(c, failure);
-    } else if (!c->said_stop_waits) {
-        c->said_stop_waits = true;
+        call_off(stop, &err);
+    } else if (gives_up(stop->context, stop->lifecycle->signalled_at)) {
+        lifecycle_fail(stop->lifecycle, failure);
+    } else if (!stop->warned_of_disk) {
+        stop->warned_of_disk = true;
         log_warning(
             "%s. The chief stops once it has saved step %llu; a second Ctrl-C or SIGKILL drops the steps "
             "since the last checkpoint",
-            failure->message, (unsigned long long)c->progress.step);
+            failure->message, (unsigned long long)stop->training->progress.step);
     }
 }

@@ -1,122 +1,131 @@
-/* suspects.c: tells a job whose values are not finite from a sick worker that only says so.
- *
- * The job's own overflow comes again whoever computes it. So the work is given to workers that are not yet
- * suspects, until it turns out finite, three of them agree, or nobody is left to ask. */
+#include "ps/coordinator/suspects.h"
+
 #include <math.h>
+#include <stdlib.h>
 
 #include "common/log.h"
-#include "ps/coordinator/state.h"
 
 #define FIRST_SIDELINE_SECONDS 60.0
 #define MAX_SIDELINE_SECONDS 3600.0
 
 enum { ENOUGH_WITNESSES = 3 };
 
-static struct sick_worker *find_sick(const struct coordinator *c, uint64_t identity)
-{
-    for (size_t i = 0; i < c->sick_workers.count; i++)
-        if (c->sick_workers.items[i].identity == identity) return &c->sick_workers.items[i];
-    return NULL;
-}
+struct sick_worker {
+    uint64_t identity;
+    double sidelined_until;
+    double sideline_seconds; /* Doubles each time. */
+    bool recovered;          /* It has had a share of a finite step since. */
+};
 
-bool inquiry_suspects(const struct inquiry *inquiry, uint64_t identity)
+bool suspects_include(const struct suspect_list *suspects, uint64_t identity)
 {
-    for (uint32_t i = 0; i < inquiry->suspect_count; i++)
-        if (inquiry->suspects[i] == identity) return true;
+    for (uint32_t i = 0; i < suspects->count; i++)
+        if (suspects->identities[i] == identity) return true;
     return false;
 }
 
-void inquiry_add(const struct coordinator *c, struct inquiry *inquiry, uint64_t suspect)
+void suspects_add(struct suspect_list *suspects, uint64_t identity, double now)
 {
-    if (inquiry->suspect_count == 0) inquiry->since = c->now;
-    if (inquiry->suspect_count < MAX_SUSPECTS && !inquiry_suspects(inquiry, suspect))
-        inquiry->suspects[inquiry->suspect_count++] = suspect;
+    if (suspects->count == 0) suspects->since = now;
+    if (suspects->count < MAX_SUSPECTS && !suspects_include(suspects, identity))
+        suspects->identities[suspects->count++] = identity;
 }
 
-bool inquiry_is_overdue(const struct coordinator *c, const struct inquiry *inquiry)
+bool suspects_waited_enough(const struct suspect_list *suspects, double now)
 {
-    return c->now - inquiry->since > SECOND_OPINION_SECONDS;
+    return now - suspects->since > SECOND_OPINION_SECONDS;
 }
 
-/* The word of a worker that is known to be sick does not count. */
-static uint32_t count_witnesses(const struct coordinator *c, const struct inquiry *inquiry)
+void sick_list_free(struct sick_list *sick)
+{
+    free(sick->workers.items);
+}
+
+static struct sick_worker *find_sick(const struct sick_list *sick, uint64_t identity)
+{
+    for (size_t i = 0; i < sick->workers.count; i++)
+        if (sick->workers.items[i].identity == identity) return &sick->workers.items[i];
+    return NULL;
+}
+
+static void sideline(struct sick_list *sick, uint64_t identity, uint64_t step)
+{
+    if (!find_sick(sick, identity) &&
+        !VECTOR_PUSH(&sick->workers, (struct sick_worker){.identity = identity})) {
+        lifecycle_fail_for_memory(sick->lifecycle);
+        return;
+    }
+    struct sick_worker *worker = find_sick(sick, identity);
+    worker->recovered = false;
+    if (sick_list_sidelines(sick, identity)) return;
+    worker->sideline_seconds =
+        fmin(fmax(2 * worker->sideline_seconds, FIRST_SIDELINE_SECONDS), MAX_SIDELINE_SECONDS);
+    worker->sidelined_until = sick->context->now + worker->sideline_seconds;
+    log_warning(
+        "step %llu: %s gave values that are not finite, and another attempt did not; check its devices. "
+        "For %.0f s it gets only work that no other worker can do",
+        (unsigned long long)step, members_worker_name(sick->members, identity), worker->sideline_seconds);
+}
+
+void sick_list_add(struct sick_list *sick, const struct suspect_list *suspects, uint64_t step)
+{
+    for (uint32_t i = 0; i < suspects->count; i++) sideline(sick, suspects->identities[i], step);
+}
+
+void sick_list_note_recovery(struct sick_list *sick, uint64_t identity)
+{
+    struct sick_worker *worker = find_sick(sick, identity);
+    if (worker) worker->recovered = true;
+}
+
+bool sick_list_includes(const struct sick_list *sick, uint64_t identity)
+{
+    return find_sick(sick, identity) != NULL;
+}
+
+bool sick_list_sidelines(const struct sick_list *sick, uint64_t identity)
+{
+    const struct sick_worker *worker = find_sick(sick, identity);
+    return worker && worker->sidelined_until > sick->context->now;
+}
+
+/* A witness is a suspect that is not known to be sick. */
+static uint32_t count_witnesses(const struct suspect_list *suspects, const struct sick_list *sick)
 {
     uint32_t witnesses = 0;
-    for (uint32_t i = 0; i < inquiry->suspect_count; i++) {
-        const struct sick_worker *sick = find_sick(c, inquiry->suspects[i]);
-        witnesses += !sick || sick->recovered;
+    for (uint32_t i = 0; i < suspects->count; i++) {
+        const struct sick_worker *worker = find_sick(sick, suspects->identities[i]);
+        witnesses += !worker || worker->recovered;
     }
     return witnesses;
 }
 
-static bool other_worker_may_return(const struct coordinator *c, const struct inquiry *inquiry)
+/* Whether a worker that is no suspect has joined, was lost a moment ago, or may not have dialled yet. */
+static bool expects_another_worker(const struct suspect_list *suspects, const struct member_list *members)
 {
-    for (size_t i = 0; i < c->absentees.count; i++) {
-        const struct absentee *absentee = &c->absentees.items[i];
-        if (absentee->role == WIRE__ROLE__ROLE_WORKER && !inquiry_suspects(inquiry, absentee->identity) &&
-            c->now - absentee->since < SECOND_OPINION_SECONDS)
+    const struct context *context = members->context;
+    for (size_t i = 0; i < members->joined.count; i++) {
+        const struct member_entry *member = members->joined.items[i];
+        if (member->role == WIRE__ROLE__ROLE_WORKER && !suspects_include(suspects, member->address.identity))
             return true;
     }
-    return c->now - c->started_at < REDIAL_SECONDS;
-}
-
-enum verdict inquiry_verdict(const struct coordinator *c, const struct inquiry *inquiry)
-{
-    uint32_t witnesses = count_witnesses(c, inquiry);
-    if (witnesses >= ENOUGH_WITNESSES || inquiry->suspect_count == MAX_SUSPECTS) return VERDICT_BELIEVE;
-    bool expects_another = other_worker_may_return(c, inquiry);
-    for (size_t i = 0; i < c->peers.count; i++) {
-        const struct peer *peer = c->peers.items[i];
-        if (peer->role != WIRE__ROLE__ROLE_WORKER || inquiry_suspects(inquiry, peer->address.identity))
-            continue;
-        if (leases_can_take_more(c, peer)) return VERDICT_ASK_ANOTHER;
-        expects_another = true;
+    for (size_t i = 0; i < members->absent.count; i++) {
+        const struct absentee *absentee = &members->absent.items[i];
+        if (absentee->role == WIRE__ROLE__ROLE_WORKER && !suspects_include(suspects, absentee->identity) &&
+            context->now - absentee->since < SECOND_OPINION_SECONDS)
+            return true;
     }
-    return witnesses == 0 || (expects_another && !inquiry_is_overdue(c, inquiry)) ? VERDICT_WAIT
-                                                                                  : VERDICT_BELIEVE;
+    return context->now - context->started_at < REDIAL_SECONDS;
 }
 
-static void sideline(struct coordinator *c, uint64_t identity)
+enum verdict suspects_verdict(const struct suspect_list *suspects, const struct sick_list *sick,
+                              bool another_is_free)
 {
-    if (!find_sick(c, identity) &&
-        !VECTOR_PUSH(&c->sick_workers, (struct sick_worker){.identity = identity})) {
-        fail_for_memory(c);
-        return;
-    }
-    struct sick_worker *sick = find_sick(c, identity);
-    sick->recovered = false;
-    if (sick->sidelined_until > c->now) return;
-    sick->sideline_seconds =
-        fmin(fmax(2 * sick->sideline_seconds, FIRST_SIDELINE_SECONDS), MAX_SIDELINE_SECONDS);
-    sick->sidelined_until = c->now + sick->sideline_seconds;
-    log_warning(
-        "step %llu: %s gave values that are not finite, and another attempt did not; check its devices. "
-        "For %.0f s it gets only work that no other worker can do",
-        (unsigned long long)c->round.name.step, members_worker_name(c, identity), sick->sideline_seconds);
-}
-
-void inquiry_sideline_suspects(struct coordinator *c, const struct inquiry *inquiry)
-{
-    for (uint32_t i = 0; i < inquiry->suspect_count; i++) sideline(c, inquiry->suspects[i]);
-}
-
-bool suspects_was_sick(const struct coordinator *c, uint64_t identity)
-{
-    return find_sick(c, identity) != NULL;
-}
-
-bool suspects_is_sidelined(const struct coordinator *c, const struct peer *peer)
-{
-    const struct sick_worker *sick = find_sick(c, peer->address.identity);
-    return sick && sick->sidelined_until > c->now;
-}
-
-void suspects_on_finite_step(struct coordinator *c)
-{
-    inquiry_sideline_suspects(c, &c->inquiry);
-    for (size_t i = 0; i < c->peers.count; i++) {
-        const struct peer *peer = c->peers.items[i];
-        struct sick_worker *sick = find_sick(c, peer->address.identity);
-        if (sick && peer->worker.lease.spans.count && !peer->worker.lease.relieved) sick->recovered = true;
-    }
+    uint32_t witnesses = count_witnesses(suspects, sick);
+    if (witnesses >= ENOUGH_WITNESSES || suspects->count == MAX_SUSPECTS) return VERDICT_BELIEVE;
+    if (another_is_free) return VERDICT_ASK_ANOTHER;
+    if (witnesses == 0) return VERDICT_WAIT;
+    bool worth_waiting = expects_another_worker(suspects, sick->members) &&
+                         !suspects_waited_enough(suspects, sick->context->now);
+    return worth_waiting ? VERDICT_WAIT : VERDICT_BELIEVE;
 }

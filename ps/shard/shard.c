@@ -228,12 +228,13 @@ static void drop_everything(struct shard *shard)
         subscriber_forget_sent(&shard->subscribers.items[i]);
 }
 
-static void say_share(const struct shard *shard, const Wire__Place *place)
+static void say_share(const struct shard *shard, const Wire__Assignment *assignment)
 {
-    if (place->n_chunks == shard->chunk_count) return;
+    if (assignment->n_chunks == shard->chunk_count) return;
     size_t floats = 0;
-    for (size_t i = 0; i < place->n_chunks; i++) floats += shard->layout->chunks[place->chunks[i]].count;
-    log_info("holds %zu of %u chunks (%.2f MB of weights)", place->n_chunks, shard->chunk_count,
+    for (size_t i = 0; i < assignment->n_chunks; i++)
+        floats += shard->layout->chunks[assignment->chunks[i]].count;
+    log_info("holds %zu of %u chunks (%.2f MB of weights)", assignment->n_chunks, shard->chunk_count,
              (double)floats * sizeof(float) / 1e6);
 }
 
@@ -245,21 +246,22 @@ static bool owns_followers_with_sources(const struct shard *shard)
     return true;
 }
 
-static bool on_place(struct shard *shard, const Wire__Place *place)
+static bool on_assignment(struct shard *shard, const Wire__Assignment *assignment)
 {
-    for (size_t i = 0; i < place->n_chunks; i++)
-        if (place->chunks[i] >= shard->chunk_count || (i > 0 && place->chunks[i] <= place->chunks[i - 1]))
+    for (size_t i = 0; i < assignment->n_chunks; i++)
+        if (assignment->chunks[i] >= shard->chunk_count ||
+            (i > 0 && assignment->chunks[i] <= assignment->chunks[i - 1]))
             return false;
-    if (place->generation != shard->input.generation) {
+    if (assignment->generation != shard->input.generation) {
         drop_everything(shard);
-        shard->input = (struct version){place->generation, place->step, 0};
-        for (size_t i = 0; i < place->n_chunks; i++) shard->chunks[place->chunks[i]].owned = true;
+        shard->input = (struct version){assignment->generation, assignment->step, 0};
+        for (size_t i = 0; i < assignment->n_chunks; i++) shard->chunks[assignment->chunks[i]].owned = true;
         if (!owns_followers_with_sources(shard)) {
             drop_everything(shard);
             return false;
         }
-        shard->unrestored = (uint32_t)place->n_chunks;
-        say_share(shard, place);
+        shard->unrestored = (uint32_t)assignment->n_chunks;
+        say_share(shard, assignment);
     }
     send_status(shard);
     return true;
@@ -284,7 +286,7 @@ static bool on_state(struct shard *shard, const struct link_event *event)
 static bool on_chief_message(struct shard *shard, const struct link_event *event)
 {
     switch (event->message->body_case) {
-    case WIRE__ENVELOPE__BODY_PLACE: return on_place(shard, event->message->place);
+    case WIRE__ENVELOPE__BODY_ASSIGNMENT: return on_assignment(shard, event->message->assignment);
     case WIRE__ENVELOPE__BODY_ORDER: return on_order(shard, event->message->order);
     case WIRE__ENVELOPE__BODY_STATE: return on_state(shard, event);
     default: return false;

@@ -1,8 +1,8 @@
 /* shard.h: one server's share of the chunks, as a pure state machine: events go in, and messages and updates
  * come out.
  *
- * The chief's Place begins a generation, and its State messages fill the chunks. Each Order then names the
- * committed weights, the input, and may open a step. Workers push their sums for that step. As soon as a
+ * The chief's Assignment begins a generation, and its State messages fill the chunks. Each Order then names
+ * the committed weights, the input, and may open a step. Workers push their sums for that step. As soon as a
  * chunk has all towers, it is updated on another thread, and the result goes to the workers that want it.
  * An Order that names this result as its input commits it; any other drops it.
  *

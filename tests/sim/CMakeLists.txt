@@ -35,10 +35,11 @@ plant_bug(tower_counted_twice ps/optimizer/parts.c
   "span_contains(items[from].node, node)) return true"
   "span_contains(items[from].node, node))
      return add(items[from].values->data, items[from].values->data, part.values->data, floats_in(&part)), true")
-plant_bug(commit_before_last_shard ps/coordinator/rounds.c "i < c->place_count" "i < MAX_OF(c->place_count - 1, 1)")
-plant_bug(stale_generation ps/coordinator/places.c "status->generation != c->input.generation" "false")
-plant_bug(workers_word_trusted ps/coordinator/leases.c "worker->lease.delivered = 0;" "continue;")
-plant_bug(spare_seated_at_once ps/coordinator/places.c "c->now >= place->kept_until" "true")
+plant_bug(commit_before_last_shard ps/coordinator/training.c
+  "if (!version_equal(training->slots->items[i].done" "if (i < MAX_OF(training->slots->count - 1, 1) && !version_equal(training->slots->items[i].done")
+plant_bug(stale_generation ps/coordinator/shard_slots.c "status->generation != generation" "false")
+plant_bug(workers_word_trusted ps/coordinator/leases.c "worker->delivered = 0; /* Until it confirms. */" "continue;")
+plant_bug(spare_seated_at_once ps/coordinator/shard_slots.c "slots->context->now >= slot->reserved_until" "true")
 plant_bug(sick_worker_believed ps/coordinator/suspects.c "ENOUGH_WITNESSES = 3" "ENOUGH_WITNESSES = 1")
 plant_bug(hung_feeder_forgiven worker/protocol/batches.c "feeder->hung = true;" "" --steps 30)
 plant_bug(stale_queue worker/protocol/exchange.c "[chunk], result->version.step))" "[chunk], input->version.step))")

@@ -223,8 +223,8 @@ static void on_send(void *context, link_id link, const Wire__Envelope *message, 
     struct world *world = process->world;
     struct end *end = open_end(process, link);
     if (!end) return;
-    if (message->body_case == WIRE__ENVELOPE__BODY_PLACE)
-        rollbacks_on_place_sent(process, end_of(world, end->other)->process);
+    if (message->body_case == WIRE__ENVELOPE__BODY_ASSIGNMENT)
+        rollbacks_on_assignment_sent(process, end_of(world, end->other)->process);
     struct packet *packet = need(malloc(sizeof *packet));
     *packet =
         (struct packet){need(buffer_create(wire__envelope__get_packed_size(message))), buffer_ref(payload)};

@@ -177,7 +177,8 @@ static void on_chief(struct process *process, const struct link_event *event)
         on_end(process, event->message->end);
     } else {
         if (body == WIRE__ENVELOPE__BODY_LEASE) worker_on_lease(process, event->message->lease);
-        if (body == WIRE__ENVELOPE__BODY_PLACE) rollbacks_on_place_taken(process, process_chief(process));
+        if (body == WIRE__ENVELOPE__BODY_ASSIGNMENT)
+            rollbacks_on_assignment_taken(process, process_chief(process));
         tell_machine(process, event);
     }
 }

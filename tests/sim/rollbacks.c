@@ -9,14 +9,14 @@ static struct holder *find_holder(struct process *chief, const struct process *s
     return NULL;
 }
 
-void rollbacks_on_place_sent(struct process *chief, const struct process *shard)
+void rollbacks_on_assignment_sent(struct process *chief, const struct process *shard)
 {
     uint32_t chiefs_served = shard->chiefs_served + (shard->serves != chief);
     if (!find_holder(chief, shard))
         PUSH(&chief->holders, (struct holder){.shard = shard, .chiefs_served = chiefs_served});
 }
 
-void rollbacks_on_place_taken(struct process *shard, const struct process *chief)
+void rollbacks_on_assignment_taken(struct process *shard, const struct process *chief)
 {
     shard->chiefs_served += shard->serves != chief;
     shard->serves = chief;

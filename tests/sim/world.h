@@ -82,7 +82,7 @@ struct process {
     bool told_to_stop; /* By `belfry stop`. */
     bool knows_data;   /* From a checkpoint. */
     struct shard *shard;
-    const struct process *serves; /* The last chief that gave this shard a place. */
+    const struct process *serves; /* The last chief that gave this shard a slot. */
     uint32_t chiefs_served;
     struct protocol *protocol;
 
@@ -218,8 +218,8 @@ void feeder_on_job(struct process *process, const Wire__Job *job);
 void feeder_on_worker(struct process *process, const struct link_event *event);
 
 /* rollbacks.c */
-void rollbacks_on_place_sent(struct process *chief, const struct process *shard);
-void rollbacks_on_place_taken(struct process *shard, const struct process *chief);
+void rollbacks_on_assignment_sent(struct process *chief, const struct process *shard);
+void rollbacks_on_assignment_taken(struct process *shard, const struct process *chief);
 void rollbacks_on_link(struct process *chief, const struct process *member, const struct link_event *event);
 bool rollbacks_state_is_lost(const struct process *chief);
 void rollbacks_on_load(struct process *chief);

@@ -1,0 +1,70 @@
+/* checkpoints.h: gathers one committed step from the shards and has it written, while training goes on.
+ *
+ * A checkpoint gets a new number, its pin, which the next orders carry. On seeing it, each shard keeps a
+ * reference to its committed state, and sends that chunk by chunk. When all chunks are here, orders release
+ * the pin and the chief writes the snapshot. If no round has closed meanwhile, a copy stays in memory until
+ * it is on disk. That copy can be written again if the disk fails, or restore the shards if one is lost.
+ *
+ * What always holds:
+ * - One checkpoint is under way at a time: first gathering, then saving.
+ * - No step commits before every shard has seen the pin, so all chunks are of the same step.
+ * - The unsaved copy is the job's present state. */
+#pragma once
+#include "ps/coordinator/job.h"
+#include "ps/coordinator/shard_slots.h"
+
+struct checkpoints {
+    struct context *context;
+    struct lifecycle *lifecycle;
+    const struct job_state *job;
+    const struct shard_slots *slots;
+
+    enum { CHECKPOINT_IDLE, CHECKPOINT_GATHERING, CHECKPOINT_SAVING } stage;
+    bool is_last; /* The newest checkpoint is the one that ends the job. */
+
+    /* While it gathers. */
+    uint64_t pin;
+    struct snapshot *gathered;
+    uint32_t missing_chunks;
+    bool pinned_mid_round; /* A shard may then have finished the round without seeing the pin. */
+
+    struct snapshot *unsaved; /* May be NULL. */
+
+    /* The newest checkpoint that was loaded or begun. It is not valid if writing it has failed. */
+    struct progress newest;
+    bool newest_is_valid;
+    double newest_at;
+
+    bool disk_is_failing;
+    double retry_at;
+};
+
+void checkpoints_free(struct checkpoints *checkpoints);
+
+bool checkpoints_busy(const struct checkpoints *checkpoints);
+/* Whether the state at `progress` is on disk or on its way there. */
+bool checkpoints_cover(const struct checkpoints *checkpoints, const struct progress *progress);
+bool checkpoints_due_by_clock(const struct checkpoints *checkpoints, const struct progress *progress);
+/* For orders. 0 unless chunks are still missing. */
+uint64_t checkpoints_pin(const struct checkpoints *checkpoints);
+/* Whether the open round must wait for the gathering before it closes. */
+bool checkpoints_hold_round(const struct checkpoints *checkpoints);
+
+/* Saves the unsaved copy if there is one. Otherwise it begins to gather, and the caller must send orders. */
+void checkpoints_begin(struct checkpoints *checkpoints, const struct progress *progress, bool is_last,
+                       bool mid_round);
+/* A shard's State message. False if it is invalid. */
+bool checkpoints_on_chunk(struct checkpoints *checkpoints, const struct member_entry *shard,
+                          const struct link_event *event);
+bool checkpoints_have_all_chunks(const struct checkpoints *checkpoints);
+/* Once all chunks are here. `present` is how far the job has come meanwhile. */
+void checkpoints_save_gathered(struct checkpoints *checkpoints, const struct progress *present);
+/* `failure` is NULL if the snapshot is on disk. If it was the last, that ends the job. */
+void checkpoints_on_saved(struct checkpoints *checkpoints, const struct error *failure);
+
+void checkpoints_on_loaded(struct checkpoints *checkpoints, const struct progress *progress);
+/* For when the job has moved on from the state that is being saved. */
+void checkpoints_drop_unsaved(struct checkpoints *checkpoints);
+void checkpoints_abandon_gathering(struct checkpoints *checkpoints);
+/* Ends the pause after a failed save. */
+void checkpoints_retry_now(struct checkpoints *checkpoints);

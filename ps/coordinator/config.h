@@ -1,0 +1,42 @@
+/* config.h: what the chief gives the coordinator: its settings, and functions for all that is not pure. */
+#pragma once
+#include "common/net/link.h"
+#include "ps/run/progress.h"
+#include "ps/run/records.h"
+
+enum { WAIT_TEXT_BYTES = 128 };
+
+enum stop_kind { STOP_ALONE /* The members stay, for the next chief. */, STOP_WITH_MEMBERS };
+
+enum job_end { JOB_DONE, JOB_STOPPED, JOB_FAILED };
+
+/* What the coordinator asks of the chief. None of these may call the coordinator before it returns. */
+struct coordinator_io {
+    const struct outbox *out;
+    void *context;
+    /* Called once. The plan must outlive the coordinator. */
+    const struct plan *(*make_plan)(void *context, const struct data_facts *facts, struct error *err);
+    double (*learning_rate)(void *context, uint64_t step);
+    /* Loads and saves must happen in the order asked. Answer a load with coordinator_on_loaded or
+     * coordinator_fail. */
+    void (*load)(void *context);
+    /* Takes the snapshot; answer with coordinator_on_saved. If `last`, also write the model file. */
+    void (*save)(void *context, struct snapshot *snapshot, bool last);
+    void (*log_step)(void *context, const struct step_record *record); /* Without its time of day. */
+    void (*log_eval)(void *context, const struct eval_record *record);
+    /* `belfry stop` would have lost steps, so the job goes on. */
+    void (*stop_failed)(void *context, const struct error *err);
+    /* Nothing is left to do or to say. A failure has been logged. */
+    void (*exit)(void *context, enum job_end outcome, int failure_status);
+};
+
+struct coordinator_config {
+    const struct settings *settings; /* Borrowed. */
+    uint64_t identity;               /* The chief's, which its own shard shares. */
+    bool finished;                   /* The run has ended before, with its model on disk. */
+    struct coordinator_io io;
+    const char *engines; /* Those of the run's newest checkpoint, so that workers need not wait for it. May be
+                            NULL. */
+    uint64_t data_fingerprint; /* That checkpoint's, if the job still names the same data; else 0. */
+    const char *host_name;     /* The chief's. Borrowed. */
+};

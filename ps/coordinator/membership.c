@@ -1,0 +1,295 @@
+#include "ps/coordinator/membership.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/build.h"
+#include "common/log.h"
+#include "common/util.h"
+#include "ps/coordinator/roster.h"
+
+static void close_link(const struct membership *membership, link_id link, const char *refusal)
+{
+    const struct outbox *out = membership->context->out;
+    out->close(out->context, link, refusal);
+}
+
+/* Shard slots */
+
+static void give_slot(struct membership *membership, struct shard_slot *slot, struct member_entry *shard)
+{
+    struct shard_slots *slots = membership->slots;
+    bool host_changed = strcmp(slot->address.host, shard->address.host) != 0;
+    if (slot->address.identity != shard->address.identity) recovery_roll_back(membership->recovery);
+    slots_occupy(slots, slot, shard);
+    if (host_changed && slots->origin.generation) roster_send(membership->members, slots, NULL);
+    slots_send_assignment(slots, slot);
+    training_send_order(membership->training, slot);
+}
+
+static void offer_slots(struct membership *membership, bool only_their_own)
+{
+    if (slots_all_filled(membership->slots)) return;
+    for (size_t i = 0; i < membership->members->joined.count; i++) {
+        struct member_entry *member = membership->members->joined.items[i];
+        if (!is_ready_as(member, WIRE__ROLE__ROLE_SHARD) || slots_find(membership->slots, member)) continue;
+        struct shard_slot *slot = slots_vacancy_for(membership->slots, member, only_their_own);
+        if (slot) give_slot(membership, slot, member);
+    }
+}
+
+void membership_fill_slots(struct membership *membership)
+{
+    if (has_ended(membership->lifecycle)) return;
+    offer_slots(membership, true);
+    offer_slots(membership, false);
+}
+
+/* Going */
+
+static void free_member(struct membership *membership, struct member_entry *member)
+{
+    job_forget_member(member);
+    leases_remove_worker(membership->leases, member);
+    free(member);
+}
+
+void membership_free(struct membership *membership)
+{
+    struct member_list *members = membership->members;
+    for (size_t i = 0; i < members->joined.count; i++) free_member(membership, members->joined.items[i]);
+    free(members->joined.items);
+    free(members->absent.items);
+}
+
+static void remove_member(struct membership *membership, struct member_entry *member)
+{
+    members_take_out(membership->members, member);
+    struct shard_slot *slot = slots_find(membership->slots, member);
+    if (slot) slots_vacate(membership->slots, slot);
+    if (slot && member->leaving) recovery_roll_back(membership->recovery);
+    if (member->ready && !has_ended(membership->lifecycle)) {
+        membership->round->disturbed = true;
+        if (member->role == WIRE__ROLE__ROLE_WORKER) leases_cover(membership->leases);
+        if (member->role == WIRE__ROLE__ROLE_FEEDER)
+            roster_send(membership->members, membership->slots, NULL);
+    }
+    free_member(membership, member);
+}
+
+static void remove_until_it_returns(struct membership *membership, struct member_entry *member)
+{
+    if (!members_note_absent(membership->members, member)) lifecycle_fail_for_memory(membership->lifecycle);
+    remove_member(membership, member);
+}
+
+/* The member will dial again, and be sent the job as it is then. */
+static void disconnect(struct membership *membership, struct member_entry *member)
+{
+    close_link(membership, member->link, NULL);
+    remove_until_it_returns(membership, member);
+}
+
+void membership_on_link_down(struct membership *membership, struct member_entry *member, const char *reason)
+{
+    if (is_running(membership->lifecycle)) log_warning("lost %s: %s", member->name, reason);
+    remove_until_it_returns(membership, member);
+    membership_fill_slots(membership);
+}
+
+/* For a member that will not be back. `failure` is empty if it leaves in good order. */
+static void release(struct membership *membership, struct member_entry *member, const char *failure)
+{
+    struct shard_slot *slot = slots_find(membership->slots, member);
+    if (*failure)
+        log_warning("%s has failed: %s", member->name, failure);
+    else if (is_running(membership->lifecycle))
+        log_info("%s has left", member->name);
+    close_link(membership, member->link, NULL);
+    remove_member(membership, member);
+    if (slot) slots_end_reservation(slot);
+    membership_fill_slots(membership);
+}
+
+void membership_on_leave(struct membership *membership, struct member_entry *member, const Wire__Leave *leave)
+{
+    member->leaving =
+        leave->after_checkpoint && !has_ended(membership->lifecycle) && slots_find(membership->slots, member);
+    if (member->leaving)
+        membership->context->progressed_at = membership->context->now;
+    else
+        release(membership, member, leave->failure);
+}
+
+void membership_release_leaving_shards(struct membership *membership)
+{
+    const struct member_list *members = membership->members;
+    for (size_t i = members->joined.count; i-- > 0;)
+        if (members->joined.items[i]->leaving) release(membership, members->joined.items[i], "");
+}
+
+/* Joining */
+
+static bool reads_chiefs_data(const struct coordinator_config *config, const Wire__Join *join)
+{
+    const struct data_settings *data = &config->settings->job.data;
+    return strcmp(join->host_name, config->host_name) == 0 &&
+           (!*join->data || strcmp(join->data, data->path) == 0) &&
+           (!*join->val || strcmp(join->val, data->val) == 0);
+}
+
+bool membership_on_join(struct membership *membership, link_id link, const Wire__Join *join)
+{
+    struct member_entry joiner = {.link = link,
+                                  .role = join->role,
+                                  .joined_at = membership->context->now,
+                                  .data_fingerprint = join->fingerprint,
+                                  .reads_chiefs_data = reads_chiefs_data(&membership->context->config, join)};
+    if ((unsigned)join->role > WIRE__ROLE__ROLE_FEEDER || !address_from_wire(&joiner.address, join->address))
+        return false;
+    copy_text(joiner.name, sizeof joiner.name, join->name);
+    /* A member may notice a broken link, and be back, before the chief has noticed. */
+    struct member_entry *earlier = members_find(membership->members, joiner.address.identity);
+    if (earlier) disconnect(membership, earlier);
+    joiner.rejoined = members_note_present(membership->members, joiner.address.identity);
+
+    const struct member_entry *member = members_add(membership->members, &joiner);
+    if (!member)
+        close_link(membership, link, "it has no room for another member");
+    else if (has_ended(membership->lifecycle))
+        lifecycle_send_end(membership->lifecycle, member);
+    else
+        job_send(membership->job, member);
+    return true;
+}
+
+/* Becoming ready */
+
+void membership_adopt_engines(struct membership *membership, const char *engines)
+{
+    if (!job_set_engines(membership->job, engines)) return;
+    const struct member_list *members = membership->members;
+    for (size_t i = members->joined.count; i-- > 0;)
+        if (members->joined.items[i]->uses_engines) disconnect(membership, members->joined.items[i]);
+}
+
+static bool is_plain_ascii(const char *text)
+{
+    while (*text >= ' ' && *text <= '~') text++;
+    return !*text;
+}
+
+static bool is_valid_ready(const struct member_entry *member, const Wire__Ready *ready)
+{
+    if (member->ready || strlen(ready->engines) >= ENGINES_BYTES || !is_plain_ascii(ready->engines))
+        return false;
+    if (member->role == WIRE__ROLE__ROLE_FEEDER) return member->has_jobs_data;
+    return member->role != WIRE__ROLE__ROLE_WORKER || (ready->devices > 0 && ready->devices <= MAX_DEVICES);
+}
+
+static void refuse_other_layout(struct membership *membership, const struct member_entry *member,
+                                const char *build)
+{
+    char refusal[400];
+    snprintf(refusal, sizeof refusal,
+             "this process (build %.64s) would compute another model from the job than the chief (build %s); "
+             "run the chief's build on every host",
+             build, build_name);
+    log_warning("refused %s (build %.64s), which would compute another model", member->name, build);
+    close_link(membership, member->link, refusal);
+}
+
+static void compare_build(struct membership *membership, const struct member_entry *member, const char *build)
+{
+    if (membership->warned_of_build || strcmp(build, build_name) == 0) return;
+    membership->warned_of_build = true;
+    log_warning("%s runs build %.64s and the chief %s; they agree on the model, so training goes on, but its "
+                "bits may depend on who computes what",
+                member->name, build, build_name);
+}
+
+static void compare_description(struct membership *membership, const struct member_entry *member,
+                                const char *description)
+{
+    char *first = membership->first_description[member->role];
+    size_t capacity = sizeof membership->first_description[0];
+    if (!*first) copy_text(first, capacity, description);
+    if (membership->warned_of_description || strncmp(first, description, capacity - 1) == 0) return;
+    membership->warned_of_description = true;
+    log_warning("%s runs on \"%s\" and another on \"%s\"; training goes on, but its bits may depend on who "
+                "computes what",
+                member->name, description, first);
+}
+
+/* Returns whether the worker may stay. The first worker to name any engines sets the run's. */
+static bool admit_worker(struct membership *membership, struct member_entry *worker, const Wire__Ready *ready)
+{
+    if (*ready->engines) {
+        if (!*membership->job->engines) membership_adopt_engines(membership, ready->engines);
+        if (strcmp(ready->engines, membership->job->engines) != 0) {
+            disconnect(membership, worker);
+            return false;
+        }
+        worker->uses_engines = true;
+    }
+    if (leases_add_worker(membership->leases, worker, ready->devices)) return true;
+    lifecycle_fail_for_memory(membership->lifecycle);
+    return false;
+}
+
+static void put_to_work(struct membership *membership, const struct member_entry *member)
+{
+    assert(member->ready && (member->role == WIRE__ROLE__ROLE_WORKER) == (member->worker != NULL));
+    if (member->role == WIRE__ROLE__ROLE_WORKER) {
+        roster_send(membership->members, membership->slots, member);
+        leases_cover(membership->leases);
+    } else if (member->role == WIRE__ROLE__ROLE_SHARD) {
+        membership_fill_slots(membership);
+        if (!slots_find(membership->slots, member))
+            log_info("%s waits as a spare: all %u places for servers are taken or kept", member->name,
+                     membership->slots->count);
+    } else {
+        roster_send(membership->members, membership->slots, NULL);
+    }
+}
+
+bool membership_on_ready(struct membership *membership, struct member_entry *member, const Wire__Ready *ready,
+                         bool is_awaited)
+{
+    const struct layout *layout = membership->context->layout;
+    if (!layout || !is_valid_ready(member, ready)) return false;
+    if (ready->layout_digest != layout->digest) {
+        refuse_other_layout(membership, member, ready->build);
+        return true;
+    }
+    if (member->role == WIRE__ROLE__ROLE_WORKER && !admit_worker(membership, member, ready)) return true;
+    member->ready = true;
+    /* The members that a job starts with are no news. */
+    const struct training *training = membership->training;
+    bool has_trained = training->progress.step > training->input.step || training->input.attempt > 0;
+    if (has_trained || is_awaited) log_info("%s has joined", member->name);
+    compare_build(membership, member, ready->build);
+    compare_description(membership, member, ready->description);
+    put_to_work(membership, member);
+    return true;
+}
+
+/* Logged at most once a minute for each member, since every worker may complain of the same one. */
+void membership_on_complaint(struct membership *membership, const struct member_entry *worker,
+                             const Wire__Complaint *complaint)
+{
+    enum { QUIET_SECONDS = 60 };
+    double now = membership->context->now;
+    struct member_entry *subject = members_find(membership->members, complaint->peer);
+    if (!subject || now < subject->quiet_until) return;
+    subject->quiet_until = now + QUIET_SECONDS;
+    if (*complaint->refusal)
+        log_warning("%s cannot use %s, and keeps trying: %s", worker->name, subject->name,
+                    complaint->refusal);
+    else
+        log_warning("%s leaves %s waiting for images; check the disk that it reads. Other feeders, if there "
+                    "are any, take over",
+                    subject->name, worker->name);
+}

@@ -1,0 +1,379 @@
+#include "ps/coordinator/training.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "ps/optimizer/update.h"
+#include "ps/run/schedule.h"
+
+#define RETRY_PAUSE_SECONDS 1.0
+
+/* How often a step must fail before it is skipped, if only one worker has ever tried it. */
+enum { ATTEMPTS_ON_ONE_WORKER = 3, ATTEMPTS_ON_ONE_THAT_WAS_SICK = 20 };
+
+/* Opening a round */
+
+void training_send_order(const struct training *training, const struct shard_slot *slot)
+{
+    if (!training->input.generation || !slot->holder || slot->stage != SLOT_RESTORED) return;
+    const struct round *round = training->round;
+    Wire__Version input = version_to_wire(training->input);
+    Wire__Version open = version_to_wire(round->name);
+    Wire__Order order = WIRE__ORDER__INIT;
+    order.input = &input;
+    order.open = round_is_step(round) ? &open : NULL;
+    order.learning_rate = round->learning_rate;
+    order.loss_scale = training->progress.loss_scale;
+    order.updates = training->progress.updates;
+    order.pin = checkpoints_pin(training->checkpoints);
+    outbox_send(training->context->out, slot->holder->link, ENVELOPE(ORDER, order, &order), NULL);
+}
+
+static void send_orders(const struct training *training)
+{
+    for (uint32_t i = 0; i < training->slots->count; i++)
+        training_send_order(training, &training->slots->items[i]);
+}
+
+static void open_round(struct training *training, struct round round)
+{
+    struct context *context = training->context;
+    assert(!round_is_open(training->round) && slots_all_restored(training->slots));
+    round.input = training->input;
+    round.loss_scale = training->progress.loss_scale;
+    round.opened_at = context->progressed_at = context->now;
+    *training->round = round;
+    send_orders(training);
+    leases_open(training->leases);
+}
+
+static void open_step(struct training *training)
+{
+    const struct context *context = training->context;
+    const struct coordinator_io *io = &context->config.io;
+    uint32_t attempt = training->failed_attempts + 1;
+    uint64_t step = training->progress.step + 1;
+    if (attempt == 1) training->step_opened_at = context->now;
+    open_round(training, (struct round){.name = {training->input.generation, step, attempt},
+                                        .units = context->layout->towers,
+                                        .learning_rate = io->learning_rate(io->context, step),
+                                        .suspects = training->suspects,
+                                        .finite = true});
+}
+
+static void open_eval(struct training *training)
+{
+    uint32_t units = training->context->layout->eval_slices;
+    struct slice *slices = calloc(units, sizeof *slices);
+    struct version name = {training->input.generation, training->progress.step, 0};
+    if (slices)
+        open_round(training, (struct round){.name = name, .units = units, .slices = slices});
+    else
+        lifecycle_fail_for_memory(training->lifecycle);
+}
+
+/* Results */
+
+bool training_on_shard_status(struct training *training, struct shard_slot *slot,
+                              const Wire__ShardStatus *status)
+{
+    struct round *round = training->round;
+    if (!round_is_step(round) || !round_is_named(round, status->done)) return true;
+    const struct layout *layout = training->context->layout;
+    bool has_metrics = slot == slots_owner_of(training->slots, layout->chunk_count - 1);
+    bool is_repeat = version_equal(slot->done, round->name);
+    if (!round_add_shard_result(round, layout, status, has_metrics, is_repeat)) return false;
+    slot->done = round->name;
+    return true;
+}
+
+bool training_on_slice_result(struct training *training, struct member_entry *worker,
+                              const Wire__SliceResult *result)
+{
+    struct round *round = training->round;
+    if (round_is_step(round) || !round_is_named(round, result->round)) return true;
+    if (!round_add_slice_result(round, training->sick, worker->address.identity, result)) return false;
+    leases_on_slice_done(training->leases, worker);
+    training->context->progressed_at = training->context->now;
+    return true;
+}
+
+static enum verdict verdict_on(const struct training *training, const struct suspect_list *suspects)
+{
+    return suspects_verdict(suspects, training->sick, leases_have_free_worker(training->leases, suspects));
+}
+
+static bool some_slice_has_verdict(const struct training *training, enum verdict verdict)
+{
+    const struct round *round = training->round;
+    for (uint32_t i = 0; round->slices_in_doubt && i < round->units; i++) {
+        const struct slice *slice = &round->slices[i];
+        if (!slice->finite && slice->suspects.count && verdict_on(training, &slice->suspects) == verdict)
+            return true;
+    }
+    return false;
+}
+
+bool training_awaits_second_opinion(const struct training *training)
+{
+    return training->failed_attempts ? verdict_on(training, &training->suspects) == VERDICT_WAIT
+                                     : some_slice_has_verdict(training, VERDICT_WAIT);
+}
+
+/* Closing a round */
+
+static bool every_slice_is_settled(const struct training *training)
+{
+    return training->round->slices_answered == training->round->units &&
+           !some_slice_has_verdict(training, VERDICT_ASK_ANOTHER) &&
+           !some_slice_has_verdict(training, VERDICT_WAIT);
+}
+
+static void close_eval(struct training *training)
+{
+    const struct context *context = training->context;
+    struct round *round = training->round;
+    struct eval_record record = {.step = training->progress.step, .seconds = context->now - round->opened_at};
+    /* In slice order, so that the sums do not depend on who was first. */
+    for (uint32_t i = 0; i < round->units; i++) metric_sums_add(&record.metrics, &round->slices[i].metrics);
+    leases_close(training->leases);
+    round_clear(round);
+    checkpoints_drop_unsaved(training->checkpoints);
+    schedule_close_eval(context->layout, context->run, &training->progress, &record.metrics);
+    context->config.io.log_eval(context->config.io.context, &record);
+}
+
+static bool every_shard_is_done(const struct training *training)
+{
+    for (uint32_t i = 0; i < training->slots->count; i++)
+        if (!version_equal(training->slots->items[i].done, training->round->name)) return false;
+    return true;
+}
+
+/* For a step that is not finite. Returns whether it gets another attempt. */
+static bool note_failed_attempt(struct training *training)
+{
+    double now = training->context->now;
+    uint64_t suspect = training->round->suspect;
+    training->failed_attempts++;
+    suspects_add(&training->suspects, suspect, now);
+    enum verdict verdict = verdict_on(training, &training->suspects);
+    /* While the step waits for another worker, the suspects try again now and then: they may get well. */
+    training->retry_at = verdict == VERDICT_WAIT ? now + RETRY_PAUSE_SECONDS : 0;
+    uint32_t attempts_alone =
+        sick_list_includes(training->sick, suspect) ? ATTEMPTS_ON_ONE_THAT_WAS_SICK : ATTEMPTS_ON_ONE_WORKER;
+    return verdict != VERDICT_BELIEVE ||
+           (training->suspects.count == 1 && training->failed_attempts < attempts_alone);
+}
+
+static void forget_attempts(struct training *training)
+{
+    training->failed_attempts = 0;
+    training->suspects = (struct suspect_list){0};
+    training->retry_at = 0;
+}
+
+static void note_skipped_step(struct training *training)
+{
+    const struct round *round = training->round;
+    char what[64] = "the update";
+    if (round->culprit.count)
+        snprintf(what, sizeof what, "the gradient of towers %u to %u", round->culprit.first,
+                 span_end(round->culprit) - 1);
+    char who[MAX_NAME_BYTES];
+    snprintf(who, sizeof who, "%u workers", training->suspects.count);
+    if (training->suspects.count == 1) {
+        copy_text(who, sizeof who, members_worker_name(training->members, round->suspect));
+        memcpy(training->only_witness, who, sizeof who);
+    }
+    log_warning("step %llu: %s is not finite, after %u attempts on %s; skipping the step, with the weights "
+                "unchanged",
+                (unsigned long long)round->name.step, what, training->failed_attempts, who);
+}
+
+/* The suspects of the step's earlier attempts are sick, and the workers that computed this one are well. */
+static void note_finite_step(struct training *training)
+{
+    sick_list_add(training->sick, &training->suspects, training->round->name.step);
+    for (size_t i = 0; i < training->members->joined.count; i++) {
+        const struct member_entry *member = training->members->joined.items[i];
+        if (leases_did_own_share(member)) sick_list_note_recovery(training->sick, member->address.identity);
+    }
+}
+
+static struct step_record describe_step(const struct training *training)
+{
+    const struct round *round = training->round;
+    double seconds = training->context->now - training->step_opened_at;
+    return (struct step_record){
+        .step = round->name.step,
+        .skipped = !round->finite,
+        .metrics = round->metrics,
+        .loss = layout_loss(training->context->layout, PHASE_TRAINING, &round->metrics),
+        .learning_rate = round->learning_rate,
+        .loss_scale = round->loss_scale,
+        .seconds = seconds,
+        .time_split = leases_time_split(training->leases, seconds),
+        .disturbed = round->disturbed,
+        .decay_term = update_measures_decay(round->name.step) ? round->decay_term : NAN,
+        .workers = (uint32_t)members_count_ready(training->members, WIRE__ROLE__ROLE_WORKER),
+    };
+}
+
+static void close_step(struct training *training)
+{
+    const struct context *context = training->context;
+    struct round *round = training->round;
+    assert(round->name.step == training->progress.step + 1);
+    bool finite = round->finite;
+    bool retry = !finite && note_failed_attempt(training);
+    training->only_witness[0] = '\0';
+    if (finite) note_finite_step(training);
+    if (!finite && !retry) note_skipped_step(training);
+    struct step_record record = describe_step(training);
+    if (finite) training->input = round->name;
+    leases_close(training->leases);
+    round_clear(round);
+    if (retry) return;
+    forget_attempts(training);
+    checkpoints_drop_unsaved(training->checkpoints);
+    schedule_close_step(context->layout, &training->progress, finite);
+    context->config.io.log_step(context->config.io.context, &record);
+}
+
+static void close_round_if_complete(struct training *training)
+{
+    if (!round_is_open(training->round) || checkpoints_hold_round(training->checkpoints)) return;
+    assert(version_equal(training->round->input, training->input));
+    if (round_is_step(training->round)) {
+        if (every_shard_is_done(training)) close_step(training);
+    } else if (every_slice_is_settled(training)) {
+        close_eval(training);
+    }
+}
+
+/* Checkpoints */
+
+static void begin_checkpoint(struct training *training, bool is_last)
+{
+    checkpoints_begin(training->checkpoints, &training->progress, is_last, round_is_open(training->round));
+}
+
+bool training_on_checkpoint_chunk(struct training *training, const struct member_entry *shard,
+                                  const struct link_event *event)
+{
+    if (!checkpoints_on_chunk(training->checkpoints, shard, event)) return false;
+    if (checkpoints_have_all_chunks(training->checkpoints)) {
+        send_orders(training); /* They release the pin. */
+        checkpoints_save_gathered(training->checkpoints, &training->progress);
+    }
+    return true;
+}
+
+bool training_drain_shards(struct training *training)
+{
+    const struct checkpoints *checkpoints = training->checkpoints;
+    if (!slots_all_restored(training->slots) || checkpoints->unsaved) return true;
+    if (!checkpoints_cover(checkpoints, &training->progress) && !checkpoints_busy(checkpoints)) {
+        begin_checkpoint(training, false);
+        send_orders(training);
+    }
+    return checkpoints_cover(checkpoints, &training->progress) && checkpoints->stage != CHECKPOINT_GATHERING;
+}
+
+/* What comes next */
+
+static void fail_as_diverged(struct training *training)
+{
+    const struct layout *layout = training->context->layout;
+    bool fixed_scale = layout->precision == PRECISION_FP16 && !layout->dynamic_loss_scale;
+    struct error err;
+    error_fail(
+        &err,
+        "%llu steps in a row, up to step %llu, gave values that are not finite; the checkpoints are kept. %s",
+        (unsigned long long)training->progress.skipped_in_a_row, (unsigned long long)training->progress.step,
+        fixed_scale ? "Lower --loss-scale or make it dynamic, or lower --lr"
+                    : "Lower --lr or add --warmup-epochs");
+    if (*training->only_witness)
+        error_fail(&err, "%s; or, if %s may be faulty, run the same command with another worker", err.message,
+                   training->only_witness);
+    lifecycle_fail(training->lifecycle, &err);
+}
+
+/* Opens the next step, with a checkpoint of the last one if that is due. */
+static void checkpoint_and_step(struct training *training)
+{
+    const struct context *context = training->context;
+    const struct checkpoints *checkpoints = training->checkpoints;
+    const struct progress *progress = &training->progress;
+    /* A step that was skipped on one worker's evidence stays out of checkpoints. If that worker is sick, the
+     * user can then repeat the step with another. */
+    bool in_doubt = progress->skipped_in_a_row && *training->only_witness;
+    bool may_save = !checkpoints_cover(checkpoints, progress) && !training->failed_attempts && !in_doubt;
+    bool busy = checkpoints_busy(checkpoints);
+    if (may_save && schedule_checkpoint_due(context->layout, context->run, progress)) {
+        if (busy) return; /* The user asked for this very step, so training waits. */
+        begin_checkpoint(training, false);
+    } else if (may_save && !busy && checkpoints_due_by_clock(checkpoints, progress)) {
+        begin_checkpoint(training, false);
+    }
+    open_step(training);
+}
+
+static void begin_what_is_due(struct training *training)
+{
+    const struct context *context = training->context;
+    const struct checkpoints *checkpoints = training->checkpoints;
+    if (schedule_diverged(context->layout, context->run, &training->progress)) {
+        if (checkpoints->stage != CHECKPOINT_SAVING) fail_as_diverged(training);
+    } else if (schedule_eval_due(context->layout, context->run, &training->progress)) {
+        open_eval(training);
+    } else if (schedule_finished(context->layout, &training->progress)) {
+        bool pauses_after_failure = checkpoints->is_last && context->now < checkpoints->retry_at;
+        if (checkpoints_busy(checkpoints) || pauses_after_failure) return;
+        begin_checkpoint(training, true);
+        send_orders(training);
+    } else if (!training->held && context->now >= training->retry_at) {
+        checkpoint_and_step(training);
+    }
+}
+
+void training_advance(struct training *training)
+{
+    assert(training->input.generation && training->input.generation == training->slots->origin.generation);
+    assert(training->input.step <= training->progress.step);
+    close_round_if_complete(training);
+    if (is_running(training->lifecycle) && slots_all_restored(training->slots) &&
+        !round_is_open(training->round))
+        begin_what_is_due(training);
+}
+
+/* Generations */
+
+void training_set_progress(struct training *training, const struct progress *progress)
+{
+    assert(!training->input.generation);
+    training->progress = *progress;
+    training->only_witness[0] = '\0';
+    checkpoints_on_loaded(training->checkpoints, progress);
+}
+
+void training_begin_generation(struct training *training)
+{
+    assert(training->slots->origin.step == training->progress.step);
+    training->input = training->slots->origin;
+}
+
+void training_end_generation(struct training *training)
+{
+    training->input = (struct version){0};
+    round_clear(training->round);
+    forget_attempts(training);
+    leases_withdraw(training->leases);
+    checkpoints_abandon_gathering(training->checkpoints);
+}

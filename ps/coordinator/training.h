@@ -1,0 +1,65 @@
+/* training.h: drives the job from round to round, while the shards hold its state.
+ *
+ * Between rounds the schedule says what is due: an evaluation, a checkpoint, a step or the end. To open a
+ * step, the shards get an Order and the workers a Lease. The step closes when every shard reports it done:
+ * - If it is finite, its result becomes the input. The next orders name that, which commits it on the shards.
+ * - If not, it is tried again on other workers (suspects.h), and in the end skipped. The input stays.
+ * An evaluation closes when every slice has a result that is finite or believed.
+ *
+ * What always holds:
+ * - At most one round is open, and only while every shard is restored.
+ * - The input is of the shards' generation, and does not change while a round is open.
+ * - An Order says all that a shard must know, so it can be sent again at any time. */
+#pragma once
+#include "ps/coordinator/checkpoints.h"
+#include "ps/coordinator/leases.h"
+
+struct training {
+    struct context *context;
+    const struct member_list *members;
+    struct lifecycle *lifecycle;
+    struct shard_slots *slots;
+    struct checkpoints *checkpoints;
+    struct sick_list *sick;
+    struct round *round;
+    struct leases *leases;
+
+    struct version input; /* The committed weights. Zeros between generations. */
+    struct progress progress;
+    bool held; /* By coordinator_hold: no step may open. */
+
+    /* The attempts at the step after progress.step. */
+    double step_opened_at;
+    uint32_t failed_attempts;
+    struct suspect_list suspects;
+    double retry_at;
+
+    char only_witness[MAX_NAME_BYTES]; /* If the last step was skipped on one worker's evidence, its name. */
+};
+
+/* Goes back, or forward, to a checkpoint that was read from disk. Only between generations. */
+void training_set_progress(struct training *training, const struct progress *progress);
+/* After the shard slots have begun a generation. */
+void training_begin_generation(struct training *training);
+/* After they have ended one. Abandons the open round, and a checkpoint that is being gathered. */
+void training_end_generation(struct training *training);
+
+/* Closes the open round if it is complete, and begins whatever is due next. Only within a generation. */
+void training_advance(struct training *training);
+/* Begins a checkpoint unless one is needless or under way. Returns true once the shards hold nothing that
+ * the chief lacks, on disk or in memory. The caller must not advance the training meanwhile. */
+bool training_drain_shards(struct training *training);
+
+/* Does nothing unless the slot's shard is there and restored. */
+void training_send_order(const struct training *training, const struct shard_slot *slot);
+
+/* Each returns false if the message is invalid. */
+bool training_on_shard_status(struct training *training, struct shard_slot *slot,
+                              const Wire__ShardStatus *status);
+bool training_on_checkpoint_chunk(struct training *training, const struct member_entry *shard,
+                                  const struct link_event *event);
+bool training_on_slice_result(struct training *training, struct member_entry *worker,
+                              const Wire__SliceResult *result);
+
+/* Whether a result that is not finite waits for a worker to check it. */
+bool training_awaits_second_opinion(const struct training *training);
