@@ -125,10 +125,10 @@ static void introduce(struct chief *chief, const struct disk_work *load)
     if (load->discarded)
         log_info("--overwrite: starting afresh");
     else if (chief->settings->run.overwrite)
-        log_info("--overwrite: %s holds this very job, unfinished, so it goes on; delete the folder to "
-                 "start it again",
-                 chief->run_path);
-    copies_begin_run(&chief->copies, load->origin, load->discarded);
+        log_info("--overwrite: %s holds this very job, unfinished, so it goes on; to start it again, delete "
+                 "that folder%s",
+                 chief->run_path, chief->copies.keepers.count ? " and each further server's --dir" : "");
+    copies_begin_run(&chief->copies, load->discarded);
     chief->was_finished = chief->was_finished && schedule_finished(chief->plan->layout, progress);
     chief->loaded = true;
 }
@@ -160,6 +160,7 @@ static void on_loaded(struct chief *chief, struct disk_work *work, double now)
         return;
     }
     chief->saved_step = work->snapshot->progress.step;
+    chief->copies.history = work->history;
     if (!chief->loaded) introduce(chief, work);
     coordinator_on_loaded(chief->coordinator, work->snapshot, net_random(), now);
 }

@@ -30,7 +30,7 @@ static bool begin_setting(struct chief *chief, const Wire__Command *command, str
     if (step > chief->plan->layout->total_steps)
         return error_fail(err, "the job has no step left to change; train it on with more --epochs");
     if (!changes_add(&chief->changes, command->words, command->n_words, step, err)) return false;
-    char *text = changes_format(&chief->changes);
+    char *text = changes_format(&chief->changes, chief->copies.history.origin);
     if (!text) {
         chief->changes.list.count--;
         return error_fail(err, "the chief has no memory for the change; free some");
@@ -59,6 +59,7 @@ static void on_change_spread(void *context)
 void commands_on_changes_written(struct chief *chief, const struct disk_work *work)
 {
     if (work->succeeded) {
+        chief->copies.history = work->history;
         copies_spread_changes(&chief->copies, on_change_spread);
         return;
     }

@@ -6,6 +6,7 @@
 #include "common/util.h"
 #include "ps/run/checkpoint_files.h"
 #include "ps/run/resume.h"
+#include "ps/run/run_files.h"
 #include "ps/run/side_files.h"
 
 /* For a keeper that asks for no further block and gives no answer: its disk may hang. */
@@ -51,27 +52,41 @@ static void begin(struct copies *copies, struct errand *errand, struct errand fr
         errand->then(copies->context);
 }
 
+static bool foresee_history(struct errand *errand, const struct checkpoint *last)
+{
+    const struct copies *copies = errand->copies;
+    struct run_history history = last->history;
+    if (!checkpoint_is_of_job(last, copies->plan))
+        history_change_job(&history, last->progress.step, copies->plan->digest);
+    struct changes changes = {0};
+    bool read = changes_read(&changes, copies->transfer.folder, &errand->error);
+    errand->history = history_steered(&history, last->progress.step, &changes, UINT64_MAX);
+    free(changes.list.items);
+    /* --overwrite may be about to delete changes that make no sense. */
+    return read || (copies->disk->settings->run.overwrite && errand->error.code == ERROR_USAGE);
+}
+
 static void take_stock(struct work *work)
 {
     struct errand *errand = (struct errand *)work;
     const char *folder = errand->copies->transfer.folder;
     struct checkpoint_search search;
-    struct checkpoint_header model = {0};
+    struct checkpoint *model = NULL;
     char path[PATH_MAX];
     model_path_in(folder, path);
-    if (!checkpoint_files_search(folder, &search, &errand->error) ||
-        checkpoint_peek(path, &model, &errand->error) == FILE_UNREADABLE)
-        errand->failed = true;
+    errand->failed = !checkpoint_files_search(folder, &search, &errand->error) ||
+                     (!search.newest && checkpoint_open(path, &model, &errand->error) == FILE_UNREADABLE);
     const struct checkpoint *newest = search.newest;
     errand->file.step = newest ? newest->progress.step : 0;
-    errand->origin = newest ? newest->history.origin : model.origin;
+    if (newest || model) errand->failed = !foresee_history(errand, newest ? newest : model);
+    checkpoint_close(model);
     checkpoint_search_free(&search);
 }
 
 static bool began_with_other_defaults(const struct errand *stock, const struct known_keeper *keeper)
 {
     const struct copies *copies = stock->copies;
-    return !stock->origin && keeper->differences && keeper->defaults &&
+    return !stock->history.origin && keeper->differences && keeper->defaults &&
            resume_differs_only_in_defaults(copies->disk->settings, copies->plan, keeper->defaults,
                                            keeper->differences);
 }
@@ -79,22 +94,38 @@ static bool began_with_other_defaults(const struct errand *stock, const struct k
 /* Without a checkpoint of its own, the chief can only go by the job. */
 static bool keeps_this_run(const struct errand *stock, const struct known_keeper *keeper)
 {
-    if (!keeper->origin) return true;
-    if (stock->origin) return keeper->origin == stock->origin;
+    if (!keeper->history.origin) return true;
+    if (stock->history.origin) return history_agrees(&stock->history, &keeper->history, keeper->newest.step);
     return !keeper->differences || stock->copies->disk->settings->run.allow_changes ||
            began_with_other_defaults(stock, keeper);
+}
+
+/* --overwrite goes on only with an unfinished run of the very same job. */
+static bool is_overwritten(const struct errand *stock, const struct known_keeper *keeper)
+{
+    return stock->copies->disk->settings->run.overwrite &&
+           (keeper->finished || (keeper->differences && !began_with_other_defaults(stock, keeper)));
+}
+
+/* The one with the newest copy that is ahead of the run folder, or NULL. */
+static const struct known_keeper *best_keeper(const struct errand *errand)
+{
+    const struct copies *copies = errand->copies;
+    const struct known_keeper *best = NULL;
+    for (size_t i = 0; i < copies->keepers.count; i++) {
+        const struct known_keeper *keeper = &copies->keepers.items[i];
+        if (keeps_this_run(errand, keeper) && !is_overwritten(errand, keeper) &&
+            keeper->newest.step > (best ? best->newest : errand->file).step)
+            best = keeper;
+    }
+    return best;
 }
 
 static void fetch_if_newer(struct work *work)
 {
     struct errand *errand = (struct errand *)work;
     struct copies *copies = errand->copies;
-    const struct known_keeper *best = NULL;
-    for (size_t i = 0; i < copies->keepers.count; i++) {
-        const struct known_keeper *keeper = &copies->keepers.items[i];
-        if (keeps_this_run(errand, keeper) && keeper->newest.step > (best ? best->newest : errand->file).step)
-            best = keeper;
-    }
+    const struct known_keeper *best = best_keeper(errand);
     if (errand->failed) copies->failure = errand->error;
     /* The members have been told the job under today's defaults. The next chief finds the run's in the copy.
      */
@@ -116,6 +147,10 @@ static void take_changes(struct work *work)
 {
     struct errand *errand = (struct errand *)work;
     const char *folder = errand->copies->transfer.folder;
+    /* A copy must not land among another run's logs. */
+    if (!errand->failed && errand->copy.step && !errand->copies->disk->settings->run.overwrite)
+        errand->failed =
+            !run_files_check_records(folder, &errand->copy.history, errand->copy.step, false, &errand->error);
     if (errand->failed || !errand->changes || errand->file.step) return;
     char *own = NULL;
     errand->failed = !side_file_read(folder, CHANGES_FILE, &own, &errand->error) ||
@@ -124,27 +159,50 @@ static void take_changes(struct work *work)
     free(own);
 }
 
+/* Changes are only ever appended, so a longer list of the same run is newer. */
+static const char *newest_changes(const struct errand *stock, const struct known_keeper *best)
+{
+    const struct copies *copies = stock->copies;
+    uint64_t origin = best ? best->history.origin : copies->plan->digest;
+    const char *newest = best && best->changes ? best->changes : "";
+    for (size_t i = 0; i < copies->keepers.count; i++) {
+        const struct known_keeper *keeper = &copies->keepers.items[i];
+        bool same_run = !keeper->newest.step ||
+                        (best && history_agrees(&best->history, &keeper->history, keeper->newest.step));
+        if (same_run && side_file_digest(keeper->changes, "job") == origin &&
+            has_prefix(keeper->changes, newest))
+            newest = keeper->changes;
+    }
+    return newest;
+}
+
+static const char *how_it_differs(const struct errand *stock, const struct known_keeper *keeper)
+{
+    if (keeper->history.origin == stock->history.origin)
+        return "it began as this one, but --allow-changes or `belfry set` took it another way";
+    return keeper->differences ? keeper->differences : "it began as another job";
+}
+
 static void compare_stock(struct work *work)
 {
     struct errand *errand = (struct errand *)work;
     struct copies *copies = errand->copies;
-    /* Changes are only ever appended, so the longest list is the newest. */
-    const char *longest = "";
     for (size_t i = 0; !errand->failed && i < copies->keepers.count; i++) {
         const struct known_keeper *keeper = &copies->keepers.items[i];
-        if (keeps_this_run(errand, keeper)) {
-            if (keeper->changes && strlen(keeper->changes) > strlen(longest)) longest = keeper->changes;
-        } else if (!copies->disk->settings->run.overwrite && !keeper->overwrites) {
+        if (!keeps_this_run(errand, keeper) && !copies->disk->settings->run.overwrite &&
+            !keeper->overwrites) {
             errand->failed = true;
             error_usage(
                 &errand->error,
                 "a server's own --dir holds step %llu of another run (%.600s); give that server another "
                 "--dir, or start it with --overwrite",
-                (unsigned long long)keeper->newest.step,
-                keeper->differences ? keeper->differences : "it began as another job");
+                (unsigned long long)keeper->newest.step, how_it_differs(errand, keeper));
         }
     }
-    errand->changes = *longest ? strdup(longest) : NULL;
+    const struct known_keeper *best = best_keeper(errand);
+    if (best) errand->copy = (struct checkpoint_header){.history = best->history, .step = best->newest.step};
+    const char *changes = newest_changes(errand, best);
+    errand->changes = *changes ? strdup(changes) : NULL;
     errand->work = (struct work){take_changes, fetch_if_newer, NULL};
     thread_pool_submit(copies->disk->thread, &errand->work);
 }
@@ -183,7 +241,7 @@ static void offer_to_all(struct work *work)
                                       .file = errand->file,
                                       .changes = errand->changes,
                                       .discards = errand->discards,
-                                      .origin = copies->origin});
+                                      .history = copies->history});
     }
     copies_on_tick(copies);
 }
@@ -205,9 +263,8 @@ static void go_on(void *context)
     (void)context;
 }
 
-void copies_begin_run(struct copies *copies, uint64_t origin, bool discarded)
+void copies_begin_run(struct copies *copies, bool discarded)
 {
-    copies->origin = origin;
     copies->discarded = discarded;
     begin(
         copies, &copies->recovery,
@@ -253,15 +310,17 @@ bool copies_on_link(struct copies *copies, const struct link_event *event)
         const Wire__FileBlock *offer = event->message->file_offer;
         keeper->newest = checkpoint_id_from_wire(offer);
         keeper->changes = strdup(offer->changes);
-        keeper->origin = offer->origin;
+        keeper->history = history_from_wire(offer);
+        keeper->finished = offer->finished;
         keeper->overwrites = offer->discards;
         keeper->differences = *offer->differences ? strdup(offer->differences) : NULL;
         keeper->defaults = *offer->defaults ? strdup(offer->defaults) : NULL;
         keeper->answered = offer->number;
-        if (!offer->number && copies->origin)
-            transfer_offer(&copies->transfer, keeper->link,
-                           (struct offer){.origin = copies->origin,
-                                          .discards = copies->discarded && offer->origin != copies->origin});
+        bool same_run = history_agrees(&copies->history, &keeper->history, keeper->newest.step);
+        if (!offer->number && copies->history.origin)
+            transfer_offer(
+                &copies->transfer, keeper->link,
+                (struct offer){.history = copies->history, .discards = copies->discarded && !same_run});
     }
     if (event->kind == LINK_DOWN) VECTOR_REMOVE(&copies->keepers, index);
     copies_on_tick(copies);

@@ -2,12 +2,14 @@
 #pragma once
 #include "common/vector.h"
 #include "ps/chief/disk.h"
+#include "ps/run/checkpoint.h"
 #include "ps/run/transfer.h"
 
 struct known_keeper {
     link_id link;
     struct checkpoint_id newest;
-    uint64_t origin; /* Of its copies. */
+    struct run_history history; /* Of its copies. */
+    bool finished;              /* Whether the newest ends its job. */
     char *changes;
     char *differences; /* Of their job from this one; NULL if there are none. */
     char *defaults;    /* Those that their run began with. NULL too without differences. */
@@ -24,7 +26,9 @@ struct errand {
     struct checkpoint_id file;
     char *changes;
     bool discards;
-    uint64_t origin; /* In a recovery: of the run folder's own checkpoint or model; 0 if it has none. */
+    /* In a recovery: what the job would make of the folder's own checkpoint or model, if it has one. */
+    struct run_history history;
+    struct checkpoint_header copy; /* The history and step of the copy to fetch, if any. */
     bool failed;
     struct error error;
     uint64_t awaited; /* The offer that all keepers must answer; 0 if none. */
@@ -37,8 +41,8 @@ struct copies {
     struct transfer transfer;
     VECTOR(struct known_keeper) keepers;
     uint64_t offers;
-    uint64_t origin; /* The run's; 0 until it is loaded. */
-    bool discarded;  /* Whether it began by overwriting another. */
+    struct run_history history; /* The run's, which the chief keeps up to date; zeros until it is loaded. */
+    bool discarded;             /* Whether it began by overwriting another. */
     /* Whether the recovery has ended with its keeper gone, or in an error. */
     bool interrupted;
     struct error failure;
@@ -58,7 +62,7 @@ void copies_spread_changes(struct copies *copies, void (*then)(void *context));
 
 /* Tells the keepers, now and as they join, which run they serve. After `discarded` they set their copies
  * aside. */
-void copies_begin_run(struct copies *copies, uint64_t origin, bool discarded);
+void copies_begin_run(struct copies *copies, bool discarded);
 
 /* Returns whether the event concerns nobody else. */
 bool copies_on_link(struct copies *copies, const struct link_event *event);

@@ -12,8 +12,9 @@ static bool load(struct disk *disk, struct disk_work *work)
     work->snapshot = run_folder_load(disk->folder, work->plan, &work->error);
     if (!work->snapshot) return false;
     work->discarded = run_folder_discarded(disk->folder);
-    work->origin = run_folder_origin(disk->folder);
-    if (tensorboard_rewind(&disk->board, path, &work->snapshot->progress, &work->error) &&
+    work->history = *run_folder_history(disk->folder);
+    if (tensorboard_rewind(&disk->board, path, work->history.origin, &work->snapshot->progress,
+                           &work->error) &&
         side_file_read(path, CHANGES_FILE, &work->text, &work->error))
         return true;
     snapshot_destroy(work->snapshot);
@@ -32,11 +33,18 @@ static bool status_needs_mending(const struct disk *disk)
     return !done;
 }
 
-static bool write_text(struct disk *disk, struct disk_work *work, const char *name, bool durable)
+static bool write_text(struct disk *disk, struct disk_work *work, const char *name)
 {
     return run_folder_check_claim(disk->folder, &work->error) &&
            (!work->text ||
-            side_file_write(run_folder_path(disk->folder), name, work->text, durable, &work->error));
+            side_file_write(run_folder_path(disk->folder), name, work->text, false, &work->error));
+}
+
+static bool write_changes(struct disk *disk, struct disk_work *work)
+{
+    if (!run_folder_write_changes(disk->folder, work->text, &work->error)) return false;
+    work->history = *run_folder_history(disk->folder);
+    return true;
 }
 
 static bool perform(struct disk *disk, struct disk_work *work)
@@ -56,10 +64,10 @@ static bool perform(struct disk *disk, struct disk_work *work)
     case DISK_LOG_EVAL:
         return run_folder_log_eval(folder, work->plan, &work->eval, err) &&
                (boardless || tensorboard_log_eval(&disk->board, work->plan->layout, &work->eval, err));
-    case DISK_WRITE_CHANGES: return write_text(disk, work, CHANGES_FILE, true);
-    case DISK_WRITE_STATUS: return write_text(disk, work, STATUS_FILE, false);
-    case DISK_MEND_STATUS: return !status_needs_mending(disk) || write_text(disk, work, STATUS_FILE, false);
-    case DISK_WRITE_TRACE: return write_text(disk, work, TRACE_FILE, false);
+    case DISK_WRITE_CHANGES: return write_changes(disk, work);
+    case DISK_WRITE_STATUS: return write_text(disk, work, STATUS_FILE);
+    case DISK_MEND_STATUS: return !status_needs_mending(disk) || write_text(disk, work, STATUS_FILE);
+    case DISK_WRITE_TRACE: return write_text(disk, work, TRACE_FILE);
     case DISK_CLOSE: run_folder_close(folder); break;
     }
     return true;

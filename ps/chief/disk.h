@@ -25,9 +25,9 @@ struct disk_work {
     bool last;                 /* SAVE: the model file too. */
     struct step_record record; /* LOG_STEP; SAVE keeps the step here. */
     struct eval_record eval;
-    char *text;      /* Freed with the work: what to write, or after LOAD the run's changes. */
-    bool discarded;  /* After LOAD, as the run folder says. */
-    uint64_t origin; /* Likewise. */
+    char *text;                 /* Freed with the work: what to write, or after LOAD the run's changes. */
+    bool discarded;             /* After LOAD, as the run folder says. */
+    struct run_history history; /* Likewise, and after WRITE_CHANGES. */
 
     bool succeeded, claim_lost;
     struct error error;

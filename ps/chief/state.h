@@ -3,12 +3,12 @@
 #include <stdio.h>
 
 #include "common/net/net.h"
-#include "ps/chief/changes.h"
 #include "ps/chief/copies.h"
 #include "ps/coordinator/coordinator.h"
 #include "ps/report/advice.h"
 #include "ps/report/display.h"
 #include "ps/report/timeline.h"
+#include "ps/run/changes.h"
 
 struct chief {
     const struct settings *settings;

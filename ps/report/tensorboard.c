@@ -170,8 +170,8 @@ static int is_own_file(const struct dirent *entry)
     return fnmatch(EVENT_FILE_PATTERN, entry->d_name, 0) == 0;
 }
 
-bool tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress,
-                        struct error *err)
+bool tensorboard_rewind(struct tensorboard *board, const char *folder, uint64_t origin,
+                        const struct progress *progress, struct error *err)
 {
     if (board->file >= 0) close(board->file);
     *board = (struct tensorboard){.file = -1};
@@ -185,6 +185,7 @@ bool tensorboard_rewind(struct tensorboard *board, const char *folder, const str
     }
     free(entries);
     /* Readers take the files in the order of their names. */
-    snprintf(board->path, PATH_MAX, "%s/" EVENT_FILE_PREFIX "%.6f" EVENT_FILE_SUFFIX, folder, unix_seconds());
+    snprintf(board->path, PATH_MAX, "%s/" EVENT_FILE_PREFIX "%.6f" EVENT_FILE_JOB "%016llx" EVENT_FILE_SUFFIX,
+             folder, unix_seconds(), (unsigned long long)origin);
     return cut;
 }

@@ -11,9 +11,9 @@ struct tensorboard {
     off_t bytes;
 };
 
-/* Cuts the folder's event files back to `progress`. */
-bool tensorboard_rewind(struct tensorboard *board, const char *folder, const struct progress *progress,
-                        struct error *err);
+/* Cuts the folder's event files back to `progress`. A new file has the run's `origin` in its name. */
+bool tensorboard_rewind(struct tensorboard *board, const char *folder, uint64_t origin,
+                        const struct progress *progress, struct error *err);
 
 /* The first of these after a rewind begins a new file. A failure leaves no partial record. */
 bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,

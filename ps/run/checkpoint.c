@@ -57,6 +57,11 @@ static json_t *describe(const struct plan *plan, const char *defaults, struct ru
     if (history.changed_step)
         failed |=
             json_object_set_new(metadata, "changed-step", json_sprintf("%" PRIu64, history.changed_step));
+    char turns[TURNS_TEXT_BYTES];
+    history_format_turns(&history, turns);
+    if (*turns) failed |= json_object_set_new(metadata, "turns", json_string(turns));
+    if (history.steering)
+        failed |= json_object_set_new(metadata, "steering", json_sprintf("%" PRIu64, history.steering));
     if (snapshot->engines[0])
         failed |= json_object_set_new(metadata, "engines", json_string(snapshot->engines));
     free(job);
@@ -97,6 +102,15 @@ static uint64_t origin_of(const json_t *metadata)
     return XXH3_64bits_withSeed(job, strlen(job), count_of(metadata, "data-fingerprint"));
 }
 
+static struct run_history history_of(const json_t *metadata)
+{
+    struct run_history history = {.origin = origin_of(metadata),
+                                  .changed_step = count_of(metadata, "changed-step"),
+                                  .steering = count_of(metadata, "steering")};
+    history_parse_turns(&history, json_string_at(metadata, "turns"));
+    return history;
+}
+
 static bool read_counters(struct checkpoint *checkpoint)
 {
     const json_t *metadata = checkpoint->file->metadata;
@@ -108,7 +122,7 @@ static bool read_counters(struct checkpoint *checkpoint)
         else
             *(uint64_t *)field = count_of(metadata, counter->key);
     }
-    checkpoint->history = (struct run_history){origin_of(metadata), count_of(metadata, "changed-step")};
+    checkpoint->history = history_of(metadata);
     struct progress *progress = &checkpoint->progress;
     progress->target_reached = count_of(metadata, "target-reached") != 0;
     checkpoint->facts.zero_based = strcmp(json_string_at(metadata, "first-label"), "0") == 0;
@@ -180,7 +194,9 @@ enum file_state checkpoint_peek(const char *path, struct checkpoint_header *head
         json_object_get(metadata, "checkpoint-format") || json_object_get(metadata, "data-fingerprint");
     if (ours)
         *header = (struct checkpoint_header){
-            origin_of(metadata), count_of(metadata, "step"), count_of(metadata, "best-step"),
+            history_of(metadata), count_of(metadata, "step"), count_of(metadata, "best-step"),
+            count_of(metadata, "step") >= count_of(metadata, "total-steps") ||
+                count_of(metadata, "target-reached"),
             (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec * 1e-9};
     else
         error_usage(err, "%s was not written by a run", path);

@@ -2,15 +2,10 @@
  */
 #pragma once
 #include "common/weights/weights.h"
+#include "ps/run/history.h"
 #include "ps/run/progress.h"
 
 enum { CHECKPOINT_FORMAT = 1 };
-
-/* What a run passes on from one checkpoint to the next, whatever --allow-changes does to its job. */
-struct run_history {
-    uint64_t origin;       /* The digest of the job that the run began as. It tells runs apart. */
-    uint64_t changed_step; /* The last step after which the job was changed; 0 if it never was. */
-};
 
 /* What has been found under a checkpoint's name. */
 enum file_state {
@@ -22,8 +17,10 @@ enum file_state {
 };
 
 struct checkpoint_header {
-    uint64_t origin, step, best_step;
-    double time; /* When the file was written, in Unix seconds. */
+    struct run_history history;
+    uint64_t step, best_step;
+    bool finished; /* Its job had no step left. */
+    double time;   /* When the file was written, in Unix seconds. */
 };
 
 struct checkpoint {

@@ -64,7 +64,7 @@ static bool select_earlier(const struct checkpoint_store *store, const struct ch
         struct checkpoint_header header;
         enum file_state state = store->peek(store->context, list->steps[i], &header, err);
         if (state == FILE_UNREADABLE) return false;
-        if (state != FILE_VALID || header.origin != newest->origin) continue;
+        if (state != FILE_VALID || !history_agrees(&header.history, &newest->history, header.step)) continue;
         times[kept] = header.time;
         list->steps[kept++] = list->steps[i];
     }

@@ -15,11 +15,13 @@ enum { MAX_BACKLOG_BYTES = 16 << 20 };
 struct line {
     char text[1024 + MAX_METRICS * (METRIC_NAME_BYTES + 32)];
     int length;
+    uint64_t step;
 };
 
 static struct line begin_line(const char *event, uint64_t step, double time)
 {
     struct line line;
+    line.step = step;
     line.length =
         sprintf(line.text, "{\"event\":\"%s\",\"step\":%" PRIu64 ",\"time\":%.6f", event, step, time);
     return line;
@@ -56,11 +58,14 @@ bool metrics_log_flush(struct metrics_log *log, struct error *err)
     return true;
 }
 
-static bool append(struct metrics_log *log, const struct plan *plan, struct line *line, struct error *err)
+static bool append(struct metrics_log *log, struct line *line, struct error *err)
 {
-    /* Until there is a checkpoint, nothing else says whose log this is. */
     if (log->bytes == 0 && log->backlog_bytes == 0)
-        line->length += sprintf(line->text + line->length, ",\"job\":\"%016" PRIx64 "\"", plan->digest);
+        line->length +=
+            sprintf(line->text + line->length, ",\"job\":\"%016" PRIx64 "\"", log->history->origin);
+    uint64_t branch = history_branch_at(log->history, line->step);
+    if (branch != log->branch && branch != log->history->origin)
+        line->length += sprintf(line->text + line->length, ",\"branch\":\"%016" PRIx64 "\"", branch);
     line->length += sprintf(line->text + line->length, "}\n");
     size_t bytes = log->backlog_bytes + (size_t)line->length;
     char *backlog = bytes <= MAX_BACKLOG_BYTES ? realloc(log->backlog, bytes) : NULL;
@@ -68,6 +73,7 @@ static bool append(struct metrics_log *log, const struct plan *plan, struct line
         memcpy(backlog + log->backlog_bytes, line->text, (size_t)line->length);
         log->backlog = backlog;
         log->backlog_bytes = bytes;
+        log->branch = branch;
     }
     return metrics_log_flush(log, err) && (backlog || error_writing(err, log->path, ENOSPC));
 }
@@ -78,7 +84,7 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
     if (record->changed) {
         struct line change = begin_line("set", record->step, record->time);
         add_real(&change, "lr", record->learning_rate, 15);
-        if (!append(log, plan, &change, err)) return false;
+        if (!append(log, &change, err)) return false;
     }
     struct line line = begin_line(record->skipped ? "skip" : "step", record->step, record->time);
     if (!record->skipped) add_metrics(&line, plan->layout, PHASE_TRAINING, &record->metrics);
@@ -93,7 +99,7 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
     add_real(&line, "exchange_s", record->time_split.exchange, 4);
     add_real(&line, "update_s", record->time_split.update, 4);
     if (isfinite(record->decay_term)) add_real(&line, "weight_decay_term", record->decay_term, 7);
-    return append(log, plan, &line, err);
+    return append(log, &line, err);
 }
 
 bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, const struct eval_record *record,
@@ -102,14 +108,43 @@ bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, const st
     struct line line = begin_line("eval", record->step, record->time);
     add_metrics(&line, plan->layout, PHASE_EVALUATION, &record->metrics);
     add_real(&line, "epoch", (double)record->step / (double)plan->layout->epoch_steps, 9);
-    return append(log, plan, &line, err);
+    return append(log, &line, err);
+}
+
+static uint64_t step_of(const char *line)
+{
+    static const char step_key[] = "\"step\":";
+    const char *key = strstr(line, step_key);
+    return key ? strtoull(key + strlen(step_key), NULL, 10) : 0;
+}
+
+bool metrics_log_fits(const char *path, const struct run_history *history, uint64_t step, bool *fits,
+                      struct error *err)
+{
+    *fits = true;
+    FILE *log = fopen(path, "rbe");
+    if (!log) return errno == ENOENT || error_reading(err, path, errno);
+    char *line = NULL;
+    size_t capacity = 0;
+    uint64_t branch = history->origin;
+    /* Later lines may be of a turn that no checkpoint has recorded. */
+    for (ssize_t length;
+         *fits && (length = getline(&line, &capacity, log)) > 0 && line[length - 1] == '\n';) {
+        uint64_t job = side_file_digest(line, "job");
+        if (strstr(line, "\"branch\":")) branch = side_file_digest(line, "branch");
+        *fits = !job || job == history->origin;
+        if (step_of(line) > step) break;
+        *fits = *fits && history_is_on_branch(history, step_of(line), branch);
+    }
+    bool read = !ferror(log) || error_reading(err, path, errno);
+    free(line);
+    fclose(log);
+    return read;
 }
 
 static bool is_history(const char *line, const struct progress *progress)
 {
-    static const char step_key[] = "\"step\":";
-    const char *key = strstr(line, step_key);
-    uint64_t step = key ? strtoull(key + strlen(step_key), NULL, 10) : 0;
+    uint64_t step = step_of(line);
     bool evaluation = strstr(line, "\"event\":\"eval\"") != NULL;
     bool to_repeat = evaluation && step == progress->step && step > progress->evaluated_step;
     return progress->step > 0 && step <= progress->step && !to_repeat;
@@ -137,6 +172,7 @@ bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress
     FILE *old = fopen(log->path, "rbe");
     if (!old && errno != ENOENT) return error_reading(err, log->path, errno);
     log->bytes = 0;
+    log->branch = 0;
     if (old) {
         /* Without room for the copy, cutting in place is the lesser evil. */
         struct durable_file copy = {0};

@@ -3,16 +3,23 @@
 #include <limits.h>
 #include <sys/types.h>
 
+#include "ps/run/history.h"
 #include "ps/run/progress.h"
 #include "ps/run/records.h"
 
 struct metrics_log {
     char path[PATH_MAX];
-    int file; /* -1 while closed. */
+    const struct run_history *history; /* Says whose lines these are. */
+    uint64_t branch;                   /* As the log last named it; 0 after a rewind. */
+    int file;                          /* -1 while closed. */
     off_t bytes;
     char *backlog; /* Lines that a full disk has not taken yet. */
     size_t backlog_bytes;
 };
+
+/* Whether nothing in the log at `path` says that it is another run's than that of `history` at `step`. */
+bool metrics_log_fits(const char *path, const struct run_history *history, uint64_t step, bool *fits,
+                      struct error *err);
 
 /* Opens the log, and drops what came after `progress`. With `detach`, the log moves to a new file of the same
  * name, so that a chief that wakes up with the old one open writes into the void. */

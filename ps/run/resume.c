@@ -254,7 +254,7 @@ static struct snapshot *restore(struct resume *resume, const struct checkpoint *
         return NULL;
     }
     resume->history = checkpoint->history;
-    if (changes[0]) resume->history.changed_step = step;
+    if (changes[0]) history_change_job(&resume->history, step, plan->digest);
     if (changes[0] && !resume->loaded && !resume->quiet)
         log_warning("the job changes after step %" PRIu64 ": %s", step, changes);
     return snapshot;
@@ -280,7 +280,7 @@ static bool may_start_afresh(const struct resume *resume, const struct checkpoin
     /* A model whose checkpoints were cleared away is still somebody's result. */
     if (earlier->has_model_file)
         return error_usage(err,
-                           "%s holds another job's model and no checkpoint to go on from; discard it with "
+                           "%s holds a model, and no checkpoint for this job to go on from; discard it with "
                            "--overwrite, or choose another --dir",
                            resume->folder);
     return run_files_check_logs(resume->folder, plan, err);

@@ -15,6 +15,7 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "ps/run/checkpoint_files.h"
+#include "ps/run/metrics_log.h"
 
 enum { HEAD_BYTES = 1024 };
 
@@ -180,11 +181,10 @@ static bool status_fits(const char *folder, const struct plan *plan, bool *fits,
 
 bool run_files_check_logs(const char *folder, const struct plan *plan, struct error *err)
 {
-    static const char job_key[] = "\"job\":\"";
     struct head head;
     enum file_state state = read_head(folder, METRICS, &head, err);
-    const char *job = strstr(head.text, job_key);
-    bool own = job ? strtoull(job + strlen(job_key), NULL, 16) == plan->digest : !head.text[0];
+    uint64_t job = side_file_digest(head.text, "job");
+    bool own = job ? job == plan->digest : !head.text[0];
     if (state == FILE_UNREADABLE || (!job && !own && !status_fits(folder, plan, &own, err))) return false;
     if (state == FILE_ABSENT) {
         /* A run makes its metrics before any other log. */
@@ -196,6 +196,51 @@ bool run_files_check_logs(const char *folder, const struct plan *plan, struct er
                               "%s holds the logs of another job, and no checkpoint; discard them with "
                               "--overwrite, or choose another --dir",
                               folder);
+}
+
+static bool treat_record(const char *path, bool own, bool overwrite, struct error *err)
+{
+    if (own) return true;
+    error_usage(err, "%s belongs to another run", path);
+    return treat(path, FILE_FOREIGN, overwrite ? REMOVE_FOREIGN : REFUSE_FOREIGN, err);
+}
+
+static bool check_event_files(const char *folder, uint64_t origin, bool overwrite, struct error *err)
+{
+    char pattern[128];
+    snprintf(pattern, sizeof pattern,
+             EVENT_FILE_PREFIX "*" EVENT_FILE_JOB "!(%016" PRIx64 ")" EVENT_FILE_SUFFIX, origin);
+    int others = visit_matching(folder, pattern, overwrite, err);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "one of %s/" EVENT_FILE_PATTERN, folder);
+    return others >= 0 && (overwrite || treat_record(path, others == 0, false, err));
+}
+
+/* Changes that name no run are taken for those of the checkpoint or the metrics beside them. */
+static bool check_changes(const char *folder, uint64_t origin, bool has_begun, bool overwrite,
+                          struct error *err)
+{
+    struct head head;
+    enum file_state state = read_head(folder, CHANGES, &head, err);
+    if (state != FILE_VALID) return state != FILE_UNREADABLE;
+    uint64_t job = side_file_digest(head.text, "job");
+    return treat_record(head.path, job ? job == origin : has_begun || !strchr(head.text, '{'), overwrite,
+                        err);
+}
+
+bool run_files_check_records(const char *folder, const struct run_history *history, uint64_t step,
+                             bool overwrite, struct error *err)
+{
+    struct head metrics;
+    enum file_state state = read_head(folder, METRICS, &metrics, err);
+    bool fits = true;
+    return state != FILE_UNREADABLE &&
+           (state != FILE_VALID || metrics_log_fits(metrics.path, history, step, &fits, err)) &&
+           check_changes(folder, history->origin, step > 0 || metrics.text[0], overwrite, err) &&
+           /* Where the metrics are of a copy that went another way, so are the event files. */
+           (fits || !overwrite || visit_matching(folder, EVENT_FILE_PATTERN, true, err) >= 0) &&
+           treat_record(metrics.path, fits, overwrite, err) &&
+           check_event_files(folder, history->origin, overwrite, err);
 }
 
 bool is_run_folder(const char *folder, bool *answer, struct error *err)
@@ -221,7 +266,8 @@ bool run_files_spare(const char *path, struct error *err)
                        name);
 }
 
-bool run_files_retire_model(const char *folder, uint64_t origin, uint64_t step, struct error *err)
+bool run_files_retire_model(const char *folder, const struct run_history *history, uint64_t step,
+                            struct error *err)
 {
     char path[PATH_MAX];
     char retired[PATH_MAX];
@@ -229,7 +275,8 @@ bool run_files_retire_model(const char *folder, uint64_t origin, uint64_t step, 
     model_path_in(folder, path);
     enum file_state state = checkpoint_peek(path, &model, err);
     if (state == FILE_UNREADABLE) return false;
-    if (state == FILE_ABSENT || (state == FILE_VALID && model.origin == origin && model.step == step))
+    if (state == FILE_ABSENT ||
+        (state == FILE_VALID && model.step == step && history_agrees(&model.history, history, step)))
         return true;
     struct stat status;
     snprintf(retired, PATH_MAX, "%s/model-%" PRIu64 ".safetensors", folder, model.step);

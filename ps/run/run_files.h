@@ -2,6 +2,7 @@
  * A file that cannot be read is neither, and makes the call fail. */
 #pragma once
 #include "common/plan.h"
+#include "ps/run/history.h"
 #include "ps/run/side_files.h"
 
 /* Fails if a file that no run wrote has a name that this job would write. */
@@ -10,6 +11,10 @@ bool run_files_check(const char *folder, const struct settings *settings, struct
 bool run_files_check_copies(const char *folder, bool overwrite, struct error *err);
 /* For a folder without checkpoints: fails if it has logs, unless they are this job's. */
 bool run_files_check_logs(const char *folder, const struct plan *plan, struct error *err);
+/* For a run that goes on from `step`: fails if the metrics, event files or live changes are another run's.
+ * `overwrite` deletes those instead. */
+bool run_files_check_records(const char *folder, const struct run_history *history, uint64_t step,
+                             bool overwrite, struct error *err);
 /* For other commands: fails if `path` is in a run's folder, under a name that the run uses. */
 bool run_files_spare(const char *path, struct error *err);
 /* Whether a chief has written its metrics there. */
@@ -26,4 +31,5 @@ void run_files_remove_partial(const char *folder);
 
 /* Before a run writes the state of `step`: renames a model.safetensors that holds another state, to
  * model-STEP.safetensors. */
-bool run_files_retire_model(const char *folder, uint64_t origin, uint64_t step, struct error *err);
+bool run_files_retire_model(const char *folder, const struct run_history *history, uint64_t step,
+                            struct error *err);

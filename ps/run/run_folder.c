@@ -24,6 +24,9 @@ struct run_folder {
     double open_time;
     struct claim *claim;
     struct resume resume;
+    uint64_t loaded_step; /* The one that resume.history is of. */
+    struct changes changes;
+    struct run_history history; /* What those changes make of it. */
     struct metrics_log metrics;
     struct mlperf_log mlperf;
 };
@@ -55,7 +58,7 @@ struct run_folder *run_folder_open(struct settings *settings, struct error *err)
     *folder = (struct run_folder){.settings = settings,
                                   .open_time = unix_seconds(),
                                   .resume = {.folder = folder->path, .settings = settings},
-                                  .metrics.file = -1,
+                                  .metrics = {.history = &folder->history, .file = -1},
                                   .mlperf.run = &settings->run};
     if (make_folder(folder, err))
         folder->claim = claim_acquire(
@@ -77,6 +80,7 @@ void run_folder_close(struct run_folder *folder)
     claim_release(folder->claim);
     if (folder->made) rmdir(folder->path); /* Succeeds only where the job was refused. */
     resume_end(&folder->resume);
+    free(folder->changes.list.items);
     free(folder);
 }
 
@@ -105,9 +109,14 @@ bool run_folder_discarded(const struct run_folder *folder)
     return folder->resume.discards;
 }
 
-uint64_t run_folder_origin(const struct run_folder *folder)
+const struct run_history *run_folder_history(const struct run_folder *folder)
 {
-    return folder->resume.history.origin;
+    return &folder->history;
+}
+
+static struct run_history history_until(const struct run_folder *folder, uint64_t step)
+{
+    return history_steered(&folder->resume.history, folder->loaded_step, &folder->changes, step);
 }
 
 struct plan *run_folder_plan(struct run_folder *folder, const struct data_facts *facts, struct error *err)
@@ -145,13 +154,14 @@ bool run_folder_take(struct run_folder *folder, struct error *err)
 }
 
 /* The first changes to the folder, once it is known to be this job's or --overwrite has given it up. */
-static bool clear_the_way(struct run_folder *folder, const struct checkpoint_search *search,
+static bool clear_the_way(struct run_folder *folder, const struct checkpoint_search *search, uint64_t step,
                           struct error *err)
 {
     if (folder->resume.discards) return run_files_remove_all(folder->path, folder->settings, err);
     struct checkpoint_store store = checkpoint_files_store(folder->path);
     return (folder->resume.loaded || !folder->settings->run.overwrite ||
-            run_files_remove_foreign(folder->path, folder->settings, err)) &&
+            (run_files_remove_foreign(folder->path, folder->settings, err) &&
+             run_files_check_records(folder->path, &folder->resume.history, step, true, err))) &&
            store_set_damaged_aside(&store, search, err);
 }
 
@@ -170,9 +180,16 @@ static bool open_logs(struct run_folder *folder, const struct plan *plan, const 
 static struct snapshot *find_state(struct run_folder *folder, const struct plan *plan,
                                    struct checkpoint_search *search, struct error *err)
 {
-    return run_folder_check_claim(folder, err) && checkpoint_files_search(folder->path, search, err)
-               ? resume_state(&folder->resume, search, plan, err)
-               : NULL;
+    struct resume *resume = &folder->resume;
+    if (!run_folder_check_claim(folder, err) || !checkpoint_files_search(folder->path, search, err))
+        return NULL;
+    struct snapshot *snapshot = resume_state(resume, search, plan, err);
+    if (!snapshot || resume->loaded || folder->settings->run.overwrite ||
+        (run_files_check_records(folder->path, &resume->history, snapshot->progress.step, false, err) &&
+         changes_read(&folder->changes, folder->path, err)))
+        return snapshot;
+    snapshot_destroy(snapshot);
+    return NULL;
 }
 
 /* A silent chief loses its folder only to a job that can go on there. */
@@ -193,7 +210,9 @@ struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *p
     if (claim_is_pending(folder->claim) && !take_unless_refused(folder, plan, err)) return NULL;
     struct checkpoint_search search = {0};
     struct snapshot *snapshot = find_state(folder, plan, &search, err);
-    bool loaded = snapshot && run_folder_check_claim(folder, err) && clear_the_way(folder, &search, err) &&
+    bool loaded = snapshot && run_folder_check_claim(folder, err) &&
+                  clear_the_way(folder, &search, snapshot->progress.step, err) &&
+                  (folder->resume.loaded || changes_read(&folder->changes, folder->path, err)) &&
                   open_logs(folder, plan, &snapshot->progress, err);
     checkpoint_search_free(&search);
     if (!loaded) {
@@ -201,7 +220,20 @@ struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *p
         return NULL;
     }
     folder->resume.loaded = true;
+    folder->loaded_step = snapshot->progress.step;
+    folder->history = history_until(folder, UINT64_MAX);
     return snapshot;
+}
+
+bool run_folder_write_changes(struct run_folder *folder, const char *text, struct error *err)
+{
+    struct changes changes = {0};
+    bool written = run_folder_check_claim(folder, err) && changes_parse(&changes, text, err) &&
+                   side_file_write(folder->path, CHANGES_FILE, text, true, err);
+    free(written ? folder->changes.list.items : changes.list.items);
+    if (written) folder->changes = changes;
+    folder->history = history_until(folder, UINT64_MAX);
+    return written;
 }
 
 /* A successor deletes partial files once it has the claim. So a chief that freezes after the last check here
@@ -209,15 +241,15 @@ struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *p
 static bool write_state(struct run_folder *folder, const char *path, const struct plan *plan,
                         const struct snapshot *snapshot, enum checkpoint_content content, struct error *err)
 {
-    const struct resume *resume = &folder->resume;
+    struct run_history history = history_until(folder, snapshot->progress.step);
     struct durable_file file;
     if (!run_folder_check_claim(folder, err) || !durable_file_begin(&file, path, err)) return false;
     /* So that the checkpoint does not get ahead of the log. It matters more, though, if only one fits. */
     if (folder->metrics.file >= 0 && metrics_log_flush(&folder->metrics, err))
         fdatasync(folder->metrics.file);
-    if (checkpoint_write(file.stream, plan, resume->defaults, resume->history, snapshot, content, err) &&
+    if (checkpoint_write(file.stream, plan, folder->resume.defaults, history, snapshot, content, err) &&
         durable_file_sync(&file, err) && run_folder_check_claim(folder, err) &&
-        run_files_retire_model(folder->path, resume->history.origin, snapshot->progress.step, err))
+        run_files_retire_model(folder->path, &history, snapshot->progress.step, err))
         return durable_file_finish(&file, err);
     durable_file_discard(&file);
     return false;

@@ -1,5 +1,6 @@
 /* run_folder.h: a run's files. Every call may block on the disk; use from one thread at a time. */
 #pragma once
+#include "ps/run/history.h"
 #include "ps/run/progress.h"
 #include "ps/run/records.h"
 #include "ps/run/side_files.h"
@@ -34,9 +35,13 @@ bool run_folder_finished(const struct run_folder *folder);
  * --weights. Refuses a changed job or data set unless allowed. The first call applies --overwrite, once
  * it has the state. Cuts the metrics back to that state. */
 struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err);
-/* After a load: whether it deleted what the folder held, and the run's origin (see struct run_history). */
+/* After a load: whether it deleted what the folder held, and the run's history, with the turns that its
+ * live changes have yet to bring. */
 bool run_folder_discarded(const struct run_folder *folder);
-uint64_t run_folder_origin(const struct run_folder *folder);
+const struct run_history *run_folder_history(const struct run_folder *folder);
+
+/* Replaces changes.jsonl. */
+bool run_folder_write_changes(struct run_folder *folder, const char *text, struct error *err);
 
 /* Writes checkpoint-<step>.safetensors, then prunes older ones. A failure leaves them all. */
 bool run_folder_save(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,

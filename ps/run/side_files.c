@@ -45,3 +45,11 @@ bool side_file_write(const char *folder, const char *name, const char *text, boo
     durable_file_discard(&file);
     return written;
 }
+
+uint64_t side_file_digest(const char *text, const char *key)
+{
+    char quoted[32];
+    int length = snprintf(quoted, sizeof quoted, "\"%s\":", key);
+    const char *value = text ? strstr(text, quoted) : NULL;
+    return value ? strtoull(value + length + strspn(value + length, " \""), NULL, 16) : 0;
+}

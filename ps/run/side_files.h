@@ -12,6 +12,7 @@
 #define METRICS_FILE "metrics.jsonl"
 #define MLPERF_FILE "mlperf.log"
 #define EVENT_FILE_PREFIX "events.out.tfevents."
+#define EVENT_FILE_JOB ".job-"
 #define EVENT_FILE_SUFFIX ".belfry"
 #define EVENT_FILE_PATTERN EVENT_FILE_PREFIX "*" EVENT_FILE_SUFFIX
 
@@ -22,3 +23,7 @@ bool side_file_read(const char *folder, const char *name, char **text, struct er
 
 /* An empty text removes the file. Only a `durable` one is synced. */
 bool side_file_write(const char *folder, const char *name, const char *text, bool durable, struct error *err);
+
+/* The first digest under this key in JSON lines, such as the "job" that a log belongs to. 0 if there is none.
+ */
+uint64_t side_file_digest(const char *text, const char *key);

@@ -70,10 +70,21 @@ void transfer_offer(const struct transfer *transfer, link_id link, struct offer 
     if (offer.changes) message.changes = offer.changes;
     if (offer.differences) message.differences = (char *)offer.differences;
     if (offer.defaults) message.defaults = (char *)offer.defaults;
-    message.origin = offer.origin;
+    char turns[TURNS_TEXT_BYTES];
+    history_format_turns(&offer.history, turns);
+    message.origin = offer.history.origin;
+    message.turns = turns;
+    message.finished = offer.finished;
     message.number = offer.number;
     message.discards = offer.discards;
     outbox_send(transfer->out, link, ENVELOPE(FILE_OFFER, file_offer, &message), NULL);
+}
+
+struct run_history history_from_wire(const Wire__FileBlock *offer)
+{
+    struct run_history history = {.origin = offer->origin};
+    history_parse_turns(&history, offer->turns);
+    return history;
 }
 
 struct checkpoint_id checkpoint_id_from_wire(const Wire__FileBlock *offer)

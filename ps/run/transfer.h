@@ -3,6 +3,7 @@
 #include "common/durable_file.h"
 #include "common/net/link.h"
 #include "common/thread_pool.h"
+#include "ps/run/history.h"
 
 /* A checkpoint file. Zeros mean none. */
 struct checkpoint_id {
@@ -15,8 +16,8 @@ struct offer {
     uint64_t number;
     struct checkpoint_id file;
     char *changes;
-    bool discards;
-    uint64_t origin;
+    bool discards, finished;
+    struct run_history history;
     const char *differences, *defaults;
 };
 
@@ -43,6 +44,7 @@ struct checkpoint_id checkpoint_id_at(const char *folder, uint64_t step);
 
 void transfer_offer(const struct transfer *transfer, link_id link, struct offer offer);
 struct checkpoint_id checkpoint_id_from_wire(const Wire__FileBlock *offer);
+struct run_history history_from_wire(const Wire__FileBlock *offer);
 
 /* One at a time. */
 void transfer_fetch(struct transfer *transfer, link_id link, struct checkpoint_id file);

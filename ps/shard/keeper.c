@@ -11,15 +11,17 @@ static void consider_next_offer(struct keeper *keeper);
 static void describe_folder(const struct keeper *keeper, link_id link, uint64_t number)
 {
     const struct copy_folder *folder = &keeper->folder;
-    transfer_offer(
-        &keeper->transfer, link,
-        (struct offer){.number = number,
-                       .file = folder->newest,
-                       .changes = folder->changes,
-                       .discards = folder->run->overwrite,
-                       .origin = folder->newest.bytes || folder->differences[0] ? folder->origin : 0,
-                       .differences = folder->differences,
-                       .defaults = folder->differences[0] ? folder->defaults : NULL});
+    transfer_offer(&keeper->transfer, link,
+                   (struct offer){.number = number,
+                                  .file = folder->newest,
+                                  .changes = folder->changes,
+                                  .discards = folder->run->overwrite,
+                                  .finished = folder->finished,
+                                  .history = folder->newest.bytes || folder->differences[0]
+                                                 ? folder->history
+                                                 : (struct run_history){0},
+                                  .differences = folder->differences,
+                                  .defaults = folder->differences[0] ? folder->defaults : NULL});
 }
 
 /* The chief waits for this answer, whatever has become of the copy. Its greeting needs none. */
@@ -39,16 +41,22 @@ static void begin_chore(struct keeper *keeper, void (*run)(struct work *), void 
     thread_pool_submit(keeper->transfer.disk, &keeper->chore);
 }
 
+static void end_chore(struct keeper *keeper)
+{
+    keeper->folder = keeper->working;
+    if (keeper->chief != keeper->offered_on) keeper->folder.follows = false;
+}
+
 static void tidy(struct work *chore)
 {
-    const struct keeper *keeper = (struct keeper *)chore;
-    copy_folder_tidy(&keeper->working, keeper->offer.file.step);
+    struct keeper *keeper = (struct keeper *)chore;
+    copy_folder_tidy(&keeper->working, keeper->offer.file);
 }
 
 static void after_tidying(struct work *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
-    keeper->folder.newest = keeper->offer.file;
+    end_chore(keeper);
     answer(keeper);
 }
 
@@ -76,26 +84,30 @@ static void look_for_offered(struct work *chore)
         return;
     }
     const char *changes = keeper->offer.changes;
-    if (changes && strcmp(changes, folder->changes ? folder->changes : "") != 0) {
+    if (changes && !folder->of_chief && strcmp(changes, folder->changes ? folder->changes : "") != 0) {
         keeper->changes_written = side_file_write(folder->run->dir, CHANGES_FILE, changes, true, &err);
         if (!keeper->changes_written) log_warning("%s", err.message);
     }
     struct checkpoint_id offered = keeper->offer.file;
     struct checkpoint_id own = checkpoint_id_at(folder->run->dir, offered.step);
     keeper->has_offered_file = !offered.bytes || (own.bytes == offered.bytes && own.digest == offered.digest);
-    if (keeper->has_offered_file && offered.bytes) folder->newest = offered;
+    if (keeper->has_offered_file && offered.bytes) copy_folder_tidy(folder, offered);
+    if (keeper->has_offered_file || !folder->of_chief || keeper->warned) return;
+    keeper->warned = true;
+    log_warning("%s is a chief's run folder, so this server keeps no copies there; give it another --dir",
+                folder->run->dir);
 }
 
 static void after_looking(struct work *chore)
 {
     struct keeper *keeper = (struct keeper *)chore;
     if (!keeper->working.changes) free(keeper->folder.changes);
-    keeper->folder = keeper->working;
+    end_chore(keeper);
     if (keeper->failure.code == ERROR_USAGE)
         keeper->refuse(keeper->context, &keeper->failure);
     else if (keeper->failure.code)
         on_fetched(keeper, &keeper->failure);
-    else if (keeper->has_offered_file || keeper->chief != keeper->offered_on)
+    else if (keeper->has_offered_file || keeper->folder.of_chief || keeper->chief != keeper->offered_on)
         answer(keeper);
     else
         transfer_fetch(&keeper->transfer, keeper->chief, keeper->offer.file);
@@ -103,7 +115,7 @@ static void after_looking(struct work *chore)
 
 static void consider_next_offer(struct keeper *keeper)
 {
-    if (keeper->busy || !keeper->next.origin) return;
+    if (keeper->busy || !keeper->next.history.origin) return;
     keeper->offered_on = keeper->chief;
     keeper->busy = true;
     keeper->offer = keeper->next;
@@ -113,7 +125,7 @@ static void consider_next_offer(struct keeper *keeper)
 
 static void merge_offer(struct offer *next, const Wire__FileBlock *offer)
 {
-    next->origin = offer->origin;
+    next->history = history_from_wire(offer);
     next->discards |= offer->discards;
     if (!offer->number) return;
     next->number = offer->number;
@@ -129,6 +141,7 @@ bool keeper_on_chief(struct keeper *keeper, const struct link_event *event)
         describe_folder(keeper, keeper->chief, 0);
     } else if (event->kind == LINK_DOWN) {
         keeper->chief = 0;
+        keeper->folder.follows = false;
         free(keeper->next.changes);
         keeper->next = (struct offer){0};
     } else if (event_is(event, WIRE__ENVELOPE__BODY_FILE_OFFER)) {

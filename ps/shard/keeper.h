@@ -11,7 +11,7 @@ struct keeper {
     /* The offer that it works on, and those that have come since, merged. */
     struct offer offer, next;
     link_id offered_on;
-    bool busy, has_offered_file, changes_written;
+    bool busy, has_offered_file, changes_written, warned;
     struct error failure; /* Of the chore. */
     void (*refuse)(void *context, const struct error *why);
     void *context;

@@ -23,7 +23,7 @@ def test_overwrite_sets_the_copies_aside(belfry, tiny_data):
     cluster.kill(*list(cluster.processes))
     cluster.start()
     wait_until(lambda: not checkpoints(copies), "an empty shelf", *cluster.processes.values())
-    assert len(list(copies.glob("*.superseded"))) == 1
+    assert len(list(copies.glob("checkpoint-*.superseded"))) == 1
     wait_until(lambda: not (copies / "changes.jsonl").exists(), "no changes", *cluster.processes.values())
 
 

@@ -12,9 +12,7 @@ import pytest
 from harness import Belfry, checkpoints, endless_job, figures, read_metrics
 from harness.disk_faults import NONE, contents, failing_disk, matched_calls
 
-RANDOM_PARTS = (
-    r"(?<=\.)[0-9a-f]{8}(?=\.partial)|(?<=\.partial\.)\w+(\.part)?|(?<=tfevents\.)[\d.]+(?=\.belfry)"
-)
+RANDOM_PARTS = r"(?<=\.)[0-9a-f]{8}(?=\.partial)|(?<=\.partial\.)\w+(\.part)?|(?<=tfevents\.)[\d.]+(?=\.job-)"
 LOGS = ("metrics.jsonl", "mlperf.log", "events.out.")
 
 

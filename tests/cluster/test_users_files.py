@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -125,6 +126,27 @@ def test_logs_without_a_checkpoint_are_replaced_only_by_their_own_job(belfry, jo
         path.unlink()
     assert "logs of another job" in assert_refused(belfry, run, "train", **job, dir=run, seed=1)
     assert_same_tensors(belfry.train(**job), finished)
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "events.*"])
+def test_a_checkpoint_does_not_adopt_another_jobs_logs(belfry, job, run, other, name):
+    theirs = Path(shutil.copy(next(other.glob(name)), run))
+    assert "another run" in assert_refused(belfry, run, "train", **job, dir=run)
+    belfry.train(**job, overwrite=True)
+    assert [record["step"] for record in read_metrics(run, "step")][:2] == [3, 4] or not theirs.exists()
+
+
+@pytest.mark.parametrize("owner", ["", ',"job":"0123456789abcdef"'])
+def test_another_runs_live_changes_are_not_obeyed(belfry, job, run, owner):
+    fresh = belfry.folder / "fresh"
+    fresh.mkdir()
+    for folder in (fresh, run) if owner else (fresh,):
+        (folder / "changes.jsonl").write_text(f'{{"step":3,"lr":0.5,"lr_scale":1{owner}}}\n')
+        assert "changes.jsonl belongs to another run" in assert_refused(
+            belfry, folder, "train", **job, dir=folder
+        )
+        belfry.train(folder, **job, overwrite=True)
+        assert 0.5 not in [record["lr"] for record in read_metrics(folder, "step")]
 
 
 def test_a_run_knows_every_file_that_it_wrote(belfry, job):

@@ -270,7 +270,7 @@ static void a_finished_run_can_be_made_longer(void **state)
 
     unlink("run/checkpoint-1.safetensors");
     unlink("run/checkpoint-2.safetensors");
-    assert_refused("--steps 7", "another job's model");
+    assert_refused("--steps 7", "holds a model, and no checkpoint");
     assert_int_equal(start(&one, "--steps 2 --schedule step --lr-drops 1"), 2);
     assert_logged("s1 s2 ");
 }

@@ -1,4 +1,4 @@
-/* changes.h: what `belfry set` has changed in a run, and from which step. Pure. */
+/* changes.h: what `belfry set` has changed in a run, and from which step. */
 #pragma once
 #include "common/error.h"
 #include "common/vector.h"
@@ -18,8 +18,10 @@ struct changes {
 
 /* Replaces the list with that of a file's text, which may be NULL. */
 bool changes_parse(struct changes *changes, const char *text, struct error *err);
-/* The caller frees the text. NULL when memory is short. */
-char *changes_format(const struct changes *changes);
+/* Likewise with that of a folder's changes.jsonl. Blocks. */
+bool changes_read(struct changes *changes, const char *folder, struct error *err);
+/* Each line names the run by its origin. The caller frees the text. NULL when memory is short. */
+char *changes_format(const struct changes *changes, uint64_t origin);
 
 /* Appends what the "KEY=VALUE" words make of the last change, from `earliest_step` or after all earlier ones.
  */

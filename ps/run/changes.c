@@ -1,4 +1,4 @@
-#include "ps/chief/changes.h"
+#include "ps/run/changes.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -56,7 +56,15 @@ bool changes_parse(struct changes *changes, const char *text, struct error *err)
     return true;
 }
 
-char *changes_format(const struct changes *changes)
+bool changes_read(struct changes *changes, const char *folder, struct error *err)
+{
+    char *text = NULL;
+    bool read = side_file_read(folder, CHANGES_FILE, &text, err) && changes_parse(changes, text, err);
+    free(text);
+    return read;
+}
+
+char *changes_format(const struct changes *changes, uint64_t origin)
 {
     char *text = NULL;
     size_t bytes = 0;
@@ -66,8 +74,8 @@ char *changes_format(const struct changes *changes)
         const struct change *change = &changes->list.items[i];
         char rate[32] = "null";
         if (change->rate >= 0) snprintf(rate, sizeof rate, "%.17g", change->rate);
-        fprintf(out, "{\"step\":%llu,\"lr\":%s,\"lr_scale\":%.17g}\n", (unsigned long long)change->step, rate,
-                change->scale);
+        fprintf(out, "{\"step\":%llu,\"lr\":%s,\"lr_scale\":%.17g,\"job\":\"%016llx\"}\n",
+                (unsigned long long)change->step, rate, change->scale, (unsigned long long)origin);
     }
     if (fclose(out) == 0) return text;
     free(text);
