@@ -4,7 +4,7 @@
 
 #include "common/util.h"
 
-/* What larger blocks may cost in time. */
+/* Larger blocks may make a step this much longer than the finest cut would. */
 #define BALANCE_SLACK 1.05
 
 enum { MAX_BLOCKS = 4096 };
@@ -22,7 +22,8 @@ static int largest_share_first(const void *a, const void *b)
     return left->rank < right->rank ? -1 : 1;
 }
 
-/* Among equals, the one with more towers: its idle devices cost no further node. */
+/* The worker that would finish first with one more block. In a tie, the one that has more towers already,
+ * since it can add the block into a node that it pushes anyway. */
 static struct bid *soonest_done(struct bid *bids, size_t count, uint32_t block)
 {
     struct bid *best = bids;

@@ -22,12 +22,12 @@ INLINED bool momentum_loop(struct update_pass pass, bool nesterov, const float *
 {
     unsigned failed = 0;
     for (size_t i = 0; i < pass.count; i++) {
-        float push = pass.gain * (gradient[i] * pass.unscale + before[i] * pass.decay);
-        float velocity = pass.keep * before[pass.slot_stride + i] + push;
-        float weight = before[i] - pass.rate * (nesterov ? push + pass.keep * velocity : velocity);
+        float increment = pass.gain * (gradient[i] * pass.unscale + before[i] * pass.decay);
+        float velocity = pass.keep * before[pass.slot_stride + i] + increment;
+        float weight = before[i] - pass.rate * (nesterov ? increment + pass.keep * velocity : velocity);
         velocities[i] = flushed(velocity);
         weights[i] = weight;
-        failed |= is_not_finite(weight); /* It is not if the velocity is not, even at a rate of 0. */
+        failed |= is_not_finite(weight); /* This covers the velocity too: 0 * infinity is NaN. */
     }
     return !failed;
 }
@@ -37,9 +37,9 @@ INLINED bool adam_loop(struct update_pass pass, const float *restrict gradient, 
 {
     unsigned failed = 0;
     for (size_t i = 0; i < pass.count; i++) {
-        float slope = gradient[i] * pass.unscale + before[i] * pass.decay;
-        float first = pass.keep * before[pass.slot_stride + i] + pass.gain * slope;
-        float second = pass.keep2 * before[2 * pass.slot_stride + i] + pass.gain2 * slope * slope;
+        float d = gradient[i] * pass.unscale + before[i] * pass.decay;
+        float first = pass.keep * before[pass.slot_stride + i] + pass.gain * d;
+        float second = pass.keep2 * before[2 * pass.slot_stride + i] + pass.gain2 * d * d;
         float weight =
             pass.shrink * before[i] - pass.rate * (first / (sqrtf(second) * pass.unbias + pass.epsilon));
         firsts[i] = flushed(first);

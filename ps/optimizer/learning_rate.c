@@ -4,7 +4,7 @@
 
 #include "common/settings/points.h"
 
-/* Of a position in the schedule's own unit. */
+/* The step at a position that is given in the schedule's unit: steps or epochs. */
 static double step_at(const struct schedule_settings *schedule, const struct layout *layout, double position)
 {
     return schedule->unit == UNIT_STEPS ? round(position) : steps_in_epochs(layout, position);

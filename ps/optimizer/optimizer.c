@@ -32,17 +32,17 @@ bool optimizer_counts_updates(const struct layout *layout)
 
 size_t missed_updates_offset(const struct layout *layout, uint32_t chunk, uint32_t tensor)
 {
-    const struct chunk *place = &layout->chunks[chunk];
-    return place->count * (1 + optimizer_slots(layout)) * sizeof(float) +
-           (size_t)(tensor - place->first_tensor) * sizeof(uint64_t);
+    const struct chunk *extent = &layout->chunks[chunk];
+    return extent->count * (1 + optimizer_slots(layout)) * sizeof(float) +
+           (size_t)(tensor - extent->first_tensor) * sizeof(uint64_t);
 }
 
 size_t chunk_state_bytes(const struct layout *layout, uint32_t chunk)
 {
-    const struct chunk *place = &layout->chunks[chunk];
-    if (place->role != CHUNK_TRAINED) return place->count * sizeof(float);
-    size_t counts = optimizer_counts_updates(layout) ? (size_t)place->tensor_count : 0;
-    return place->count * (1 + optimizer_slots(layout)) * sizeof(float) + counts * sizeof(uint64_t);
+    const struct chunk *extent = &layout->chunks[chunk];
+    if (extent->role != CHUNK_TRAINED) return extent->count * sizeof(float);
+    size_t counts = optimizer_counts_updates(layout) ? (size_t)extent->tensor_count : 0;
+    return extent->count * (1 + optimizer_slots(layout)) * sizeof(float) + counts * sizeof(uint64_t);
 }
 
 const char *optimizer_slot_name(const struct layout *layout, uint32_t slot)
@@ -80,6 +80,7 @@ static double trust_ratio(const struct layout *layout, const struct step_hyper *
     for (size_t i = 0; i < count; i++) {
         struct piece piece = piece_of(&layout->chunks[updates[i].chunk], &layout->tensors[tensor]);
         if (piece.count == 0) break;
+        assert(updates[i].gradient);
         weight_squares += sum_of_squares(updates[i].before + piece.start, piece.count);
         gradient_squares += sum_of_squares(updates[i].gradient + piece.start, piece.count);
     }
@@ -175,7 +176,8 @@ static uint64_t carry_missed_updates(const struct layout *layout, const struct c
     return missed;
 }
 
-/* `trust` carries a tensor's ratio from its first piece to the others. */
+/* `update` is the first of `remaining` consecutive ones. `trust` carries LARS's ratio for a tensor from the
+ * chunk with its first piece to the chunks with the others. */
 static bool update_chunk(const struct layout *layout, const struct step_hyper *hyper,
                          const struct chunk_update *update, size_t remaining, double *trust)
 {
@@ -187,10 +189,11 @@ static bool update_chunk(const struct layout *layout, const struct step_hyper *h
         const struct layout_tensor *tensor = &layout->tensors[index];
         struct piece piece = piece_of(chunk, tensor);
         bool has_state = tensor->rule == RULE_TRAINED;
-        /* Zeros go into the gaps, and into the slots of a tensor that does not use them. */
-        for (uint32_t part = 0; part <= slots; part++) {
-            size_t written = has_state || part == 0 ? piece.count : 0;
-            memset(update->after + part * chunk->count + piece.start + written, 0,
+        /* Array 0 is the weights, and the others are the slots. Zeros go into the padding of each, and into
+         * the slots of a tensor that does not use them. */
+        for (uint32_t array = 0; array <= slots; array++) {
+            size_t written = has_state || array == 0 ? piece.count : 0;
+            memset(update->after + array * chunk->count + piece.start + written, 0,
                    (piece.count - written + piece.gap) * sizeof(float));
         }
         uint64_t missed_updates = slots ? carry_missed_updates(layout, update, index) : 0;
@@ -229,7 +232,7 @@ void optimizer_follow(const struct layout *layout, uint32_t follower, const stru
     } else if (tensor->rate == 1 && tensor->period > 1) {
         memcpy(after, source->after, chunk->count * sizeof *after);
     } else {
-        /* In this form an average stays exactly on a weight that does not move. */
+        /* Written so, an average that equals a constant weight stays exactly equal to it. */
         float share = (float)tensor->rate;
         for (size_t i = 0; i < chunk->count; i++)
             after[i] = before[i] + share * (source->after[i] - before[i]);

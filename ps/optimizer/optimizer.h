@@ -1,9 +1,10 @@
 /* optimizer.h: applies each tensor's update rule to a chunk. Pure, and safe on any thread.
  *
- * A chunk's state is one block of memory: its weights and then, if it is a trained chunk, as many floats
- * again for each of the optimizer's slots (the velocity, or Adam's two moments). Under Adam one uint64_t
- * follows for each of its tensors: the updates that the tensor missed while it was constant, which Adam's
- * bias correction leaves out.
+ * A chunk's state is one block of memory. Only a trained chunk has more than the first line:
+ *   float    weights[count]
+ *   float    slots[optimizer_slots][count]  the velocity, or Adam's two moments
+ *   uint64_t missed_updates[tensor_count]   only under Adam
+ * missed_updates counts the updates in which a tensor was frozen. Adam's bias correction leaves them out.
  *
  * An update never changes a state. It reads the old one and writes every byte of a new one, so that the old
  * one can still be sent to workers or go into a checkpoint. */
@@ -11,19 +12,21 @@
 #include "common/layout/encoding.h"
 #include "ps/optimizer/parts.h"
 
-/* Fixed by the chief when a step opens. */
+/* A step's hyperparameters, which the chief fixes when the step opens. */
 struct step_hyper {
     double learning_rate;
-    double loss_scale; /* It multiplies the gradients of trained tensors, and nothing else. */
+    double loss_scale; /* Workers have multiplied the gradients of trained tensors by it. */
     uint64_t updates;  /* Committed steps before this one. */
 };
 
+/* One chunk's inputs and output, all borrowed. */
 struct chunk_update {
     uint32_t chunk;
     const float *gradient; /* The sum over all towers. */
     const float *before;   /* The chunk's state. */
     float *after;
-    /* If `gradient` is NULL, these are summed on the way, so the sum never leaves the cache. Not for LARS. */
+    /* If `gradient` is NULL, these are summed block by block, so that the sum never leaves the cache. LARS
+     * needs `gradient`. */
     const struct parts *parts;
 };
 
@@ -44,6 +47,6 @@ bool optimizer_needs_whole_tensors(const struct layout *layout);
 bool optimizer_update(const struct layout *layout, const struct step_hyper *hyper,
                       const struct chunk_update *updates, size_t count);
 
-/* After that: the next weights of a follower of `source`. They are finite if the source's are. */
+/* Computes a follower's next weights, once its source is updated. They are finite if the source's are. */
 void optimizer_follow(const struct layout *layout, uint32_t follower, const struct chunk_update *source,
                       const float *before, float *after);

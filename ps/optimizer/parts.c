@@ -72,7 +72,7 @@ float part_peak(const struct part *part)
     return isnan(value) ? INFINITY : value;
 }
 
-/* Looks at the two parts only if their sum is large enough to spoil an update. */
+/* Whom to suspect if the update fails. That matters only if the sum is large enough to overflow in it. */
 static uint64_t sender_of_sum(const struct part *sum, const struct part *left, const struct part *right)
 {
     const float harmless = 0x1p60F; /* Even its square is finite. */
@@ -126,7 +126,9 @@ void parts_free(struct parts *parts)
     *parts = (struct parts){0};
 }
 
-/* At most BLOCK_FLOATS. Each level of the stack has room of its own, and the lowest has the caller's. */
+/* Sums at most BLOCK_FLOATS into `room`. The parts go onto a stack in tower order, and whenever the top two
+ * are siblings they are replaced by their sum. The stack's lowest level uses `room`, and the others
+ * `scratch`. */
 static void sum_block(const struct parts *parts, size_t first, size_t count, float *room)
 {
     float scratch[MAX_DEPTH][BLOCK_FLOATS];

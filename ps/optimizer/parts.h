@@ -12,7 +12,7 @@ struct part {
     struct span node;
     struct buffer *values;
     bool rounded;    /* The values are bf16, not floats. */
-    uint64_t sender; /* The worker's identity. A sum of two parts has that of the one with the worse value. */
+    uint64_t sender; /* The worker's identity. A sum of two parts names the sender of the larger value. */
 };
 
 /* Disjoint nodes, in tower order. Zeros make an empty one. */
@@ -28,7 +28,7 @@ bool parts_add(struct parts *parts, struct part part, uint32_t towers);
 void parts_free(struct parts *parts); /* Leaves it empty. */
 
 /* Floats [first, first + count) of the root, added along the tree in one pass. The parts cover all towers.
- * The result lies in `room`, or in a part that is the root already. */
+ * Returns `room`, or a pointer into the only part if there is nothing to add. */
 const float *parts_sum(const struct parts *parts, size_t first, size_t count, float *room);
 
 /* The largest magnitude among the values, where any that is not finite counts as infinite. */

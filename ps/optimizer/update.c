@@ -1,5 +1,6 @@
 #include "ps/optimizer/update.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,14 +15,14 @@ static void release_state(void *state)
 bool chunk_value_make(struct chunk_value *value, const struct layout *layout, uint32_t chunk,
                       struct buffer *state)
 {
-    const struct chunk *place = &layout->chunks[chunk];
-    size_t bytes = chunk_weights_bytes(layout, place);
+    const struct chunk *extent = &layout->chunks[chunk];
+    size_t bytes = chunk_weights_bytes(layout, extent);
     bool rounded = precision_has_16_bits(layout->precision);
     struct buffer *wire =
         rounded ? buffer_create(bytes) : buffer_wrap(state->data, bytes, release_state, state);
     if (!wire) return false;
     if (rounded)
-        chunk_encode(layout, place, state->data, wire->data);
+        chunk_encode(layout, extent, state->data, wire->data);
     else
         buffer_ref(state);
     *value = (struct chunk_value){buffer_ref(state), wire};
@@ -62,35 +63,40 @@ struct update *update_create(const struct layout *layout, struct version round, 
     return update;
 }
 
-/* LARS reads a gradient twice, and the report is read after the update, so those sums are kept. */
-static bool sum_beforehand(const struct layout *layout, struct update_chunk *item, struct chunk_update *step)
+/* Usually the optimizer sums the parts block by block, as it goes. But LARS reads a gradient twice, and the
+ * last chunk's holds the metrics, which are read afterwards. Those are summed here. False when memory is
+ * short. */
+static bool sum_beforehand(const struct layout *layout, struct update_chunk *item, struct chunk_update *view)
 {
-    if (!optimizer_needs_whole_tensors(layout) && step->chunk + 1 < layout->chunk_count) return true;
-    size_t count = layout->chunks[step->chunk].count;
+    if (!optimizer_needs_whole_tensors(layout) && view->chunk + 1 < layout->chunk_count) return true;
+    size_t count = layout->chunks[view->chunk].count;
     item->sum_room = buffer_create(count * sizeof(float));
-    if (item->sum_room) step->gradient = parts_sum(&item->parts, 0, count, item->sum_room->data);
+    if (item->sum_room) view->gradient = parts_sum(&item->parts, 0, count, item->sum_room->data);
     return item->sum_room != NULL;
 }
 
-static double decay_term(const struct layout *layout, const struct chunk_update *step)
+static double decay_term(const struct layout *layout, const struct chunk_update *view)
 {
-    const struct chunk *chunk = &layout->chunks[step->chunk];
+    const struct chunk *chunk = &layout->chunks[view->chunk];
     double term = 0;
     for (uint32_t i = 0; i < chunk->tensor_count; i++) {
         const struct layout_tensor *tensor = &layout->tensors[chunk->first_tensor + i];
         double decay = tensor->rule == RULE_TRAINED ? layout->groups[tensor->group].weight_decay : 0;
         struct chunk_piece piece = chunk_piece_at(layout, chunk, i);
         if (decay > 0)
-            term += decay / 2 * sum_of_squares(step->before + (piece.offset - chunk->offset), piece.count);
+            term += decay / 2 * sum_of_squares(view->before + (piece.offset - chunk->offset), piece.count);
     }
     return term;
 }
 
-static bool follow(const struct update *update, const struct chunk_update *steps,
-                   struct follower_update *follower)
+/* False when memory is short. */
+static bool update_follower(const struct update *update, const struct chunk_update *views,
+                            struct follower_update *follower)
 {
     const struct layout *layout = update->layout;
-    const struct chunk_update *source = &steps[layout->chunks[follower->chunk].source - update->chunks.first];
+    uint32_t source_index = layout->chunks[follower->chunk].source - update->chunks.first;
+    assert(source_index < update->chunks.count);
+    const struct chunk_update *source = &views[source_index];
     struct buffer *state = buffer_create(follower->before->bytes);
     if (state) optimizer_follow(layout, follower->chunk, source, follower->before->data, state->data);
     bool made = state && chunk_value_make(&follower->after, layout, follower->chunk, state);
@@ -98,45 +104,47 @@ static bool follow(const struct update *update, const struct chunk_update *steps
     return made;
 }
 
-static bool compute(struct update *update, struct chunk_update *steps)
+/* False when memory is short. */
+static bool compute(struct update *update, struct chunk_update *views)
 {
     for (uint32_t i = 0; i < update->chunks.count; i++) {
         struct update_chunk *item = &update->items[i];
+        assert(item->parts.covered == update->layout->towers);
         item->after.state = buffer_create(item->before->bytes);
         if (!item->after.state) return false;
-        steps[i] = (struct chunk_update){.chunk = update->chunks.first + i,
+        views[i] = (struct chunk_update){.chunk = update->chunks.first + i,
                                          .before = item->before->data,
                                          .after = item->after.state->data,
                                          .parts = &item->parts};
-        if (!sum_beforehand(update->layout, item, &steps[i])) return false;
+        if (!sum_beforehand(update->layout, item, &views[i])) return false;
     }
-    update->finite = optimizer_update(update->layout, &update->hyper, steps, update->chunks.count);
+    update->finite = optimizer_update(update->layout, &update->hyper, views, update->chunks.count);
     for (uint32_t i = 0; i < update->chunks.count; i++) {
         struct update_chunk *item = &update->items[i];
         struct buffer *state = item->after.state;
-        if (!chunk_value_make(&item->after, update->layout, steps[i].chunk, state)) return false;
+        if (!chunk_value_make(&item->after, update->layout, views[i].chunk, state)) return false;
         buffer_unref(state);
         if (update_measures_decay(update->round.step))
-            update->decay_term += decay_term(update->layout, &steps[i]);
+            update->decay_term += decay_term(update->layout, &views[i]);
         if (!update->finite && !update->culprit.count) update->culprit = parts_find_non_finite(&item->parts);
     }
     for (size_t i = 0; i < update->followers.count; i++)
-        if (!follow(update, steps, &update->followers.items[i])) return false;
+        if (!update_follower(update, views, &update->followers.items[i])) return false;
     return true;
 }
 
 void update_run(struct update *update)
 {
     const struct layout *layout = update->layout;
-    struct chunk_update *steps = calloc(update->chunks.count, sizeof *steps);
-    update->out_of_memory = !steps || !compute(update, steps);
+    struct chunk_update *views = calloc(update->chunks.count, sizeof *views);
+    update->out_of_memory = !views || !compute(update, views);
     if (!update->out_of_memory && span_end(update->chunks) == layout->chunk_count) {
-        const struct chunk_update *last = &steps[update->chunks.count - 1];
+        const struct chunk_update *last = &views[update->chunks.count - 1];
         const struct layout_tensor *report = layout_report(layout);
         const float *sums = last->gradient + (report->offset - layout->chunks[last->chunk].offset);
         for (size_t i = 0; i < MIN_OF(report->count, METRIC_SLOTS); i++) update->metrics.slots[i] = sums[i];
     }
-    free(steps);
+    free(views);
 }
 
 void update_destroy(struct update *update)

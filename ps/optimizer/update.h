@@ -1,4 +1,8 @@
-/* update.h: the arithmetic of a step for some chunks, as a piece of work that any thread can do. */
+/* update.h: the arithmetic of a step for some chunks, as a piece of work that any thread can do.
+ *
+ * The shard makes an update once the pushed parts of its chunks cover all towers. update_run sums the parts,
+ * applies the optimizer, computes the chunks that follow these, and encodes all new weights for the workers.
+ * It holds its own references to what it reads and writes only new buffers, so it needs no lock. */
 #pragma once
 #include "common/net/wire.h"
 #include "ps/optimizer/optimizer.h"
@@ -19,7 +23,8 @@ void chunk_value_drop(struct chunk_value *value);
 /* The consecutive chunks that are updated together with `chunk`, and so live on one shard. */
 struct span update_group(const struct layout *layout, uint32_t chunk);
 
-/* It costs a pass over the weights, and changes slowly. */
+/* Whether a step measures its decay_term. That costs a pass over the weights and changes slowly, so only
+ * every tenth step does. */
 static inline bool update_measures_decay(uint64_t step)
 {
     return step % 10 == 1;
@@ -27,7 +32,7 @@ static inline bool update_measures_decay(uint64_t step)
 
 struct follower_update {
     uint32_t chunk;
-    struct buffer *before;
+    struct buffer *before; /* The follower's state. */
     struct chunk_value after;
 };
 
@@ -38,19 +43,20 @@ struct update {
     struct step_hyper hyper;
     struct span chunks;
 
+    /* Results. */
     bool out_of_memory, finite;
-    struct span culprit; /* Towers whose sum is not finite, if any is not. */
-    double decay_term;   /* Half the decay times the sum of the decayed weights' squares, before the step. */
-    double seconds;      /* Set by whoever runs it: from start_update until it is back. */
-    struct metric_sums metrics; /* If the last chunk is among them. */
+    struct span culprit;        /* Towers whose sum is not finite, if any is not. */
+    double decay_term;          /* The sum of decay / 2 * weight^2, before the step; 0 unless measured. */
+    double seconds;             /* Set by whoever runs it: from start_update until it is back. */
+    struct metric_sums metrics; /* Set only if the layout's last chunk is among the chunks. */
 
-    /* The followers of these chunks whose turn it is. */
+    /* Those followers of the chunks that change in this step. */
     VECTOR(struct follower_update) followers;
 
     struct update_chunk {
         struct parts parts;
-        struct buffer *before;
-        struct buffer *sum_room;
+        struct buffer *before;   /* The chunk's state. */
+        struct buffer *sum_room; /* Memory for the summed gradient, where that is kept. */
         struct chunk_value after;
     } items[];
 };

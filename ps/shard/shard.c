@@ -8,11 +8,14 @@
 #include "ps/shard/subscriber.h"
 
 struct held_chunk {
-    bool owned;
-    enum { GATHERING, UPDATING, UPDATED } stage; /* Of a pushed chunk, in the open step. */
+    bool owned;                /* If not, all the rest is empty. */
+    struct chunk_value input;  /* Committed. */
+    struct chunk_value result; /* Of the open step; absent until it is computed. */
+    struct buffer *pinned;     /* The state that a checkpoint is gathering; may be NULL. */
+
+    /* For a chunk that workers push, in the open step. */
+    enum { GATHERING, UPDATING, UPDATED } stage;
     struct parts parts;
-    struct chunk_value input, result;
-    struct buffer *pinned; /* For a checkpoint. */
 };
 
 struct shard {
@@ -20,23 +23,25 @@ struct shard {
     const char *description;
     struct shard_io io;
     link_id chief;
-    VECTOR(struct subscriber) subscribers;
+    VECTOR(struct subscriber) subscribers; /* One for each worker's link. */
 
-    struct held_chunk *chunks; /* For each of the model's chunks. */
-    uint32_t chunk_count, unrestored;
-    struct version input; /* Its generation is the shard's. */
+    struct held_chunk *chunks; /* For each of the layout's chunks, owned or not. */
+    uint32_t chunk_count;
+    uint32_t unrestored;  /* Owned chunks whose state has not come yet in this generation. */
+    struct version input; /* The committed weights. Their generation is the shard's. */
 
-    struct version open;
+    /* The open step, and what ShardStatus will say of it. */
+    struct version open; /* Zeros if there is none. */
     struct step_hyper hyper;
-    uint32_t unfinished;
+    uint32_t unfinished; /* Owned chunks that workers push, and that are not updated yet. */
     bool finite;
     struct span culprit;
     uint64_t suspect;
     struct metric_sums metrics;
     double decay_term, last_update_seconds;
 
-    uint64_t pin;
-    uint32_t pin_cursor;
+    uint64_t pin;         /* The number of the checkpoint that the chief is gathering; or 0. */
+    uint32_t next_pinned; /* The next chunk to send for it. */
 };
 
 static void fail_for_memory(struct shard *shard)
@@ -56,6 +61,8 @@ static bool is_open(const struct shard *shard, struct version round)
 {
     return round.generation != 0 && version_equal(round, shard->open);
 }
+
+/* Sending to the chief */
 
 static void send_status(struct shard *shard)
 {
@@ -86,17 +93,20 @@ static Wire__Piece make_piece(Wire__Version *version, uint32_t chunk, uint64_t p
     return piece;
 }
 
+/* As far as the link has room. LINK_ROOM continues it. */
 static void send_pinned(struct shard *shard)
 {
     Wire__Version version = version_to_wire((struct version){.generation = shard->input.generation});
-    for (; shard->pin && shard->pin_cursor < shard->chunk_count; shard->pin_cursor++) {
-        struct buffer *state = shard->chunks[shard->pin_cursor].pinned;
+    for (; shard->pin && shard->next_pinned < shard->chunk_count; shard->next_pinned++) {
+        struct buffer *state = shard->chunks[shard->next_pinned].pinned;
         if (!state) continue;
         if (!outbox_has_room(shard->io.out, shard->chief)) return;
-        Wire__Piece piece = make_piece(&version, shard->pin_cursor, shard->pin);
+        Wire__Piece piece = make_piece(&version, shard->next_pinned, shard->pin);
         outbox_send(shard->io.out, shard->chief, ENVELOPE(STATE, state, &piece), state);
     }
 }
+
+/* Sending to workers */
 
 /* NULL unless the shard has that chunk of that version. */
 static struct buffer *weights_of(const struct shard *shard, struct version version, uint32_t chunk)
@@ -119,11 +129,13 @@ static void send_queued(struct shard *shard, struct subscriber *subscriber)
     }
 }
 
-/* For when the worker's wants or the shard's versions have changed. It looks at every chunk. */
-static void serve_afresh(struct shard *shard, struct subscriber *subscriber)
+/* For when the worker's wants or the shard's versions have changed. A worker that wants the open step's
+ * result is told, once, that it may push. This looks at every chunk, so it must not be called for each. */
+static void requeue_and_send(struct shard *shard, struct subscriber *subscriber)
 {
-    if (is_open(shard, subscriber->wants[WANT_RESULT].version) && !is_open(shard, subscriber->told_open)) {
-        subscriber->told_open = shard->open;
+    if (is_open(shard, subscriber->wants[WANT_RESULT].version) &&
+        !is_open(shard, subscriber->accepted_step)) {
+        subscriber->accepted_step = shard->open;
         Wire__Version open = version_to_wire(shard->open);
         outbox_send(shard->io.out, subscriber->link, ENVELOPE(ACCEPTING, accepting, &open), NULL);
     }
@@ -146,6 +158,9 @@ static void publish_result(struct shard *shard, uint32_t chunk, struct chunk_val
     }
 }
 
+/* The chief's messages */
+
+/* Drops whatever the open step has gathered or computed. */
 static void close_step(struct shard *shard)
 {
     shard->open = (struct version){0};
@@ -159,6 +174,7 @@ static void close_step(struct shard *shard)
 
 static void open_step(struct shard *shard, const Wire__Order *order)
 {
+    assert(!shard->open.generation && shard->unrestored == 0);
     shard->open = version_from_wire(order->open);
     shard->hyper = (struct step_hyper){order->learning_rate, order->loss_scale, order->updates};
     shard->finite = true;
@@ -177,6 +193,7 @@ static void open_step(struct shard *shard, const Wire__Order *order)
 
 static void commit(struct shard *shard)
 {
+    assert(shard->open.generation == shard->input.generation && shard->unfinished == 0 && shard->finite);
     shard->input = shard->open;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
         struct held_chunk *held = &shard->chunks[chunk];
@@ -186,14 +203,16 @@ static void commit(struct shard *shard)
     }
 }
 
+/* A state is never overwritten, so a reference keeps it for the checkpoint while training goes on. */
 static void set_pin(struct shard *shard, uint64_t pin)
 {
     shard->pin = pin;
-    shard->pin_cursor = 0;
+    shard->next_pinned = 0;
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++)
         buffer_replace(&shard->chunks[chunk].pinned, pin ? shard->chunks[chunk].input.state : NULL);
 }
 
+/* An order may be repeated. Like every on_ function here, this returns false if the message is invalid. */
 static bool on_order(struct shard *shard, const Wire__Order *order)
 {
     struct version input = version_from_wire(order->input);
@@ -209,7 +228,8 @@ static bool on_order(struct shard *shard, const Wire__Order *order)
         close_step(shard);
         if (open.generation) open_step(shard, order);
     }
-    for (size_t i = 0; i < shard->subscribers.count; i++) serve_afresh(shard, &shard->subscribers.items[i]);
+    for (size_t i = 0; i < shard->subscribers.count; i++)
+        requeue_and_send(shard, &shard->subscribers.items[i]);
     send_pinned(shard);
     return true;
 }
@@ -228,7 +248,7 @@ static void drop_everything(struct shard *shard)
         subscriber_forget_sent(&shard->subscribers.items[i]);
 }
 
-static void say_share(const struct shard *shard, const Wire__Assignment *assignment)
+static void log_share(const struct shard *shard, const Wire__Assignment *assignment)
 {
     if (assignment->n_chunks == shard->chunk_count) return;
     size_t floats = 0;
@@ -261,7 +281,7 @@ static bool on_assignment(struct shard *shard, const Wire__Assignment *assignmen
             return false;
         }
         shard->unrestored = (uint32_t)assignment->n_chunks;
-        say_share(shard, assignment);
+        log_share(shard, assignment);
     }
     send_status(shard);
     return true;
@@ -275,7 +295,8 @@ static bool on_state(struct shard *shard, const struct link_event *event)
         !payload_is(event, chunk_state_bytes(shard->layout, piece->chunk)))
         return false;
     struct held_chunk *held = &shard->chunks[piece->chunk];
-    if (held->input.state) return true;
+    if (held->input.state) return true; /* Sent again, after a broken link. */
+    assert(shard->unrestored > 0);
     if (!chunk_value_make(&held->input, shard->layout, piece->chunk, event->payload))
         fail_for_memory(shard);
     else if (--shard->unrestored == 0)
@@ -297,7 +318,7 @@ void shard_on_chief(struct shard *shard, const struct link_event *event)
 {
     if (event->kind == LINK_UP) {
         shard->chief = event->link;
-        shard->pin_cursor = 0;
+        shard->next_pinned = 0; /* What was sent on the old link may be lost. */
         Wire__Ready ready = ready_to_wire(shard->description, shard->layout->digest);
         outbox_send(shard->io.out, shard->chief, ENVELOPE(READY, ready, &ready), NULL);
     } else if (event->kind == LINK_MESSAGE) {
@@ -307,6 +328,9 @@ void shard_on_chief(struct shard *shard, const struct link_event *event)
     }
 }
 
+/* Workers' messages */
+
+/* Adds those of the source's followers that change in this step. False when memory is short. */
 static bool add_followers(const struct shard *shard, struct update *update, uint32_t source)
 {
     const struct chunk *chunks = shard->layout->chunks;
@@ -327,6 +351,7 @@ static void start_update_if_complete(struct shard *shard, struct span group)
     bool made = update != NULL;
     for (uint32_t i = 0; made && i < group.count; i++) {
         struct held_chunk *held = &shard->chunks[group.first + i];
+        assert(held->owned && held->input.state && held->stage == GATHERING);
         update->items[i].parts = held->parts;
         update->items[i].before = buffer_ref(held->input.state);
         held->parts = (struct parts){0};
@@ -350,6 +375,7 @@ static bool on_push(struct shard *shard, const struct link_event *event)
         !payload_is(event, chunk_gradient_bytes(shard->layout, push->chunk)))
         return false;
     struct held_chunk *held = &shard->chunks[push->chunk];
+    /* A late push is no fault: another worker may have done the same towers. */
     if (!is_open(shard, version_from_wire(push->round)) || held->stage != GATHERING) return true;
     if (!held->owned) return false;
     struct part part = {node, event->payload, chunk_rounds_gradient(shard->layout, push->chunk),
@@ -364,7 +390,7 @@ static bool on_push(struct shard *shard, const struct link_event *event)
 static bool on_want(struct shard *shard, struct subscriber *subscriber, const Wire__Want *want)
 {
     if (!subscriber_on_want(subscriber, shard->layout, want)) return false;
-    serve_afresh(shard, subscriber);
+    requeue_and_send(shard, subscriber);
     return true;
 }
 
@@ -392,15 +418,18 @@ void shard_on_worker(struct shard *shard, const struct link_event *event)
         VECTOR_REMOVE(&shard->subscribers, index);
     } else if (event->kind == LINK_MESSAGE) {
         const Wire__Envelope *message = event->message;
-        bool sound = message->body_case == WIRE__ENVELOPE__BODY_PUSH
+        bool valid = message->body_case == WIRE__ENVELOPE__BODY_PUSH
                          ? on_push(shard, event)
                          : message->body_case == WIRE__ENVELOPE__BODY_WANT &&
                                on_want(shard, subscriber, message->want);
-        if (!sound) reject(shard, event->link, "a gradient or a request that does not fit the job");
+        if (!valid) reject(shard, event->link, "a gradient or a request that does not fit the job");
     }
 }
 
-/* The sender of the worst value that went into a failed update. A finite one can make it overflow too. */
+/* Finished updates */
+
+/* The worker that pushed the largest value for an update that is not finite. That value may itself be
+ * finite, and have overflowed only in the update. */
 static uint64_t find_suspect(const struct update *update)
 {
     uint64_t suspect = 0;
@@ -433,6 +462,7 @@ static void take_results(struct shard *shard, struct update *update)
     if (shard->finite && !update->finite) shard->suspect = find_suspect(update);
     shard->finite &= update->finite;
     if (!shard->culprit.count) shard->culprit = update->culprit;
+    assert(shard->unfinished >= update->chunks.count);
     shard->unfinished -= update->chunks.count;
     if (shard->unfinished == 0) send_status(shard);
     for (size_t i = 0; i < shard->subscribers.count; i++) send_queued(shard, &shard->subscribers.items[i]);
@@ -440,6 +470,7 @@ static void take_results(struct shard *shard, struct update *update)
 
 void shard_on_updated(struct shard *shard, struct update *update)
 {
+    /* The step may have been closed while the update ran. Then the result is dropped. */
     if (update->out_of_memory)
         fail_for_memory(shard);
     else if (is_open(shard, update->round) && shard->chunks[update->chunks.first].stage == UPDATING)

@@ -9,7 +9,8 @@
  * What always holds:
  * - The input stays untouched until the commit, so a step can be tried again or taken over by anyone.
  * - A worker pushes only after Accepting, so no push arrives before the Order that opens its step.
- * - A follower lives on the same shard as its source. */
+ * - A step is committed only when every owned chunk has its result, and all of them are finite.
+ * - A follower, a chunk that is computed from another, lives on the same shard as that source. */
 #pragma once
 #include "common/net/link.h"
 #include "ps/optimizer/update.h"
@@ -24,10 +25,11 @@ struct shard_io {
     void (*fail)(void *context, const struct error *err);
 };
 
-/* Borrows the layout and the description of this build and processor. NULL when memory is short. */
+/* Borrows the layout, and the description of this processor for Ready. NULL when memory is short. */
 struct shard *shard_create(const struct layout *layout, const char *description, struct shard_io io);
 void shard_destroy(struct shard *shard);
 
+/* Events of the link to the chief, and of the links to workers. */
 void shard_on_chief(struct shard *shard, const struct link_event *event);
 void shard_on_worker(struct shard *shard, const struct link_event *event);
 void shard_on_updated(struct shard *shard, struct update *update); /* Destroys the update. */

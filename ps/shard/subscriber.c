@@ -24,7 +24,8 @@ void subscriber_free(struct subscriber *subscriber)
     }
 }
 
-/* A version may move from one want to the other, as last round's result becomes this round's input. */
+/* SENT if the chunk was sent for that version under either want. Both are asked, since the last round's
+ * result becomes this round's input. */
 static uint8_t sent_mark(const struct subscriber *subscriber, struct version version, uint32_t chunk)
 {
     uint8_t mark = 0;
@@ -87,6 +88,7 @@ uint32_t want_take(struct want *want)
         heap[at] = heap[child];
     }
     heap[at] = last;
+    assert(want->marks[lowest] == (WANTED | QUEUED));
     want->marks[lowest] = WANTED | SENT;
     return lowest;
 }

@@ -1,8 +1,11 @@
 /* subscriber.h: which weights one worker wants of a shard, and which of them can be sent next.
  *
- * A worker wants two versions at a time: the chunks that it lacks of its round's input, and the chunks that
- * the round changes, of the result. The shard offers each chunk as it becomes available. Those that are
- * wanted and not yet sent wait in a heap, so that the work for one chunk does not grow with their number. */
+ * A worker's Want names two versions of the weights. Of its round's input, it wants the chunks that it lacks.
+ * Of the round's result, it wants the chunks that the round changes. The shard offers each chunk as it
+ * becomes available. Those that are wanted and not yet sent wait in a queue until the link has room.
+ *
+ * What always holds: a chunk is in a queue at most once, and is not sent twice for a version that the worker
+ * goes on wanting. */
 #pragma once
 #include "common/layout/layout.h"
 #include "common/net/link.h"
@@ -11,7 +14,7 @@ enum want_kind { WANT_INPUT, WANT_RESULT, WANT_KINDS };
 
 struct want {
     struct version version;
-    uint8_t *marks;  /* For each chunk. */
+    uint8_t *marks;  /* For each chunk: whether it is wanted, queued or sent. */
     uint32_t *queue; /* A heap with the lowest chunk on top, since a forward pass needs that first. */
     uint32_t queued;
 };
@@ -20,17 +23,17 @@ struct subscriber {
     link_id link;
     uint32_t chunk_count;
     struct want wants[WANT_KINDS];
-    struct version told_open; /* The last step that the worker was told it may push to. */
+    struct version accepted_step; /* The last step for which the worker was sent Accepting. */
 };
 
 /* False when memory is short; free it either way. */
 bool subscriber_init(struct subscriber *subscriber, link_id link, const struct layout *layout);
 void subscriber_free(struct subscriber *subscriber);
 
-/* Empties the queues. False if the message names a chunk that does not exist. */
+/* Replaces both wants, with empty queues. False if the message names a chunk that does not exist. */
 bool subscriber_on_want(struct subscriber *subscriber, const struct layout *layout,
                         const Wire__Want *message);
-/* For a new generation. */
+/* For a new generation: empties the queues, and counts no chunk as sent. */
 void subscriber_forget_sent(struct subscriber *subscriber);
 
 /* Queues the chunk if it is wanted, and neither queued nor sent. */

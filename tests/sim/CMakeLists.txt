@@ -15,13 +15,13 @@ add_test(NAME simulate_1000_workers COMMAND simulate --workers 1000 --seeds 1 --
 
 # The simulator again, on a copy of one source file with a bug planted in it. It must find the bug.
 # Further arguments go to the simulator.
-function(plant_bug name file sound broken)
+function(plant_bug name file correct broken)
   set(original ${PROJECT_SOURCE_DIR}/${file})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${original})
   file(READ ${original} text)
-  string(REPLACE "${sound}" "${broken}" planted "${text}")
+  string(REPLACE "${correct}" "${broken}" planted "${text}")
   if(planted STREQUAL text)
-    message(FATAL_ERROR "${file} no longer says '${sound}'; plant the bug ${name} anew")
+    message(FATAL_ERROR "${file} no longer says '${correct}'; plant the bug ${name} anew")
   endif()
   file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/${name}.c CONTENT "${planted}")
   add_executable(simulate_${name} main.c ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)

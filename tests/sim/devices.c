@@ -5,7 +5,7 @@
 #include "common/util.h"
 #include "tests/sim/world.h"
 
-/* The coordinator waits for a sound worker for a minute. Results are spoilt only well within that time. */
+/* The coordinator waits for a healthy worker for a minute. Results are spoilt only well within that time. */
 #define SPOIL_WITHIN_SECONDS 20.0
 #define BELIEVE_AFTER_SECONDS 55.0
 
@@ -69,7 +69,7 @@ static bool has_been_sick(const struct process *process)
     return process->glitches || process->sick_one_in;
 }
 
-/* One worker at least stays sound and able to work. */
+/* One worker at least stays healthy and able to work. */
 bool worker_may_fall_sick(const struct process *process)
 {
     const struct world *world = process->world;
@@ -80,14 +80,14 @@ bool worker_may_fall_sick(const struct process *process)
 static bool spoils_result(struct process *process)
 {
     struct world *world = process->world;
-    double saw_at = process_chief(process)->saw_sound_worker_at;
+    double saw_at = process_chief(process)->saw_healthy_worker_at;
     return world->now < process->sick_until && saw_at > 0 && world->now - saw_at < SPOIL_WITHIN_SECONDS &&
            draw(world, process->sick_one_in) == 0;
 }
 
 bool sick_worker_may_be_believed(const struct process *chief, double round_seconds)
 {
-    double alone_seconds = chief->world->now - chief->saw_sound_worker_at;
+    double alone_seconds = chief->world->now - chief->saw_healthy_worker_at;
     return chief->world->sick_workers && MAX_OF(alone_seconds, round_seconds) > BELIEVE_AFTER_SECONDS;
 }
 
@@ -96,7 +96,7 @@ void worker_on_tick(struct process *process)
     struct world *world = process->world;
     struct process *chief = process->knows_job ? network_peer(world, process->chief_link) : NULL;
     if (chief && !has_been_sick(process) && process->stuck_until <= world->now)
-        chief->saw_sound_worker_at = world->now;
+        chief->saw_healthy_worker_at = world->now;
     protocol_on_tick(process->protocol, world->now);
 }
 

@@ -1,5 +1,5 @@
 /* disk.c: the checkpoints of the run folder, as a store on which the real decisions about loading and pruning
- * run. Files get damaged and reads fail, and it checks that no sound checkpoint is lost for that. */
+ * run. Files get damaged and reads fail, and it checks that no valid checkpoint is lost for that. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,7 +68,7 @@ static bool set_aside(const void *context, uint64_t step, struct error *err)
     if (fails(world, err)) return false;
     struct stored *file = find(world, step);
     if (!file->damage)
-        violate(world, "the sound checkpoint of step %llu was set aside", (unsigned long long)step);
+        violate(world, "the valid checkpoint of step %llu was set aside", (unsigned long long)step);
     erase(world, file);
     return true;
 }
@@ -110,7 +110,7 @@ const struct snapshot *disk_load(struct world *world)
     bool loaded = found && !refused && store_set_damaged_aside(&store, &search, &err);
     free(search.damaged.items);
     if ((loaded || refused) && search.newest != expected)
-        violate(world, "the newest sound checkpoint was passed over");
+        violate(world, "the newest valid checkpoint was passed over");
     if (loaded && had_files && !search.newest) violate(world, "a run with checkpoints has started again");
     /* Told that all are damaged, the user brings one back from a backup. */
     if (refused) world->checkpoints.items[draw(world, (uint32_t)world->checkpoints.count)].damage = UNDAMAGED;

@@ -94,9 +94,9 @@ static void fall_sick(struct process *process)
     struct world *world = process->world;
     if (process->role == ROLE_WORKER && worker_may_fall_sick(process)) {
         world->sick_workers++;
-        /* It may itself be the sound worker that a chief saw last. */
+        /* It may itself be the healthy worker that a chief saw last. */
         for (size_t i = 0; i < world->processes.count; i++)
-            world->processes.items[i]->saw_sound_worker_at = 0;
+            world->processes.items[i]->saw_healthy_worker_at = 0;
         process->sick_one_in = draw(world, 2) ? 1 : 3;
         extend(world, &process->sick_until);
         if (draw(world, 2)) process->sick_until = INFINITY;

@@ -254,7 +254,7 @@ static void on_close(void *context, link_id link, const char *refusal)
     struct process *process = context;
     if (refusal && !process->world->scenario.tamper &&
         !end_of(process->world, end_of(process->world, link)->other)->process->stale)
-        violate(process->world, "a sound member was refused: %s", refusal);
+        violate(process->world, "a healthy member was refused: %s", refusal);
     close_link(process->world, link);
 }
 

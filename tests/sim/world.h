@@ -77,7 +77,7 @@ struct process {
     struct coordinator *coordinator;
     double disk_free_at;
     VECTOR(struct holder) holders; /* Since its last load. */
-    double saw_sound_worker_at;    /* One that was linked to it, able to work and never sick. */
+    double saw_healthy_worker_at;  /* One that was linked to it, able to work and never sick. */
     uint64_t saved_step;
     bool told_to_stop; /* By `belfry stop`. */
     bool knows_data;   /* From a checkpoint. */
@@ -196,7 +196,7 @@ void process_on_link(struct process *process, const struct end *end, const struc
 void chief_start(struct process *process);
 
 /* disk.c. The snapshots are borrowed. */
-const struct snapshot *disk_newest(const struct world *world); /* Of the sound ones; NULL if there is none. */
+const struct snapshot *disk_newest(const struct world *world); /* Of the valid ones; NULL if there is none. */
 const struct snapshot *disk_load(struct world *world);         /* NULL if loading fails. */
 void disk_save(struct world *world, const struct snapshot *snapshot);
 void disk_damage(struct world *world);
@@ -209,7 +209,7 @@ bool worker_may_fall_sick(const struct process *process);
 void worker_on_tick(struct process *process);
 void worker_on_job(struct process *process, const Wire__Job *job);
 void worker_on_lease(struct process *process, const Wire__Lease *lease);
-/* Whether the chief has been without a sound worker for so long that it may believe a sick one. */
+/* Whether the chief has been without a healthy worker for so long that it may believe a sick one. */
 bool sick_worker_may_be_believed(const struct process *chief, double round_seconds);
 
 /* feeder.c */
