@@ -205,26 +205,56 @@ bool coordinator_view_member(const struct coordinator *c, size_t index, struct m
 /* Points each part to the lower parts that it uses. All other state starts as zeros. */
 static void connect_parts(struct coordinator *c)
 {
-#define USES(part) .part = &c->part
-    c->members = (struct member_list){USES(context)};
-    c->lifecycle = (struct lifecycle){USES(context), USES(members)};
-    c->job = (struct job_state){USES(context), USES(members), USES(lifecycle)};
-    c->slots = (struct shard_slots){USES(context), USES(lifecycle)};
-    c->checkpoints = (struct checkpoints){USES(context), USES(lifecycle), USES(job), USES(slots)};
-    c->sick = (struct sick_list){USES(context), USES(members), USES(lifecycle)};
-    c->leases = (struct leases){USES(context), USES(members), USES(lifecycle), USES(sick), USES(round)};
-    c->training = (struct training){USES(context),     USES(members), USES(lifecycle), USES(slots),
-                                    USES(checkpoints), USES(sick),    USES(round),     USES(leases)};
-    c->recovery = (struct recovery){USES(context), USES(members),     USES(lifecycle),
-                                    USES(slots),   USES(checkpoints), USES(training)};
-    c->membership =
-        (struct membership){USES(context), USES(members), USES(lifecycle), USES(job),     USES(slots),
-                            USES(round),   USES(leases),  USES(training),  USES(recovery)};
-    c->stop = (struct stop){USES(context), USES(lifecycle), USES(slots),     USES(checkpoints),
-                            USES(round),   USES(training),  USES(membership)};
-    c->status = (struct status){USES(context), USES(members),     USES(lifecycle), USES(job),
-                                USES(slots),   USES(checkpoints), USES(round),     USES(training)};
-#undef USES
+    c->members = (struct member_list){.context = &c->context};
+    c->lifecycle = (struct lifecycle){.context = &c->context, .members = &c->members};
+    c->job = (struct job_state){.context = &c->context, .members = &c->members, .lifecycle = &c->lifecycle};
+    c->slots = (struct shard_slots){.context = &c->context, .lifecycle = &c->lifecycle};
+    c->checkpoints = (struct checkpoints){
+        .context = &c->context, .lifecycle = &c->lifecycle, .job = &c->job, .slots = &c->slots};
+    c->sick = (struct sick_list){.context = &c->context, .members = &c->members, .lifecycle = &c->lifecycle};
+    c->leases = (struct leases){.context = &c->context,
+                                .members = &c->members,
+                                .lifecycle = &c->lifecycle,
+                                .sick = &c->sick,
+                                .round = &c->round};
+    c->training = (struct training){.context = &c->context,
+                                    .members = &c->members,
+                                    .lifecycle = &c->lifecycle,
+                                    .slots = &c->slots,
+                                    .checkpoints = &c->checkpoints,
+                                    .sick = &c->sick,
+                                    .round = &c->round,
+                                    .leases = &c->leases};
+    c->recovery = (struct recovery){.context = &c->context,
+                                    .members = &c->members,
+                                    .lifecycle = &c->lifecycle,
+                                    .slots = &c->slots,
+                                    .checkpoints = &c->checkpoints,
+                                    .training = &c->training};
+    c->membership = (struct membership){.context = &c->context,
+                                        .members = &c->members,
+                                        .lifecycle = &c->lifecycle,
+                                        .job = &c->job,
+                                        .slots = &c->slots,
+                                        .round = &c->round,
+                                        .leases = &c->leases,
+                                        .training = &c->training,
+                                        .recovery = &c->recovery};
+    c->stop = (struct stop){.context = &c->context,
+                            .lifecycle = &c->lifecycle,
+                            .slots = &c->slots,
+                            .checkpoints = &c->checkpoints,
+                            .round = &c->round,
+                            .training = &c->training,
+                            .membership = &c->membership};
+    c->status = (struct status){.context = &c->context,
+                                .members = &c->members,
+                                .lifecycle = &c->lifecycle,
+                                .job = &c->job,
+                                .slots = &c->slots,
+                                .checkpoints = &c->checkpoints,
+                                .round = &c->round,
+                                .training = &c->training};
 }
 
 struct coordinator *coordinator_create(const struct coordinator_config *config, double now)
