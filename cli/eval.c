@@ -4,7 +4,11 @@
 #include <semaphore.h>
 
 #include "cli/commands.h"
+#include "cli/local/guesses.h"
 #include "cli/local/inference.h"
+#include "cli/local/output.h"
+#include "cli/local/prediction_table.h"
+#include "common/json_text.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "feeder/loader.h"
@@ -13,6 +17,8 @@ enum { PROGRESS_SECONDS = 15 };
 
 struct evaluation {
     const struct plan *plan;
+    const struct dataset *dataset;
+    struct prediction_table *table;
     struct loader *loader;
     struct eval_counts total;
     double reported; /* When. */
@@ -43,6 +49,30 @@ static struct buffer *load_slice(void *context, uint32_t slice, struct error *er
     return request.batch;
 }
 
+/* A background class counts as it does in the figures: as an answer, and a wrong one. */
+static void add_rows(const struct evaluation *evaluation, const struct slice_result *result)
+{
+    const struct plan *plan = evaluation->plan;
+    const struct data_facts *facts = dataset_facts(evaluation->dataset);
+    const struct split_index *split = &evaluation->dataset->splits[SPLIT_VAL];
+    uint32_t outputs = model_head(plan->model)->out.channels, first = plan->model->first_class;
+    for (size_t i = 0; i < plan->tower_images && result->labels[i] != LABEL_PADDING; i++) {
+        const struct sample *sample = split_sample(split, (size_t)result->slice * plan->tower_images + i);
+        struct guess top = {0};
+        char number[16];
+        const char *prediction = NULL;
+        if (result->labels[i] >= 0 && guesses_rank(result->taps[0] + i * outputs, outputs, &top, 1)) {
+            snprintf(number, sizeof number, "%u", top.index - first);
+            prediction = top.index < first                        ? "(background)"
+                         : top.index - first < facts->class_count ? facts->class_names[top.index - first]
+                                                                  : number;
+        }
+        prediction_table_add(evaluation->table, sample_title(split->set, sample).text,
+                             sample->label == NO_LABEL ? "" : facts->class_names[sample->label], prediction,
+                             top.probability);
+    }
+}
+
 static bool add_slice(void *context, const struct slice_result *result, struct error *err)
 {
     struct evaluation *evaluation = context;
@@ -52,6 +82,7 @@ static bool add_slice(void *context, const struct slice_result *result, struct e
     total->correct5 += result->counts.correct5;
     total->damaged += result->counts.damaged;
     total->loss_sum += result->counts.loss_sum;
+    if (evaluation->table->file.stream) add_rows(evaluation, result);
     if (monotonic_seconds() >= evaluation->reported + PROGRESS_SECONDS) {
         evaluation->reported = monotonic_seconds();
         log_info("%" PRIu64 " of %" PRIu64 " images", total->samples + total->damaged,
@@ -69,38 +100,72 @@ static uint64_t step_of(const struct weights *weights)
     return step ? strtoull(step, NULL, 10) : 0;
 }
 
-static bool print_result(const struct trained *trained, const struct eval_counts *total, struct error *err)
+static bool print_result(const struct trained *trained, const struct dataset *dataset,
+                         const struct eval_counts *total, struct error *err)
 {
-    if (total->samples == 0)
-        return error_fail(err, "no image could be read; `belfry data` checks a data set");
     struct eval_means means = eval_means(total);
-    if (trained->settings.tool.json)
-        printf("{\"event\":\"eval\",\"step\":%" PRIu64 ",\"samples\":%" PRIu64 ",\"correct1\":%" PRIu64
-               ",\"correct5\":%" PRIu64 ",\"loss\":%.9g,\"top1\":%.9g,\"top5\":%.9g,\"damaged\":%" PRIu64
-               "}\n",
-               step_of(trained->weights), total->samples, total->correct1, total->correct5, means.loss,
-               means.top1, means.top5, total->damaged);
-    else
-        printf("top-1 %.2f%%, top-5 %.2f%%, loss %.4f on %" PRIu64 " images\n", 100 * means.top1,
+    const struct data_facts *facts = dataset_facts(dataset);
+    bool all_trained = dataset->trained_in_val == facts->val_samples;
+    if (trained->settings.tool.json) {
+        json_t *line = json_pack(
+            "{ss sI so sI sI sI sf sf sf sI sI}", "event", "eval", "step",
+            (json_int_t)step_of(trained->weights), "split",
+            json_from_text(all_trained ? "train" : data_facts_val_name(facts)), "samples",
+            (json_int_t)total->samples, "correct1", (json_int_t)total->correct1, "correct5",
+            (json_int_t)total->correct5, "loss", means.loss, "top1", means.top1, "top5", means.top5,
+            "damaged", (json_int_t)total->damaged, "trained_on", (json_int_t)dataset->trained_in_val);
+        if (!line) return error_fail(err, "no memory to print the result; free some");
+        json_dumpf(line, stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
+        json_decref(line);
+    } else {
+        printf("top-1 %.2f%%, top-5 %.2f%%, loss %.4f on %" PRIu64 " images", 100 * means.top1,
                100 * means.top5, means.loss, total->samples);
+        if (dataset->trained_in_val > 0) {
+            printf(all_trained ? " that the weights were trained on"
+                               : ", some of which the weights were trained on");
+        } else if (facts->val_name[0]) {
+            fputs(" of the split ", stdout);
+            print_text(facts->val_name);
+        }
+    }
+    putchar('\n');
     if (total->damaged) log_warning("damaged images that were left out: %" PRIu64, total->damaged);
     return true;
 }
 
-static bool evaluate(struct trained *trained, struct dataset *dataset, struct error *err)
+static bool evaluate(struct trained *trained, struct dataset *dataset, struct prediction_table *table,
+                     struct error *err)
 {
     const struct data_facts *facts = dataset_facts(dataset);
     uint64_t limit = (uint64_t)trained->settings.job.training.eval_samples;
+    if (table->file.stream && !dataset->splits[SPLIT_VAL].set)
+        return error_usage(err, "synthetic data has no files to list; leave out --out");
     if (!trained_build(trained, facts, err) ||
         !inference_plan(trained, limit ? MIN_OF(limit, facts->val_samples) : facts->val_samples, err))
         return false;
-    struct evaluation evaluation = {.plan = &trained->plan, .reported = monotonic_seconds()};
+    struct evaluation evaluation = {
+        .plan = &trained->plan, .dataset = dataset, .table = table, .reported = monotonic_seconds()};
     evaluation.loader = loader_create(dataset, &trained->plan, &trained->settings, on_batch, err);
     if (!evaluation.loader) return false;
-    struct inference inference = {.produce = load_slice, .consume = add_slice, .context = &evaluation};
+    int head = (int)(model_head(trained->plan.model) - trained->plan.model->layers);
+    struct inference inference = {&head, table->file.stream ? 1 : 0, load_slice, add_slice, &evaluation};
     bool ran = inference_run(trained, &inference, err);
     loader_destroy(evaluation.loader);
-    return ran && print_result(trained, &evaluation.total, err);
+    if (ran && evaluation.total.samples == 0)
+        return error_fail(err, "no image could be read; `belfry data` checks a data set");
+    return ran && print_result(trained, dataset, &evaluation.total, err) &&
+           prediction_table_finish(table, err);
+}
+
+static struct dataset *open_data(const struct trained *trained, struct error *err)
+{
+    const struct job *job = &trained->settings.job;
+    struct eval_request request = {trained->settings.feeder.split, trained->classes.items,
+                                   (uint32_t)job->model.num_classes, trained->weights->file->metadata};
+    struct dataset *dataset =
+        trained_require_head(trained, err) ? dataset_open_for_eval(job, &request, err) : NULL;
+    if (dataset) dataset_explain(dataset, NULL);
+    return dataset;
 }
 
 int eval_main(const struct settings *settings)
@@ -110,15 +175,13 @@ int eval_main(const struct settings *settings)
         error_usage(&err, "no data is chosen; give --data PATH");
         return log_failure(&err);
     }
-    struct trained *trained = trained_open(settings, settings->job.model.weights, &err);
-    if (!trained) return log_failure(&err);
-    const struct job *job = &trained->settings.job;
-    struct dataset *dataset =
-        trained_require_head(trained, &err)
-            ? dataset_open_for_eval(job, NULL, trained->classes.items, (uint32_t)job->model.num_classes, &err)
-            : NULL;
-    if (dataset) dataset_explain(dataset, NULL);
-    bool evaluated = dataset && evaluate(trained, dataset, &err);
+    struct prediction_table table = {0};
+    struct trained *trained = prediction_table_begin(&table, settings, true, &err)
+                                  ? trained_open(settings, settings->job.model.weights, &err)
+                                  : NULL;
+    struct dataset *dataset = trained ? open_data(trained, &err) : NULL;
+    bool evaluated = dataset && evaluate(trained, dataset, &table, &err);
+    prediction_table_discard(&table);
     dataset_close(dataset);
     trained_close(trained);
     return evaluated ? 0 : log_failure(&err);

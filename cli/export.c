@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/formats/formats.h"
 #include "cli/local/output_file.h"
+#include "common/image_record.h"
 #include "common/log.h"
 #include "common/npz_writer.h"
 #include "common/util.h"
@@ -40,6 +41,13 @@ static bool export_npz(const struct trained *trained, json_t *metadata, struct d
     struct npy_array *arrays = calloc(count, sizeof *arrays);
     json_object_del(metadata, "classes");
     char *comment = json_dumps(metadata, JSON_COMPACT | JSON_ENSURE_ASCII);
+    if (comment && strlen(comment) > UINT16_MAX && json_object_del(metadata, IMAGE_RECORD_KEY) == 0) {
+        log_warning("%s has no room for the list of trained images, so `eval` and `train` cannot keep them "
+                    "out of validation; give those commands the run or a .safetensors file",
+                    file->path);
+        free(comment);
+        comment = json_dumps(metadata, JSON_COMPACT | JSON_ENSURE_ASCII);
+    }
     for (size_t i = 0; arrays && i < count; i++) {
         const struct tensor *tensor = &model->tensors[i];
         arrays[i] =
@@ -105,6 +113,21 @@ static bool export_folder(const struct trained *trained, json_t *metadata, const
     return written;
 }
 
+/* So that `eval` and further training still know which images are not held out. */
+static bool add_image_record(const struct trained *trained, json_t *metadata, struct error *err)
+{
+    struct image_record record;
+    bool added = image_record_read(&record, trained->weights->file->metadata, err);
+    if (added && (record.trained.count > 0 || record.unlisted_classes.count > 0)) {
+        char *text = image_record_format(&record, err);
+        added = json_object_set_new(metadata, IMAGE_RECORD_KEY, json_string(text)) == 0 ||
+                error_fail(err, "no memory for the export; free some");
+        free(text);
+    }
+    image_record_free(&record);
+    return added;
+}
+
 static bool export_as(const struct trained *trained, json_t *metadata, const char *out, struct error *err)
 {
     static const char *const unwritten[] = {".pt", ".pth", ".bin", ".pb", ".h5", ".tflite", ".npy", ".json"};
@@ -118,6 +141,7 @@ static bool export_as(const struct trained *trained, json_t *metadata, const cha
     bool onnx = strcasecmp(ending, ".onnx") == 0, npz = strcasecmp(ending, ".npz") == 0;
     bool folder = !onnx && !npz && strcasecmp(ending, ".safetensors") != 0;
     if ((onnx || folder) && !trained_require_head(trained, err)) return false;
+    if (!onnx && !add_image_record(trained, metadata, err)) return false;
     if (folder) return export_folder(trained, metadata, out, err);
     struct durable_file file = {0};
     bool written = begin_export(trained, &file, out, err) &&

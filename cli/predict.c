@@ -1,28 +1,25 @@
 /* belfry predict: the likeliest classes of images, and any activations that are asked for. */
 #include <errno.h>
-#include <math.h>
 #include <stdlib.h>
 
 #include "cli/commands.h"
 #include "cli/local/dump.h"
+#include "cli/local/guesses.h"
 #include "cli/local/inference.h"
 #include "cli/local/output.h"
-#include "common/durable_file.h"
+#include "cli/local/prediction_table.h"
 #include "common/json_text.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "feeder/data/paths.h"
 #include "feeder/files.h"
-
-struct guess {
-    uint32_t index;
-    double probability;
-};
 
 struct prediction {
     const struct trained *trained;
     struct names files;
     struct names read; /* Those that were. */
     struct dump dump;
+    struct prediction_table table;
     struct guess *guesses;
     uint32_t top_k;
 };
@@ -52,32 +49,6 @@ static struct buffer *read_slice(void *context, uint32_t slice, struct error *er
     return batch;
 }
 
-/* The softmax's largest values, first to last; among equals the lowest class first. False if not finite. */
-static bool rank(const float *logits, uint32_t classes, struct guess *top, uint32_t count)
-{
-    float largest = -INFINITY;
-    for (uint32_t i = 0; i < classes; i++) largest = fmaxf(largest, logits[i]);
-    double total = 0;
-    for (uint32_t i = 0; i < classes; i++) {
-        total += exp((double)logits[i] - largest);
-        uint32_t at = MIN_OF(i, count);
-        for (; at > 0 && logits[top[at - 1].index] < logits[i]; at--)
-            if (at < count) top[at] = top[at - 1];
-        if (at < count) top[at].index = i;
-    }
-    for (uint32_t i = 0; i < count; i++)
-        top[i].probability = exp((double)logits[top[i].index] - largest) / total;
-    return isfinite(total);
-}
-
-/* A class without a name goes by its number. */
-static const char *label_of(const struct prediction *prediction, uint32_t index, char number[16])
-{
-    if (prediction->trained->classes.count) return prediction->trained->classes.items[index];
-    snprintf(number, 16, "%u", index);
-    return number;
-}
-
 static bool print_json(const struct prediction *prediction, const char *file, struct error *err)
 {
     json_t *indices = json_array(), *labels = json_array(), *probabilities = json_array();
@@ -86,7 +57,8 @@ static bool print_json(const struct prediction *prediction, const char *file, st
          guess++) {
         char number[16];
         failed |= json_array_append_new(indices, json_integer(guess->index));
-        failed |= json_array_append_new(labels, json_from_text(label_of(prediction, guess->index, number)));
+        failed |= json_array_append_new(
+            labels, json_from_text(class_label(prediction->trained, guess->index, number)));
         failed |= json_array_append_new(probabilities, json_real(guess->probability));
     }
     json_t *line = json_pack("{so so so so}", "file", json_from_text(file), "indices", indices, "labels",
@@ -107,7 +79,7 @@ static void print_plain(const struct prediction *prediction, const char *file)
          guess++) {
         char number[16];
         printf("  %6.2f%%  ", 100 * guess->probability);
-        print_text(label_of(prediction, guess->index, number));
+        print_text(class_label(prediction->trained, guess->index, number));
         putchar('\n');
     }
 }
@@ -116,37 +88,46 @@ static bool print_slice(void *context, const struct slice_result *result, struct
 {
     struct prediction *prediction = context;
     const struct plan *plan = &prediction->trained->plan;
-    uint32_t outputs = model_head(plan->model)->out.channels, first = plan->model->first_class;
+    uint32_t outputs = model_head(plan->model)->out.channels;
     for (size_t i = 0; i < plan->tower_images; i++) {
-        if (result->labels[i] < 0) continue;
+        if (result->labels[i] == LABEL_PADDING) continue;
         const char *file = prediction->files.items[(size_t)result->slice * plan->tower_images + i];
+        if (result->labels[i] == LABEL_DAMAGED) {
+            prediction_table_add(&prediction->table, file, NULL, NULL, 0);
+            continue;
+        }
         const float *logits = result->taps[prediction->dump.count] + i * outputs;
-        if (!rank(logits + first, outputs - first, prediction->guesses, prediction->top_k))
+        if (!guesses_rank(logits + plan->model->first_class, outputs - plan->model->first_class,
+                          prediction->guesses, prediction->top_k))
             return error_fail(
                 err, "the outputs for %s are not finite; check the weights, --mean, --std and --precision",
                 file);
         if (!names_add(&prediction->read, file, err)) return false;
         dump_add(&prediction->dump, result->taps, i);
         if (prediction->trained->weights->outputs == 0) continue;
-        if (!prediction->trained->settings.tool.json)
-            print_plain(prediction, file);
-        else if (!print_json(prediction, file, err))
-            return false;
+        char number[16];
+        prediction_table_add(&prediction->table, file, NULL,
+                             class_label(prediction->trained, prediction->guesses->index, number),
+                             prediction->guesses->probability);
+        bool json = prediction->trained->settings.tool.json;
+        if (json && !print_json(prediction, file, err)) return false;
+        if (!json && !prediction->table.file.stream) print_plain(prediction, file);
     }
     return fflush(stdout) == 0 || error_writing(err, "standard output", errno);
 }
 
-static bool find_files(const struct settings *settings, struct names *files, struct error *err)
+static bool find_files(const struct settings *settings, struct prediction *prediction, struct error *err)
 {
     const struct tool_settings *tool = &settings->tool;
     if (settings->argument_count == 0) return error_usage(err, "no images are named; give files or folders");
-    if (!tool->dump[0] != !tool->out[0])
+    if (tool->dump[0] ? !tool->out[0] || has_extension(tool->out, "csv") : has_extension(tool->out, "npz"))
         return error_usage(
-            err, "--dump and --out go together; give both, such as --dump features --out features.npz");
-    if (tool->out[0] && !dump_check_path(tool->out, settings->run.overwrite, err)) return false;
+            err,
+            "--dump and --out FILE.npz go together; give both, such as --dump features --out features.npz");
+    if (tool->dump[0] && !dump_check_path(tool->out, settings->run.overwrite, err)) return false;
     for (int i = 0; i < settings->argument_count; i++)
-        if (!image_files_find(settings->arguments[i], files, err)) return false;
-    return true;
+        if (!image_files_find(settings->arguments[i], &prediction->files, err)) return false;
+    return tool->dump[0] || prediction_table_begin(&prediction->table, settings, false, err);
 }
 
 static bool predict(struct prediction *prediction, struct trained *trained, struct error *err)
@@ -175,7 +156,8 @@ static bool predict(struct prediction *prediction, struct trained *trained, stru
                        err))
         return false;
     size_t read = prediction->read.count;
-    if (tool->out[0] && read > 0 &&
+    if (!prediction_table_finish(&prediction->table, err)) return false;
+    if (tool->dump[0] && read > 0 &&
         !dump_write(&prediction->dump, tool->out, trained->settings.run.overwrite, prediction->read.items,
                     err))
         return false;
@@ -188,12 +170,13 @@ int predict_main(const struct settings *settings)
 {
     struct error err;
     struct prediction prediction = {0};
-    struct trained *trained = find_files(settings, &prediction.files, &err)
+    struct trained *trained = find_files(settings, &prediction, &err)
                                   ? trained_open(settings, settings->job.model.weights, &err)
                                   : NULL;
     bool predicted = trained && predict(&prediction, trained, &err);
     trained_close(trained);
     free(prediction.guesses);
+    prediction_table_discard(&prediction.table);
     dump_close(&prediction.dump);
     names_free(&prediction.read);
     names_free(&prediction.files);

@@ -9,7 +9,8 @@ bool data_facts_copy(struct data_facts *to, const struct data_facts *from, struc
     to->reading = NULL;
     to->reading_lines = 0;
     to->class_names = calloc((size_t)from->class_count + 1, sizeof *to->class_names);
-    bool copied = to->class_names != NULL;
+    to->image_record = strdup(from->image_record ? from->image_record : "");
+    bool copied = to->class_names && to->image_record;
     for (uint32_t i = 0; copied && i < from->class_count; i++) {
         to->class_names[i] = strdup(from->class_names[i]);
         copied = to->class_names[i] != NULL;
@@ -23,6 +24,7 @@ void data_facts_free(struct data_facts *facts)
 {
     for (uint32_t i = 0; facts->class_names && i < facts->class_count; i++) free(facts->class_names[i]);
     free(facts->class_names);
+    free(facts->image_record);
     *facts = (struct data_facts){0};
 }
 

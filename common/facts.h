@@ -6,20 +6,31 @@
 
 #include "common/error.h"
 
-enum { IMAGE_CHANNELS = 3, MAX_CLASSES = 1 << 20 };
+enum { IMAGE_CHANNELS = 3, MAX_CLASSES = 1 << 20, SPLIT_NAME_BYTES = 64 };
 
 enum split { SPLIT_TRAIN, SPLIT_VAL };
 
 struct data_facts {
     uint64_t train_samples, val_samples;
-    uint32_t image_size;  /* The side, where all images are one small square; else 0. */
-    uint64_t fingerprint; /* Of names, sizes and labels, not of where the data lies. */
-    bool zero_based;      /* Labels count from 0 in a format that usually counts from 1. Not compared. */
+    uint32_t image_size;        /* The side, where all images are one small square; else 0. */
+    uint64_t fingerprint;       /* Of the images and their split, not of where the data lies. */
+    uint64_t index_fingerprint; /* Of the index alone, whatever the weights have seen. Not compared. */
+    bool zero_based; /* Labels count from 0 in a format that usually counts from 1. Not compared. */
     uint32_t class_count;
     char **class_names; /* Owned, in label order. A file system's bytes: not always UTF-8. */
     char **reading;     /* How the feeder read the data, for the user. Borrowed; not copied or compared. */
     size_t reading_lines;
+    /* The rest are not compared either. */
+    char val_name[SPLIT_NAME_BYTES]; /* What the data calls the validation split, if it is something else. */
+    bool val_is_test;
+    char *image_record; /* Owned. The text of image_record.h for the job's weights; only the chief gets it. */
 };
+
+/* What to call the validation split. */
+static inline const char *data_facts_val_name(const struct data_facts *facts)
+{
+    return facts->val_name[0] ? facts->val_name : "validation";
+}
 
 bool data_facts_copy(struct data_facts *to, const struct data_facts *from, struct error *err);
 void data_facts_free(struct data_facts *facts);

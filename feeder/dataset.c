@@ -8,6 +8,9 @@
 #include "common/util.h"
 #include "feeder/data/class_file.h"
 #include "feeder/data/classes.h"
+#include "feeder/eval_sample.h"
+#include "feeder/survey.h"
+#include "feeder/validation.h"
 
 enum { SYNTHETIC_CLASSES = 1000, SYNTHETIC_TRAIN_PER_VAL = 25 };
 
@@ -89,16 +92,18 @@ static void warn_of_empty_classes(const struct sample_set *train, const struct n
     free(used);
 }
 
-static void use_whole_sets(struct dataset *dataset)
+void dataset_use_whole_sets(struct dataset *dataset)
 {
-    for (int split = 0; split < SPLIT_COUNT; split++)
+    for (int split = 0; split < SPLIT_COUNT; split++) {
+        free(dataset->splits[split].picks);
         dataset->splits[split] =
             (struct split_index){.set = &dataset->sets[split], .count = dataset->sets[split].count};
+    }
 }
 
 /* One class, and no validation split: there is nothing to be right about. */
-static bool open_unlabelled(struct dataset *dataset, const struct data_settings *data, struct names *classes,
-                            struct error *err)
+static bool index_unlabelled(struct dataset *dataset, const struct data_settings *data, struct names *classes,
+                             struct error *err)
 {
     names_free(classes);
     if (!names_add(classes, UNLABELLED_CLASS, err)) return false;
@@ -109,16 +114,14 @@ static bool open_unlabelled(struct dataset *dataset, const struct data_settings 
     struct layout_request request = request_for(data, data->path);
     request.train_name = data->train_name;
     request.unlabelled = true;
-    bool ok = splits_index(&request, &dataset->sets[SPLIT_TRAIN], NULL, &dataset->reading, err);
-    use_whole_sets(dataset);
-    return ok;
+    return splits_index(&request, &dataset->sets[SPLIT_TRAIN], NULL, &dataset->reading, err);
 }
 
-static bool open_for_training(struct dataset *dataset, const struct job *job, struct names *classes,
-                              struct error *err)
+static bool index_for_training(struct dataset *dataset, const struct job *job, struct names *classes,
+                               struct error *err)
 {
     const struct data_settings *data = &job->data;
-    if (job->objective.kind == OBJECTIVE_MOCO) return open_unlabelled(dataset, data, classes, err);
+    if (job->objective.kind == OBJECTIVE_MOCO) return index_unlabelled(dataset, data, classes, err);
     if (is_synthetic(data->path)) return make_synthetic(dataset, job, classes, err);
     struct sample_set *train = &dataset->sets[SPLIT_TRAIN];
     struct class_rules rules = {data->first_label, (uint32_t)job->model.num_classes, data->classes[0],
@@ -127,16 +130,19 @@ static bool open_for_training(struct dataset *dataset, const struct job *job, st
         !classes_assign(classes, train, &dataset->sets[SPLIT_VAL], &rules, err))
         return false;
     warn_of_empty_classes(train, classes);
-    double fraction = data->val_split;
-    if (fraction == 0 && !data->val[0] && dataset->sets[SPLIT_VAL].count == 0)
-        fraction = data->val_split_fallback;
-    if (fraction > 0) return dataset_hold_out(dataset, classes->count, fraction, job, err);
-    use_whole_sets(dataset);
     return true;
 }
 
-static bool open_for_eval(struct dataset *dataset, const struct job *job, const char *split,
-                          struct names *classes, uint32_t outputs, struct error *err)
+static double hold_out_fraction(const struct dataset *dataset, const struct job *job)
+{
+    const struct data_settings *data = &job->data;
+    if (job->objective.kind == OBJECTIVE_MOCO) return 0;
+    bool falls_back = data->val_split == 0 && !data->val[0] && dataset->sets[SPLIT_VAL].count == 0;
+    return falls_back ? data->val_split_fallback : data->val_split;
+}
+
+static bool index_for_eval(struct dataset *dataset, const struct job *job, const char *split,
+                           struct names *classes, uint32_t outputs, struct error *err)
 {
     const struct data_settings *data = &job->data;
     if (classes->count > outputs)
@@ -152,14 +158,10 @@ static bool open_for_eval(struct dataset *dataset, const struct job *job, const 
         dataset->splits[SPLIT_TRAIN].count = 0;
         return true;
     }
-    struct sample_set *val = &dataset->sets[SPLIT_VAL];
     struct class_rules rules = {data->first_label, outputs, data->classes[0],
                                 data->classes[0] ? data->classes : "the weights"};
-    if (!index_validation(dataset, data, data->path, split, data->labels, err) ||
-        !classes_assign(classes, &dataset->sets[SPLIT_TRAIN], val, &rules, err))
-        return false;
-    use_whole_sets(dataset);
-    return true;
+    return index_validation(dataset, data, data->path, split, data->labels, err) &&
+           classes_assign(classes, &dataset->sets[SPLIT_TRAIN], &dataset->sets[SPLIT_VAL], &rules, err);
 }
 
 static struct dataset *begin(const struct data_settings *data, struct names *classes, struct error *err)
@@ -174,45 +176,165 @@ static struct dataset *begin(const struct data_settings *data, struct names *cla
     return dataset;
 }
 
-/* Takes the classes over, and on failure frees everything. */
-static struct dataset *finish(struct dataset *dataset, bool ok, const struct data_settings *data,
-                              struct names *classes, struct error *err)
+/* Frees them if there is no data set. */
+static void take_classes(struct dataset *dataset, struct names *classes)
 {
-    if (!ok) {
+    if (!dataset) {
         names_free(classes);
-    } else {
-        copy_text(dataset->val_name, sizeof dataset->val_name, dataset->reading.val_name);
-        dataset->val_is_test = split_hint_within(dataset->val_name) == HINT_TEST;
-        dataset->facts = (struct data_facts){.train_samples = dataset->splits[SPLIT_TRAIN].count,
-                                             .val_samples = dataset->splits[SPLIT_VAL].count,
-                                             .zero_based = dataset->sets[SPLIT_TRAIN].zero_based,
-                                             .class_count = (uint32_t)classes->count,
-                                             .class_names = classes->items};
-        if (dataset_survey(dataset, data, err)) return dataset;
+        return;
     }
-    dataset_close(dataset);
-    return NULL;
+    dataset->facts = (struct data_facts){.zero_based = dataset->sets[SPLIT_TRAIN].zero_based,
+                                         .class_count = (uint32_t)classes->count,
+                                         .class_names = classes->items};
 }
 
-struct dataset *dataset_open(const struct job *job, struct error *err)
+/* For data that no record divides. */
+static bool survey_as_it_is(struct dataset *dataset, const struct data_settings *data, struct error *err)
+{
+    struct survey_result survey = {0};
+    size_t counts[] = {dataset->splits[SPLIT_TRAIN].count, dataset->splits[SPLIT_VAL].count};
+    bool ok = survey_sets(dataset->sets, counts, data, &survey, err);
+    dataset->facts.fingerprint = dataset->facts.index_fingerprint = survey.fingerprint;
+    dataset->facts.image_size = survey.image_size;
+    return ok;
+}
+
+/* `path` is where the user said that the validation images are, and may be empty. */
+static void name_validation(struct dataset *dataset, const char *path)
+{
+    const char *name = dataset->reading.val_name;
+    struct path trimmed = path_join("", path);
+    for (size_t end = strlen(trimmed.text); end > 0 && trimmed.text[end - 1] == '/';)
+        trimmed.text[--end] = '\0';
+    struct path stem = path_stem(trimmed.text);
+    if (!name[0] && split_hint_within(stem.text) == HINT_TEST) name = stem.text;
+    if (dataset->is_hold_out || split_hint_exact(name) == HINT_VAL) name = "";
+    copy_text(dataset->facts.val_name, sizeof dataset->facts.val_name, name);
+    dataset->facts.val_is_test = split_hint_within(name) == HINT_TEST;
+}
+
+/* On failure, frees everything. */
+static struct dataset *finish(struct dataset *dataset, bool ok, const struct job *job, struct error *err)
+{
+    if (!ok || !eval_sample_put_first(&dataset->splits[SPLIT_VAL], (size_t)job->training.eval_samples, err)) {
+        dataset_close(dataset);
+        return NULL;
+    }
+    dataset->facts.train_samples = dataset->splits[SPLIT_TRAIN].count;
+    dataset->facts.val_samples = dataset->splits[SPLIT_VAL].count;
+    return dataset;
+}
+
+static struct dataset *open_for_training(const struct job *job, bool tolerant, struct image_record *record,
+                                         struct error *err)
 {
     struct names classes = {0};
     struct dataset *dataset = begin(&job->data, &classes, err);
     bool ok =
-        dataset && data_settings_check(&job->data, err) && open_for_training(dataset, job, &classes, err);
-    return finish(dataset, ok, &job->data, &classes, err);
+        dataset && data_settings_check(&job->data, err) && index_for_training(dataset, job, &classes, err);
+    take_classes(dataset, &classes);
+    ok = ok && (is_synthetic(job->data.path)
+                    ? survey_as_it_is(dataset, &job->data, err)
+                    : validation_split(dataset, job, hold_out_fraction(dataset, job), tolerant, record, err));
+    if (ok) name_validation(dataset, job->data.val);
+    return finish(dataset, ok, job, err);
 }
 
-struct dataset *dataset_open_for_eval(const struct job *job, const char *split, char *const *class_names,
-                                      uint32_t class_count, struct error *err)
+struct dataset *dataset_open(const struct job *job, struct error *err)
+{
+    struct image_record record = {0};
+    struct dataset *dataset = open_for_training(job, true, &record, err);
+    image_record_free(&record);
+    return dataset;
+}
+
+static char *format_record(const struct image_record *record, const char *earlier, struct error *err)
+{
+    if (record->trained.count + record->held_out.count <= MAX_RECORDED_IMAGES)
+        return image_record_format(record, err);
+    log_warning(
+        "the weights can list at most %d images, so later runs will not know that they have seen these; "
+        "give those runs a --val of their own",
+        MAX_RECORDED_IMAGES);
+    char *copy = strdup(earlier);
+    if (!copy) error_fail(err, "no memory for the data's index; free some memory");
+    return copy;
+}
+
+struct dataset *dataset_open_for_job(const struct job *job, const char *text, struct error *err)
+{
+    struct image_record record;
+    if (!image_record_parse(&record, text, err)) return NULL;
+    struct dataset *dataset = open_for_training(job, false, &record, err);
+    if (dataset) dataset->facts.image_record = format_record(&record, text, err);
+    image_record_free(&record);
+    if (!dataset || dataset->facts.image_record) return dataset;
+    dataset_close(dataset);
+    return NULL;
+}
+
+static struct dataset *open_split(const struct job *job, const struct eval_request *request,
+                                  const char *split, enum eval_choice choice, struct image_record *record,
+                                  struct error *err)
 {
     struct names classes = {0};
     struct dataset *dataset = begin(&job->data, &classes, err);
     bool ok = dataset != NULL;
-    for (uint32_t i = 0; ok && class_names && !job->data.classes[0] && i < class_count; i++)
-        ok = names_add(&classes, class_names[i], err);
-    ok = ok && open_for_eval(dataset, job, split ? split : "", &classes, class_count, err);
-    return finish(dataset, ok, &job->data, &classes, err);
+    for (uint32_t i = 0; ok && request->class_names && !job->data.classes[0] && i < request->class_count; i++)
+        ok = names_add(&classes, request->class_names[i], err);
+    ok = ok && index_for_eval(dataset, job, split, &classes, request->class_count, err);
+    take_classes(dataset, &classes);
+    ok = ok &&
+         (is_synthetic(job->data.path) || validation_choose(dataset, &job->data, choice, record, err)) &&
+         survey_as_it_is(dataset, &job->data, err);
+    if (ok) name_validation(dataset, job->data.path);
+    return finish(dataset, ok, job, err);
+}
+
+/* Returns `other` in place of `dataset`, if it is there and `fits`. */
+static struct dataset *prefer(struct dataset *dataset, struct dataset *other, bool fits)
+{
+    dataset_close(other && fits ? dataset : other);
+    return other && fits ? other : dataset;
+}
+
+static struct dataset *open_chosen_split(const struct job *job, const struct eval_request *request,
+                                         struct image_record *record, struct error *err)
+{
+    const char *split = request->split[0] ? request->split : job->data.val_name;
+    enum split_hint hint = split_hint_exact(split);
+    enum eval_choice choice = hint == HINT_TRAIN        ? EVAL_TRAINING
+                              : job->data.score_trained ? EVAL_EVERYTHING
+                                                        : EVAL_HELD_OUT;
+    struct dataset *dataset = open_split(job, request, split, choice, record, err), *other = NULL;
+    struct error ignored;
+    /* The data may have no splits but those that the run made. */
+    if (!dataset && (hint == HINT_TRAIN || hint == HINT_VAL)) {
+        struct job unnamed = *job;
+        unnamed.data.val_name[0] = '\0';
+        other = open_split(&unnamed, request, "", choice, record, &ignored);
+        dataset = prefer(dataset, other,
+                         other && (hint == HINT_VAL ? other->is_hold_out : !other->reading.val_name[0]));
+    }
+    /* --val-split draws from the training split, even if there is another. */
+    bool drawn = record->drawn || record->first.fraction > 0;
+    bool has_splits = dataset ? dataset->reading.val_name[0] && !dataset->is_hold_out : true;
+    if (drawn && has_splits && (!split[0] || (!dataset && hint == HINT_VAL))) {
+        other = open_split(job, request, "train", choice, record, &ignored);
+        dataset = prefer(dataset, other, other && other->is_hold_out);
+    }
+    return dataset;
+}
+
+struct dataset *dataset_open_for_eval(const struct job *job, const struct eval_request *request,
+                                      struct error *err)
+{
+    struct image_record record;
+    struct dataset *dataset = image_record_read(&record, request->metadata, err)
+                                  ? open_chosen_split(job, request, &record, err)
+                                  : NULL;
+    image_record_free(&record);
+    return dataset;
 }
 
 const struct data_facts *dataset_facts(const struct dataset *dataset)

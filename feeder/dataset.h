@@ -1,5 +1,6 @@
 /* dataset.h: a data set, opened and indexed. Immutable, so any thread may read it. */
 #pragma once
+#include "common/image_record.h"
 #include "common/settings/settings.h"
 #include "feeder/data/layout/splits.h"
 
@@ -7,7 +8,7 @@ enum { SPLIT_COUNT = 2 };
 
 struct split_index {
     const struct sample_set *set; /* NULL where the images are synthetic. */
-    uint32_t *picks;              /* Under --val-split, which of the set's samples; else NULL. */
+    uint32_t *picks;              /* Which of the set's samples; NULL for all, in order. */
     size_t count;
 };
 
@@ -15,27 +16,49 @@ struct dataset {
     struct data_facts facts;
     struct split_index splits[SPLIT_COUNT];
     struct sample_set sets[SPLIT_COUNT];
-    /* What the data calls the split in sets[SPLIT_VAL], such as "valid" or "test". Empty if it has no name,
-     * as with a hold-out or a folder that has no splits. */
-    char val_name[NAME_MAX + 1];
-    bool val_is_test; /* The name marks it as a test split. */
     struct reading reading;
+
+    /* How the validation split came about. */
+    enum key_level level;   /* To which the images were read to tell them apart. */
+    size_t wanted_in_val;   /* By --val-split, had there been no copies and no earlier training. */
+    size_t left_out_of_val; /* Since they are trained on. */
+    const struct sample *first_left_out; /* Of those. */
+    size_t trained_in_val;               /* Trained on, and still there. */
+    bool is_hold_out;                    /* In eval: it is what the weights' run held out of this data. */
+    bool may_be_trained;                 /* In eval: 0.1.0 drew a hold-out, and it cannot be found again. */
 };
+
+static inline size_t split_place(const struct split_index *split, size_t index)
+{
+    return split->picks ? split->picks[index] : index;
+}
 
 static inline const struct sample *split_sample(const struct split_index *split, size_t index)
 {
-    return &split->set->samples[split->picks ? split->picks[index] : index];
+    return &split->set->samples[split_place(split, index)];
 }
 
-/* Indexes the data that `job` names; its defaults need not be settled. Blocks, and may be slow. */
+/* Indexes the data that `job` names, for weights that have seen nothing; its defaults need not be settled.
+ * Files that cannot be read are left for the caller to find. Blocks, and may be slow. */
 struct dataset *dataset_open(const struct job *job, struct error *err);
 
-/* Opens job->data.path as a validation split alone. That is the one called `split`; if that is NULL or empty,
- * the data's own validation split, or else all of it. Labels are matched by name to --classes, or else to
- * `class_names`. Where the weights carry no names that is NULL, and the data must then number its classes or
- * have all `class_count` of them. */
-struct dataset *dataset_open_for_eval(const struct job *job, const char *split, char *const *class_names,
-                                      uint32_t class_count, struct error *err);
+/* The same for a feeder. `text` is that of the starting weights' image_record, and may be empty. The
+ * facts get the record that the job's weights will have. */
+struct dataset *dataset_open_for_job(const struct job *job, const char *text, struct error *err);
+
+struct eval_request {
+    /* The split's name. If empty: the weights' hold-out, or else the data's validation split, or else all. */
+    const char *split;
+    /* Labels are matched by name to --classes, or else to these. Where the weights carry no names this is
+     * NULL, and the data must then number its classes or have all `class_count` of them. */
+    char *const *class_names;
+    uint32_t class_count;
+    const json_t *metadata; /* The weights'. */
+};
+
+/* Opens job->data.path as a validation split alone. */
+struct dataset *dataset_open_for_eval(const struct job *job, const struct eval_request *request,
+                                      struct error *err);
 
 const struct data_facts *dataset_facts(const struct dataset *dataset);
 void dataset_close(struct dataset *dataset);
@@ -47,11 +70,5 @@ void dataset_explain(const struct dataset *dataset, struct names *lines);
 /* Fails if labelled training images are all of one class, from which nothing can be learned. */
 bool dataset_check_classes(const struct dataset *dataset, struct error *err);
 
-/* The rest are steps of opening one. */
-
-/* Moves `fraction` of each class of the training set into the validation split, as the seed decides. */
-bool dataset_hold_out(struct dataset *dataset, size_t class_count, double fraction, const struct job *job,
-                      struct error *err);
-
-/* Fills in the fingerprint and the image size, from the index and a few of the images. */
-bool dataset_survey(struct dataset *dataset, const struct data_settings *data, struct error *err);
+/* A step of opening one: makes each split all of its set. */
+void dataset_use_whole_sets(struct dataset *dataset);

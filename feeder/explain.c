@@ -25,14 +25,43 @@ __attribute__((format(printf, 3, 4))) static void say(struct names *lines, enum 
 static void explain_split(const struct dataset *dataset, enum split split, struct names *lines)
 {
     const struct split_index *index = &dataset->splits[split];
-    const char *source = dataset->reading.sources[split],
-               *name = split == SPLIT_VAL && split_hint_exact(dataset->val_name) != HINT_VAL
-                           ? dataset->val_name
-                           : "";
+    const char *source = dataset->reading.sources[split];
     if (index->count == 0) return;
-    say(lines, LOG_INFO, "%s%s%s%s: %zu image%s %s%s", split == SPLIT_TRAIN ? "training" : "validation",
-        name[0] ? " (" : "", name, name[0] ? ")" : "", index->count, index->count == 1 ? "" : "s",
-        source[0] ? "from " : "held out from the training data", source);
+    say(lines, LOG_INFO, "%s: %zu image%s %s%s",
+        split == SPLIT_TRAIN ? "training" : data_facts_val_name(&dataset->facts), index->count,
+        index->count == 1 ? "" : "s",
+        !source[0]             ? "held out from the training data"
+        : dataset->is_hold_out ? "that the weights' run held out from "
+                               : "from ",
+        source);
+}
+
+static void explain_validation(const struct dataset *dataset, struct names *lines)
+{
+    const struct split_index *val = &dataset->splits[SPLIT_VAL];
+    const char *name = data_facts_val_name(&dataset->facts);
+    if (dataset->left_out_of_val > 0)
+        say(lines, LOG_WARNING,
+            "left out: %zu of the %zu %s images, such as %s, since the same images are or were trained on%s",
+            dataset->left_out_of_val, dataset->left_out_of_val + val->count, name,
+            sample_title(val->set, dataset->first_left_out).text,
+            val->count ? ""
+                       : ". None remains, so there is no evaluation; give other images as --val, or give "
+                         "--score-trained");
+    else if (dataset->trained_in_val > 0)
+        say(lines, LOG_WARNING,
+            "the weights are trained on %zu of the %zu images that are evaluated, so the figures are not "
+            "those of unseen images",
+            dataset->trained_in_val, val->count);
+    else if (dataset->may_be_trained)
+        say(lines, LOG_WARNING,
+            "Belfry 0.1.0 trained these weights and listed no images, and this is not that run's data as it "
+            "was; give only images that it has not seen");
+    else if (val->count < dataset->wanted_in_val)
+        say(lines, val->count ? LOG_INFO : LOG_WARNING,
+            "%zu images are held out, not %zu: copies count as one, and images that the weights have been "
+            "trained on stay in training",
+            val->count, dataset->wanted_in_val);
 }
 
 static void explain_classes(const struct dataset *dataset, struct names *lines)
@@ -65,6 +94,7 @@ void dataset_explain(const struct dataset *dataset, struct names *lines)
     explain_split(dataset, SPLIT_TRAIN, lines);
     explain_split(dataset, SPLIT_VAL, lines);
     if (!dataset->sets[SPLIT_TRAIN].ignores_labels) explain_classes(dataset, lines);
+    explain_validation(dataset, lines);
     if (reading->left_out.count > 0)
         say(lines, LOG_INFO, "left out: %s", names_excerpt(&reading->left_out, "; ").text);
     for (size_t i = 0; i < reading->stray.count; i++)

@@ -16,12 +16,12 @@ struct feeder_process {
     struct feeder_server *server;
 };
 
-static const struct data_facts *open_data(void *context, const struct job *requested, struct error *err)
+static const struct data_facts *open_data(void *context, const struct joined_job *job, struct error *err)
 {
     struct feeder_process *process = context;
     const struct data_settings *own = &process->settings->job.data;
     struct data_settings *data = &process->job.data;
-    process->job = *requested;
+    process->job = job->requested;
     const struct {
         const char *option, *own;
         char *in_job;
@@ -31,7 +31,7 @@ static const struct data_facts *open_data(void *context, const struct job *reque
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         if (settings_given(process->settings, paths[i].option))
             copy_text(paths[i].in_job, OPTION_TEXT_BYTES, paths[i].own);
-    process->dataset = dataset_open(&process->job, err);
+    process->dataset = dataset_open_for_job(&process->job, job->image_record, err);
     if (!process->dataset) return NULL;
     dataset_explain(process->dataset, &process->reading);
     process->dataset->facts.reading = process->reading.items;

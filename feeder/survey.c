@@ -1,13 +1,12 @@
-/* What tells one data set from another, and whether its images are small and all alike. */
-#include <unistd.h>
+#include "feeder/survey.h"
+
 #include <xxhash.h>
 
 #include "common/util.h"
 #include "feeder/data/read.h"
-#include "feeder/dataset.h"
 #include "feeder/image/decode.h"
 
-enum { SURVEYED_IMAGES = 32, MAX_SMALL_SIDE = 96, READ_TRIES = 4, READ_PAUSE_MICROSECONDS = 300000 };
+enum { SURVEYED_IMAGES = 32, MAX_SMALL_SIDE = 96 };
 
 struct survey {
     uint64_t hash;
@@ -31,14 +30,10 @@ static bool look_at(struct survey *survey, const struct sample_set *set, const s
                     const struct data_settings *data, struct error *err)
 {
     struct bytes bytes;
-    enum outcome outcome = sample_read(set, sample, &survey->file, &bytes, err);
-    for (int tries = 1; outcome == OUTCOME_FAILED && tries < READ_TRIES; tries++) {
-        usleep(READ_PAUSE_MICROSECONDS);
-        outcome = sample_read(set, sample, &survey->file, &bytes, err);
-    }
-    if (outcome == OUTCOME_FAILED)
-        return error_fail(err, "cannot read %s (%s); check the disk and its permissions",
-                          sample_title(set, sample).text, err->message);
+    enum outcome outcome;
+    for (int tries = 1; (outcome = sample_read(set, sample, &survey->file, &bytes, err)) == OUTCOME_FAILED;
+         tries++)
+        if (!read_again_after_pause(set, sample, tries, err)) return false;
     if (outcome == OUTCOME_DAMAGED) return true;
     mix(survey, bytes.data, bytes.size);
     const struct data_source *source = &set->sources[sample->source];
@@ -72,17 +67,18 @@ static bool survey_set(struct survey *survey, const struct sample_set *set, cons
     return true;
 }
 
-bool dataset_survey(struct dataset *dataset, const struct data_settings *data, struct error *err)
+bool survey_sets(const struct sample_set sets[SPLIT_COUNT], const size_t counts[SPLIT_COUNT],
+                 const struct data_settings *data, struct survey_result *result, struct error *err)
 {
     struct survey survey = {.uniform = true};
     bool ok = true;
     for (int split = 0; ok && split < SPLIT_COUNT; split++) {
-        uint64_t count = dataset->splits[split].count;
+        uint64_t count = counts[split];
         mix(&survey, &count, sizeof count);
-        ok = survey_set(&survey, &dataset->sets[split], data, err);
+        ok = survey_set(&survey, &sets[split], data, err);
     }
     scratch_free(&survey.file);
-    dataset->facts.fingerprint = survey.hash;
-    dataset->facts.image_size = survey.uniform && survey.side <= MAX_SMALL_SIDE ? survey.side : 0;
+    result->fingerprint = survey.hash;
+    result->image_size = survey.uniform && survey.side <= MAX_SMALL_SIDE ? survey.side : 0;
     return ok;
 }

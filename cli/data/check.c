@@ -1,7 +1,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <xxhash.h>
 
+#include "cli/data/copies.h"
 #include "cli/data/inspection.h"
 #include "cli/local/output.h"
 #include "common/json_text.h"
@@ -15,10 +17,14 @@ enum { BAR_CELLS = 30, PLAIN_PROGRESS_SECONDS = 10 };
 
 static const char *const split_names[SPLIT_COUNT] = {"train", "val"};
 
-/* Images are numbered through the training split and on through the validation split. */
+/* Images are numbered through the training split and on through the validation split. That includes those
+ * which training leaves out of it. */
 struct check {
     const struct inspection *inspection;
+    struct split_index splits[SPLIT_COUNT];
     size_t total, damaged;
+    struct listed_image *images;
+    json_t *in_both_splits, *with_two_labels;
     struct workspace *workspaces;
     char **faults;                 /* For each image: why it is damaged, or NULL. */
     size_t (*counts)[SPLIT_COUNT]; /* For each class. */
@@ -34,7 +40,7 @@ struct located {
 
 static struct located locate(const struct check *check, size_t number)
 {
-    const struct split_index *splits = check->inspection->dataset->splits;
+    const struct split_index *splits = check->splits;
     enum split split = number < splits[SPLIT_TRAIN].count ? SPLIT_TRAIN : SPLIT_VAL;
     size_t index = split == SPLIT_TRAIN ? number : number - splits[SPLIT_TRAIN].count;
     return (struct located){split, splits[split].set, split_sample(&splits[split], index)};
@@ -61,12 +67,14 @@ static bool check_image(void *context, int thread, size_t number, struct error *
     if (thread == 0) show_progress(check, number);
     struct workspace *workspace = &check->workspaces[thread];
     struct located at = locate(check, number);
-    if (at.set->sources[at.sample->source].kind == SOURCE_ARRAY) return true;
+    check->images[number] = (struct listed_image){.split = at.split, .set = at.set, .sample = at.sample};
     struct bytes bytes;
     struct image image;
     struct pixels pixels;
     struct error fault;
     if (sample_read(at.set, at.sample, &workspace->file, &bytes, &fault) == OUTCOME_OK) {
+        check->images[number].key = XXH3_64bits(bytes.data, bytes.size);
+        if (at.set->sources[at.sample->source].kind == SOURCE_ARRAY) return true;
         enum outcome outcome =
             image_open(&image, bytes, &check->inspection->settings->job.data, false, &fault);
         if (outcome == OUTCOME_OK)
@@ -76,6 +84,7 @@ static bool check_image(void *context, int thread, size_t number, struct error *
         if (outcome == OUTCOME_FAILED)
             return error_fail(err, "%s: %s", sample_title(at.set, at.sample).text, fault.message);
     }
+    check->images[number].key = 0;
     check->faults[number] = strdup(fault.message);
     return check->faults[number] || error_fail(err, "no memory to list the damaged images; free some memory");
 }
@@ -90,9 +99,9 @@ static void print_table(const struct check *check)
         putchar('\n');
     }
     for (int split = 0; split < SPLIT_COUNT; split++)
-        if (dataset->splits[split].count > 0)
-            printf("%s: %zu images, from %s\n", split_names[split], dataset->splits[split].count,
-                   dataset->splits[split].set->format);
+        if (check->splits[split].count > 0)
+            printf("%s: %zu images, from %s\n", split_names[split], check->splits[split].count,
+                   check->splits[split].set->format);
     for (size_t i = 0; i < check->total; i++) {
         if (!check->faults[i]) continue;
         struct located at = locate(check, i);
@@ -100,6 +109,8 @@ static void print_table(const struct check *check)
         print_text(sample_title(at.set, at.sample).text);
         printf(": %s\n", check->faults[i]);
     }
+    copies_print("in both splits", check->in_both_splits);
+    copies_print("two labels", check->with_two_labels);
     printf("%u class%s, %zu damaged images\n", dataset->facts.class_count,
            dataset->facts.class_count == 1 ? "" : "es", check->damaged);
 }
@@ -123,9 +134,10 @@ static void print_json(const struct check *check)
     char fingerprint[20];
     snprintf(fingerprint, sizeof fingerprint, "%016llx", (unsigned long long)dataset->facts.fingerprint);
     json_t *result =
-        json_pack("{ss sI sI ss so so}", "format", dataset->sets[SPLIT_TRAIN].format, "train",
-                  (json_int_t)dataset->facts.train_samples, "val", (json_int_t)dataset->facts.val_samples,
-                  "fingerprint", fingerprint, "classes", classes, "damaged", damaged);
+        json_pack("{ss sI sI ss so so sO sO}", "format", dataset->sets[SPLIT_TRAIN].format, "train",
+                  (json_int_t)dataset->facts.train_samples, "val", (json_int_t)check->splits[SPLIT_VAL].count,
+                  "fingerprint", fingerprint, "classes", classes, "damaged", damaged, "in_both_splits",
+                  check->in_both_splits, "two_labels", check->with_two_labels);
     if (json_dumpf(result, stdout, JSON_COMPACT) == 0) putchar('\n');
     json_decref(result);
 }
@@ -135,7 +147,9 @@ static bool check_all(struct check *check, struct error *err)
     check->started = check->shown = monotonic_seconds();
     bool ok = parallel_for(check->inspection->threads, check->total, check_image, check, err);
     if (check->on_terminal) fputs("\r\033[K", stderr);
-    if (!ok) return false;
+    if (!ok || !copies_find(check->images, check->total, dataset_facts(check->inspection->dataset),
+                            check->in_both_splits, check->with_two_labels, err))
+        return false;
     for (size_t i = 0; i < check->total; i++) {
         struct located at = locate(check, i);
         if (at.sample->label != NO_LABEL) check->counts[at.sample->label][at.split]++;
@@ -150,21 +164,31 @@ static bool check_all(struct check *check, struct error *err)
 
 bool data_check(const struct inspection *inspection, struct error *err)
 {
-    const struct data_facts *facts = &inspection->dataset->facts;
+    const struct dataset *dataset = inspection->dataset;
+    const struct data_facts *facts = &dataset->facts;
     if (!inspection->dataset->splits[SPLIT_TRAIN].set)
         return error_usage(err, "synthetic data has no files to check; give --data PATH");
     dataset_explain(inspection->dataset, NULL);
     struct check check = {.inspection = inspection,
-                          .total = facts->train_samples + facts->val_samples,
+                          .splits = {dataset->splits[SPLIT_TRAIN], dataset->splits[SPLIT_VAL]},
+                          .in_both_splits = json_array(),
+                          .with_two_labels = json_array(),
                           .on_terminal = isatty(STDERR_FILENO)};
+    const struct sample_set *val = &dataset->sets[SPLIT_VAL];
+    if (val->count > 0) check.splits[SPLIT_VAL] = (struct split_index){.set = val, .count = val->count};
+    check.total = check.splits[SPLIT_TRAIN].count + check.splits[SPLIT_VAL].count;
+    check.images = calloc(check.total, sizeof *check.images);
     check.workspaces = calloc((size_t)inspection->threads, sizeof *check.workspaces);
     check.faults = calloc(check.total, sizeof *check.faults);
     check.counts = calloc(facts->class_count, sizeof *check.counts);
-    bool ok = check.workspaces && check.faults && check.counts
+    bool ok = check.images && check.workspaces && check.faults && check.counts
                   ? check_all(&check, err)
                   : error_fail(err, "no memory to check %zu images; free some memory", check.total);
     for (int i = 0; check.workspaces && i < inspection->threads; i++) workspace_free(&check.workspaces[i]);
     for (size_t i = 0; check.faults && i < check.total; i++) free(check.faults[i]);
+    json_decref(check.in_both_splits);
+    json_decref(check.with_two_labels);
+    free(check.images);
     free(check.workspaces);
     free(check.faults);
     free(check.counts);

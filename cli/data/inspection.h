@@ -6,6 +6,7 @@ struct inspection {
     const struct dataset *dataset;
     const struct settings *settings; /* The data's are resolved. */
     int threads;
+    enum split split; /* To preview or dump. */
 };
 
 /* Decodes every image and prints the counts. Damaged images make it fail, after they are listed. */

@@ -47,7 +47,7 @@ static bool choose_pictures(struct pictures *pictures, const struct inspection *
                             bool spread, struct error *err)
 {
     const struct settings *settings = inspection->settings;
-    pictures->split = settings->feeder.split;
+    pictures->split = inspection->split;
     size_t all = inspection->dataset->splits[pictures->split].count;
     if (all == 0 && settings->job.objective.kind == OBJECTIVE_MOCO)
         return error_usage(err, "MoCo has no validation split; leave out --split");
@@ -150,7 +150,7 @@ static void print_labels(const struct inspection *inspection, const struct pictu
 bool data_preview(const struct inspection *inspection, struct error *err)
 {
     const struct settings *settings = inspection->settings;
-    struct pictures pictures = {.augmented = settings->feeder.split == SPLIT_TRAIN};
+    struct pictures pictures = {.augmented = inspection->split == SPLIT_TRAIN};
     bool ok = choose_pictures(&pictures, inspection, PREVIEW_IMAGES, true, err) &&
               make_pictures(&pictures, inspection, &settings->job, err);
     size_t columns = 1;
@@ -170,7 +170,7 @@ bool data_dump(const struct inspection *inspection, struct error *err)
     struct job job = settings->job;
     job.data.shuffle &= settings_given(settings, "shuffle");
     if (!settings_given(settings, "augment")) job.data.augment.kind = AUGMENT_NONE;
-    struct pictures pictures = {.augmented = settings->feeder.split == SPLIT_TRAIN &&
+    struct pictures pictures = {.augmented = inspection->split == SPLIT_TRAIN &&
                                              (settings_given(settings, "augment") || job.data.shuffle)};
     bool ok = choose_pictures(&pictures, inspection, SIZE_MAX, false, err) &&
               make_pictures(&pictures, inspection, &job, err);

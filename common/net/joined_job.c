@@ -34,6 +34,8 @@ bool joined_job_take(struct joined_job *joined, const Wire__Job *job, const char
     joined->autotune = job->autotune;
     if (!joined->requested_text && !adopt(&joined->requested, &joined->requested_text, job->requested, err))
         return false;
+    if (!joined->image_record && !(joined->image_record = strdup(job->image_record)))
+        return error_fail(err, "no memory for the job; free some memory");
     if (!*job->settled || joined->plan) return true;
     struct job settled;
     if (!adopt(&settled, &joined->settled_text, job->settled, err)) return false;

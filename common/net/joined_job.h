@@ -7,7 +7,8 @@
 struct joined_job {
     char *requested_text, *settled_text; /* JSON. */
     struct job requested;
-    struct plan *plan;           /* NULL until the chief has settled the job. */
+    char *image_record; /* Of the starting weights, from the first chief. Empty except in a feeder. */
+    struct plan *plan;  /* NULL until the chief has settled the job. */
     char engines[ENGINES_BYTES]; /* As the present chief has named them. */
     bool autotune;
 };

@@ -75,8 +75,7 @@ void member_fail(struct member *member, const struct error *err)
 static void open_data(struct work *work)
 {
     struct member *member = (struct member *)work;
-    member->facts =
-        member->role.open_data(member->role.context, &member->job.requested, &member->setup_error);
+    member->facts = member->role.open_data(member->role.context, &member->job, &member->setup_error);
     member->setup_succeeded = member->facts != NULL;
 }
 
@@ -104,6 +103,7 @@ static void advance(struct member *member)
             return;
         }
         Wire__Facts facts = facts_to_wire(member->facts);
+        facts.image_record = member->facts->image_record;
         send_to_chief(member, ENVELOPE(FACTS, facts, &facts));
         member->sent_facts = true;
     }

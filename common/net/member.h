@@ -12,7 +12,7 @@ struct member_role {
 
     void *context;
     /* These two run off the loop, and may be slow. Only feeders have the first, which runs once. */
-    const struct data_facts *(*open_data)(void *context, const struct job *requested, struct error *err);
+    const struct data_facts *(*open_data)(void *context, const struct joined_job *job, struct error *err);
     bool (*prepare)(void *context, const struct plan *plan, struct error *err);
     /* On the loop, before the role is linked to a chief. True asks for prepare, for the first time or again.
      * May be NULL, and then prepare runs once. */

@@ -71,6 +71,9 @@ Wire__Facts facts_to_wire(const struct data_facts *facts)
     wire.val_samples = facts->val_samples;
     wire.image_size = facts->image_size;
     wire.fingerprint = facts->fingerprint;
+    wire.index_fingerprint = facts->index_fingerprint;
+    wire.val_name = (char *)facts->val_name;
+    wire.val_is_test = facts->val_is_test;
     wire.zero_based = facts->zero_based;
     wire.n_class_names = facts->class_count;
     wire.class_names = facts->class_names;
@@ -89,9 +92,13 @@ bool facts_from_wire(struct data_facts *facts, const Wire__Facts *wire)
                                  .val_samples = wire->val_samples,
                                  .image_size = wire->image_size,
                                  .fingerprint = wire->fingerprint,
+                                 .index_fingerprint = wire->index_fingerprint,
+                                 .val_is_test = wire->val_is_test,
+                                 .image_record = wire->image_record,
                                  .zero_based = wire->zero_based,
                                  .class_count = (uint32_t)wire->n_class_names,
                                  .class_names = wire->class_names};
+    copy_text(facts->val_name, sizeof facts->val_name, wire->val_name);
     return true;
 }
 

@@ -15,7 +15,6 @@ static const char *const first_labels[] = {"auto", "0", "1", NULL};
 static const char *const layouts[] = {"auto",          "likeliest",   "tables",        "shards", "folders",
                                       "inner-folders", "inner-names", "class-folders", NULL};
 static const char *const samplings[] = {"torchvision", "tensorpack", "tensorflow", NULL};
-static const char *const splits[] = {"train", "val", NULL};
 static const char *const augments[] = {"auto",         "none",         "flip", "pad-crop",
                                        "resized-crop", "scale-jitter", NULL};
 
@@ -36,6 +35,8 @@ static const struct option options[] = {
     {.name = "val-split-fallback", .type = OPTION_REAL, JOB(val_split_fallback), .commands = TRAINERS, .max = 0.99,
      .value_name = "FRACTION",
      LABELLED, .help = "like --val-split, but only where nothing else provides validation images"},
+    {.name = "score-trained", .type = OPTION_BOOL, .offset = SETTING(job.data.score_trained), .role = OPTION_JOB_PATH,
+     .commands = READERS, LABELLED, .help = "let images that the weights were trained on count in evaluation"},
     {.name = "labels", JOB_PATH(labels), .commands = READERS | COMMAND_FEEDER, .value_name = "FILE",
      .initial_help = "one found in or beside the folder",
      LABELLED, .help = "the label file for a flat --data folder"},
@@ -134,8 +135,9 @@ static const struct option options[] = {
     {.name = "retry-seconds", .type = OPTION_REAL, .offset = SETTING(feeder.retry_seconds),
      .commands = LOADERS | COMMAND_EVAL, .initial = "60", .max = 1e6, .value_name = "S",
      .help = "how long to go on trying a file that cannot be read"},
-    {.name = "split", .type = OPTION_CHOICE, .offset = SETTING(feeder.split), .commands = COMMAND_DATA,
-     .initial = "train", .choices = splits, .help = "the images to preview or dump"},
+    {.name = "split", .type = OPTION_TEXT, .offset = SETTING(feeder.split), .commands = COMMAND_DATA | COMMAND_EVAL,
+     .value_name = "NAME", .initial_help = "train; in eval, the images that were held out",
+     .help = "the images to preview or dump (train or val), or the split to evaluate, such as test"},
     {.name = "count", .type = OPTION_INTEGER, .offset = SETTING(feeder.count), .commands = COMMAND_DATA,
      .initial_help = "64 in a preview, all in a dump", .min = 1, .max = 1e9, .value_name = "N",
      .help = "how many images to preview or dump"},

@@ -65,6 +65,7 @@ struct data_settings {
     char train_name[OPTION_TEXT_BYTES], val_name[OPTION_TEXT_BYTES];
     enum first_label first_label;
     double val_split, val_split_fallback;
+    bool score_trained;
     int64_t synthetic_samples;
     bool shuffle;
     int64_t image_size;   /* 0 until data_settings_resolve. */
@@ -86,7 +87,7 @@ struct feeder_settings {
     int64_t cache_bytes;
     int64_t max_damaged; /* Negative: a share of the training images. */
     double retry_seconds;
-    enum split split;
+    char split[OPTION_TEXT_BYTES];
     int64_t count;
     double seconds;
 };

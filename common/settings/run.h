@@ -15,6 +15,7 @@ struct run_settings {
     int64_t keep_last;
     double keep_every_hours;
     bool keep_best;
+    bool picks_no_best; /* Set with the plan: it evaluates on a test split, and --keep-best was not given. */
     int64_t max_skipped_steps; /* In a row, before the job stops. */
     double eval_epochs, eval_offset;
     int64_t eval_steps;     /* If set, in place of eval_epochs. */

@@ -55,7 +55,7 @@ static const struct option training[] = {
     {.name = "eval-samples", .type = OPTION_INTEGER, .offset = SETTING(job.training.eval_samples),
      .role = OPTION_JOB_PATH, .commands = COMMANDS_WITH_JOB | COMMAND_EVAL, .min = 1, .max = 1e12,
      .initial_help = "all", .value_name = "N",
-     LABELLED, .help = "evaluate only the first N validation samples"},
+     LABELLED, .help = "evaluate only N validation images, spread evenly over the classes"},
 };
 
 static const struct option optimizer[] = {

@@ -12,6 +12,7 @@
 #include "feeder/data/shards.h"
 
 enum { INFLATE_BYTES = 1 << 20, INPUT_BYTES = 1 << 14, CHECKED_FROM_BYTES = 64 << 20 };
+enum { READ_TRIES = 4, READ_PAUSE_MICROSECONDS = 300000 };
 enum { GZIP_MAGIC = 0x1f8b, DETECT_HEADER = 32, TFRECORD_HEAD_BYTES = 12 };
 
 /* Without blocking, in case a pipe has taken a file's place. */
@@ -127,8 +128,8 @@ bool read_range(int file, uint64_t offset, size_t size, uint8_t *to, struct erro
     return true;
 }
 
-static bool read_from_disk(const struct sample_set *set, const struct sample *sample, uint8_t *to,
-                           struct error *err)
+static bool read_from_disk(const struct sample_set *set, const struct sample *sample, size_t offset,
+                           size_t size, uint8_t *to, struct error *err)
 {
     int file = open_for_reading(sample_path(set, sample).text);
     if (file < 0) return error_fail(err, "%s", strerror(errno));
@@ -136,25 +137,43 @@ static bool read_from_disk(const struct sample_set *set, const struct sample *sa
     bool changed = set->sources[sample->source].kind == SOURCE_FOLDER && fstat(file, &status) == 0 &&
                    status.st_size != sample->size;
     bool ok = changed ? error_fail(err, "its size has changed since it was indexed")
-                      : read_range(file, sample->offset, sample->size, to, err);
+                      : read_range(file, sample->offset + offset, size, to, err);
     close(file);
     return ok;
 }
 
-enum outcome sample_read(const struct sample_set *set, const struct sample *sample, struct scratch *scratch,
-                         struct bytes *bytes, struct error *err)
+enum outcome sample_read_part(const struct sample_set *set, const struct sample *sample, size_t offset,
+                              size_t size, struct scratch *scratch, struct bytes *bytes, struct error *err)
 {
     const struct data_source *source = &set->sources[sample->source];
     if (sample->size == 0) return outcome_damaged(err, "the file is empty, or a link to nothing");
     if (sample->size > MAX_SAMPLE_BYTES) return outcome_damaged(err, "the file is larger than 1 GiB");
     if (source->memory) {
-        *bytes = (struct bytes){source->memory + sample->offset, sample->size};
+        *bytes = (struct bytes){source->memory + sample->offset + offset, size};
     } else {
-        uint8_t *to = scratch_reserve(scratch, sample->size, err);
-        if (!to || !read_from_disk(set, sample, to, err)) return OUTCOME_FAILED;
-        *bytes = (struct bytes){to, sample->size};
+        uint8_t *to = scratch_reserve(scratch, size, err);
+        if (!to || !read_from_disk(set, sample, offset, size, to, err)) return OUTCOME_FAILED;
+        *bytes = (struct bytes){to, size};
     }
-    return source->kind == SOURCE_TFRECORD ? tfrecord_image(*bytes, bytes, err) : OUTCOME_OK;
+    return OUTCOME_OK;
+}
+
+enum outcome sample_read(const struct sample_set *set, const struct sample *sample, struct scratch *scratch,
+                         struct bytes *bytes, struct error *err)
+{
+    enum outcome outcome = sample_read_part(set, sample, 0, sample->size, scratch, bytes, err);
+    bool framed = outcome == OUTCOME_OK && set->sources[sample->source].kind == SOURCE_TFRECORD;
+    return framed ? tfrecord_image(*bytes, bytes, err) : outcome;
+}
+
+bool read_again_after_pause(const struct sample_set *set, const struct sample *sample, int tries,
+                            struct error *err)
+{
+    if (tries >= READ_TRIES)
+        return error_fail(err, "cannot read %s (%s); check the disk and its permissions",
+                          sample_title(set, sample).text, err->message);
+    usleep(READ_PAUSE_MICROSECONDS);
+    return true;
 }
 
 void sample_read_ahead(const struct sample_set *set, const struct sample *sample)

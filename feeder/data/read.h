@@ -20,5 +20,14 @@ bool read_range(int file, uint64_t offset, size_t size, uint8_t *to, struct erro
 enum outcome sample_read(const struct sample_set *set, const struct sample *sample, struct scratch *scratch,
                          struct bytes *bytes, struct error *err);
 
+/* Likewise `size` bytes from `offset` within the sample, as they are stored. */
+enum outcome sample_read_part(const struct sample_set *set, const struct sample *sample, size_t offset,
+                              size_t size, struct scratch *scratch, struct bytes *bytes, struct error *err);
+
+/* For a read that has FAILED `tries` times while the data is opened. Pauses, or gives up and completes the
+ * error. */
+bool read_again_after_pause(const struct sample_set *set, const struct sample *sample, int tries,
+                            struct error *err);
+
 /* Has the kernel start to fetch the sample. */
 void sample_read_ahead(const struct sample_set *set, const struct sample *sample);

@@ -282,6 +282,7 @@ static bool start(struct chief *chief, struct settings *settings, struct error *
                reports_on_eval, commands_on_stop_failed, on_exit_due},
         .engines = run_folder_engines(chief->disk.folder),
         .data_fingerprint = run_folder_data_fingerprint(chief->disk.folder),
+        .image_record = run_folder_image_record(chief->disk.folder),
         .host_name = chief->host_name,
     };
     chief->was_finished = config.finished;

@@ -131,11 +131,11 @@ static void fetch_if_newer(struct work *work)
      */
     copies->restart.code = ERROR_NONE;
     if (best && began_with_other_defaults(errand, best))
-        error_fail(
-            &copies->restart,
-            "the recovered run began with other defaults than today's (%s), and keeps them; nothing is lost, "
-            "so start all its processes again by the same commands",
-            best->differences);
+        error_fail(&copies->restart,
+                   "the recovered run began with other defaults or another split than today's (%s), and "
+                   "keeps them; nothing is lost, "
+                   "so start all its processes again by the same commands",
+                   best->differences);
     if (best && !errand->failed)
         transfer_fetch(&copies->transfer, best->link, best->newest);
     else

@@ -38,5 +38,6 @@ struct coordinator_config {
     const char *engines; /* Those of the run's newest checkpoint, so that workers need not wait for it. May be
                             NULL. */
     uint64_t data_fingerprint; /* That checkpoint's, if the job still names the same data; else 0. */
+    const char *image_record;  /* Opaque text for the feeders. Borrowed; may be NULL. */
     const char *host_name;     /* The chief's. Borrowed. */
 };

@@ -55,6 +55,8 @@ void job_send(const struct job_state *job, const struct member_entry *member)
     message.last_traced_step = (uint64_t)config->settings->watch.trace_steps[1];
     message.engines = (char *)job->engines;
     message.autotune = config->settings->device.autotune;
+    if (member->role == WIRE__ROLE__ROLE_FEEDER && !member->has_jobs_data && config->image_record)
+        message.image_record = (char *)config->image_record;
     if (job->plan) {
         facts = facts_to_wire(&job->plan->facts);
         message.settled = job->settled_json;

@@ -61,9 +61,9 @@ static const char *plural(uint64_t count)
 static void print_classification(const struct plan *plan)
 {
     console_print("Training %s on %s\n", plan->job.model.name, plan->job.data.path);
-    console_print(
-        "  %" PRIu64 " training and %" PRIu64 " validation images, %" PRIu32 " classes, %" PRIu32 " px\n",
-        plan->facts.train_samples, plan->facts.val_samples, plan->facts.class_count, plan->image_size);
+    console_print("  %" PRIu64 " training and %" PRIu64 " %s images, %" PRIu32 " classes, %" PRIu32 " px\n",
+                  plan->facts.train_samples, plan->facts.val_samples, data_facts_val_name(&plan->facts),
+                  plan->facts.class_count, plan->image_size);
 }
 
 static void print_moco(const struct plan *plan)
@@ -222,8 +222,8 @@ void display_eval(struct display *display, const struct eval_record *record)
     if (counts->damaged)
         snprintf(damaged, sizeof damaged, " (%" PRIu64 " damaged, left out)", counts->damaged);
     erase_bar(display);
-    console_print("epoch %" PRIu64 ", step %" PRIu64 ": top-1 %.2f%%%s, loss %.4f on %" PRIu64
-                  " validation images%s\n",
-                  epoch_of(display->plan, step), step, 100 * (double)counts->correct1 / samples, top5,
-                  counts->loss_sum / samples, counts->samples, damaged);
+    console_print(
+        "epoch %" PRIu64 ", step %" PRIu64 ": top-1 %.2f%%%s, loss %.4f on %" PRIu64 " %s images%s\n",
+        epoch_of(display->plan, step), step, 100 * (double)counts->correct1 / samples, top5,
+        counts->loss_sum / samples, counts->samples, data_facts_val_name(&display->plan->facts), damaged);
 }

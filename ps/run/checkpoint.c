@@ -9,6 +9,7 @@
 #include <xxhash.h>
 
 #include "common/durable_file.h"
+#include "common/image_record.h"
 #include "common/json_text.h"
 #include "common/settings/defaults.h"
 #include "common/util.h"
@@ -54,6 +55,10 @@ static json_t *describe(const struct plan *plan, const char *defaults, struct ru
     failed |= json_object_set_new(metadata, "target-reached", json_sprintf("%d", progress->target_reached));
     failed |= json_object_set_new(metadata, "defaults", json_string(defaults));
     failed |= json_object_set_new(metadata, "origin", json_sprintf("%" PRIu64, history.origin));
+    const char *record = plan->facts.image_record;
+    failed |= json_object_set_new(metadata, IMAGE_RECORD_KEY, json_string(record ? record : ""));
+    failed |= json_object_set_new(metadata, "data-index-fingerprint",
+                                  json_sprintf("%" PRIu64, plan->facts.index_fingerprint));
     if (history.changed_step)
         failed |=
             json_object_set_new(metadata, "changed-step", json_sprintf("%" PRIu64, history.changed_step));
@@ -125,6 +130,8 @@ static bool read_counters(struct checkpoint *checkpoint)
     checkpoint->history = history_of(metadata);
     struct progress *progress = &checkpoint->progress;
     progress->target_reached = count_of(metadata, "target-reached") != 0;
+    uint64_t index = count_of(metadata, "data-index-fingerprint");
+    checkpoint->facts.index_fingerprint = index ? index : checkpoint->facts.fingerprint;
     checkpoint->facts.zero_based = strcmp(json_string_at(metadata, "first-label"), "0") == 0;
     checkpoint->facts.image_size = (uint32_t)MIN_OF(count_of(metadata, "data-image-size"), MAX_IMAGE_SIZE);
     return progress->loss_scale > 0 && isfinite(progress->loss_scale) &&
@@ -246,11 +253,11 @@ static void list_data_changes(const struct data_facts *old, const struct data_fa
                      new->class_names[i]);
     if (!list[0] && !data_facts_equal(old, new))
         snprintf(list, capacity,
-                 "the data's names, sizes or labels (fingerprint %016" PRIx64 " -> %016" PRIx64 ")",
+                 "the data's names, bytes, labels or split (fingerprint %016" PRIx64 " -> %016" PRIx64 ")",
                  old->fingerprint, new->fingerprint);
 }
 
-void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
+static void list_job_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
                              size_t capacity)
 {
     struct job old = checkpoint->job;
@@ -259,9 +266,27 @@ void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct p
         old.training.epochs = plan->job.training.epochs;
         old.training.steps = plan->job.training.steps;
     }
+    job_list_changes(&old, &plan->job, list, capacity);
+}
+
+void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
+                             size_t capacity)
+{
     list[0] = '\0';
     list_data_changes(&checkpoint->facts, &plan->facts, list, capacity);
-    job_list_changes(&old, &plan->job, list, capacity);
+    list_job_changes(checkpoint, plan, list, capacity);
+}
+
+void checkpoint_list_changes_of_copy(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
+                                     size_t capacity)
+{
+    const struct data_facts *old = &checkpoint->facts, *new = &plan->facts;
+    if (old->index_fingerprint != new->index_fingerprint || old->fingerprint == new->fingerprint) {
+        checkpoint_list_changes(checkpoint, plan, list, capacity);
+        return;
+    }
+    copy_text(list, capacity, OTHER_SPLIT);
+    list_job_changes(checkpoint, plan, list, capacity);
 }
 
 const char *checkpoint_defaults(const struct checkpoint *checkpoint)

@@ -50,6 +50,12 @@ void checkpoint_close(struct checkpoint *checkpoint); /* Accepts NULL. */
 void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
                              size_t capacity);
 
+/* The same for a chief that may not have seen the checkpoint, and so may have had the same data split
+ * otherwise. The list then begins with OTHER_SPLIT. */
+void checkpoint_list_changes_of_copy(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
+                                     size_t capacity);
+#define OTHER_SPLIT "the data's split"
+
 enum { CHANGE_LIST_BYTES = 600 };
 bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct plan *plan);
 /* The record of the defaults that its run began with, for defaults_keep. */

@@ -24,7 +24,7 @@ static bool describe_run(struct copy_folder *folder, const struct checkpoint *ne
     if (last) {
         folder->history = last->history;
         folder->finished = last->progress.step >= last->total_steps || last->progress.target_reached;
-        checkpoint_list_changes(last, plan, folder->differences, sizeof folder->differences);
+        checkpoint_list_changes_of_copy(last, plan, folder->differences, sizeof folder->differences);
         folder->defaults = strdup(checkpoint_defaults(last));
     }
     checkpoint_close(model);

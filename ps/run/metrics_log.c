@@ -106,6 +106,8 @@ bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, const st
                       struct error *err)
 {
     struct line line = begin_line("eval", record->step, record->time);
+    line.length += sprintf(line.text + line.length, ",\"split\":\"%s\"",
+                           plan->facts.val_is_test ? "test" : "validation");
     add_metrics(&line, plan->layout, PHASE_EVALUATION, &record->metrics);
     add_real(&line, "epoch", (double)record->step / (double)plan->layout->epoch_steps, 9);
     return append(log, &line, err);

@@ -4,6 +4,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 
+#include "common/image_record.h"
 #include "common/json_text.h"
 #include "common/log.h"
 #include "common/settings/defaults.h"
@@ -11,6 +12,7 @@
 #include "ps/run/initial_state.h"
 #include "ps/run/run_files.h"
 #include "ps/run/schedule.h"
+#include "ps/run/starting_record.h"
 
 /* The folder's newest valid checkpoint and its model. Either may be NULL. */
 struct earlier_run {
@@ -41,6 +43,24 @@ static bool target_holds(const struct run_settings *run, const struct progress *
     return progress->target_reached && schedule_meets_target(run, progress->best_score);
 }
 
+static uint64_t evaluated_samples(const struct job *job, const struct data_facts *facts)
+{
+    uint64_t limit = (uint64_t)job->training.eval_samples;
+    return limit ? MIN_OF(limit, facts->val_samples) : facts->val_samples;
+}
+
+/* Scores compare only if they were measured on the same samples. */
+static bool scores_compare(const struct checkpoint *checkpoint, const struct plan *plan)
+{
+    uint64_t count = evaluated_samples(&plan->job, &plan->facts);
+    /* 0.1.0 took other samples for --eval-samples. A run that they have ended stays ended. */
+    bool sampled_otherwise = count < plan->facts.val_samples &&
+                             !json_object_get(checkpoint->file->metadata, IMAGE_RECORD_KEY) &&
+                             !checkpoint->progress.target_reached;
+    return data_facts_equal(&checkpoint->facts, &plan->facts) && !sampled_otherwise &&
+           count == evaluated_samples(&checkpoint->job, &checkpoint->facts);
+}
+
 static bool names_same_data(const struct checkpoint *checkpoint, const struct settings *settings)
 {
     return strcmp(checkpoint->job.data.path, settings->job.data.path) == 0 &&
@@ -53,9 +73,9 @@ static bool job_has_finished(const struct settings *settings, const struct earli
     /* Without the data, its place is all that there is to go by. */
     if (!model_is_last(earlier) || !names_same_data(model, settings)) return false;
     struct plan *plan = plan_create(&settings->job, &model->facts, &(struct error){0});
-    bool finished =
-        plan && checkpoint_is_of_job(model, plan) &&
-        (model->progress.step == plan->layout->total_steps || target_holds(&settings->run, &model->progress));
+    bool finished = plan && checkpoint_is_of_job(model, plan) &&
+                    (model->progress.step == plan->layout->total_steps ||
+                     (target_holds(&settings->run, &model->progress) && scores_compare(model, plan)));
     plan_destroy(plan);
     return finished;
 }
@@ -124,7 +144,8 @@ static bool recall_run(struct resume *resume, const struct earlier_run *earlier,
     if (last && goes_on && names_same_data(last, settings))
         resume->data_fingerprint = last->facts.fingerprint;
     resume->finished = !settings->run.overwrite && job_has_finished(settings, earlier);
-    return resume->defaults || no_memory(err);
+    resume->image_record = starting_record(settings, goes_on ? last : NULL, err);
+    return resume->image_record && (resume->defaults || no_memory(err));
 }
 
 bool resume_begin(struct resume *resume, struct error *err)
@@ -149,6 +170,7 @@ bool resume_differs_only_in_defaults(const struct settings *settings, const stru
                             ? plan_create(&trial->job, &plan->facts, &(struct error){0})
                             : NULL;
     char expected[CHANGE_LIST_BYTES] = "";
+    if (has_prefix(differences, OTHER_SPLIT)) strcpy(expected, OTHER_SPLIT);
     if (kept) job_list_changes(&kept->job, &plan->job, expected, sizeof expected);
     plan_destroy(kept);
     free(trial);
@@ -158,11 +180,15 @@ bool resume_differs_only_in_defaults(const struct settings *settings, const stru
 void resume_end(struct resume *resume)
 {
     free(resume->defaults);
+    free(resume->image_record);
     free(resume->fresh_settings);
 }
 
 struct plan *resume_plan(struct resume *resume, const struct data_facts *facts, struct error *err)
 {
+    resume->settings->run.picks_no_best =
+        facts->val_is_test &&
+        !(settings_given(resume->settings, "keep-best") && resume->settings->run.keep_best);
     struct plan *plan = plan_create(&resume->settings->job, facts, err);
     if (!resume->fresh_settings || (plan && plan->digest == resume->expected_digest)) return plan;
     plan_destroy(plan);
@@ -178,6 +204,11 @@ static struct progress adapt_progress(const struct checkpoint *checkpoint, const
                                       const struct run_settings *run, struct progress progress)
 {
     progress.target_reached = target_holds(run, &progress);
+    if (!scores_compare(checkpoint, plan)) {
+        progress.best_step = 0;
+        progress.best_score = 0;
+        progress.target_reached = false;
+    }
     if (checkpoint_is_of_job(checkpoint, plan)) return progress;
     const struct training_settings *old = &checkpoint->job.training;
     progress.skipped_in_a_row = 0;
@@ -185,12 +216,6 @@ static struct progress adapt_progress(const struct checkpoint *checkpoint, const
         strcmp(old->loss_scale, plan->job.training.loss_scale) != 0) {
         progress.loss_scale = plan->layout->loss_scale;
         progress.steps_at_loss_scale = 0;
-    }
-    /* Accuracies on other data do not compare. */
-    if (!data_facts_equal(&checkpoint->facts, &plan->facts)) {
-        progress.best_step = 0;
-        progress.best_score = 0;
-        progress.target_reached = false;
     }
     return progress;
 }
@@ -241,7 +266,8 @@ static struct snapshot *restore(struct resume *resume, const struct checkpoint *
     uint64_t step = checkpoint->progress.step;
     char changes[CHANGE_LIST_BYTES];
     checkpoint_list_changes(checkpoint, plan, changes, sizeof changes);
-    if (!may_go_on(resume, checkpoint, plan, changes, err)) return NULL;
+    if (!may_go_on(resume, checkpoint, plan, changes, err) || !starting_record_check(checkpoint, plan, err))
+        return NULL;
     struct snapshot *snapshot = checkpoint_restore(checkpoint, plan, err);
     if (!snapshot) {
         error_prefix(err, "cannot resume %s", resume->folder);

@@ -10,6 +10,7 @@ struct resume {
     char *defaults; /* From defaults_keep. */
     char engines[ENGINES_BYTES];
     uint64_t data_fingerprint; /* The run's, if it goes on with the same paths; else 0. */
+    char *image_record;        /* Of the run's weights, or else of --weights. */
     struct run_history history;
     bool finished; /* This very job has ended here, with its final model on disk. */
     bool loaded;   /* A state has been taken, so the folder is this job's. Set by the caller. */
@@ -31,7 +32,7 @@ void resume_end(struct resume *resume);
 struct plan *resume_plan(struct resume *resume, const struct data_facts *facts, struct error *err);
 
 /* Whether a checkpoint elsewhere, with this record of `defaults` and these `differences` from the plan, is of
- * the job that the settings would describe under those defaults. */
+ * the job that the settings would describe under those defaults, and with the checkpoint's split. */
 bool resume_differs_only_in_defaults(const struct settings *settings, const struct plan *plan,
                                      const char *defaults, const char *differences);
 

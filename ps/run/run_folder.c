@@ -99,6 +99,11 @@ uint64_t run_folder_data_fingerprint(const struct run_folder *folder)
     return folder->resume.data_fingerprint;
 }
 
+const char *run_folder_image_record(const struct run_folder *folder)
+{
+    return folder->resume.image_record;
+}
+
 bool run_folder_finished(const struct run_folder *folder)
 {
     return folder->resume.finished;

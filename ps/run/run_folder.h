@@ -17,6 +17,8 @@ const char *run_folder_path(const struct run_folder *folder);
 const char *run_folder_engines(const struct run_folder *folder);
 /* Likewise the fingerprint of its data; 0 if it had none, is to be discarded, or had other paths. */
 uint64_t run_folder_data_fingerprint(const struct run_folder *folder);
+/* The text of the image_record of the weights that the job starts or goes on from. */
+const char *run_folder_image_record(const struct run_folder *folder);
 
 /* Call once, before the first load. It reads no file, and may overlap with the checks of the claim. */
 struct plan *run_folder_plan(struct run_folder *folder, const struct data_facts *facts, struct error *err);

@@ -50,7 +50,10 @@ static bool find_best(const char *folder, char path[PATH_MAX], struct error *err
         return error_fail(err, "%s holds no checkpoint; give a run's folder", folder);
     if (state != FILE_VALID) return false;
     if (header.best_step == 0)
-        return error_fail(err, "the run in %s has had no evaluation, so no best; take its last", folder);
+        return error_fail(err,
+                          "the run in %s has no best: it has had no evaluation, or only on a test split and "
+                          "without --keep-best; take its last",
+                          folder);
     if (header.best_step == header.step) return true;
     checkpoint_path_in(folder, header.best_step, path);
     state = checkpoint_peek(path, &header, err);

@@ -60,8 +60,10 @@ void schedule_close_eval(const struct layout *layout, const struct run_settings 
 {
     double score = layout_score(layout, sums);
     progress->evaluated_step = progress->step;
+    /* A run that already has a best keeps it up to date. Without one, best_score is the latest score. */
+    bool picks_best = !run->picks_no_best || progress->best_step > 0;
     if (progress->best_step == 0 || score > progress->best_score) {
-        progress->best_step = progress->step;
+        if (picks_best) progress->best_step = progress->step;
         progress->best_score = score;
     }
     progress->target_reached = schedule_meets_target(run, score);

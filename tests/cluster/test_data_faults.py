@@ -92,7 +92,7 @@ def test_training_goes_on_past_damage_up_to_a_limit(belfry, tiny_data):
     data = shutil.copytree(tiny_data, belfry.folder / "d")
     put(
         belfry,
-        {"d/train/class-0/00000.png": b"", "d/train/class-1/bad.jpg": b"?", "d/val/class-0/00001.png": b"?"},
+        {"d/train/class-0/00000.png": b"", "d/train/class-1/bad.jpg": b"?", "d/val/class-0/00001.png": b"!"},
     )
     job = {"model": "resnet8", "data": data, "batch": 48, "towers": 2, "epochs": 3, "device": "cpu"}
     log = belfry.run("train", **job, dir="one").stderr

@@ -486,7 +486,7 @@ def test_commands_say_what_they_understood(belfry):
     source = (
         "d/all.csv, with paths in column path from d/images, labels in column animal, splits in column set"
     )
-    training, validation = f"training: 6 images from {source}", f"validation (test): 3 images from {source}"
+    training, validation = f"training: 6 images from {source}", f"test: 3 images from {source}"
     rest = ['3 classes: "a" (1), "b" (2), "c" (3)', "left out: 1 of the 10 images, such as d/logo.png"]
     job = {"model": "resnet8", "batch": 2, "towers": 1, "steps": 1, "device": "cpu", "dir": "run"}
     for log in (belfry.run("data", "check", data="d").stderr, belfry.run("train", data="d", **job).stderr):

@@ -9,9 +9,9 @@ from harness.data_tools import grey_png, put
 from harness.formats import tf_record
 
 
-def records(labels, first, key):
+def records(labels, first, key, shade):
     return b"".join(
-        tf_record({"image/encoded": grey_png(20 + 100 * label), key: first + label}) for label in labels
+        tf_record({"image/encoded": grey_png(shade + 100 * label), key: first + label}) for label in labels
     )
 
 
@@ -25,8 +25,8 @@ def evaluate(belfry, weights, **options):
     [("image/class/label", 0, {}), ("image/class/label", 1, {}), ("label", 1, {"first_label": 1})],
 )
 def test_eval_numbers_labels_as_training_did(belfry, key, first, options):
-    files = {"train.tfrecord": [0, 1, 2] * 4, "val.tfrecord": [1, 1]}
-    put(belfry, {name: records(labels, first, key) for name, labels in files.items()})
+    files = {"train.tfrecord": ([0, 1, 2] * 4, 20), "val.tfrecord": ([1, 1], 21)}
+    put(belfry, {name: records(labels, first, key, shade) for name, (labels, shade) in files.items()})
     run = belfry.train(
         model="resnet8", data="train.tfrecord", val="val.tfrecord", image_size=8, batch=6, steps=4, **options
     )

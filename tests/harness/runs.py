@@ -98,16 +98,22 @@ def checkpoints(run):
 
 
 def as_first_released(path):
-    """Takes the record of defaults out of a checkpoint, as 0.1.0 wrote none, and mends its checksum."""
+    """Takes out of a checkpoint the records that 0.1.0 did not write, and mends its checksum."""
     xxhash = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
     xxhash.argtypes, xxhash.restype = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64], ctypes.c_uint64
+
+    def terms(metadata):
+        pairs = [(key.encode(), value.encode()) for key, value in metadata.items() if key != "checksum"]
+        return sum(xxhash(value, len(value), xxhash(key, len(key), 0)) for key, value in pairs)
+
     content = path.read_bytes()
     start = 8 + struct.unpack_from("<Q", content)[0]
     header = json.loads(content[8:start])
     metadata = header["__metadata__"]
-    value = metadata.pop("defaults").encode()
-    term = xxhash(value, len(value), xxhash(b"defaults", len("defaults"), 0))
-    metadata["checksum"] = f"{(int(metadata['checksum'], 16) - term) % 2**64:016x}"
+    of_tensors = int(metadata["checksum"], 16) - terms(metadata)
+    del metadata["defaults"], metadata["image-record"]
+    metadata["data-fingerprint"] = metadata.pop("data-index-fingerprint")
+    metadata["checksum"] = f"{(of_tensors + terms(metadata)) % 2**64:016x}"
     path.write_bytes(
         content[:8] + json.dumps(header, separators=(",", ":")).encode().ljust(start - 8) + content[start:]
     )

@@ -256,6 +256,7 @@ static void evaluation_marks_padding_and_damage(void **state)
     (void)state;
     cut_short(25, false);
     set("val", root.text);
+    set("score-trained", "true");
     set("cache", "1M");
     struct feeder feeder;
     start(&feeder, 1);

@@ -1,0 +1,14 @@
+/* guesses.h: from an image's logits to its likeliest classes. */
+#pragma once
+#include "cli/local/trained.h"
+
+struct guess {
+    uint32_t index;
+    double probability;
+};
+
+/* The softmax's largest values, first to last; among equals the lowest class first. False if not finite. */
+bool guesses_rank(const float *logits, uint32_t classes, struct guess *top, uint32_t count);
+
+/* A class without a name goes by its number. */
+const char *class_label(const struct trained *trained, uint32_t index, char number[16]);

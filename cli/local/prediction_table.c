@@ -1,0 +1,94 @@
+#include "cli/local/prediction_table.h"
+
+#include <csv.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/local/output_file.h"
+#include "common/log.h"
+#include "feeder/data/paths.h"
+
+static const char *heading(bool labelled)
+{
+    return labelled ? "file,label,prediction,probability\n" : "file,prediction,probability\n";
+}
+
+/* Another file can be refused before the work. An earlier table may turn out to have the same bytes. */
+static bool may_be_equal(const char *path, bool labelled)
+{
+    char line[64] = "";
+    FILE *stream = fopen(path, "rbe");
+    bool alike = stream && fgets(line, sizeof line, stream) && strcmp(line, heading(labelled)) == 0;
+    if (stream) fclose(stream);
+    return alike;
+}
+
+bool prediction_table_begin(struct prediction_table *table, const struct settings *settings, bool labelled,
+                            struct error *err)
+{
+    const char *path = settings->tool.out;
+    *table = (struct prediction_table){.labelled = labelled, .overwrite = settings->run.overwrite};
+    if (!path[0]) return true;
+    if (!has_extension(path, "csv"))
+        return error_usage(err, "--out gets a row for each image here; end its name in .csv");
+    if (!output_begin(&table->file, path, err)) return false;
+    fputs(heading(labelled), table->file.stream);
+    return table->overwrite || access(path, F_OK) != 0 || may_be_equal(path, labelled) ||
+           error_output_exists(err, path);
+}
+
+static bool starts_formula(const char *text)
+{
+    /* Some spreadsheets also take the full-width signs. */
+    static const char *const signs[] = {"=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠", NULL};
+    text += strspn(text, " \"");
+    for (const char *const *sign = signs; *sign; sign++)
+        if (strncmp(text, *sign, strlen(*sign)) == 0) return true;
+    return false;
+}
+
+static bool is_negative_integer(const char *text)
+{
+    return text[0] == '-' && text[1] && !text[1 + strspn(text + 1, "0123456789")];
+}
+
+/* An apostrophe goes wherever a formula could begin: at the start, and after whatever a spreadsheet that is
+ * set to another separator, and so ignores the quotes, would take for a cell's end. */
+static void write_name(FILE *stream, const char *name)
+{
+    char text[2 * sizeof(struct path)];
+    size_t length = 0;
+    for (const char *at = name; *at && length + 2 <= sizeof text; at++) {
+        bool starts_cell = at == name || strchr(";\t\r\n", at[-1]);
+        if (starts_cell && starts_formula(at) && !is_negative_integer(name)) text[length++] = '\'';
+        text[length++] = *at;
+    }
+    csv_fwrite(stream, text, length);
+    fputc(',', stream);
+}
+
+void prediction_table_add(struct prediction_table *table, const char *file, const char *label,
+                          const char *prediction, double probability)
+{
+    FILE *stream = table->file.stream;
+    if (!stream) return;
+    write_name(stream, file);
+    if (table->labelled) write_name(stream, label);
+    write_name(stream, prediction ? prediction : "");
+    if (prediction) fprintf(stream, "%.7g", probability);
+    fputc('\n', stream);
+    table->rows++;
+}
+
+bool prediction_table_finish(struct prediction_table *table, struct error *err)
+{
+    if (!table->file.stream) return true;
+    if (!output_finish(&table->file, table->overwrite, err)) return false;
+    log_info("wrote %zu row%s to %s", table->rows, table->rows == 1 ? "" : "s", table->file.path);
+    return true;
+}
+
+void prediction_table_discard(struct prediction_table *table)
+{
+    durable_file_discard(&table->file);
+}

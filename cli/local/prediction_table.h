@@ -1,0 +1,20 @@
+/* prediction_table.h: the CSV file that `eval` and `predict` write to --out, with a row for each image.
+ * Without --out, and while zeroed, every call does nothing. */
+#pragma once
+#include "common/durable_file.h"
+#include "common/settings/settings.h"
+
+struct prediction_table {
+    struct durable_file file;
+    bool labelled, overwrite;
+    size_t rows;
+};
+
+/* Only a `labelled` table has the column `label`. */
+bool prediction_table_begin(struct prediction_table *table, const struct settings *settings, bool labelled,
+                            struct error *err);
+/* `prediction` is NULL for an image that could not be read; its last two cells stay empty. */
+void prediction_table_add(struct prediction_table *table, const char *file, const char *label,
+                          const char *prediction, double probability);
+bool prediction_table_finish(struct prediction_table *table, struct error *err);
+void prediction_table_discard(struct prediction_table *table); /* Unless it is finished. */
