@@ -1,5 +1,5 @@
-/* cache.h: decoded images, kept until the cache is full and never evicted: where every pass visits each image
- * once, in a new order, no other choice would hit more often. Any thread may use it. */
+/* cache.h: decoded images, kept until the cache is full and never evicted. Every pass visits each image once,
+ * in a new order, so eviction would not raise the hit rate. Any thread may use it. */
 #pragma once
 #include "feeder/image/pixels.h"
 

@@ -1,7 +1,14 @@
-/* Threads take a few images at a time from the oldest request, so one batch is spread over all of them.
- * One more thread runs ahead through the queue and has the kernel fetch the files. */
+/* Each request becomes a pending batch in one queue. The decoding threads take a few images at a time from
+ * the oldest, so one batch is spread over all of them, and whichever finishes its last image delivers it. One
+ * more thread runs ahead through the queue and has the kernel fetch the files.
+ *
+ * Always true:
+ * - For each batch, finished <= taken <= the tower's images. It leaves the queue once all are taken.
+ * - Every request is answered exactly once, also after a failure and when the loader is destroyed.
+ * - An image depends only on the seed and its position, never on the thread that makes it. */
 #include "feeder/loader.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,18 +20,18 @@
 /* Tiny images are taken in runs of about this many pixels, so that threads do not queue for the lock. */
 enum { RUN_PIXELS = 1 << 13 };
 
-/* Consecutive places in a pass over a split. */
-struct stretch {
+/* Consecutive images in one pass over a split. */
+struct image_range {
     enum split split;
     uint64_t pass, first;
     uint32_t count;
 };
 
 /* One request on its way through the threads. */
-struct ticket {
-    struct ticket *next;
+struct pending_batch {
+    struct pending_batch *next;
     void *request;
-    struct stretch images; /* Fewer than a tower's at the end of evaluation. */
+    struct image_range images; /* Fewer than a tower's at the end of evaluation. */
     struct buffer *batch;
     uint32_t taken, finished; /* Of the tower's images. */
     struct error failure;
@@ -40,32 +47,32 @@ struct loader {
     pthread_t *threads;
     int thread_count;
 
-    pthread_mutex_t lock; /* Guards the rest, and the tickets. */
+    pthread_mutex_t lock; /* Guards the rest, and the pending batches. */
     pthread_cond_t has_work, has_unread;
-    struct ticket *first, *last; /* Those with images that no thread has taken. */
-    struct ticket *unread;       /* The first of them that the reader has not seen. */
+    struct pending_batch *first, *last; /* Those with images that no thread has taken. */
+    struct pending_batch *unread;       /* The first of them whose files have not been read ahead. */
     bool stopping;
 };
 
-static uint8_t *second_view(const struct loader *loader, const struct ticket *ticket, uint32_t image)
+static uint8_t *second_view(const struct loader *loader, const struct pending_batch *pending, uint32_t image)
 {
     const struct objective_settings *objective = &loader->plan->job.objective;
     uint32_t images = loader->plan->tower_images;
     if (objective_views(objective) == 1) return NULL;
     uint32_t place = images + key_place(image, images, (uint32_t)objective->sub_batches);
-    return batch_pixels(ticket->batch->data, images) + view_bytes(place, loader->side);
+    return batch_pixels(pending->batch->data, images) + view_bytes(place, loader->side);
 }
 
-static bool make_image(struct loader *loader, struct workspace *workspace, const struct ticket *ticket,
-                       uint32_t i, struct error *err)
+static bool make_image(struct loader *loader, struct workspace *workspace,
+                       const struct pending_batch *pending, uint32_t i, struct error *err)
 {
-    const struct stretch *images = &ticket->images;
+    const struct image_range *images = &pending->images;
     size_t image_bytes = view_bytes(1, loader->side);
-    int32_t *label = batch_labels(ticket->batch->data) + i;
-    uint8_t *pixels = batch_pixels(ticket->batch->data, loader->plan->tower_images) + i * image_bytes;
+    int32_t *label = batch_labels(pending->batch->data) + i;
+    uint8_t *pixels = batch_pixels(pending->batch->data, loader->plan->tower_images) + i * image_bytes;
     if (images->split == SPLIT_TRAIN)
         return pipeline_train(loader->pipeline, workspace, images->pass, images->first + i, label, pixels,
-                              second_view(loader, ticket, i), err);
+                              second_view(loader, pending, i), err);
     if (i < images->count)
         return pipeline_evaluate(loader->pipeline, workspace, SPLIT_VAL, images->first + i, label, pixels,
                                  err);
@@ -74,28 +81,29 @@ static bool make_image(struct loader *loader, struct workspace *workspace, const
     return true;
 }
 
-static void deliver(struct loader *loader, struct ticket *ticket)
+static void deliver(struct loader *loader, struct pending_batch *pending)
 {
-    bool failed = ticket->failure.code != ERROR_NONE;
-    if (failed) buffer_unref(ticket->batch);
-    loader->done(ticket->request, failed ? NULL : ticket->batch, failed ? &ticket->failure : NULL);
-    free(ticket);
+    bool failed = pending->failure.code != ERROR_NONE;
+    if (failed) buffer_unref(pending->batch);
+    loader->done(pending->request, failed ? NULL : pending->batch, failed ? &pending->failure : NULL);
+    free(pending);
 }
 
-/* With the lock held. Returns the end of the run, which begins at the ticket's earlier `taken`. */
-static uint32_t take_run(struct loader *loader, struct ticket *ticket)
+/* Claims the next few images, from pending->taken on, and returns their end. Call it with the lock held. */
+static uint32_t take_run(struct loader *loader, struct pending_batch *pending)
 {
     uint32_t images = loader->plan->tower_images;
-    /* Not before now, so that waiting requests cost no memory. */
-    if (ticket->taken == 0 && !ticket->batch && !(ticket->batch = recycler_take(loader->buffers)))
-        error_fail(&ticket->failure, "no memory for a batch of %u images; lower --cache or raise --towers",
+    assert(pending == loader->first && pending->taken < images);
+    /* The buffer is taken only now, so that waiting requests cost no memory. */
+    if (pending->taken == 0 && !pending->batch && !(pending->batch = recycler_take(loader->buffers)))
+        error_fail(&pending->failure, "no memory for a batch of %u images; lower --cache or raise --towers",
                    images);
-    ticket->taken = MIN_OF(ticket->taken + loader->run_images, images);
-    if (ticket->taken == images) {
-        loader->first = ticket->next;
-        if (loader->unread == ticket) loader->unread = ticket->next;
+    pending->taken = MIN_OF(pending->taken + loader->run_images, images);
+    if (pending->taken == images) {
+        loader->first = pending->next;
+        if (loader->unread == pending) loader->unread = pending->next;
     }
-    return ticket->taken;
+    return pending->taken;
 }
 
 static void *make_images(void *argument)
@@ -105,22 +113,23 @@ static void *make_images(void *argument)
     struct error err;
     pthread_mutex_lock(&loader->lock);
     while (!loader->stopping) {
-        struct ticket *ticket = loader->first;
-        if (!ticket) {
+        struct pending_batch *pending = loader->first;
+        if (!pending) {
             pthread_cond_wait(&loader->has_work, &loader->lock);
             continue;
         }
-        uint32_t begin = ticket->taken, end = take_run(loader, ticket);
-        bool pointless = ticket->failure.code != ERROR_NONE, ok = true;
+        uint32_t begin = pending->taken, end = take_run(loader, pending);
+        bool already_failed = pending->failure.code != ERROR_NONE, ok = true;
         pthread_mutex_unlock(&loader->lock);
-        for (uint32_t i = begin; !pointless && ok && i < end; i++)
-            ok = make_image(loader, &workspace, ticket, i, &err);
+        for (uint32_t i = begin; !already_failed && ok && i < end; i++)
+            ok = make_image(loader, &workspace, pending, i, &err);
         pthread_mutex_lock(&loader->lock);
-        if (!ok && ticket->failure.code == ERROR_NONE) ticket->failure = err;
-        ticket->finished += end - begin;
-        if (ticket->finished < loader->plan->tower_images) continue;
+        if (!ok && pending->failure.code == ERROR_NONE) pending->failure = err;
+        pending->finished += end - begin;
+        assert(pending->finished <= pending->taken);
+        if (pending->finished < loader->plan->tower_images) continue;
         pthread_mutex_unlock(&loader->lock);
-        deliver(loader, ticket);
+        deliver(loader, pending);
         pthread_mutex_lock(&loader->lock);
     }
     pthread_mutex_unlock(&loader->lock);
@@ -137,7 +146,7 @@ static void *read_ahead(void *argument)
             pthread_cond_wait(&loader->has_unread, &loader->lock);
             continue;
         }
-        struct stretch images = loader->unread->images;
+        struct image_range images = loader->unread->images;
         uint32_t taken = loader->unread->taken;
         loader->unread = loader->unread->next;
         pthread_mutex_unlock(&loader->lock);
@@ -188,11 +197,12 @@ struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
     return NULL;
 }
 
-/* Steps run through pass after pass over the data, however long the job makes an epoch. */
-static bool find_images(const struct loader *loader, struct batch_key key, struct stretch *images)
+/* False if the key lies outside the data. Steps take consecutive batches from one pass over the data after
+ * another. That does not depend on how long the job says an epoch is. */
+static bool find_images(const struct loader *loader, struct batch_key key, struct image_range *images)
 {
     const struct plan *plan = loader->plan;
-    *images = (struct stretch){key.split, 0, (uint64_t)key.unit * plan->tower_images, plan->tower_images};
+    *images = (struct image_range){key.split, 0, (uint64_t)key.unit * plan->tower_images, plan->tower_images};
     if (key.split == SPLIT_VAL) {
         uint64_t count = loader->facts->val_samples;
         if (plan->eval_samples > 0) count = MIN_OF(count, plan->eval_samples);
@@ -212,19 +222,19 @@ static bool find_images(const struct loader *loader, struct batch_key key, struc
 bool loader_request(struct loader *loader, struct batch_key key, struct buffer *into, void *request,
                     struct error *err)
 {
-    struct stretch images;
+    struct image_range images;
     if (!find_images(loader, key, &images))
         return error_fail(
             err, "part %u of step %" PRIu64 " lies outside the data; check that all processes run one job",
             key.unit, key.step);
-    struct ticket *ticket = malloc(sizeof *ticket);
-    if (!ticket) return error_fail(err, "no memory for a request; lower --cache");
-    *ticket = (struct ticket){.request = request, .images = images, .batch = buffer_ref(into)};
+    struct pending_batch *pending = malloc(sizeof *pending);
+    if (!pending) return error_fail(err, "no memory for a request; lower --cache");
+    *pending = (struct pending_batch){.request = request, .images = images, .batch = buffer_ref(into)};
 
     pthread_mutex_lock(&loader->lock);
-    *(loader->first ? &loader->last->next : &loader->first) = ticket;
-    loader->last = ticket;
-    if (!loader->unread) loader->unread = ticket;
+    *(loader->first ? &loader->last->next : &loader->first) = pending;
+    loader->last = pending;
+    if (!loader->unread) loader->unread = pending;
     pthread_cond_signal(&loader->has_unread);
     pthread_cond_broadcast(&loader->has_work);
     pthread_mutex_unlock(&loader->lock);
@@ -242,10 +252,10 @@ void loader_destroy(struct loader *loader)
     pthread_mutex_unlock(&loader->lock);
     for (int i = 0; i < loader->thread_count; i++) pthread_join(loader->threads[i], NULL);
 
-    for (struct ticket *ticket; (ticket = loader->first);) {
-        loader->first = ticket->next;
-        error_fail(&ticket->failure, "the feeder is stopping");
-        deliver(loader, ticket);
+    for (struct pending_batch *pending; (pending = loader->first);) {
+        loader->first = pending->next;
+        error_fail(&pending->failure, "the feeder is stopping");
+        deliver(loader, pending);
     }
     pipeline_destroy(loader->pipeline);
     recycler_destroy(loader->buffers);

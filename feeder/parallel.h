@@ -1,4 +1,4 @@
-/* parallel.h: a loop whose turns run on several threads. */
+/* parallel.h: a loop whose iterations run on several threads. */
 #pragma once
 #include <stddef.h>
 

@@ -22,7 +22,7 @@ struct pipeline {
     double retry_seconds;
     /* Training images whole, then validation images as finished crops. May be NULL. */
     struct cache *cache;
-    atomic_bool *damaged; /* By the cache's slots: whether the image has been named. */
+    atomic_bool *damaged; /* By the cache's slots: whether the image has been logged as damaged. */
     atomic_size_t damaged_in_training;
     size_t damage_limit;
     atomic_bool stopping;
@@ -91,15 +91,17 @@ void pipeline_stop(struct pipeline *pipeline)
     pipeline->stopping = true;
 }
 
-/* Another feeder may read the file well, so taking another image in its place would change the result. */
-static enum outcome read_patiently(struct pipeline *pipeline, struct workspace *workspace,
-                                   const struct wanted_image *wanted, struct bytes *bytes, struct error *err)
+/* A read that fails is retried, and then ends the job. The image is not replaced: another feeder might read
+ * it, and the result would then depend on which feeder was asked. */
+static enum outcome read_with_retries(struct pipeline *pipeline, struct workspace *workspace,
+                                      const struct wanted_image *wanted, struct bytes *bytes,
+                                      struct error *err)
 {
     const struct split_index *split = &pipeline->dataset->splits[wanted->split];
     const struct sample *sample = split_sample(split, wanted->index);
     enum outcome outcome = sample_read(split->set, sample, &workspace->file, bytes, err);
     if (outcome != OUTCOME_FAILED) return outcome;
-    /* Deleting a file that was named as damaged is a natural thing to do. */
+    /* The user may well have deleted a file that the log called damaged. */
     if (pipeline->damaged[slot_of(pipeline, wanted->split, wanted->index)]) return OUTCOME_DAMAGED;
 
     if (pipeline->retry_seconds > 0)
@@ -126,7 +128,8 @@ static enum outcome render_file(struct pipeline *pipeline, struct workspace *wor
     enum outcome outcome = image_open(&image, file, data, augments, err);
     if (outcome != OUTCOME_OK) return outcome;
     struct pixels whole;
-    /* If only some of it decodes, it is left to the crop to fail or not, as it would be without a cache. */
+    /* If the whole image does not decode, the crop still may. Trying that gives the same result as without a
+     * cache. */
     if (augments && cache_has_room(pipeline->cache, image.width, image.height) &&
         image_decode(&workspace->decoder, &image, (struct rect){0, 0, image.width, image.height}, &whole,
                      err) == OUTCOME_OK) {
@@ -140,8 +143,8 @@ static enum outcome render_file(struct pipeline *pipeline, struct workspace *wor
     return outcome;
 }
 
-static enum outcome fulfil(struct pipeline *pipeline, struct workspace *workspace,
-                           const struct wanted_image *wanted, int32_t *label, struct error *err)
+static enum outcome load_image(struct pipeline *pipeline, struct workspace *workspace,
+                               const struct wanted_image *wanted, int32_t *label, struct error *err)
 {
     const struct data_settings *data = pipeline->data;
     const struct split_index *split = &pipeline->dataset->splits[wanted->split];
@@ -161,7 +164,7 @@ static enum outcome fulfil(struct pipeline *pipeline, struct workspace *workspac
         return OUTCOME_OK;
     }
     struct bytes bytes;
-    enum outcome outcome = read_patiently(pipeline, workspace, wanted, &bytes, err);
+    enum outcome outcome = read_with_retries(pipeline, workspace, wanted, &bytes, err);
     if (outcome != OUTCOME_OK) return outcome;
     if (sample->label == NO_LABEL)
         return outcome_damaged(err, "the record failed its CRC when it was indexed");
@@ -202,7 +205,7 @@ bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint
                                   index_at(pipeline, pass, position),
                                   {second_view ? 2 : 1, {&augment, &again}, {pixels, second_view}}};
     for (int tries = 1;; tries++) {
-        enum outcome outcome = fulfil(pipeline, workspace, &wanted, label, err);
+        enum outcome outcome = load_image(pipeline, workspace, &wanted, label, err);
         if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
         bool fresh = is_newly_damaged(pipeline, &wanted);
         size_t count = fresh ? ++pipeline->damaged_in_training : pipeline->damaged_in_training;
@@ -223,7 +226,7 @@ bool pipeline_evaluate(struct pipeline *pipeline, struct workspace *workspace, e
                        int32_t *label, uint8_t *pixels, struct error *err)
 {
     struct wanted_image wanted = {split, index, {.count = 1, .to = {pixels}}};
-    enum outcome outcome = fulfil(pipeline, workspace, &wanted, label, err);
+    enum outcome outcome = load_image(pipeline, workspace, &wanted, label, err);
     if (outcome != OUTCOME_DAMAGED) return outcome == OUTCOME_OK;
     if (is_newly_damaged(pipeline, &wanted))
         log_warning("%s: %s; it is left out of evaluation", title_of(pipeline, &wanted).text, err->message);

@@ -1,4 +1,5 @@
-/* pipeline.h: from a sample's number to its label and pixels, through the cache and past faults.
+/* pipeline.h: from a sample's number to its label and pixels, with caching, retries and
+ * the replacement of damaged images.
  * Any thread may use it, each with a workspace of its own. */
 #pragma once
 #include "feeder/dataset.h"
@@ -15,7 +16,7 @@ void pipeline_destroy(struct pipeline *pipeline);
 void pipeline_stop(struct pipeline *pipeline);
 
 /* The augmented image at a position in a pass over the training split. A damaged one is replaced.
- * `second_view` may be NULL; it gets the same image, augmented by other draws. */
+ * `second_view` may be NULL; it gets the same image, with another random augmentation. */
 bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint64_t pass, uint64_t position,
                     int32_t *label, uint8_t *pixels, uint8_t *second_view, struct error *err);
 

@@ -24,9 +24,9 @@ static bool prepare(struct workspace *workspace, const struct data_settings *dat
     for (size_t i = 0; i < views->count; i++) {
         struct view view;
         if (views->random[i]) {
-            struct random draws = *views->random[i];
-            view = crop_for_training(data, width, height, &draws);
-            edits[i].color = color_draw(&data->augment, &draws);
+            struct random random = *views->random[i];
+            view = crop_for_training(data, width, height, &random);
+            edits[i].color = color_draw(&data->augment, &random);
         } else {
             view = crop_for_evaluation(data, width, height);
         }

@@ -1,9 +1,9 @@
 /* backend.h: the one table of operations behind which a processor hides.
  *
  * The executor owns the order of layers and all memory; a backend owns layouts and arithmetic.
- * Work is queued and may run later. A failure sticks to the device, and fence_wait reports it.
- * A device is opened, used and closed by one thread.
- * No result may depend on timing, free memory or thread count, unless `autotune` asks for timing. */
+ * Work is queued and may run later. A device remembers its first failure, and every later fence_wait reports
+ * it. A device is opened, used and closed by one thread. No result may depend on timing, free memory or
+ * thread count, unless `autotune` asks for timing. */
 #pragma once
 #include "common/facts.h"
 #include "common/layout/encoding.h"
@@ -47,18 +47,19 @@ struct tower_data {
     const struct tower_constants *constants;
     const int32_t *labels; /* A negative one adds nothing to metrics or gradients. */
     const uint8_t *pixels; /* View after view. With host_memory, of any alignment. */
-    const float *mix; /* NULL, or image and target i keep mix[i], and take the rest from images - 1 - i. */
+    const float *mix; /* Mixup, or NULL: image i is mix[i] of itself, and the rest of image images - 1 - i. */
 };
 
 struct op_config {
     const struct model *model;
     int layer;
-    bool trains; /* Whether backward will be called; forward may be in training without. */
+    bool trains; /* Whether backward will be called. If not, forward may still be in training mode. */
     bool input_gradient[LAYER_INPUTS]; /* Which of them backward must write. */
     bool weight_gradient;              /* False where the layer's tensors are frozen. */
-    /* For each input that no other layer reads, the op that makes it, which this one may absorb. */
+    /* For each input that nothing else reads, the op that produces it. This op may absorb one of them: the
+     * two are then fused. */
     struct op *absorbable[LAYER_INPUTS];
-    /* Input 0's maker accepts a compact gradient, so this op may write one. */
+    /* Input 0's producer accepts a compact gradient, so this op may write one. */
     bool may_compact_gradient;
 };
 
@@ -69,12 +70,12 @@ struct op_needs {
     size_t scratch_bytes; /* Valid during one call. */
     bool backward_reads_input[LAYER_INPUTS], backward_reads_output;
 
-    /* This op also does the forward and backward of an input's maker, whose output then never exists. */
+    /* This op also does the forward and backward of an input's producer, whose output then never exists. */
     struct op *absorbs;
     /* A compact gradient holds only the pixels in even rows and columns, the others being zero. That is all
      * that a 1x1 convolution with a stride of 2 has for its input. */
     bool writes_compact_gradient, accepts_compact_gradient;
-    /* Backward leaves the gradient of the layer's kernel to backend.weight_gradient, which needs so much. */
+    /* Backward leaves the kernel's gradient to backend.weight_gradient, which gets scratch of its own. */
     bool defers_weight_gradient;
     size_t weight_gradient_scratch_bytes;
 };
@@ -100,8 +101,8 @@ struct operands {
     const void *output_gradient[2];
     bool second_is_compact;
     void *input_gradient[LAYER_INPUTS]; /* Overwritten. NULL where not wanted. */
-    /* The absorbed op's, with scratch of their own. Nothing lies at that input; the room for its gradient
-     * may be used as scratch. */
+    /* The absorbed op's operands, with scratch of their own. The input that it would have produced is NULL
+     * here, and the room for that input's gradient may be used as scratch. */
     const struct operands *absorbed;
     void *packed, *saved, *scratch;
     float *gradient; /* The whole flat vector. An op overwrites its own tensors' places. */
@@ -115,9 +116,10 @@ struct operation {
     /* May allocate. Fills `needs`, which arrives zeroed. */
     struct op *(*prepare)(struct device *, const struct op_config *, struct op_needs *needs, struct error *);
     void (*release)(struct op *);
-    /* Packs all the layer's tensors from the flat vector `weights`; nothing else reads that. NULL if none.
-     * In a 16-bit precision, kernels lie there as they travel, in the first half of their places.
-     * It is queued on QUEUE_IN, and so may use `scratch` only if it is done when it returns. */
+    /* Copies the layer's tensors from the flat vector `weights` to `packed`, in the backend's own layout.
+     * NULL for a layer without tensors. In a 16-bit precision, a kernel is already in 16 bits, and fills the
+     * first half of its place in `weights`. A GPU queues this on QUEUE_IN, beside other ops, and so must not
+     * use `scratch`. */
     void (*load)(struct op *, const float *weights, void *packed, void *scratch);
     /* A norm in training also writes its statistics, averaged over sub-batches, to `gradient`, and a loss the
      * whole metrics tensor. */
@@ -134,9 +136,10 @@ struct backend {
     bool (*check_device)(int index, struct error *);
     struct device *(*open)(const struct device_config *, struct error *);
     void (*close)(struct device *);
-    /* Processor and library versions: equal wherever bits are. */
+    /* Processor and library versions. Devices with the same description compute the same bits. */
     const char *(*describe)(struct device *);
-    /* Those that it was given, or else those that it has chosen for the ops prepared so far. NULL for CPUs.
+    /* The cuDNN engines that it was given, or else those that it has chosen for the ops prepared so far.
+     * NULL for CPUs.
      */
     const char *(*engines)(struct device *);
     /* Names the work that the calling thread does next, for a failure's message. Borrows both texts until the

@@ -7,8 +7,8 @@
 
 struct filter {
     enum interpolation kind;
-    double step;    /* Source pixels for each scaled one. */
-    double stretch; /* Shrinking widens the filter: that is the antialiasing. */
+    double step;     /* Source pixels for each scaled one. */
+    double widening; /* Shrinking widens the filter: that is the antialiasing. */
     double reach;
 };
 
@@ -18,8 +18,8 @@ struct range {
 
 static struct filter make_filter(const struct axis *axis, enum interpolation kind)
 {
-    double step = (double)axis->length / (double)axis->scaled, stretch = MAX_OF(step, 1);
-    return (struct filter){kind, step, stretch, stretch * (kind == INTERPOLATION_BICUBIC ? 2 : 1)};
+    double step = (double)axis->length / (double)axis->scaled, widening = MAX_OF(step, 1);
+    return (struct filter){kind, step, widening, widening * (kind == INTERPOLATION_BICUBIC ? 2 : 1)};
 }
 
 static double filter_at(enum interpolation kind, double distance)
@@ -43,7 +43,7 @@ static struct range support(const struct axis *axis, const struct filter *filter
 /* Rounds running totals, so that the weights add up to exactly one however many they are. */
 static void fill_weights(const struct filter *filter, int64_t at, struct range range, int16_t *weights)
 {
-    double origin = ((double)at + 0.5) * filter->step - 0.5, inverse = 1 / filter->stretch, total = 0;
+    double origin = ((double)at + 0.5) * filter->step - 0.5, inverse = 1 / filter->widening, total = 0;
     for (int64_t i = range.begin; i < range.end; i++)
         total += filter_at(filter->kind, ((double)i - origin) * inverse);
     double unit = (1 << WEIGHT_BITS) / total, running = 0;

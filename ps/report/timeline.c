@@ -7,11 +7,13 @@
 #include "common/util.h"
 #include "common/vector.h"
 
-enum { MAX_MARKS = 1 << 20, MAX_LANES = 64, LABEL_BYTES = 24 };
+enum { MAX_MARKS = 1 << 20, MAX_ROWS_PER_TRACK = 64, LABEL_BYTES = 24 };
 
 struct source {
     char name[MAX_NAME_BYTES];
-    double offset; /* From its clock to the chief's: the least seen, whose message was the quickest. */
+    /* Add this to its clock to get the chief's. It is the smallest difference seen between a message's
+     * arrival and its sending, which includes the least time on the network. */
+    double offset;
 };
 
 struct mark {
@@ -101,20 +103,20 @@ static void emit_mark(FILE *out, const struct mark *mark, size_t row, double ori
 /* Marks that overlap go on rows of their own, since a viewer would take them for nested. */
 static void emit_marks(FILE *out, const struct timeline *timeline, double origin)
 {
-    double free_at[MAX_LANES];
-    size_t lanes = 0;
+    double free_at[MAX_ROWS_PER_TRACK];
+    size_t rows = 0;
     size_t first_row = MAX_MEMBERS + 1; /* Apart from the process numbers. */
     for (size_t i = 0; i < timeline->marks.count; i++) {
         const struct mark *mark = &timeline->marks.items[i];
         if (i > 0 && compare_tracks(mark - 1, mark) != 0) {
-            first_row += lanes;
-            lanes = 0;
+            first_row += rows;
+            rows = 0;
         }
-        size_t lane = 0;
-        while (lane < lanes && lane + 1 < MAX_LANES && free_at[lane] > mark->begin) lane++;
-        if (lane == lanes) emit_name(out, "thread_name", mark->source, first_row + lanes++, mark->track);
-        free_at[lane] = mark->end;
-        emit_mark(out, mark, first_row + lane, origin - timeline->sources.items[mark->source].offset);
+        size_t row = 0;
+        while (row < rows && row + 1 < MAX_ROWS_PER_TRACK && free_at[row] > mark->begin) row++;
+        if (row == rows) emit_name(out, "thread_name", mark->source, first_row + rows++, mark->track);
+        free_at[row] = mark->end;
+        emit_mark(out, mark, first_row + row, origin - timeline->sources.items[mark->source].offset);
     }
 }
 

@@ -100,7 +100,7 @@ static bool show_failed_peer(const char *name)
     fence_record(peer, QUEUE_OUT, filled);
     fence_await(gpu, QUEUE_OUT, filled);
     fence_record(gpu, QUEUE_OUT, summed);
-    return puts(fence_wait(summed, &err) ? "sound" : err.message) >= 0;
+    return puts(fence_wait(summed, &err) ? "valid" : err.message) >= 0;
 }
 
 int main(int argc, char **argv)

@@ -108,7 +108,7 @@ static void sums_cross_devices(void **state)
     gpu_close(&far);
 }
 
-static void a_refused_allocation_leaves_the_gpu_sound(void **state)
+static void a_refused_allocation_leaves_the_gpu_usable(void **state)
 {
     (void)state;
     struct gpu gpu = gpu_open(0);
@@ -127,7 +127,7 @@ int main(void)
         cmocka_unit_test(fences_order_three_queues),
         cmocka_unit_test(a_recording_runs_only_when_replayed),
         cmocka_unit_test(sums_cross_devices),
-        cmocka_unit_test(a_refused_allocation_leaves_the_gpu_sound),
+        cmocka_unit_test(a_refused_allocation_leaves_the_gpu_usable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -21,9 +21,9 @@ struct tower {
     struct model *model;
     struct device *device;
     struct executor *executor;
-    struct holdings holdings;
+    struct device_resources resources;
     struct passes passes;
-    struct stretch backward;
+    struct backward_segment backward;
     struct fence *fence;
 };
 
@@ -82,7 +82,7 @@ static void queue_tower(struct tower *tower, struct recording *part)
     }
     passes_forward(&tower->passes, true);
     passes_backward(&tower->passes, &tower->backward);
-    passes_hand_over(&tower->passes, QUEUE_COMPUTE);
+    passes_join(&tower->passes, QUEUE_COMPUTE);
 }
 
 /* Of the whole tower, or else of a recording on `queue`. */
@@ -160,12 +160,12 @@ int main(int argc, char **argv)
     tower.executor = need(executor_create(
         cuda, tower.device, &(struct executor_config){.model = tower.model, .trains = true}, &err));
     tower.fence = need(cuda->fence_create(tower.device, &err));
-    tower.holdings = (struct holdings){.backend = cuda, .device = tower.device};
-    tower.backward = (struct stretch){.from_layer = tower.model->layer_count};
+    tower.resources = (struct device_resources){.backend = cuda, .device = tower.device};
+    tower.backward = (struct backward_segment){.from_layer = tower.model->layer_count};
     tower.passes =
-        (struct passes){.model = tower.model, .executor = tower.executor, .holdings = &tower.holdings};
+        (struct passes){.model = tower.model, .executor = tower.executor, .resources = &tower.resources};
     passes_init(&tower.passes);
-    if (!holdings_sound(&tower.holdings, &err)) return log_failure(&err);
+    if (!resources_ok(&tower.resources, &err)) return log_failure(&err);
     tower.passes.pass = (struct pass){
         .arena = need(cuda->allocate(tower.device, executor_arena_bytes(tower.executor), &err)),
         .packed = need(cuda->allocate(tower.device, executor_packed_bytes(tower.executor), &err)),

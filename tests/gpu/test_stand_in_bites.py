@@ -22,9 +22,9 @@ FAULTS = BUILD / "tests" / "faults"
     ],
 )
 def test_a_fault_planted_in_the_backend_fails_a_test_that_passes_without_it(fault, command, sign):
-    sound = run_tool(*command, env=on_stand_in())
-    assert sound.returncode == 0, sound.stdout
-    assert "[       OK ]" in sound.stdout
+    unbroken = run_tool(*command, env=on_stand_in())
+    assert unbroken.returncode == 0, unbroken.stdout
+    assert "[       OK ]" in unbroken.stdout
     faulty = run_tool(*command, env=on_stand_in(FAULTS / fault))
     assert faulty.returncode != 0
     assert sign in faulty.stdout
@@ -80,5 +80,5 @@ def test_values_that_nothing_has_written_yet_are_nan(what):
     assert "nan" in run_tool("gpu_misuse", what, env=on_stand_in()).stdout
 
 
-def test_a_sum_that_took_in_a_failed_gpu_is_not_reported_as_sound():
+def test_a_sum_that_took_in_a_failed_gpu_is_not_reported_as_valid():
     assert "GPU 1 failed while launching" in run_tool("gpu_misuse", "failed_peer", env=on_stand_in()).stdout

@@ -46,9 +46,9 @@ static struct device *open_device(const struct device_config *config, struct err
     struct device *device = cpu_calloc(sizeof *device, err);
     if (!device) return NULL;
     device->config = *config;
-    device->members = (int)MAX_OF(config->threads, 1);
+    device->thread_count = (int)MAX_OF(config->threads, 1);
     choose_instructions(device);
-    device->team = team_create(device->members, err);
+    device->team = team_create(device->thread_count, err);
     if (device->team && onednn_open(device, err)) return device;
     close_device(device);
     return NULL;

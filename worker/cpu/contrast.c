@@ -16,9 +16,9 @@ static double inverse_length(const float *x, size_t count)
     return 1 / fmax(sqrt(dot(x, x, count)), UNIT_LEAST_LENGTH);
 }
 
-static void unit_image(const void *job, size_t image, int member)
+static void unit_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     size_t count = call->op->layer->out.channels;
     const float *x = (const float *)call->operands->input[0] + image * count;
@@ -27,9 +27,9 @@ static void unit_image(const void *job, size_t image, int member)
     for (size_t i = 0; i < count; i++) y[i] = (float)(x[i] * scale);
 }
 
-static void unit_backward_image(const void *job, size_t image, int member)
+static void unit_backward_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     size_t count = call->op->layer->out.channels;
     const float *x = (const float *)call->operands->input[0] + image * count;
@@ -70,9 +70,9 @@ static const float *key_of(const struct call *call, size_t image)
     return (const float *)call->operands->input[2] + (size_t)place * KEY_FLOATS;
 }
 
-static void score_image(const void *job, size_t image, int member)
+static void score_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     size_t count = call->op->layer->in.channels, rank = 0;
     const float *products = (const float *)call->operands->input[0] + image * count;
@@ -108,9 +108,9 @@ static void contrast_forward(struct op *op, const struct operands *operands)
     metrics[METRIC_LOSS] = (float)loss;
 }
 
-static void contrast_backward_image(const void *job, size_t image, int member)
+static void contrast_backward_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     const struct operands *operands = call->operands;
     const struct score *score = (const struct score *)operands->saved + image;

@@ -11,12 +11,12 @@ enum instruction_set { ISA_BASELINE, ISA_AVX2, ISA_AVX512 };
 
 struct device {
     struct device_config config;
-    int members; /* Of the team. */
+    int thread_count; /* Of the team. */
     enum instruction_set isa;
     const struct loops *loops;
     struct team *team;
     struct dnnl_engine *engine;
-    struct dnnl_stream **streams; /* One for each member of the team. */
+    struct dnnl_stream **streams; /* One for each thread of the team. */
     atomic_int failure;           /* The status of a oneDNN call that failed, or 0. */
     char description[256];
 };

@@ -1,17 +1,17 @@
-/* A grouped convolution as a few dense ones, each on a slab of whole groups that fills whole cache lines.
- * Narrow groups share a slab, with zeros between them in the kernel. That wastes multiplications, but
+/* A grouped convolution as a few dense ones, each on a bundle: some whole groups that fill whole cache lines.
+ * Narrow groups share a bundle, with zeros between them in the kernel. That wastes multiplications, but
  * far fewer than half-empty vectors do, or the generic code that oneDNN falls back on for them. */
 #include "worker/cpu/convolution.h"
 
 struct grouped_convolution {
     struct convolution base;
     struct convolution *dense;
-    size_t slabs, slab_groups;
+    size_t bundles, bundle_groups;
     size_t x_offset, y_offset, kernel_offset; /* In floats of scratch memory, behind the dense one's own. */
 };
 
 /* 0 if no number of groups will do. */
-static size_t groups_in_a_slab(const struct convolution_shape *shape)
+static size_t groups_in_a_bundle(const struct convolution_shape *shape)
 {
     size_t in = shape->in.channels / shape->groups, out = shape->out.channels / shape->groups;
     for (size_t count = 1; count <= LINE_FLOATS; count *= 2)
@@ -22,7 +22,7 @@ static size_t groups_in_a_slab(const struct convolution_shape *shape)
 
 static bool suits(const struct convolution_shape *shape)
 {
-    return shape->groups > 1 && groups_in_a_slab(shape) > 0;
+    return shape->groups > 1 && groups_in_a_bundle(shape) > 0;
 }
 
 static size_t dense_row_floats(const struct convolution_shape *dense)
@@ -35,20 +35,20 @@ static size_t aligned_floats(size_t count)
     return round_up(count, DEVICE_ALIGNMENT / sizeof(float));
 }
 
-static void *slab_packed(const struct grouped_convolution *conv, void *packed, size_t slab)
+static void *bundle_packed(const struct grouped_convolution *conv, void *packed, size_t bundle)
 {
-    return (char *)packed + slab * (conv->base.packed_bytes / conv->slabs);
+    return (char *)packed + bundle * (conv->base.packed_bytes / conv->bundles);
 }
 
 static bool prepare(struct convolution *base, struct error *err)
 {
     struct grouped_convolution *conv = (struct grouped_convolution *)base;
-    conv->slab_groups = groups_in_a_slab(&base->shape);
-    conv->slabs = base->shape.groups / conv->slab_groups;
+    conv->bundle_groups = groups_in_a_bundle(&base->shape);
+    conv->bundles = base->shape.groups / conv->bundle_groups;
     struct convolution_shape dense = base->shape;
     dense.groups = 1;
-    dense.in.channels /= conv->slabs;
-    dense.out.channels /= conv->slabs;
+    dense.in.channels /= conv->bundles;
+    dense.out.channels /= conv->bundles;
     conv->dense = convolution_create(base->device, &dense, err);
     if (!conv->dense) return false;
     conv->x_offset = aligned_floats(divide_up(conv->dense->scratch_bytes, sizeof(float)));
@@ -56,7 +56,7 @@ static bool prepare(struct convolution *base, struct error *err)
     conv->kernel_offset = conv->y_offset + aligned_floats(dense.images * shape_floats(dense.out));
     base->scratch_bytes =
         sizeof(float) * (conv->kernel_offset + dense.out.channels * dense_row_floats(&dense));
-    base->packed_bytes = conv->slabs * round_up(conv->dense->packed_bytes, DEVICE_ALIGNMENT);
+    base->packed_bytes = conv->bundles * round_up(conv->dense->packed_bytes, DEVICE_ALIGNMENT);
     return true;
 }
 
@@ -65,39 +65,39 @@ static void release(struct convolution *base)
     convolution_destroy(((struct grouped_convolution *)base)->dense);
 }
 
-/* Where the weights of a slab's output channel lie in its dense kernel. */
+/* Where the weights of a bundle's output channel lie in its dense kernel. */
 static size_t diagonal_offset(const struct grouped_convolution *conv, size_t channel)
 {
     const struct convolution_shape *dense = &conv->dense->shape;
-    size_t group = channel * conv->slab_groups / dense->out.channels;
-    return channel * dense_row_floats(dense) + group * dense_row_floats(dense) / conv->slab_groups;
+    size_t group = channel * conv->bundle_groups / dense->out.channels;
+    return channel * dense_row_floats(dense) + group * dense_row_floats(dense) / conv->bundle_groups;
 }
 
 static void load(const struct convolution *base, const float *oihw, void *packed, void *scratch)
 {
     const struct grouped_convolution *conv = (const struct grouped_convolution *)base;
     const struct convolution_shape *dense = &conv->dense->shape;
-    size_t row = dense_row_floats(dense) / conv->slab_groups;
+    size_t row = dense_row_floats(dense) / conv->bundle_groups;
     float *kernel = (float *)scratch + conv->kernel_offset;
     memset(kernel, 0, dense->out.channels * dense_row_floats(dense) * sizeof *kernel);
-    for (size_t slab = 0; slab < conv->slabs; slab++) {
+    for (size_t bundle = 0; bundle < conv->bundles; bundle++) {
         for (size_t k = 0; k < dense->out.channels; k++, oihw += row)
             memcpy(kernel + diagonal_offset(conv, k), oihw, row * sizeof *kernel);
-        conv->dense->method->load(conv->dense, kernel, slab_packed(conv, packed, slab), scratch);
+        conv->dense->method->load(conv->dense, kernel, bundle_packed(conv, packed, bundle), scratch);
     }
 }
 
-struct slab_copy {
-    struct shape shape; /* Of the slab. */
+struct bundle_copy {
+    struct shape shape; /* Of the bundle. */
     const float *from;
     float *to;
     size_t from_stride, to_stride;
 };
 
-static void copy_image(const void *job, size_t image, int member)
+static void copy_image(const void *job, size_t image, int thread)
 {
-    (void)member;
-    const struct slab_copy copy = *(const struct slab_copy *)job;
+    (void)thread;
+    const struct bundle_copy copy = *(const struct bundle_copy *)job;
     for (size_t pixel = image * shape_pixels(copy.shape); pixel < (image + 1) * shape_pixels(copy.shape);
          pixel++)
         for (size_t c = 0; c < copy.shape.channels; c += LINE_FLOATS)
@@ -105,19 +105,19 @@ static void copy_image(const void *job, size_t image, int member)
                    LINE_FLOATS * sizeof(float));
 }
 
-static void gather(const struct grouped_convolution *conv, struct shape shape, size_t slab,
+static void gather(const struct grouped_convolution *conv, struct shape shape, size_t bundle,
                    const float *whole, float *part)
 {
-    struct slab_copy copy = {shape, whole + slab * shape.channels, part, conv->slabs * shape.channels,
-                             shape.channels};
+    struct bundle_copy copy = {shape, whole + bundle * shape.channels, part, conv->bundles * shape.channels,
+                               shape.channels};
     team_run(conv->base.device->team, conv->base.shape.images, copy_image, &copy);
 }
 
-static void scatter(const struct grouped_convolution *conv, struct shape shape, size_t slab,
+static void scatter(const struct grouped_convolution *conv, struct shape shape, size_t bundle,
                     const float *part, float *whole)
 {
-    struct slab_copy copy = {shape, part, whole + slab * shape.channels, shape.channels,
-                             conv->slabs * shape.channels};
+    struct bundle_copy copy = {shape, part, whole + bundle * shape.channels, shape.channels,
+                               conv->bundles * shape.channels};
     team_run(conv->base.device->team, conv->base.shape.images, copy_image, &copy);
 }
 
@@ -126,12 +126,12 @@ static void forward(const struct convolution *base, const struct convolution_dat
     const struct grouped_convolution *conv = (const struct grouped_convolution *)base;
     const struct convolution *dense = conv->dense;
     float *x = (float *)data->scratch + conv->x_offset, *y = (float *)data->scratch + conv->y_offset;
-    for (size_t slab = 0; slab < conv->slabs; slab++) {
+    for (size_t bundle = 0; bundle < conv->bundles; bundle++) {
         struct convolution_data part = {
-            .x = x, .y = y, .packed = slab_packed(conv, data->packed, slab), .scratch = data->scratch};
-        gather(conv, dense->shape.in, slab, data->x, x);
+            .x = x, .y = y, .packed = bundle_packed(conv, data->packed, bundle), .scratch = data->scratch};
+        gather(conv, dense->shape.in, bundle, data->x, x);
         dense->method->forward(dense, &part);
-        scatter(conv, dense->shape.out, slab, y, data->y);
+        scatter(conv, dense->shape.out, bundle, y, data->y);
     }
 }
 
@@ -141,12 +141,12 @@ static void backward(const struct convolution *base, const struct convolution_da
     const struct convolution *dense = conv->dense;
     float *x = (float *)data->scratch + conv->x_offset, *dy = (float *)data->scratch + conv->y_offset;
     float *kernel = (float *)data->scratch + conv->kernel_offset, *dw = data->dw;
-    size_t row = dense_row_floats(&dense->shape) / conv->slab_groups;
-    for (size_t slab = 0; slab < conv->slabs; slab++) {
-        void *packed = slab_packed(conv, data->packed, slab);
-        gather(conv, dense->shape.out, slab, data->dy, dy);
+    size_t row = dense_row_floats(&dense->shape) / conv->bundle_groups;
+    for (size_t bundle = 0; bundle < conv->bundles; bundle++) {
+        void *packed = bundle_packed(conv, data->packed, bundle);
+        gather(conv, dense->shape.out, bundle, data->dy, dy);
         if (dw) {
-            gather(conv, dense->shape.in, slab, data->x, x);
+            gather(conv, dense->shape.in, bundle, data->x, x);
             dense->method->backward(
                 dense, &(struct convolution_data){.x = x, .dy = dy, .dw = kernel, .scratch = data->scratch});
             for (size_t k = 0; k < dense->shape.out.channels; k++, dw += row)
@@ -156,7 +156,7 @@ static void backward(const struct convolution *base, const struct convolution_da
             dense->method->backward(
                 dense,
                 &(struct convolution_data){.dy = dy, .dx = x, .packed = packed, .scratch = data->scratch});
-            scatter(conv, dense->shape.in, slab, x, data->dx);
+            scatter(conv, dense->shape.in, bundle, x, data->dx);
         }
     }
 }

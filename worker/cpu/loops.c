@@ -19,10 +19,10 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-/* `i` walks the stretch and `c` the period. */
-#define EACH_ELEMENT(stretch)                                                                                \
-    for (size_t start = (stretch).begin; start < (stretch).end; start += (stretch).period)                   \
-    INDEPENDENT for (size_t c = 0, i = start, n = MIN_OF((stretch).period, (stretch).end - start); c < n;    \
+/* `i` walks the range and `c` the period. */
+#define EACH_ELEMENT(range)                                                                                  \
+    for (size_t start = (range).begin; start < (range).end; start += (range).period)                         \
+    INDEPENDENT for (size_t c = 0, i = start, n = MIN_OF((range).period, (range).end - start); c < n;        \
                      c++, i++)
 
 static void add(float *sum, const float *a, const float *b, size_t count)
@@ -31,42 +31,42 @@ static void add(float *sum, const float *a, const float *b, size_t count)
     for (size_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
 }
 
-SPECIALIZED void affine_with(struct stretch stretch, struct affine a, bool residual, bool relu)
+SPECIALIZED void affine_with(struct float_range range, struct affine a, bool residual, bool relu)
 {
-    EACH_ELEMENT (stretch) {
+    EACH_ELEMENT (range) {
         float y = a.x[i] * a.scale[c] + a.shift[c];
         if (residual) y += a.residual[i];
         a.y[i] = relu && y < 0 ? 0 : y; /* This way round, NaN gets through and is noticed. */
     }
 }
 
-static void affine(struct stretch stretch, const struct affine *a)
+static void affine(struct float_range range, const struct affine *a)
 {
     if (a->residual && a->relu)
-        affine_with(stretch, *a, true, true);
+        affine_with(range, *a, true, true);
     else if (a->residual)
-        affine_with(stretch, *a, true, false);
+        affine_with(range, *a, true, false);
     else if (a->relu)
-        affine_with(stretch, *a, false, true);
+        affine_with(range, *a, false, true);
     else
-        affine_with(stretch, *a, false, false);
+        affine_with(range, *a, false, false);
 }
 
-static void moments(struct stretch stretch, const float *x, const float *pivot, float *sums)
+static void moments(struct float_range range, const float *x, const float *pivot, float *sums)
 {
-    float *squares = sums + stretch.period;
-    EACH_ELEMENT (stretch) {
+    float *squares = sums + range.period;
+    EACH_ELEMENT (range) {
         float distance = x[i] - pivot[c];
         sums[c] += distance;
         squares[c] += distance * distance;
     }
 }
 
-SPECIALIZED void reduce_storing_with(struct stretch stretch, struct norm_reduction r, float *sums, bool two,
+SPECIALIZED void reduce_storing_with(struct float_range range, struct norm_reduction r, float *sums, bool two,
                                      bool relu)
 {
-    float *products = sums + stretch.period;
-    EACH_ELEMENT (stretch) {
+    float *products = sums + range.period;
+    EACH_ELEMENT (range) {
         float g = two ? r.dy[0][i] + r.dy[1][i] : r.dy[0][i];
         if (relu) g = r.y[i] > 0 ? g : 0;
         sums[c] += g;
@@ -75,16 +75,16 @@ SPECIALIZED void reduce_storing_with(struct stretch stretch, struct norm_reducti
     }
 }
 
-static void reduce_storing(struct stretch stretch, const struct norm_reduction *r, float *sums)
+static void reduce_storing(struct float_range range, const struct norm_reduction *r, float *sums)
 {
     if (r->dy[1] && r->y)
-        reduce_storing_with(stretch, *r, sums, true, true);
+        reduce_storing_with(range, *r, sums, true, true);
     else if (r->dy[1])
-        reduce_storing_with(stretch, *r, sums, true, false);
+        reduce_storing_with(range, *r, sums, true, false);
     else if (r->y)
-        reduce_storing_with(stretch, *r, sums, false, true);
+        reduce_storing_with(range, *r, sums, false, true);
     else
-        reduce_storing_with(stretch, *r, sums, false, false);
+        reduce_storing_with(range, *r, sums, false, false);
 }
 
 SPECIALIZED float masked_gradient(const struct norm_gradient *d, size_t i, size_t c, bool relu)
@@ -93,38 +93,38 @@ SPECIALIZED float masked_gradient(const struct norm_gradient *d, size_t i, size_
     return !relu || d->x[i] * d->scale[c] + d->shift[c] > 0 ? dy : 0;
 }
 
-SPECIALIZED void reduce_with(struct stretch stretch, struct norm_gradient d, float *sums, bool relu)
+SPECIALIZED void reduce_with(struct float_range range, struct norm_gradient d, float *sums, bool relu)
 {
-    float *products = sums + stretch.period;
-    EACH_ELEMENT (stretch) {
+    float *products = sums + range.period;
+    EACH_ELEMENT (range) {
         float g = masked_gradient(&d, i, c, relu);
         sums[c] += g;
         products[c] += g * (d.x[i] - d.mean[c]);
     }
 }
 
-static void reduce(struct stretch stretch, const struct norm_gradient *d, float *sums)
+static void reduce(struct float_range range, const struct norm_gradient *d, float *sums)
 {
     if (d->relu)
-        reduce_with(stretch, *d, sums, true);
+        reduce_with(range, *d, sums, true);
     else
-        reduce_with(stretch, *d, sums, false);
+        reduce_with(range, *d, sums, false);
 }
 
-SPECIALIZED void norm_gradient_with(struct stretch stretch, struct norm_gradient d, bool relu)
+SPECIALIZED void norm_gradient_with(struct float_range range, struct norm_gradient d, bool relu)
 {
-    EACH_ELEMENT (stretch) {
+    EACH_ELEMENT (range) {
         float g = masked_gradient(&d, i, c, relu);
         d.dx[i] = g * d.scale[c] - (d.x[i] - d.mean[c]) * d.slope[c] - d.offset[c];
     }
 }
 
-static void norm_gradient(struct stretch stretch, const struct norm_gradient *d)
+static void norm_gradient(struct float_range range, const struct norm_gradient *d)
 {
     if (d->relu)
-        norm_gradient_with(stretch, *d, true);
+        norm_gradient_with(range, *d, true);
     else
-        norm_gradient_with(stretch, *d, false);
+        norm_gradient_with(range, *d, false);
 }
 
 static void max_pool(const struct pool_window *window, const float *x, float *y, uint8_t *positions)

@@ -6,7 +6,7 @@
 
 /* Floats [begin, end) of an NHWC tensor. Per-channel values come as arrays of `period` floats: the
  * channels, repeated until a loop over them is worth starting. `begin` is a multiple of `period`. */
-struct stretch {
+struct float_range {
     size_t begin, end, period;
 };
 
@@ -43,15 +43,15 @@ struct pool_window {
 struct loops {
     /* `sum` may be `a`. */
     void (*add)(float *sum, const float *a, const float *b, size_t count);
-    void (*affine)(struct stretch, const struct affine *);
+    void (*affine)(struct float_range, const struct affine *);
 
     /* These three add to `sums`, which is two periods long. Here x - pivot, then its square. */
-    void (*moments)(struct stretch, const float *x, const float *pivot, float *sums);
+    void (*moments)(struct float_range, const float *x, const float *pivot, float *sums);
     /* g, then g * (x - mean). Stores g. */
-    void (*reduce_storing)(struct stretch, const struct norm_reduction *, float *sums);
+    void (*reduce_storing)(struct float_range, const struct norm_reduction *, float *sums);
     /* The same sums from x and dy alone, with nothing stored. Reads neither slope nor offset. */
-    void (*reduce)(struct stretch, const struct norm_gradient *, float *sums);
-    void (*norm_gradient)(struct stretch, const struct norm_gradient *);
+    void (*reduce)(struct float_range, const struct norm_gradient *, float *sums);
+    void (*norm_gradient)(struct float_range, const struct norm_gradient *);
 
     void (*max_pool)(const struct pool_window *, const float *x, float *y, uint8_t *positions);
     /* Adds to dx. */

@@ -70,9 +70,9 @@ static void loss_forward(struct op *op, const struct operands *operands)
     for (size_t k = 0; metrics && k < METRIC_COUNT; k++) metrics[k] = (float)sums[k];
 }
 
-static void loss_backward_image(const void *job, size_t image, int member)
+static void loss_backward_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     size_t classes = call->op->layer->in.channels;
     const float *logits = (const float *)call->operands->input[0] + image * classes;

@@ -1,7 +1,14 @@
-/* Batch norm with its residual and ReLU: two passes over memory in each direction.
- * Sums are taken in fp32 over pieces that the shape fixes, and in fp64 across them in their order. */
+/* Batch norm with its residual and ReLU, and the bias layer, which reuses its loops.
+ *
+ * Each direction makes two passes over memory. The first takes two sums for each channel: forward, of x and
+ * its square; backward, of dy and of dy * (x - mean). These give a few coefficients for each channel, which
+ * the second pass applies to every value.
+ *
+ * Sums are taken in fp32 within pieces whose borders depend only on the shape, and in fp64 across the pieces
+ * in their order. So the bits do not depend on the number of threads. */
 #include "worker/cpu/norm.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "common/random.h"
@@ -9,7 +16,7 @@
 enum { LEAST_PERIOD = 256, PIECE_PERIODS = 128, PIVOT_PIXELS = 16 };
 
 /* One sub-batch's pieces, and its scratch memory. */
-struct pass {
+struct norm_pass {
     const struct loops *loops;
     size_t sub_batch, channels, pixels, floats, period, pieces;
     float *mean, *scale, *shift, *slope, *offset; /* A period each. */
@@ -22,11 +29,12 @@ struct pass {
     struct norm_gradient gradient;
 };
 
-static struct pass cut(const struct op *op)
+static struct norm_pass cut(const struct op *op)
 {
-    struct pass pass = {.loops = op->device->loops,
-                        .channels = op->layer->out.channels,
-                        .floats = cpu_output_floats(op) / op->layer->groups};
+    assert(op->layer->groups > 0);
+    struct norm_pass pass = {.loops = op->device->loops,
+                             .channels = op->layer->out.channels,
+                             .floats = cpu_output_floats(op) / op->layer->groups};
     pass.pixels = pass.floats / pass.channels;
     pass.period = round_up(LEAST_PERIOD, pass.channels);
     pass.pieces = divide_up(pass.floats, pass.period * PIECE_PERIODS);
@@ -35,13 +43,13 @@ static struct pass cut(const struct op *op)
 
 size_t bias_scratch_bytes(const struct op *op)
 {
-    struct pass pass = cut(op);
+    struct norm_pass pass = cut(op);
     return round_up((4 + 5 + 2 * pass.pieces) * pass.period * sizeof(float), DEVICE_ALIGNMENT);
 }
 
-static struct pass begin_pass(const struct op *op, void *scratch)
+static struct norm_pass begin_pass(const struct op *op, void *scratch)
 {
-    struct pass pass = cut(op);
+    struct norm_pass pass = cut(op);
     pass.totals = scratch;
     pass.mean = (float *)scratch + 4 * pass.period;
     pass.scale = pass.mean + pass.period;
@@ -53,34 +61,35 @@ static struct pass begin_pass(const struct op *op, void *scratch)
     return pass;
 }
 
-static void repeat_channels(const struct pass *pass, float *values)
+static void repeat_channels(const struct norm_pass *pass, float *values)
 {
     for (size_t at = pass->channels; at < pass->period; at += pass->channels)
         memcpy(values + at, values, pass->channels * sizeof *values);
 }
 
-static struct stretch stretch_of(const struct pass *pass, size_t piece)
+static struct float_range range_of(const struct norm_pass *pass, size_t piece)
 {
     size_t length = pass->period * PIECE_PERIODS;
-    return (struct stretch){piece * length, MIN_OF((piece + 1) * length, pass->floats), pass->period};
+    return (struct float_range){piece * length, MIN_OF((piece + 1) * length, pass->floats), pass->period};
 }
 
-/* Sums start at the tensor's end, which its writer left in the cache, and so leave its start there. */
-static void sum_piece(const void *job, size_t from_end, int member)
+/* Pieces are summed from the tensor's end, which the layer before has just left in the cache. That in turn
+ * leaves the tensor's start there for the second pass. */
+static void sum_piece(const void *job, size_t from_end, int thread)
 {
-    (void)member;
-    const struct pass *pass = job;
+    (void)thread;
+    const struct norm_pass *pass = job;
     size_t piece = pass->pieces - 1 - from_end;
     float *sums = memset(pass->sums + piece * 2 * pass->period, 0, 2 * pass->period * sizeof(float));
     if (pass->x)
-        pass->loops->moments(stretch_of(pass, piece), pass->x, pass->mean, sums);
+        pass->loops->moments(range_of(pass, piece), pass->x, pass->mean, sums);
     else if (pass->reduction.g)
-        pass->loops->reduce_storing(stretch_of(pass, piece), &pass->reduction, sums);
+        pass->loops->reduce_storing(range_of(pass, piece), &pass->reduction, sums);
     else
-        pass->loops->reduce(stretch_of(pass, piece), &pass->gradient, sums);
+        pass->loops->reduce(range_of(pass, piece), &pass->gradient, sums);
 }
 
-static void sum_channels(const struct op *op, const struct pass *pass)
+static void sum_channels(const struct op *op, const struct norm_pass *pass)
 {
     team_run(op->device->team, pass->pieces, sum_piece, pass);
     memset(pass->totals, 0, 2 * pass->channels * sizeof *pass->totals);
@@ -91,18 +100,18 @@ static void sum_channels(const struct op *op, const struct pass *pass)
     }
 }
 
-static void affine_piece(const void *job, size_t piece, int member)
+static void affine_piece(const void *job, size_t piece, int thread)
 {
-    (void)member;
-    const struct pass *pass = job;
-    pass->loops->affine(stretch_of(pass, piece), &pass->affine);
+    (void)thread;
+    const struct norm_pass *pass = job;
+    pass->loops->affine(range_of(pass, piece), &pass->affine);
 }
 
-static void gradient_piece(const void *job, size_t piece, int member)
+static void gradient_piece(const void *job, size_t piece, int thread)
 {
-    (void)member;
-    const struct pass *pass = job;
-    pass->loops->norm_gradient(stretch_of(pass, piece), &pass->gradient);
+    (void)thread;
+    const struct norm_pass *pass = job;
+    pass->loops->norm_gradient(range_of(pass, piece), &pass->gradient);
 }
 
 /* Arrays of one float for each channel. */
@@ -120,7 +129,7 @@ static bool has_residual(const struct op *op)
 }
 
 /* Squares taken around a rough mean lose no digits, however far the true mean lies from zero. */
-static void choose_pivot(const struct pass *pass)
+static void choose_pivot(const struct norm_pass *pass)
 {
     memset(pass->mean, 0, pass->channels * sizeof(float));
     for (size_t k = 0; k < PIVOT_PIXELS; k++) {
@@ -131,12 +140,12 @@ static void choose_pivot(const struct pass *pass)
 }
 
 /* The first sub-batch sets a result, and the others add to it. */
-static void contribute(const struct pass *pass, float *results, size_t channel, double value)
+static void contribute(const struct norm_pass *pass, float *results, size_t channel, double value)
 {
     if (results) results[channel] = (float)(pass->sub_batch ? results[channel] + value : value);
 }
 
-static void measure_statistics(const struct op *op, const struct operands *operands, struct pass *pass)
+static void measure_statistics(const struct op *op, const struct operands *operands, struct norm_pass *pass)
 {
     float *mean = array_at(op, operands->saved, SAVED_MEAN);
     float *inverse = array_at(op, operands->saved, SAVED_INVERSE_DEVIATION);
@@ -168,7 +177,8 @@ static void take_running_statistics(const struct op *op, const struct operands *
 }
 
 /* Backward calls this too, and so finds ReLU's mask again from x alone, bit for bit. */
-static void fold_statistics(const struct op *op, const struct operands *operands, const struct pass *pass)
+static void fold_statistics(const struct op *op, const struct operands *operands,
+                            const struct norm_pass *pass)
 {
     const float *gamma = array_at(op, operands->packed, PACKED_SCALE);
     const float *beta = array_at(op, operands->packed, PACKED_SHIFT);
@@ -184,7 +194,7 @@ static void fold_statistics(const struct op *op, const struct operands *operands
     repeat_channels(pass, pass->shift);
 }
 
-static void forward_sub_batch(const struct op *op, const struct operands *operands, struct pass pass)
+static void forward_sub_batch(const struct op *op, const struct operands *operands, struct norm_pass pass)
 {
     if (operands->running_statistics)
         take_running_statistics(op, operands);
@@ -206,7 +216,8 @@ static bool stores_gradient(const struct op *op)
     return has_residual(op) || model_count_readers(op->config.model, op->config.layer) > 1;
 }
 
-static void finish_channels(const struct op *op, const struct operands *operands, const struct pass *pass)
+static void finish_channels(const struct op *op, const struct operands *operands,
+                            const struct norm_pass *pass)
 {
     const float *inverse = array_at(op, operands->saved, SAVED_INVERSE_DEVIATION);
     float *scale_gradient = cpu_gradient(op, operands, op->layer->weight);
@@ -224,10 +235,11 @@ static void finish_channels(const struct op *op, const struct operands *operands
     repeat_channels(pass, pass->slope);
 }
 
-static void backward_sub_batch(const struct op *op, const struct operands *operands, struct pass pass)
+static void backward_sub_batch(const struct op *op, const struct operands *operands, struct norm_pass pass)
 {
     float *dx = operands->input_gradient[0], *dr = operands->input_gradient[1];
     fold_statistics(op, operands, &pass);
+    assert(!operands->output_gradient[1] || stores_gradient(op));
     pass.gradient = (struct norm_gradient){.dy = operands->output_gradient[0],
                                            .x = operands->input[0],
                                            .mean = pass.mean,
@@ -259,9 +271,9 @@ static float *floats_after(const void *tensor, size_t count)
 }
 
 static void each_sub_batch(const struct op *op, const struct operands *whole,
-                           void (*function)(const struct op *, const struct operands *, struct pass))
+                           void (*function)(const struct op *, const struct operands *, struct norm_pass))
 {
-    for (struct pass pass = begin_pass(op, whole->scratch); pass.sub_batch < op->layer->groups;
+    for (struct norm_pass pass = begin_pass(op, whole->scratch); pass.sub_batch < op->layer->groups;
          pass.sub_batch++) {
         size_t first = pass.sub_batch * pass.floats;
         struct operands part = *whole;
@@ -319,7 +331,7 @@ const struct operation cpu_norm = {norm_prepare, cpu_op_release, norm_load, norm
 
 void bias_forward(const struct op *op, const struct operands *operands, const float *bias, const float *x)
 {
-    struct pass pass = begin_pass(op, operands->scratch);
+    struct norm_pass pass = begin_pass(op, operands->scratch);
     for (size_t c = 0; c < pass.period; c++) pass.scale[c] = 1;
     memcpy(pass.shift, bias, pass.channels * sizeof *bias);
     repeat_channels(&pass, pass.shift);
@@ -330,7 +342,7 @@ void bias_forward(const struct op *op, const struct operands *operands, const fl
 
 void bias_backward(const struct op *op, const struct operands *operands, float *dx)
 {
-    struct pass pass = begin_pass(op, operands->scratch);
+    struct norm_pass pass = begin_pass(op, operands->scratch);
     memset(pass.mean, 0, pass.period * sizeof(float));
     /* The products with x go unused, so any tensor that is read anyway can stand in for it. */
     pass.reduction =

@@ -13,7 +13,7 @@ struct primitive {
     dnnl_primitive_desc_t description;
     dnnl_primitive_t handle;
     int kernel_argument, argument_count;        /* The last argument is scratch memory. */
-    dnnl_exec_arg_t arguments[][MAX_ARGUMENTS]; /* For each member. */
+    dnnl_exec_arg_t arguments[][MAX_ARGUMENTS]; /* For each thread. */
 };
 
 struct geometry {
@@ -117,18 +117,18 @@ static bool succeeded(dnnl_status_t status, const char *action, struct error *er
 bool onednn_open(struct device *device, struct error *err)
 {
     keep_to_this_thread();
-    device->streams = cpu_calloc(device->members * sizeof(dnnl_stream_t), err);
+    device->streams = cpu_calloc(device->thread_count * sizeof(dnnl_stream_t), err);
     if (!device->streams) return false;
     dnnl_status_t status = dnnl_engine_create(&device->engine, dnnl_cpu, 0);
-    for (int member = 0; member < device->members && status == dnnl_success; member++)
-        status = dnnl_stream_create(&device->streams[member], device->engine, dnnl_stream_default_flags);
+    for (int thread = 0; thread < device->thread_count && status == dnnl_success; thread++)
+        status = dnnl_stream_create(&device->streams[thread], device->engine, dnnl_stream_default_flags);
     return succeeded(status, "start", err);
 }
 
 void onednn_close(struct device *device)
 {
-    for (int member = 0; device->streams && member < device->members; member++)
-        if (device->streams[member]) dnnl_stream_destroy(device->streams[member]);
+    for (int thread = 0; device->streams && thread < device->thread_count; thread++)
+        if (device->streams[thread]) dnnl_stream_destroy(device->streams[thread]);
     free((void *)device->streams);
     if (device->engine) dnnl_engine_destroy(device->engine);
 }
@@ -191,7 +191,7 @@ static struct primitive *begin_primitive(struct device *device, struct error *er
 {
     keep_to_this_thread();
     struct primitive *primitive =
-        cpu_calloc(sizeof *primitive + device->members * sizeof primitive->arguments[0], err);
+        cpu_calloc(sizeof *primitive + device->thread_count * sizeof primitive->arguments[0], err);
     if (primitive) primitive->device = device;
     return primitive;
 }
@@ -202,9 +202,9 @@ static struct primitive *finish_primitive(struct primitive *primitive, dnnl_stat
 {
     if (!status) status = dnnl_primitive_create(&primitive->handle, primitive->description);
     primitive->argument_count = count + 1;
-    for (int member = 0; member < primitive->device->members; member++) {
+    for (int thread = 0; thread < primitive->device->thread_count; thread++) {
         for (int i = 0; i <= count && !status; i++) {
-            dnnl_exec_arg_t *argument = &primitive->arguments[member][i];
+            dnnl_exec_arg_t *argument = &primitive->arguments[thread][i];
             argument->arg = i < count ? operands[i] : DNNL_ARG_SCRATCHPAD;
             status = dnnl_memory_create(&argument->memory, layout_of(primitive, argument->arg),
                                         primitive->device->engine, DNNL_MEMORY_NONE);
@@ -269,10 +269,10 @@ struct primitive *onednn_reorder(struct device *device, const struct convolution
 void onednn_destroy(struct primitive *primitive)
 {
     if (!primitive) return;
-    for (int member = 0; member < primitive->device->members; member++)
+    for (int thread = 0; thread < primitive->device->thread_count; thread++)
         for (int i = 0; i < MAX_ARGUMENTS; i++)
-            if (primitive->arguments[member][i].memory)
-                dnnl_memory_destroy(primitive->arguments[member][i].memory);
+            if (primitive->arguments[thread][i].memory)
+                dnnl_memory_destroy(primitive->arguments[thread][i].memory);
     if (primitive->handle) dnnl_primitive_destroy(primitive->handle);
     if (primitive->description) dnnl_primitive_desc_destroy(primitive->description);
     free(primitive);
@@ -288,11 +288,11 @@ size_t onednn_scratch_bytes(const struct primitive *primitive)
     return dnnl_memory_desc_get_size(layout_of(primitive, DNNL_ARG_SCRATCHPAD));
 }
 
-void onednn_run(const struct primitive *primitive, int member, const void *const operands[], void *scratch)
+void onednn_run(const struct primitive *primitive, int thread, const void *const operands[], void *scratch)
 {
     keep_to_this_thread();
-    const dnnl_exec_arg_t *arguments = primitive->arguments[member];
-    dnnl_stream_t stream = primitive->device->streams[member];
+    const dnnl_exec_arg_t *arguments = primitive->arguments[thread];
+    dnnl_stream_t stream = primitive->device->streams[thread];
     int last = primitive->argument_count - 1;
     dnnl_status_t status = dnnl_memory_set_data_handle(arguments[last].memory, scratch);
     for (int i = 0; i < last && !status; i++)

@@ -1,8 +1,8 @@
-/* onednn.h: the seam over oneDNN 2.6 and 3.x. Every primitive runs on the one thread that calls it. */
+/* onednn.h: one interface to oneDNN 2.6 and 3.x. Every primitive runs on the one thread that calls it. */
 #pragma once
 #include "worker/cpu/convolution.h"
 
-/* A primitive, with memory objects for each member of the device's team. */
+/* A primitive, with memory objects for each thread of the device's team. */
 struct primitive;
 
 enum convolution_pass { PASS_FORWARD, PASS_INPUT_GRADIENT, PASS_KERNEL_GRADIENT, PASS_COUNT };
@@ -28,6 +28,6 @@ size_t onednn_kernel_bytes(const struct primitive *convolution);
 size_t onednn_scratch_bytes(const struct primitive *primitive);
 
 /* A failure sticks to the device. */
-void onednn_run(const struct primitive *primitive, int member, const void *const operands[], void *scratch);
+void onednn_run(const struct primitive *primitive, int thread, const void *const operands[], void *scratch);
 /* False, with the cause, once a call has failed. */
 bool onednn_check(struct device *device, struct error *err);

@@ -12,7 +12,7 @@ struct onednn_convolution {
     size_t runs;
     struct primitive *passes[PASS_COUNT], *reorders[PASS_COUNT]; /* NULL where not needed. */
     size_t kernel_bytes[PASS_COUNT];
-    size_t member_bytes; /* Scratch memory holds these for each member, then each run's kernel gradient. */
+    size_t thread_bytes; /* Scratch memory holds these for each thread, then each run's kernel gradient. */
 };
 
 struct job {
@@ -39,7 +39,7 @@ static bool prepare_pass(struct onednn_convolution *conv, enum convolution_pass 
     conv->kernel_bytes[pass] = round_up(onednn_kernel_bytes(conv->passes[pass]), DEVICE_ALIGNMENT);
     size_t scratch =
         MAX_OF(onednn_scratch_bytes(conv->passes[pass]), onednn_scratch_bytes(conv->reorders[pass]));
-    conv->member_bytes = MAX_OF(conv->member_bytes, round_up(scratch, DEVICE_ALIGNMENT));
+    conv->thread_bytes = MAX_OF(conv->thread_bytes, round_up(scratch, DEVICE_ALIGNMENT));
     return true;
 }
 
@@ -53,8 +53,8 @@ static bool prepare(struct convolution *base, struct error *err)
     if (base->shape.input_gradient && !prepare_pass(conv, PASS_INPUT_GRADIENT, err)) return false;
     if (base->shape.kernel_gradient && !prepare_pass(conv, PASS_KERNEL_GRADIENT, err)) return false;
     base->packed_bytes = conv->kernel_bytes[PASS_FORWARD] + conv->kernel_bytes[PASS_INPUT_GRADIENT];
-    base->scratch_bytes =
-        base->device->members * conv->member_bytes + conv->runs * conv->kernel_bytes[PASS_KERNEL_GRADIENT];
+    base->scratch_bytes = base->device->thread_count * conv->thread_bytes +
+                          conv->runs * conv->kernel_bytes[PASS_KERNEL_GRADIENT];
     return true;
 }
 
@@ -75,7 +75,7 @@ static void *packed_kernel(const struct onednn_convolution *conv, void *packed, 
 static float *run_gradient(const struct onednn_convolution *conv, void *scratch, size_t run)
 {
     size_t offset =
-        conv->base.device->members * conv->member_bytes + run * conv->kernel_bytes[PASS_KERNEL_GRADIENT];
+        conv->base.device->thread_count * conv->thread_bytes + run * conv->kernel_bytes[PASS_KERNEL_GRADIENT];
     return (float *)scratch + offset / sizeof(float);
 }
 
@@ -88,7 +88,7 @@ static void load(const struct convolution *base, const float *oihw, void *packed
                        scratch);
 }
 
-static void run_piece(const void *argument, size_t piece, int member)
+static void run_piece(const void *argument, size_t piece, int thread)
 {
     const struct job *job = argument;
     const struct onednn_convolution *conv = job->conv;
@@ -103,8 +103,8 @@ static void run_piece(const void *argument, size_t piece, int member)
                                      : packed_kernel(conv, data->packed, pass),
         y + run * conv->run.images * shape_floats(conv->run.out),
     };
-    onednn_run(conv->passes[pass], member, operands,
-               data->scratch ? (char *)data->scratch + (size_t)member * conv->member_bytes : NULL);
+    onednn_run(conv->passes[pass], thread, operands,
+               data->scratch ? (char *)data->scratch + (size_t)thread * conv->thread_bytes : NULL);
 }
 
 static void forward(const struct convolution *base, const struct convolution_data *data)

@@ -74,9 +74,9 @@ struct addition {
     size_t count;
 };
 
-static void add_piece(const void *job, size_t piece, int member)
+static void add_piece(const void *job, size_t piece, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct addition *add = job;
     size_t at = piece * ADD_PIECE_FLOATS;
     add->loops->add(add->sum + at, add->a + at, add->b + at, MIN_OF(add->count - at, ADD_PIECE_FLOATS));

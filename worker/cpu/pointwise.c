@@ -10,9 +10,9 @@ static float *image_of(const struct call *call, const void *tensor, size_t image
     return tensor ? (float *)tensor + image * shape_floats(call->op->layer->out) : NULL;
 }
 
-static void input_image(const void *job, size_t image, int member)
+static void input_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     enum { RUN = 16 * IMAGE_CHANNELS }; /* Whole pixels and whole vectors. */
     const struct call *call = job;
     const struct device_config *config = &call->op->device->config;
@@ -55,9 +55,9 @@ static void sum_forward(struct op *op, const struct operands *operands)
     cpu_add(op->device, operands->output, operands->input[0], operands->input[1], cpu_output_floats(op));
 }
 
-static void sum_backward_image(const void *job, size_t image, int member)
+static void sum_backward_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     for (int input = 0; input < 2; input++) {
         float *gradient = image_of(call, call->operands->input_gradient[input], image);
@@ -72,10 +72,10 @@ static void sum_backward(struct op *op, const struct operands *operands)
 
 const struct operation cpu_sum = {cpu_prepare_plain, cpu_op_release, NULL, sum_forward, sum_backward};
 
-/* A member's scratch memory holds these arrays of one float for each channel, then one image. */
+/* A thread's scratch memory holds these arrays of one float for each channel, then one image. */
 enum { GATE_SIGMOID, GATE_ZEROS, GATE_SUMS, GATE_PRODUCTS, GATE_ARRAYS };
 
-static size_t gate_member_floats(const struct layer *layer)
+static size_t gate_thread_floats(const struct layer *layer)
 {
     return (size_t)GATE_ARRAYS * layer->out.channels + shape_floats(layer->out);
 }
@@ -85,47 +85,47 @@ static struct op *gate_prepare(struct device *device, const struct op_config *co
 {
     struct op *op = cpu_op_create(device, config, err);
     if (!op) return NULL;
-    needs->scratch_bytes = device->members * gate_member_floats(op->layer) * sizeof(float);
+    needs->scratch_bytes = device->thread_count * gate_thread_floats(op->layer) * sizeof(float);
     needs->backward_reads_input[0] = needs->backward_reads_input[2] = true;
     needs->backward_reads_output = op->layer->relu;
     return op;
 }
 
-/* Returns the member's arrays: the sigmoid, and zeros in the others. */
-static float *open_gate(const struct call *call, size_t image, int member)
+/* Returns the thread's arrays: the sigmoid, and zeros in the others. */
+static float *open_gate(const struct call *call, size_t image, int thread)
 {
     size_t channels = call->op->layer->out.channels;
     const float *gate = (const float *)call->operands->input[2] + image * channels;
-    float *arrays = (float *)call->operands->scratch + (size_t)member * gate_member_floats(call->op->layer);
+    float *arrays = (float *)call->operands->scratch + (size_t)thread * gate_thread_floats(call->op->layer);
     memset(arrays, 0, GATE_ARRAYS * channels * sizeof *arrays);
     for (size_t c = 0; c < channels; c++) arrays[c] = 1 / (1 + expf(-gate[c]));
     return arrays;
 }
 
-static void gate_image(const void *job, size_t image, int member)
+static void gate_image(const void *job, size_t image, int thread)
 {
     const struct call *call = job;
     const struct layer *layer = call->op->layer;
     size_t channels = layer->out.channels;
-    const float *arrays = open_gate(call, image, member);
+    const float *arrays = open_gate(call, image, thread);
     struct affine affine = {.x = image_of(call, call->operands->input[0], image),
                             .residual = image_of(call, call->operands->input[1], image),
                             .scale = arrays,
                             .shift = arrays + GATE_ZEROS * channels,
                             .y = image_of(call, call->operands->output, image),
                             .relu = layer->relu};
-    call->op->device->loops->affine((struct stretch){0, shape_floats(layer->out), channels}, &affine);
+    call->op->device->loops->affine((struct float_range){0, shape_floats(layer->out), channels}, &affine);
 }
 
-static void gate_backward_image(const void *job, size_t image, int member)
+static void gate_backward_image(const void *job, size_t image, int thread)
 {
     const struct call *call = job;
     const struct operands *operands = call->operands;
     const struct layer *layer = call->op->layer;
     const struct loops *loops = call->op->device->loops;
     size_t channels = layer->out.channels;
-    struct stretch whole = {0, shape_floats(layer->out), channels};
-    float *arrays = open_gate(call, image, member), *zeros = arrays + GATE_ZEROS * channels;
+    struct float_range whole = {0, shape_floats(layer->out), channels};
+    float *arrays = open_gate(call, image, thread), *zeros = arrays + GATE_ZEROS * channels;
     float *dx = image_of(call, operands->input_gradient[0], image);
     float *dr = image_of(call, operands->input_gradient[1], image);
     float *dg = operands->input_gradient[2];
@@ -169,17 +169,17 @@ static void drop(const struct call *call, size_t image, const float *from, float
         to[i] = (float)(random_at(key, image * count + i) >> 40) >= threshold ? from[i] * scale : 0;
 }
 
-static void dropout_image(const void *job, size_t image, int member)
+static void dropout_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     drop(call, image, image_of(call, call->operands->input[0], image),
          image_of(call, call->operands->output, image));
 }
 
-static void dropout_backward_image(const void *job, size_t image, int member)
+static void dropout_backward_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     float *dx = image_of(call, call->operands->input_gradient[0], image);
     drop(call, image, cpu_image_gradient(call, image, dx), dx);

@@ -3,17 +3,17 @@
 
 enum { MAX_POOL_SIZE = 16 }; /* A position in the window must fit a byte. */
 
-/* Each member of the team gets room for one image of the output's gradient. */
-static float *member_spare(const struct call *call, int member)
+/* Each thread of the team gets room for one image of the output's gradient. */
+static float *thread_spare(const struct call *call, int thread)
 {
-    return (float *)call->operands->scratch + (size_t)member * shape_floats(call->op->layer->out);
+    return (float *)call->operands->scratch + (size_t)thread * shape_floats(call->op->layer->out);
 }
 
 static struct op *pool_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
                                struct error *err)
 {
     struct op *op = cpu_op_create(device, config, err);
-    if (op) needs->scratch_bytes = device->members * shape_floats(op->layer->out) * sizeof(float);
+    if (op) needs->scratch_bytes = device->thread_count * shape_floats(op->layer->out) * sizeof(float);
     return op;
 }
 
@@ -47,9 +47,9 @@ static size_t cut_window(const struct layer *layer, size_t row, size_t column, s
     return (size_t)first_row * window->row_floats + (size_t)first_column * window->channels;
 }
 
-static void max_pool_image(const void *job, size_t image, int member)
+static void max_pool_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     const struct layer *layer = call->op->layer;
     const float *x = (const float *)call->operands->input[0] + image * shape_floats(layer->in);
@@ -64,11 +64,11 @@ static void max_pool_image(const void *job, size_t image, int member)
     }
 }
 
-static void max_unpool_image(const void *job, size_t image, int member)
+static void max_unpool_image(const void *job, size_t image, int thread)
 {
     const struct call *call = job;
     const struct layer *layer = call->op->layer;
-    const float *dy = cpu_image_gradient(call, image, member_spare(call, member));
+    const float *dy = cpu_image_gradient(call, image, thread_spare(call, thread));
     const uint8_t *positions = (const uint8_t *)call->operands->saved + image * shape_floats(layer->out);
     float *dx = (float *)call->operands->input_gradient[0] + image * shape_floats(layer->in);
     size_t row_floats = (size_t)layer->in.width * layer->in.channels, cleared = 0, at = 0;
@@ -99,9 +99,9 @@ static void max_pool_backward(struct op *op, const struct operands *operands)
 const struct operation cpu_max_pool = {max_pool_prepare, cpu_op_release, NULL, max_pool_forward,
                                        max_pool_backward};
 
-static void average_image(const void *job, size_t image, int member)
+static void average_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     struct shape in = call->op->layer->in;
     const float *x = (const float *)call->operands->input[0] + image * shape_floats(in);
@@ -112,11 +112,11 @@ static void average_image(const void *job, size_t image, int member)
     for (size_t c = 0; c < in.channels; c++) y[c] /= (float)shape_pixels(in);
 }
 
-static void spread_image(const void *job, size_t image, int member)
+static void spread_image(const void *job, size_t image, int thread)
 {
     const struct call *call = job;
     struct shape in = call->op->layer->in;
-    const float *dy = cpu_image_gradient(call, image, member_spare(call, member));
+    const float *dy = cpu_image_gradient(call, image, thread_spare(call, thread));
     float *dx = (float *)call->operands->input_gradient[0] + image * shape_floats(in);
     for (size_t c = 0; c < in.channels; c++) dx[c] = dy[c] / (float)shape_pixels(in);
     for (size_t pixel = 1; pixel < shape_pixels(in); pixel++)
@@ -148,9 +148,9 @@ static size_t sampled_to(const struct layer *layer, size_t pixel)
     return pixel * layer->out.channels + (layer->out.channels - layer->in.channels) / 2;
 }
 
-static void subsample_image(const void *job, size_t image, int member)
+static void subsample_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct call *call = job;
     const struct layer *layer = call->op->layer;
     const float *x = (const float *)call->operands->input[0] + image * shape_floats(layer->in);
@@ -160,11 +160,11 @@ static void subsample_image(const void *job, size_t image, int member)
         memcpy(y + sampled_to(layer, pixel), x + sampled_from(layer, pixel), layer->in.channels * sizeof *y);
 }
 
-static void upsample_image(const void *job, size_t image, int member)
+static void upsample_image(const void *job, size_t image, int thread)
 {
     const struct call *call = job;
     const struct layer *layer = call->op->layer;
-    const float *dy = cpu_image_gradient(call, image, member_spare(call, member));
+    const float *dy = cpu_image_gradient(call, image, thread_spare(call, thread));
     float *dx = (float *)call->operands->input_gradient[0] + image * shape_floats(layer->in);
     memset(dx, 0, shape_floats(layer->in) * sizeof *dx);
     for (size_t pixel = 0; pixel < shape_pixels(layer->out); pixel++)

@@ -1,5 +1,6 @@
 #include "worker/cpu/team.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -12,12 +13,13 @@ static const double POLL_SECONDS = 500e-6;
 
 struct team {
     pthread_mutex_t lock;
-    pthread_cond_t changed, recalled; /* The latter wakes members that were not working. */
+    pthread_cond_t changed; /* A job has started or finished. */
+    pthread_cond_t woken;   /* team_use has raised the number of working threads. */
     piece_function *function;
     const void *job;
     size_t pieces, next_piece;
     bool stopping;
-    int members, working, helper_count;
+    int next_number, working, helper_count;
     /* Written under the lock, polled without it. Both only grow. */
     atomic_size_t jobs_started, jobs_finished;
     size_t pieces_done;
@@ -30,7 +32,7 @@ static void announce(struct team *team, atomic_size_t *counter)
     pthread_cond_broadcast(&team->changed);
 }
 
-/* Called with the lock held, as is `work`. */
+/* Waits until the counter differs from `seen`. Called with the lock held, as is run_pieces. */
 static void await_change(struct team *team, atomic_size_t *counter, size_t seen)
 {
     if (atomic_load(counter) != seen) return;
@@ -41,29 +43,29 @@ static void await_change(struct team *team, atomic_size_t *counter, size_t seen)
     while (atomic_load(counter) == seen) pthread_cond_wait(&team->changed, &team->lock);
 }
 
-static void work(struct team *team, int member)
+static void run_pieces(struct team *team, int thread)
 {
     while (team->next_piece < team->pieces) {
         size_t piece = team->next_piece++;
         pthread_mutex_unlock(&team->lock);
-        team->function(team->job, piece, member);
+        team->function(team->job, piece, thread);
         pthread_mutex_lock(&team->lock);
         if (++team->pieces_done == team->pieces) announce(team, &team->jobs_finished);
     }
 }
 
-static void *help(void *argument)
+static void *helper_main(void *argument)
 {
     struct team *team = argument;
     pthread_mutex_lock(&team->lock);
-    int member = team->members++;
+    int thread = team->next_number++;
     while (!team->stopping) {
-        if (member >= team->working) {
-            pthread_cond_wait(&team->recalled, &team->lock);
+        if (thread >= team->working) {
+            pthread_cond_wait(&team->woken, &team->lock);
             continue;
         }
         size_t seen = atomic_load(&team->jobs_started);
-        work(team, member);
+        run_pieces(team, thread);
         await_change(team, &team->jobs_started, seen);
     }
     pthread_mutex_unlock(&team->lock);
@@ -79,11 +81,11 @@ struct team *team_create(int size, struct error *err)
     }
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->changed, NULL);
-    pthread_cond_init(&team->recalled, NULL);
-    team->members = 1;
+    pthread_cond_init(&team->woken, NULL);
+    team->next_number = 1;
     team->working = size;
     for (; team->helper_count < size - 1; team->helper_count++) {
-        int status = pthread_create(&team->helpers[team->helper_count], NULL, help, team);
+        int status = pthread_create(&team->helpers[team->helper_count], NULL, helper_main, team);
         if (status != 0) {
             error_format(err, ERROR_FAILED, "cannot start %d threads: %s; lower --threads", size,
                          strerror(status));
@@ -99,12 +101,12 @@ void team_destroy(struct team *team)
     if (!team) return;
     pthread_mutex_lock(&team->lock);
     team->stopping = true;
-    pthread_cond_broadcast(&team->recalled);
+    pthread_cond_broadcast(&team->woken);
     announce(team, &team->jobs_started);
     pthread_mutex_unlock(&team->lock);
     for (int i = 0; i < team->helper_count; i++) pthread_join(team->helpers[i], NULL);
     pthread_cond_destroy(&team->changed);
-    pthread_cond_destroy(&team->recalled);
+    pthread_cond_destroy(&team->woken);
     pthread_mutex_destroy(&team->lock);
     free(team);
 }
@@ -113,7 +115,7 @@ void team_use(struct team *team, int count)
 {
     if (count == team->working) return;
     pthread_mutex_lock(&team->lock);
-    if (count > team->working) pthread_cond_broadcast(&team->recalled);
+    if (count > team->working) pthread_cond_broadcast(&team->woken);
     team->working = count;
     pthread_mutex_unlock(&team->lock);
 }
@@ -130,13 +132,14 @@ void team_run(struct team *team, size_t pieces, piece_function *function, const 
         return;
     }
     pthread_mutex_lock(&team->lock);
+    assert(team->pieces_done == team->pieces);
     team->function = function;
     team->job = job;
     team->pieces = pieces;
     team->next_piece = team->pieces_done = 0;
     size_t finished = atomic_load(&team->jobs_finished);
     announce(team, &team->jobs_started);
-    work(team, 0);
+    run_pieces(team, 0);
     await_change(team, &team->jobs_finished, finished);
     pthread_mutex_unlock(&team->lock);
 }

@@ -1,4 +1,8 @@
-/* team.h: the calling thread and some helpers, which share the pieces of one job at a time. */
+/* team.h: a parallel loop for one device: the calling thread and some helpers share the pieces of a job.
+ *
+ * One job runs at a time. Each thread takes the next piece until none is left, and the caller returns once
+ * all are done. Callers cut a job into pieces by its shapes alone wherever the cut could change a sum, so
+ * results never depend on the number of threads. */
 #pragma once
 #include <stddef.h>
 
@@ -6,15 +10,15 @@
 
 struct team;
 
-/* `member` is below the team's size, and no two running pieces have the same. Which member gets which
- * piece depends on timing, so it may choose scratch memory and nothing else. */
-typedef void piece_function(const void *job, size_t piece, int member);
+/* `thread` is below the team's size, and differs between pieces that run at once. Which thread gets which
+ * piece depends on timing, so use it only to choose scratch memory. */
+typedef void piece_function(const void *job, size_t piece, int thread);
 
 /* `size` counts the caller. */
 struct team *team_create(int size, struct error *err);
 void team_destroy(struct team *team); /* Accepts NULL. */
 
-/* Between jobs: only the first `count` members work from now on, and the others sleep. At first all work. */
+/* Between jobs: only the first `count` threads work from now on, and the others sleep. At first all work. */
 void team_use(struct team *team, int count);
 int team_working(const struct team *team);
 

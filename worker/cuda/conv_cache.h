@@ -1,5 +1,6 @@
 /* conv_cache.h: a device's one chosen plan for each shape and pass, since most layers repeat another's.
- * The run's engines decide. Where they are silent, it is the first that runs, or with --autotune the fastest.
+ * If the run's list of engines names one, that is used. Otherwise the first that runs is, or with --autotune
+ * the fastest.
  */
 #pragma once
 #include "worker/cuda/conv_plan.h"

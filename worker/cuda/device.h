@@ -41,7 +41,7 @@ void device_name_work(const char *layer, const char *pass);
 /* CUDA's current GPU belongs to the thread, so every way into the backend begins with this. */
 void device_select(struct device *device);
 
-/* Each makes a failure stick to the device, and returns whether the call succeeded. */
+/* Each returns whether the call succeeded, and has the device remember its first failure. */
 bool cuda_check(struct device *device, cudaError_t status, const char *doing);
 bool graph_check(struct device *device, cudaError_t status, const char *doing);
 bool cublas_check(struct device *device, cublasStatus_t status, const char *doing);

@@ -14,7 +14,7 @@ enum {
     BLOCK_THREADS = 256,
     BLOCK_WARPS = BLOCK_THREADS / WARP_THREADS,
     RESIDENT_BLOCKS = 3,       /* Per multiprocessor: leaves each thread 80 registers. */
-    ROOMY_RESIDENT_BLOCKS = 2, /* The same for ROOMY_KERNELS, and 128 registers. */
+    FUSED_RESIDENT_BLOCKS = 2, /* The same for FUSED_KERNELS, and 128 registers. */
     ROWS_IN_FLIGHT = 4,        /* Rows of packs that a thread loads before it uses the first... */
     WIDE_ROWS_IN_FLIGHT = 2,   /* ...and the same where a row comes from three tensors. */
     SUM_STRIDE =
@@ -39,21 +39,21 @@ struct extent {
     struct divisor height, width, packs;
 };
 
-/* The gradient of a layer's output: the sum of its readers', where ReLU let the value through. */
+/* The gradient of a layer's output: first + second where ReLU let the value through, and zero elsewhere. */
 struct incoming {
     const void *first, *second; /* `second` may be NULL. */
     const uint8_t *mask;        /* A bit for each lane and a byte for each pack. NULL without ReLU. */
 };
 
 /* The end of a fused forward pass: add the residual, apply ReLU, store. */
-struct outgoing {
+struct epilogue {
     const void *residual; /* May be NULL. */
     void *output;
     uint8_t *mask; /* May be NULL. */
     uint32_t relu;
 };
 
-/* Two vectors over the padded channels from each of `count` blocks, in each sub-batch. */
+/* Partial sums. For each sub-batch, each of `count` blocks writes two vectors over the padded channels. */
 struct partials {
     float *sums;
     uint32_t count, channels, sub_batches;
@@ -91,7 +91,7 @@ struct norm_coefficients_args {
 struct affine_args {
     const void *input;
     const float *affine;
-    struct outgoing outgoing;
+    struct epilogue epilogue;
     struct matrix matrix;
 };
 
@@ -119,8 +119,8 @@ struct norm_slopes_args {
     float inverse_rows; /* 0 where the statistics do not depend on the input. */
 };
 
-/* What leads from a norm's output gradient to its input's. */
-struct norm_way_back {
+/* What backward needs to compute the gradient of a norm's input from that of its output. */
+struct norm_backward_terms {
     const void *input;
     const float *affine, *slopes;
     void *input_gradient;
@@ -128,7 +128,7 @@ struct norm_way_back {
 
 struct norm_backward_args {
     struct incoming incoming;
-    struct norm_way_back norm;
+    struct norm_backward_terms norm;
     struct matrix matrix;
 };
 
@@ -140,7 +140,7 @@ struct shortcut_apply_args {
 
 struct shortcut_backward_args {
     const void *gradient;
-    struct norm_way_back main, shortcut; /* Either's input_gradient may be NULL. */
+    struct norm_backward_terms main, shortcut; /* Either's input_gradient may be NULL. */
     struct matrix matrix;
 };
 
@@ -150,7 +150,7 @@ enum { NORM_POOL_SIZE = 3, NORM_POOL_STRIDE = 2 };
 struct norm_pool_args {
     const void *input;
     const float *affine;
-    struct outgoing outgoing;
+    struct epilogue epilogue;
     uint8_t *winners;     /* Each output's place in its window. May be NULL, and then... */
     void *winning_inputs; /* ...the norm's input at that place is not kept either. */
     struct extent in, out;
@@ -161,7 +161,7 @@ struct norm_pool_args {
 struct norm_pool_backward_args {
     const void *gradient; /* Of the pooled output, where ReLU let it through. */
     const uint8_t *winners;
-    struct norm_way_back norm;
+    struct norm_backward_terms norm;
     struct extent in, out;
     struct matrix matrix; /* Of the input. */
     uint32_t pad_before;
@@ -169,7 +169,7 @@ struct norm_pool_backward_args {
 
 struct gate_args {
     const void *input, *gate;
-    struct outgoing outgoing;
+    struct epilogue epilogue;
     struct matrix matrix;
 };
 
@@ -370,7 +370,7 @@ struct accumulate_args {
     X(fill_random, fill_random_args)
 
 /* ...those that do too, but work for two layers and need more registers... */
-#define ROOMY_KERNELS(X)                                                                                     \
+#define FUSED_KERNELS(X)                                                                                     \
     X(shortcut_apply, shortcut_apply_args)                                                                   \
     X(shortcut_sums, gradient_sums_args)                                                                     \
     X(shortcut_backward, shortcut_backward_args)                                                             \
@@ -388,7 +388,7 @@ struct accumulate_args {
 
 #define KERNEL_NUMBER(name, arguments) KERNEL_##name,
 enum kernel {
-    TYPED_KERNELS(KERNEL_NUMBER) ROOMY_KERNELS(KERNEL_NUMBER) FLOAT_KERNELS(KERNEL_NUMBER) KERNEL_COUNT
+    TYPED_KERNELS(KERNEL_NUMBER) FUSED_KERNELS(KERNEL_NUMBER) FLOAT_KERNELS(KERNEL_NUMBER) KERNEL_COUNT
 };
 
 #ifdef __cplusplus

@@ -33,5 +33,5 @@ void launch(struct device *device, enum queue queue, enum kernel kernel, enum el
         launch(device, QUEUE_COMPUTE, KERNEL_##name, device->element, geometry, &arguments);                 \
     }
 TYPED_KERNELS(TYPED_LAUNCH)
-ROOMY_KERNELS(TYPED_LAUNCH)
+FUSED_KERNELS(TYPED_LAUNCH)
 FLOAT_KERNELS(TYPED_LAUNCH)

@@ -27,7 +27,8 @@ void *device_allocate(struct device *device, size_t bytes, struct error *err)
     device_select(device);
     cudaError_t status = cudaMalloc(&memory, bytes);
     if (status == cudaErrorMemoryAllocation) {
-        cudaGetLastError(); /* The GPU is sound, and the libraries would take this error for their own. */
+        /* Clear the error: the GPU is still usable, and the libraries would take it for their own. */
+        cudaGetLastError();
         error_format(
             err, ERROR_FAILED,
             "GPU %d has %llu MiB free, and %zu MiB are needed; use more --towers, a smaller --batch or "

@@ -1,6 +1,14 @@
-/* Chooses, opens and closes the devices. */
+/* Chooses, opens and closes the devices. device_thread.c runs tasks on them.
+ *
+ * A device computes one tower at a time and has a thread of its own, which also opens and closes it. A GPU
+ * may hold several devices. On a CPU there is one for each tower that runs at once, all in host memory.
+ *
+ * The first device on each GPU, or in host memory, owns what its neighbours share, such as the packed
+ * weights. So it is ready before they start, and is closed after them. If memory is too short for further
+ * devices, fewer towers run at once, with the same result. */
 #include "worker/engine/devices.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +16,7 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "worker/engine/choice.h"
-#include "worker/engine/lanes.h"
+#include "worker/engine/device_thread.h"
 
 enum { USEFUL_THREADS_IN_A_TOWER = 16 };
 /* A large GPU is taken to want 128 images of 224 pixels at once. */
@@ -19,20 +27,20 @@ static double mebibytes(uint64_t bytes)
     return (double)bytes / (1 << 20);
 }
 
-static bool refuse_tower(const struct lane *lane, struct memory_needs needs, struct error *err)
+static bool refuse_tower(const struct device_thread *thread, struct memory_needs needs, struct error *err)
 {
-    const struct crew *crew = &lane->devices->crew;
-    uint32_t images = crew->config.plan->tower_images;
+    const struct device_group *group = &thread->devices->group;
+    uint32_t images = group->config.plan->tower_images;
     uint64_t fixed = needs.shared_bytes + needs.device_bytes;
     char place[32] = "this host";
-    if (!crew->backend->host_memory) snprintf(place, sizeof place, "GPU %d", lane->index);
+    if (!group->backend->host_memory) snprintf(place, sizeof place, "GPU %d", thread->index);
     char remedy[128] = "free some memory, or choose a smaller model or --image-size";
     uint64_t fitting = needs.available_bytes > fixed
                            ? (needs.available_bytes - fixed) / divide_up(needs.tower_bytes, images)
                            : 0;
     if (fitting > 0)
         snprintf(remedy, sizeof remedy,
-                 crew->config.only_evaluates
+                 group->config.only_evaluates
                      ? "give --tower-images %llu or less"
                      : "raise --towers or lower --batch until a tower has at most %llu",
                  (unsigned long long)fitting);
@@ -41,35 +49,36 @@ static bool refuse_tower(const struct lane *lane, struct memory_needs needs, str
                       floor(mebibytes(needs.available_bytes)), remedy);
 }
 
-static struct lane *first_in_same_memory(const struct lane *lane)
+static struct device_thread *first_in_same_memory(const struct device_thread *thread)
 {
-    const struct devices *devices = lane->devices;
-    return &devices->lanes[(lane - devices->lanes) % devices->gpu_count];
+    const struct devices *devices = thread->devices;
+    return &devices->threads[(thread - devices->threads) % devices->gpu_count];
 }
 
-/* Unless told otherwise it leaves room for one more tower, since another worker may be starting on the GPU.
- */
-static bool check_further_tower(struct lane *lane, struct error *err)
+/* Whether another device fits on a GPU. Without --gpu-towers it must leave room for one more still, since
+ * another worker may be starting there. */
+static bool check_further_tower(struct device_thread *thread, struct error *err)
 {
-    struct memory_needs needs = runner_needs(lane->runner);
+    struct memory_needs needs = runner_needs(thread->runner);
     uint64_t bytes = needs.tower_bytes + needs.device_bytes;
-    uint64_t margin = lane->devices->crew.config.settings->gpu_towers ? 0 : needs.shared_bytes + bytes;
-    lane->lacks_memory = bytes + margin > needs.available_bytes;
-    return !lane->lacks_memory || error_fail(err, "each takes %.0f MiB, and GPU %d has %.0f MiB left",
-                                             mebibytes(bytes), lane->index, mebibytes(needs.available_bytes));
+    uint64_t margin = thread->devices->group.config.settings->gpu_towers ? 0 : needs.shared_bytes + bytes;
+    thread->lacks_memory = bytes + margin > needs.available_bytes;
+    return !thread->lacks_memory ||
+           error_fail(err, "each takes %.0f MiB, and GPU %d has %.0f MiB left", mebibytes(bytes),
+                      thread->index, mebibytes(needs.available_bytes));
 }
 
-/* In host memory the first lane decides for all: fewer towers at once give the same result, later. */
-static bool check_memory(struct lane *lane, struct error *err)
+/* In host memory, the first thread works out how many devices fit, and lowers their count to that. */
+static bool check_memory(struct device_thread *thread, struct error *err)
 {
-    struct devices *devices = lane->devices;
-    bool shared = devices->crew.backend->host_memory;
-    if (lane != first_in_same_memory(lane)) return shared || check_further_tower(lane, err);
-    struct memory_needs needs = runner_needs(lane->runner);
+    struct devices *devices = thread->devices;
+    bool on_cpu = devices->group.backend->host_memory;
+    if (thread != first_in_same_memory(thread)) return on_cpu || check_further_tower(thread, err);
+    struct memory_needs needs = runner_needs(thread->runner);
     uint64_t each = needs.tower_bytes + needs.device_bytes;
-    if (needs.shared_bytes + each > needs.available_bytes) return refuse_tower(lane, needs, err);
+    if (needs.shared_bytes + each > needs.available_bytes) return refuse_tower(thread, needs, err);
     uint64_t fitting = (needs.available_bytes - needs.shared_bytes) / each;
-    if (shared && fitting < devices->count) {
+    if (on_cpu && fitting < devices->count) {
         log_warning(
             "computing only %u of %u towers at a time, since each takes %.0f MiB of the %.0f MiB free",
             (uint32_t)fitting, devices->count, mebibytes(each), mebibytes(needs.available_bytes));
@@ -78,59 +87,64 @@ static bool check_memory(struct lane *lane, struct error *err)
     return true;
 }
 
-static void *lane_main(void *context)
+static void *device_thread_main(void *context)
 {
-    struct lane *lane = context;
-    struct devices *devices = lane->devices;
-    const struct runner *first = first_in_same_memory(lane)->runner;
-    lane->runner = runner_open(&devices->crew, lane->index, first, lane->most_threads, &lane->error);
-    bool ready = lane->runner && check_memory(lane, &lane->error) && runner_equip(lane->runner, &lane->error);
+    struct device_thread *thread = context;
+    struct devices *devices = thread->devices;
+    const struct runner *first = first_in_same_memory(thread)->runner;
+    assert(first || thread == first_in_same_memory(thread));
+    thread->runner =
+        runner_open(&devices->group, thread->index, first, thread->max_cpu_threads, &thread->error);
+    bool ready = thread->runner && check_memory(thread, &thread->error) &&
+                 runner_allocate(thread->runner, &thread->error);
 
     pthread_mutex_lock(&devices->lock);
-    lane->state = ready ? LANE_READY : LANE_FAILED;
-    pthread_cond_broadcast(&devices->lane_changed);
-    lane_serve(lane);
+    thread->state = ready ? THREAD_READY : THREAD_FAILED;
+    pthread_cond_broadcast(&devices->thread_changed);
+    device_thread_serve(thread);
     pthread_mutex_unlock(&devices->lock);
-    runner_close(lane->runner);
+    runner_close(thread->runner);
     return NULL;
 }
 
-/* Lanes are taken in order, so lane i mostly runs beside i others. It may have about twice that share. */
-static uint32_t most_threads(const struct devices *devices, uint32_t lane)
+/* The most CPU threads that a device may use, each of which costs scratch memory. Tasks go to the first idle
+ * device, so device i is mostly busy together with i others. It may use about twice its share of that. */
+static uint32_t max_cpu_threads(const struct devices *devices, uint32_t position)
 {
     uint64_t generous =
-        MIN_OF(divide_up(2 * (uint64_t)devices->threads, lane + 2), USEFUL_THREADS_IN_A_TOWER);
-    return (uint32_t)MAX_OF(generous, divide_up(devices->threads, devices->count));
+        MIN_OF(divide_up(2 * (uint64_t)devices->cpu_threads, position + 2), USEFUL_THREADS_IN_A_TOWER);
+    return (uint32_t)MAX_OF(generous, divide_up(devices->cpu_threads, devices->count));
 }
 
-/* Starts the lanes up to `count`, side by side, and waits for them. */
-static bool start_lanes(struct devices *devices, const struct device_choice *choice, uint32_t count,
-                        struct error *err)
+/* Starts the device threads up to `count`, all at once, and waits until each is ready or failed. */
+static bool start_threads(struct devices *devices, const struct device_choice *choice, uint32_t count,
+                          struct error *err)
 {
-    bool sound = true;
-    while (sound && devices->started < count) {
-        struct lane *lane = &devices->lanes[devices->started];
-        *lane = (struct lane){.devices = devices, .wake = PTHREAD_COND_INITIALIZER};
-        lane->index = choice->backend->host_memory ? (int)devices->started
-                                                   : choice->indices[devices->started % devices->gpu_count];
-        lane->most_threads = most_threads(devices, devices->started);
-        lane->hinted_chunks = calloc(devices->crew.config.plan->layout->chunk_count, sizeof(struct buffer *));
-        if (lane->hinted_chunks && pthread_create(&lane->thread, NULL, lane_main, lane) == 0) {
+    bool ok = true;
+    while (ok && devices->started < count) {
+        struct device_thread *thread = &devices->threads[devices->started];
+        *thread = (struct device_thread){.devices = devices, .wake = PTHREAD_COND_INITIALIZER};
+        thread->index = choice->backend->host_memory ? (int)devices->started
+                                                     : choice->indices[devices->started % devices->gpu_count];
+        thread->max_cpu_threads = max_cpu_threads(devices, devices->started);
+        thread->hinted_chunks =
+            calloc(devices->group.config.plan->layout->chunk_count, sizeof(struct buffer *));
+        if (thread->hinted_chunks && pthread_create(&thread->handle, NULL, device_thread_main, thread) == 0) {
             devices->started++;
         } else {
-            free(lane->hinted_chunks);
-            sound =
-                error_fail(err, "cannot start another compute thread; lower --threads or free some memory");
+            free(thread->hinted_chunks);
+            ok = error_fail(err, "cannot start another compute thread; lower --threads or free some memory");
         }
     }
     pthread_mutex_lock(&devices->lock);
-    for (struct lane *lane = devices->lanes; lane < devices->lanes + devices->started; lane++) {
-        while (lane->state == LANE_STARTING) pthread_cond_wait(&devices->lane_changed, &devices->lock);
-        if (sound && lane->state == LANE_FAILED) *err = lane->error;
-        sound = sound && lane->state == LANE_READY;
+    for (struct device_thread *thread = devices->threads; thread < devices->threads + devices->started;
+         thread++) {
+        while (thread->state == THREAD_STARTING) pthread_cond_wait(&devices->thread_changed, &devices->lock);
+        if (ok && thread->state == THREAD_FAILED) *err = thread->error;
+        ok = ok && thread->state == THREAD_READY;
     }
     pthread_mutex_unlock(&devices->lock);
-    return sound;
+    return ok;
 }
 
 static bool choose(const struct devices_config *config, struct device_choice *choice, struct error *err)
@@ -144,21 +158,22 @@ static bool choose(const struct devices_config *config, struct device_choice *ch
 
 static void announce(const struct devices *devices, const struct device_choice *choice)
 {
-    const struct crew *crew = &devices->crew;
-    const struct plan *plan = crew->config.plan;
-    bool cpu = crew->backend->host_memory;
-    uint32_t used = cpu ? devices->threads : devices->gpu_count;
+    const struct device_group *group = &devices->group;
+    const struct plan *plan = group->config.plan;
+    bool cpu = group->backend->host_memory;
+    uint32_t used = cpu ? devices->cpu_threads : devices->gpu_count;
     char at_once[32] = "";
     if (!cpu && devices->count > used)
         snprintf(at_once, sizeof at_once, ", %u towers at once", devices->count);
     log_info("computing on %u %s%s%s: %s", used, cpu ? "CPU thread" : "GPU", used == 1 ? "" : "s", at_once,
              devices_describe(devices));
-    if (cpu || crew->config.only_evaluates) return;
-    for (const struct lane *lane = devices->lanes; lane < devices->lanes + devices->gpu_count; lane++)
-        if (strcmp(runner_describe(lane->runner), devices_describe(devices)) != 0)
+    if (cpu || group->config.only_evaluates) return;
+    for (const struct device_thread *thread = devices->threads;
+         thread < devices->threads + devices->gpu_count; thread++)
+        if (strcmp(runner_describe(thread->runner), devices_describe(devices)) != 0)
             log_warning(
                 "GPU %d is of another kind (%s), so bits may differ between runs; --device can leave it out",
-                lane->index, runner_describe(lane->runner));
+                thread->index, runner_describe(thread->runner));
     if (devices->gpu_count < choice->count)
         log_warning("%u of %u GPUs stay idle, since each needs a tower; raise --towers",
                     choice->count - devices->gpu_count, choice->count);
@@ -174,36 +189,37 @@ static uint32_t towers_for_each_gpu(const struct devices_config *config)
     return (uint32_t)MIN_OF(divide_up(PIXELS_THAT_FILL_A_GPU, pixels), USUAL_GPU_TOWERS);
 }
 
-static void close_lane(struct lane *lane)
+static void close_thread(struct device_thread *thread)
 {
-    struct devices *devices = lane->devices;
+    struct devices *devices = thread->devices;
     pthread_mutex_lock(&devices->lock);
-    lane->state = LANE_CLOSING;
-    pthread_cond_signal(&lane->wake);
+    assert(!thread->task);
+    thread->state = THREAD_CLOSING;
+    pthread_cond_signal(&thread->wake);
     pthread_mutex_unlock(&devices->lock);
-    pthread_join(lane->thread, NULL);
-    pthread_cond_destroy(&lane->wake);
-    for (uint32_t i = 0; i < devices->crew.config.plan->layout->chunk_count; i++)
-        buffer_unref(lane->hinted_chunks[i]);
-    free(lane->hinted_chunks);
-    buffer_unref(lane->next_batch);
+    pthread_join(thread->handle, NULL);
+    pthread_cond_destroy(&thread->wake);
+    for (uint32_t i = 0; i < devices->group.config.plan->layout->chunk_count; i++)
+        buffer_unref(thread->hinted_chunks[i]);
+    free(thread->hinted_chunks);
+    buffer_unref(thread->next_batch);
 }
 
-/* One more on each GPU at a time, so that each finds how much memory the others have left, and no GPU is set
- * up by two threads at once. The job runs without them too, and has the same result. */
-static void start_further_gpu_lanes(struct devices *devices, const struct device_choice *choice)
+/* Adds one device to each GPU at a time, so that each sees how much memory the earlier ones have left, and no
+ * two threads set up one GPU at once. A failure is not fatal: the job runs on the devices that it has. */
+static void start_further_gpu_threads(struct devices *devices, const struct device_choice *choice)
 {
-    const struct devices_config *config = &devices->crew.config;
+    const struct devices_config *config = &devices->group.config;
     while (devices->started < devices->count) {
         uint32_t working = devices->started;
         struct error err;
-        if (start_lanes(devices, choice, MIN_OF(working + devices->gpu_count, devices->count), &err))
+        if (start_threads(devices, choice, MIN_OF(working + devices->gpu_count, devices->count), &err))
             continue;
         bool expected = false;
         while (devices->started > working) {
-            struct lane *lane = &devices->lanes[--devices->started];
-            expected |= lane->lacks_memory && !config->settings->gpu_towers;
-            close_lane(lane);
+            struct device_thread *thread = &devices->threads[--devices->started];
+            expected |= thread->lacks_memory && !config->settings->gpu_towers;
+            close_thread(thread);
         }
         if (!expected)
             log_warning("computing only %u of %u towers at a time: %s", working, devices->count, err.message);
@@ -213,18 +229,18 @@ static void start_further_gpu_lanes(struct devices *devices, const struct device
     }
 }
 
-static bool start_all_lanes(struct devices *devices, const struct device_choice *choice, struct error *err)
+static bool start_all_threads(struct devices *devices, const struct device_choice *choice, struct error *err)
 {
-    struct crew *crew = &devices->crew;
-    bool shared = crew->backend->host_memory;
+    struct device_group *group = &devices->group;
+    bool on_cpu = group->backend->host_memory;
     /* The others need what the first makes: the weights in host memory, or the choice of engines. */
-    if (shared || !crew->engines || !*crew->engines) {
-        if (!shared && crew->config.autotune && !crew->config.quiet) log_info("timing cuDNN's engines");
-        if (!start_lanes(devices, choice, 1, err)) return false;
-        crew->engines = runner_engines(devices->lanes[0].runner);
+    if (on_cpu || !group->engines || !*group->engines) {
+        if (!on_cpu && group->config.autotune && !group->config.quiet) log_info("timing cuDNN's engines");
+        if (!start_threads(devices, choice, 1, err)) return false;
+        group->engines = runner_engines(devices->threads[0].runner);
     }
-    if (!start_lanes(devices, choice, shared ? devices->count : devices->gpu_count, err)) return false;
-    start_further_gpu_lanes(devices, choice);
+    if (!start_threads(devices, choice, on_cpu ? devices->count : devices->gpu_count, err)) return false;
+    start_further_gpu_threads(devices, choice);
     return true;
 }
 
@@ -235,22 +251,22 @@ struct devices *devices_open(const struct devices_config *config, struct error *
     const struct plan *plan = config->plan;
     struct devices *devices = malloc(sizeof *devices);
     if (!devices) goto no_memory;
-    bool shared = choice.backend->host_memory;
+    bool on_cpu = choice.backend->host_memory;
     *devices = (struct devices){
-        .count = MIN_OF(choice.count * (shared ? 1 : towers_for_each_gpu(config)), plan->towers),
-        .gpu_count = shared ? 1 : MIN_OF(choice.count, plan->towers),
+        .count = MIN_OF(choice.count * (on_cpu ? 1 : towers_for_each_gpu(config)), plan->towers),
+        .gpu_count = on_cpu ? 1 : MIN_OF(choice.count, plan->towers),
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .lane_changed = PTHREAD_COND_INITIALIZER,
+        .thread_changed = PTHREAD_COND_INITIALIZER,
         .waiting_end = &devices->waiting};
-    struct crew *crew = &devices->crew;
-    *crew = (struct crew){.config = *config, .backend = choice.backend, .engines = config->engines};
-    devices->threads = shared ? choice.count : 1;
-    crew->stretches = stretches_plan(plan->model, plan->layout, &crew->stretch_count);
-    crew->sums = sums_create(crew->backend, plan->towers, crew->stretches, crew->stretch_count);
-    devices->lanes = calloc(devices->count, sizeof *devices->lanes);
-    if (!crew->stretches || !crew->sums || !devices->lanes) goto no_memory;
+    struct device_group *group = &devices->group;
+    *group = (struct device_group){.config = *config, .backend = choice.backend, .engines = config->engines};
+    devices->cpu_threads = on_cpu ? choice.count : 1;
+    group->segments = backward_segments_plan(plan->model, plan->layout, &group->segment_count);
+    group->sums = sums_create(group->backend, plan->towers, group->segments, group->segment_count);
+    devices->threads = calloc(devices->count, sizeof *devices->threads);
+    if (!group->segments || !group->sums || !devices->threads) goto no_memory;
 
-    if (!start_all_lanes(devices, &choice, err)) goto failed;
+    if (!start_all_threads(devices, &choice, err)) goto failed;
     if (!config->quiet) announce(devices, &choice);
     return devices;
 
@@ -271,8 +287,8 @@ bool devices_measure(const struct devices_config *config, struct memory_needs *n
 {
     struct device_choice choice;
     if (!choose(config, &choice, err)) return false;
-    struct crew crew = {.config = *config, .backend = choice.backend};
-    struct runner *runner = runner_open(&crew, choice.indices[0], NULL, 1, err);
+    struct device_group group = {.config = *config, .backend = choice.backend};
+    struct runner *runner = runner_open(&group, choice.indices[0], NULL, 1, err);
     if (!runner) return false;
     *needs = runner_needs(runner);
     runner_close(runner);
@@ -282,24 +298,24 @@ bool devices_measure(const struct devices_config *config, struct memory_needs *n
 void devices_destroy(struct devices *devices)
 {
     if (!devices) return;
-    if (devices->crew.sums) devices_cancel(devices);
+    if (devices->group.sums) devices_cancel(devices);
     /* A running task may read another device's memory, so none closes before all are idle. */
     pthread_mutex_lock(&devices->lock);
     for (uint32_t i = 0; i < devices->started; i++)
-        while (devices->lanes[i].task) pthread_cond_wait(&devices->lane_changed, &devices->lock);
+        while (devices->threads[i].task) pthread_cond_wait(&devices->thread_changed, &devices->lock);
     while (devices->batch_hint_count > 0) buffer_unref(devices->batch_hints[--devices->batch_hint_count]);
     pthread_mutex_unlock(&devices->lock);
-    while (devices->started > 0) close_lane(&devices->lanes[--devices->started]);
+    while (devices->started > 0) close_thread(&devices->threads[--devices->started]);
 
     while (devices->unused) {
         struct queued_task *queued = devices->unused;
         devices->unused = queued->next;
         free(queued);
     }
-    sums_destroy(devices->crew.sums);
-    free(devices->crew.stretches);
-    free(devices->lanes);
-    pthread_cond_destroy(&devices->lane_changed);
+    sums_destroy(devices->group.sums);
+    free(devices->group.segments);
+    free(devices->threads);
+    pthread_cond_destroy(&devices->thread_changed);
     pthread_mutex_destroy(&devices->lock);
     free(devices);
 }
@@ -316,10 +332,10 @@ uint32_t devices_towers_at_once(const struct devices *devices)
 
 const char *devices_describe(const struct devices *devices)
 {
-    return runner_describe(devices->lanes[0].runner);
+    return runner_describe(devices->threads[0].runner);
 }
 
 const char *devices_engines(const struct devices *devices)
 {
-    return runner_engines(devices->lanes[0].runner);
+    return runner_engines(devices->threads[0].runner);
 }

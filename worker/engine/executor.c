@@ -205,7 +205,7 @@ static void plan_gradients(struct executor *executor)
     }
 }
 
-/* What a deferred weight gradient reads must last until it is waited for, as executor.h says. */
+/* Keeps what a deferred weight gradient reads alive until QUEUE_COMPUTE waits for it; see executor_defers. */
 static void plan_weight_gradients(struct executor *executor)
 {
     int awaited_at = 2 * executor->model->layer_count;

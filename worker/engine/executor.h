@@ -28,15 +28,16 @@ void executor_destroy(struct executor *executor); /* Accepts NULL. */
 size_t executor_arena_bytes(const struct executor *executor);
 size_t executor_packed_bytes(const struct executor *executor);
 
-/* One layer each. Forward takes the layers in order, and backward in reverse; a layer that nothing trainable
- * comes before or within has no backward, and is passed over. So is one that a later layer has absorbed. */
+/* Each handles one layer. Call forward for all layers in order, and then backward in reverse. Both do nothing
+ * for a layer that a later one has absorbed. Backward also skips a layer if neither it nor any layer that
+ * feeds it has a tensor to train. */
 void executor_load(struct executor *executor, const struct pass *pass, int layer, const float *weights);
 void executor_forward(struct executor *executor, const struct pass *pass, int layer);
 void executor_backward(struct executor *executor, const struct pass *pass, int layer);
 
-/* Whether the layer's backward leaves its weight gradient to the call below, which must wait for that
- * backward. The memory plan relies on QUEUE_COMPUTE waiting for it in turn, right after the backward of the
- * next layer that defers. */
+/* Whether the layer's backward leaves its weight gradient to executor_weight_gradient, which runs on another
+ * queue and must wait for that backward. In turn, QUEUE_COMPUTE must wait for the weight gradient right after
+ * the backward of the next layer that defers, because the memory that it reads is reused from then on. */
 bool executor_defers(const struct executor *executor, int layer);
 void executor_weight_gradient(struct executor *executor, const struct pass *pass, int layer);
 

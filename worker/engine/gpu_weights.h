@@ -1,7 +1,8 @@
 /* gpu_weights.h: the newest weights on one GPU, packed, for all the devices that are open on it.
  *
  * A layer is packed as soon as its chunks have arrived, which is mostly during the backward pass of the step
- * before. A device still computes on its own copy then, and starts the next step with one copy from here.
+ * before. Each device computes on a private copy, which this does not disturb, and refreshes that from here
+ * when its next step begins.
  *
  * Any of the GPU's devices may call, each on its thread. The work goes on the caller's QUEUE_IN, after that
  * of the call before. A failure sticks to the device, and shows at its next fence_wait. */
@@ -13,9 +14,9 @@
 struct gpu_weights;
 
 uint64_t gpu_weights_device_bytes(const struct plan *plan, const struct executor *executor);
-/* Takes its memory from the holdings of `passes`, where a failure shows. Borrows the plan. */
+/* Takes its memory from the resources of `passes`, where a failure shows. Borrows the plan. */
 struct gpu_weights *gpu_weights_create(const struct plan *plan, const struct passes *passes);
-/* Drops its buffers, before the holdings are released. Accepts NULL. */
+/* Drops its buffers, before the resources are released. Accepts NULL. */
 void gpu_weights_clear(struct gpu_weights *weights);
 
 /* Starts to bring a chunk in, unless those very bytes are there already. */

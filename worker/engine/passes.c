@@ -1,7 +1,7 @@
 #include "worker/engine/passes.h"
 
 /* Layers `first` to `last`, both included, in one direction. */
-struct part {
+struct layer_range {
     const char *name;
     void (*run)(struct executor *, const struct pass *, int layer);
     enum queue queue;
@@ -9,103 +9,105 @@ struct part {
     struct recording **recording;
 };
 
-static struct part forward_part(struct passes *passes, bool training)
+static struct layer_range forward_range(struct passes *passes, bool training)
 {
-    return (struct part){"forward",
-                         executor_forward,
-                         QUEUE_COMPUTE,
-                         0,
-                         passes->model->layer_count - 1,
-                         training ? &passes->forward : &passes->evaluation};
+    return (struct layer_range){"forward",
+                                executor_forward,
+                                QUEUE_COMPUTE,
+                                0,
+                                passes->model->layer_count - 1,
+                                training ? &passes->forward : &passes->evaluation};
 }
 
-static struct part segment_from(const struct passes *passes, const struct stretch *stretch, int first)
+static struct layer_range backward_range_from(const struct passes *passes,
+                                              const struct backward_segment *segment, int first)
 {
     int last = first;
-    while (last > stretch->to_layer && !executor_defers(passes->executor, last)) last--;
-    return (struct part){"backward", executor_backward, QUEUE_COMPUTE, first, last, &passes->segments[first]};
+    while (last > segment->to_layer && !executor_defers(passes->executor, last)) last--;
+    return (struct layer_range){
+        "backward", executor_backward, QUEUE_COMPUTE, first, last, &passes->backward_ranges[first]};
 }
 
-static struct part weight_gradient_part(const struct passes *passes, int layer)
+static struct layer_range weight_gradient_range(const struct passes *passes, int layer)
 {
-    return (struct part){"weight gradient",
-                         executor_weight_gradient,
-                         QUEUE_WEIGHT_GRADIENTS,
-                         layer,
-                         layer,
-                         &passes->weight_gradients[layer]};
+    return (struct layer_range){"weight gradient",
+                                executor_weight_gradient,
+                                QUEUE_WEIGHT_GRADIENTS,
+                                layer,
+                                layer,
+                                &passes->weight_gradients[layer]};
 }
 
 /* A failure sticks to the device, so a later call reports it too. */
 static bool drain(const struct passes *passes, enum queue queue, struct error *err)
 {
-    const struct backend *backend = passes->holdings->backend;
-    backend->fence_record(passes->holdings->device, queue, passes->computed);
+    const struct backend *backend = passes->resources->backend;
+    backend->fence_record(passes->resources->device, queue, passes->computed);
     return backend->fence_wait(passes->computed, err);
 }
 
-static void queue_layers(const struct passes *passes, struct part part)
+static void queue_layers(const struct passes *passes, struct layer_range range)
 {
-    const struct backend *backend = passes->holdings->backend;
-    const int step = part.first <= part.last ? 1 : -1;
+    const struct backend *backend = passes->resources->backend;
+    const int step = range.first <= range.last ? 1 : -1;
     struct error reported_later;
-    for (int layer = part.first; layer != part.last + step; layer += step) {
-        if (passes->goes_on && !passes->goes_on(passes->context)) break;
-        if (backend->name_work) backend->name_work(passes->model->layers[layer].name, part.name);
-        part.run(passes->executor, &passes->pass, layer);
-        if (passes->waits_for_each_layer && !drain(passes, part.queue, &reported_later)) break;
+    for (int layer = range.first; layer != range.last + step; layer += step) {
+        if (passes->should_continue && !passes->should_continue(passes->context)) break;
+        if (backend->name_work) backend->name_work(passes->model->layers[layer].name, range.name);
+        range.run(passes->executor, &passes->pass, layer);
+        if (passes->waits_for_each_layer && !drain(passes, range.queue, &reported_later)) break;
     }
     if (backend->name_work) backend->name_work(NULL, NULL);
 }
 
-static void queue_part(const struct passes *passes, struct part part)
+static void queue_range(const struct passes *passes, struct layer_range range)
 {
-    if (*part.recording)
-        passes->holdings->backend->replay(passes->holdings->device, *part.recording);
+    if (*range.recording)
+        passes->resources->backend->replay(passes->resources->device, *range.recording);
     else
-        queue_layers(passes, part);
+        queue_layers(passes, range);
 }
 
-static void record_part(const struct passes *passes, struct part part)
+static void record_range(const struct passes *passes, struct layer_range range)
 {
-    if (passes->holdings->error.code) return;
-    passes->holdings->backend->record_begin(passes->holdings->device, part.queue);
-    queue_layers(passes, part);
-    *part.recording = hold_recording(passes->holdings, part.queue);
+    if (passes->resources->error.code) return;
+    passes->resources->backend->record_begin(passes->resources->device, range.queue);
+    queue_layers(passes, range);
+    *range.recording = resources_end_recording(passes->resources, range.queue);
 }
 
 void passes_forward(struct passes *passes, bool training)
 {
     passes->pass.training = training;
-    queue_part(passes, forward_part(passes, training));
+    queue_range(passes, forward_range(passes, training));
 }
 
 static void queue_weight_gradient(const struct passes *passes, int layer)
 {
-    const struct backend *backend = passes->holdings->backend;
-    struct device *device = passes->holdings->device;
+    const struct backend *backend = passes->resources->backend;
+    struct device *device = passes->resources->device;
     backend->fence_record(device, QUEUE_COMPUTE, passes->computed);
     backend->fence_await(device, QUEUE_WEIGHT_GRADIENTS, passes->computed);
-    /* The next segment reuses the memory that the weight gradient before this one reads. */
+    /* The next range reuses the memory that the weight gradient before this one reads. */
     backend->fence_await(device, QUEUE_COMPUTE, passes->weight_gradient_done);
-    queue_part(passes, weight_gradient_part(passes, layer));
+    queue_range(passes, weight_gradient_range(passes, layer));
     backend->fence_record(device, QUEUE_WEIGHT_GRADIENTS, passes->weight_gradient_done);
 }
 
-void passes_backward(struct passes *passes, const struct stretch *stretch)
+void passes_backward(struct passes *passes, const struct backward_segment *segment)
 {
-    for (int first = stretch->from_layer - 1; first >= stretch->to_layer;) {
-        const struct part segment = segment_from(passes, stretch, first);
-        queue_part(passes, segment);
-        if (executor_defers(passes->executor, segment.last)) queue_weight_gradient(passes, segment.last);
-        first = segment.last - 1;
+    for (int first = segment->from_layer - 1; first >= segment->to_layer;) {
+        const struct layer_range range = backward_range_from(passes, segment, first);
+        queue_range(passes, range);
+        if (executor_defers(passes->executor, range.last)) queue_weight_gradient(passes, range.last);
+        first = range.last - 1;
     }
 }
 
-void passes_hand_over(struct passes *passes, enum queue queue)
+void passes_join(struct passes *passes, enum queue queue)
 {
-    const struct backend *backend = passes->holdings->backend;
-    struct device *device = passes->holdings->device;
+    const struct backend *backend = passes->resources->backend;
+    struct device *device = passes->resources->device;
     backend->fence_record(device, QUEUE_COMPUTE, passes->computed);
     backend->fence_await(device, queue, passes->computed);
     backend->fence_await(device, queue, passes->weight_gradient_done);
@@ -114,38 +116,38 @@ void passes_hand_over(struct passes *passes, enum queue queue)
 void passes_init(struct passes *passes)
 {
     const size_t layers = (size_t)passes->model->layer_count;
-    passes->computed = hold_fence(passes->holdings);
-    passes->weight_gradient_done = hold_fence(passes->holdings);
-    passes->segments = hold_array(passes->holdings, layers, sizeof(struct recording *));
-    passes->weight_gradients = hold_array(passes->holdings, layers, sizeof(struct recording *));
+    passes->computed = resources_create_fence(passes->resources);
+    passes->weight_gradient_done = resources_create_fence(passes->resources);
+    passes->backward_ranges = resources_calloc(passes->resources, layers, sizeof(struct recording *));
+    passes->weight_gradients = resources_calloc(passes->resources, layers, sizeof(struct recording *));
 }
 
-static void for_each_part(struct passes *passes, const struct stretch *stretches, uint32_t stretch_count,
-                          void (*visit)(const struct passes *, struct part))
+static void for_each_range(struct passes *passes, const struct backward_segment *segments,
+                           uint32_t segment_count, void (*visit)(const struct passes *, struct layer_range))
 {
-    for (int training = 0; training <= (stretch_count > 0); training++) {
+    for (int training = 0; training <= (segment_count > 0); training++) {
         passes->pass.training = training;
-        visit(passes, forward_part(passes, training));
+        visit(passes, forward_range(passes, training));
     }
-    for (uint32_t i = 0; i < stretch_count; i++) {
-        for (int first = stretches[i].from_layer - 1; first >= stretches[i].to_layer;) {
-            const struct part segment = segment_from(passes, &stretches[i], first);
-            visit(passes, segment);
-            if (executor_defers(passes->executor, segment.last))
-                visit(passes, weight_gradient_part(passes, segment.last));
-            first = segment.last - 1;
+    for (uint32_t i = 0; i < segment_count; i++) {
+        for (int first = segments[i].from_layer - 1; first >= segments[i].to_layer;) {
+            const struct layer_range range = backward_range_from(passes, &segments[i], first);
+            visit(passes, range);
+            if (executor_defers(passes->executor, range.last))
+                visit(passes, weight_gradient_range(passes, range.last));
+            first = range.last - 1;
         }
     }
 }
 
-bool passes_warm_up(struct passes *passes, const struct stretch *stretches, uint32_t stretch_count,
+bool passes_warm_up(struct passes *passes, const struct backward_segment *segments, uint32_t segment_count,
                     bool records, struct error *err)
 {
     passes->waits_for_each_layer = true;
-    for_each_part(passes, stretches, stretch_count, queue_layers);
+    for_each_range(passes, segments, segment_count, queue_layers);
     passes->waits_for_each_layer = false;
     if (!drain(passes, QUEUE_COMPUTE, err)) return false;
-    if (records && passes->holdings->backend->record_begin)
-        for_each_part(passes, stretches, stretch_count, record_part);
-    return holdings_sound(passes->holdings, err);
+    if (records && passes->resources->backend->record_begin)
+        for_each_range(passes, segments, segment_count, record_range);
+    return resources_ok(passes->resources, err);
 }

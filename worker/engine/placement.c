@@ -28,8 +28,8 @@ static size_t lowest_gap(const struct block *block, struct block *const *placed,
     return offset;
 }
 
-/* Largest first, each in the lowest gap: on these networks that ends within a few percent of the most bytes
- * alive at once. */
+/* Places the largest block first, and each in the lowest gap that fits. For the built-in models, the arena is
+ * then within a few percent of the most bytes that are alive at once. */
 bool place_blocks(struct block *blocks, size_t count, size_t *arena_bytes)
 {
     struct block **order = malloc(count * sizeof(struct block *));

@@ -5,36 +5,36 @@
 #include "worker/engine/uploads.h"
 
 struct runner {
-    struct crew *crew;
+    struct device_group *group;
     const struct backend *backend;
     const struct plan *plan;
     struct device *device;
     struct executor *executor;
-    struct holdings holdings;
+    struct device_resources resources;
     struct passes passes;
     int index;
-    const struct runner
-        *first; /* The one that owns what they share: itself, or another in the same memory. */
+    /* The first runner on this GPU or in host memory, perhaps this one. It owns what they share. */
+    const struct runner *first;
     atomic_uint allowed_threads;
 
-    void *draws;  /* On the host. */
-    float **taps; /* Likewise. */
+    void *host_inputs; /* The block that tower_inputs.h describes. */
+    float **taps;      /* Each tap's output, on the host. */
     struct fence *computed;
-    struct fence **summed; /* For each stretch. */
-    bool *reached_goal;    /* Likewise, for the running task. */
-    struct climber climber;
-    struct slab_pool *outgoing;
+    struct fence **summed; /* For each segment. */
+    bool *reached_target;  /* For each segment: whether the running task completed its node. */
+    struct tree_reduction reduction;
+    struct gradient_pool *outgoing; /* Host buffers, from which final sums are pushed. */
 
     /* Only for a device with memory of its own. */
     struct gpu_weights *weights; /* The first runner's, as is `outgoing`. */
     struct uploads uploads;
-    void *device_draws;
-    float *metrics; /* Pinned. */
-    struct slab_pool *spare;
-    uint64_t loaded_set;
+    void *device_inputs;
+    float *metrics;              /* Pinned. */
+    struct gradient_pool *spare; /* For sums that wait for a sibling. */
+    uint64_t loaded_set;         /* The id of the weights in passes.pass.packed. */
 };
 
 /* Waits for all that is in the queue. */
 bool runner_drain(struct runner *runner, enum queue queue, struct error *err);
-/* Whether its task should go on. Work that is done on the spot takes up its share of the threads here. */
-bool runner_goes_on(void *runner);
+/* Whether its task should go on. A CPU also switches to its current number of threads here. */
+bool runner_should_continue(void *runner);

@@ -1,5 +1,6 @@
 #include "worker/engine/shared_weights.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -13,7 +14,7 @@ struct shared_weights {
     pthread_cond_t changed;
     uint64_t set_id;
     uint32_t users;
-    /* A load's tasks: each chunk goes into the flat vector, and then each layer is packed from that. */
+    /* Of the current load's tasks, which are one for each chunk and then one for each layer. */
     uint32_t started, finished;
 };
 
@@ -69,6 +70,7 @@ void shared_weights_acquire(struct shared_weights *weights, const struct weight_
             continue;
         }
         uint32_t task = weights->started++;
+        assert(weights->set_id == set->id && (task < chunks || weights->finished >= chunks));
         pthread_mutex_unlock(&weights->lock);
         if (task < chunks)
             chunk_decode(plan->layout, &plan->layout->chunks[task], set->chunks[task]->data, weights->flat);
@@ -85,6 +87,7 @@ void shared_weights_acquire(struct shared_weights *weights, const struct weight_
 void shared_weights_release(struct shared_weights *weights)
 {
     pthread_mutex_lock(&weights->lock);
+    assert(weights->users > 0);
     if (--weights->users == 0) pthread_cond_broadcast(&weights->changed);
     pthread_mutex_unlock(&weights->lock);
 }

@@ -1,5 +1,8 @@
 /* shared_weights.h: the one packed copy of the weights that all devices in host memory read.
- * The devices that need a new version share the work of loading it. Safe from any thread. */
+ *
+ * The copy changes to another version only while nobody uses it. The devices that need the new version then
+ * share the work of loading it: first they decode every chunk into a flat vector, and once all chunks are
+ * there they pack every layer from that. Safe from any thread. */
 #pragma once
 #include "common/plan.h"
 #include "worker/engine/executor.h"

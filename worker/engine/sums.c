@@ -1,21 +1,22 @@
 #include "worker/engine/sums.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 struct waiting_sum {
-    struct slab *slab; /* NULL if there is none. */
+    struct gradient_buffer *buffer; /* NULL if there is none. */
     uint32_t towers;
 };
 
 struct sums {
     const struct backend *backend;
-    const struct stretch *stretches;
-    uint32_t towers, stretch_count;
+    const struct backward_segment *segments;
+    uint32_t towers, segment_count;
     pthread_mutex_t lock;
     atomic_uint_fast64_t round;
     size_t waiting_count;
-    struct waiting_sum waiting[]; /* By stretch, then by the node's first tower. */
+    struct waiting_sum waiting[]; /* By segment, then by the node's first tower. */
 };
 
 uint32_t sums_levels(uint32_t towers)
@@ -25,15 +26,15 @@ uint32_t sums_levels(uint32_t towers)
     return levels;
 }
 
-struct sums *sums_create(const struct backend *backend, uint32_t towers, const struct stretch *stretches,
-                         uint32_t stretch_count)
+struct sums *sums_create(const struct backend *backend, uint32_t towers,
+                         const struct backward_segment *segments, uint32_t segment_count)
 {
-    struct sums *sums = calloc(1, sizeof *sums + (size_t)towers * stretch_count * sizeof *sums->waiting);
+    struct sums *sums = calloc(1, sizeof *sums + (size_t)towers * segment_count * sizeof *sums->waiting);
     if (!sums) return NULL;
     sums->backend = backend;
-    sums->stretches = stretches;
+    sums->segments = segments;
     sums->towers = towers;
-    sums->stretch_count = stretch_count;
+    sums->segment_count = segment_count;
     pthread_mutex_init(&sums->lock, NULL);
     return sums;
 }
@@ -41,16 +42,17 @@ struct sums *sums_create(const struct backend *backend, uint32_t towers, const s
 void sums_destroy(struct sums *sums)
 {
     if (!sums) return;
+    assert(sums->waiting_count == 0);
     pthread_mutex_destroy(&sums->lock);
     free(sums);
 }
 
-static struct slab *take(struct sums *sums, struct waiting_sum *slot)
+static struct gradient_buffer *take(struct sums *sums, struct waiting_sum *slot)
 {
-    struct slab *slab = slot->slab;
-    slot->slab = NULL;
-    sums->waiting_count -= slab != NULL;
-    return slab;
+    struct gradient_buffer *buffer = slot->buffer;
+    slot->buffer = NULL;
+    sums->waiting_count -= buffer != NULL;
+    return buffer;
 }
 
 void sums_next_round(struct sums *sums)
@@ -58,7 +60,7 @@ void sums_next_round(struct sums *sums)
     pthread_mutex_lock(&sums->lock);
     atomic_fetch_add(&sums->round, 1);
     for (struct waiting_sum *slot = sums->waiting; sums->waiting_count > 0; slot++)
-        slab_unref(take(sums, slot));
+        gradient_buffer_unref(take(sums, slot));
     pthread_mutex_unlock(&sums->lock);
 }
 
@@ -67,60 +69,67 @@ uint64_t sums_round(const struct sums *sums)
     return atomic_load(&sums->round);
 }
 
-static void leave(struct sums *sums, const struct climber *climber, uint32_t index, struct span node)
+static void leave_for_sibling(struct sums *sums, const struct tree_reduction *reduction, uint32_t index,
+                              struct span node)
 {
-    const struct stretch *stretch = &sums->stretches[index];
-    struct slab *own = climber->own;
+    const struct backward_segment *segment = &sums->segments[index];
+    struct gradient_buffer *own = reduction->own;
     if (!sums->backend->host_memory) {
-        sums->backend->copy(climber->device, QUEUE_OUT, own->values + stretch->offset, climber->device,
-                            climber->gradient + stretch->offset, stretch->count * sizeof(float));
-        sums->backend->fence_record(climber->device, QUEUE_OUT, own->filled[index]);
+        sums->backend->copy(reduction->device, QUEUE_OUT, own->values + segment->offset, reduction->device,
+                            reduction->gradient + segment->offset, segment->count * sizeof(float));
+        sums->backend->fence_record(reduction->device, QUEUE_OUT, own->filled[index]);
     }
     struct waiting_sum *slot = &sums->waiting[(size_t)index * sums->towers + node.first];
-    slab_unref(take(sums, slot));
-    *slot = (struct waiting_sum){slab_ref(own), node.count};
+    gradient_buffer_unref(take(sums, slot));
+    *slot = (struct waiting_sum){gradient_buffer_ref(own), node.count};
     sums->waiting_count++;
 }
 
-/* Returns the sibling's sum if it waits; otherwise leaves the climber's. */
-static struct slab *meet(struct sums *sums, const struct climber *climber, uint32_t index, struct span node)
+/* Returns the sibling's sum, with a reference, if it is waiting. Otherwise leaves this one's for it. */
+static struct gradient_buffer *take_sibling_or_leave(struct sums *sums,
+                                                     const struct tree_reduction *reduction, uint32_t index,
+                                                     struct span node)
 {
     struct span sibling = tree_sibling(node, sums->towers);
     struct waiting_sum *slot = &sums->waiting[(size_t)index * sums->towers + sibling.first];
-    struct slab *other = NULL;
+    struct gradient_buffer *other = NULL;
     pthread_mutex_lock(&sums->lock);
-    if (climber->round == sums_round(sums)) {
+    if (reduction->round == sums_round(sums)) {
         if (slot->towers == sibling.count) other = take(sums, slot);
-        if (!other) leave(sums, climber, index, node);
+        if (!other) leave_for_sibling(sums, reduction, index, node);
     }
     pthread_mutex_unlock(&sums->lock);
     return other;
 }
 
-static void add(const struct sums *sums, const struct climber *climber, uint32_t index,
-                const struct slab *other)
+static void add(const struct sums *sums, const struct tree_reduction *reduction, uint32_t index,
+                const struct gradient_buffer *other)
 {
     const struct backend *backend = sums->backend;
-    const struct stretch *stretch = &sums->stretches[index];
-    const float *addend = other->values + stretch->offset;
-    if (!backend->host_memory && other->owner != climber->device)
-        backend->fence_await(climber->device, QUEUE_OUT, other->filled[index]);
-    if (!backend->host_memory && other->gpu != climber->own->gpu) {
-        float *near = climber->own->values + stretch->offset;
-        backend->copy(climber->device, QUEUE_OUT, near, other->owner, addend, stretch->count * sizeof(float));
+    const struct backward_segment *segment = &sums->segments[index];
+    const float *addend = other->values + segment->offset;
+    if (!backend->host_memory && other->owner != reduction->device)
+        backend->fence_await(reduction->device, QUEUE_OUT, other->filled[index]);
+    if (!backend->host_memory && other->gpu != reduction->own->gpu) {
+        /* Kernels read only their own GPU's memory. This segment of `own` is still free. */
+        float *near = reduction->own->values + segment->offset;
+        backend->copy(reduction->device, QUEUE_OUT, near, other->owner, addend,
+                      segment->count * sizeof(float));
         addend = near;
     }
-    backend->add(climber->device, QUEUE_OUT, climber->gradient + stretch->offset, addend, stretch->count);
+    backend->add(reduction->device, QUEUE_OUT, reduction->gradient + segment->offset, addend, segment->count);
 }
 
-bool sums_climb(struct sums *sums, struct climber *climber, uint32_t stretch)
+bool sums_reduce(struct sums *sums, struct tree_reduction *reduction, uint32_t segment)
 {
-    struct span node = {climber->tower, 1};
-    while (!span_equal(node, climber->goal)) {
-        struct slab *other = meet(sums, climber, stretch, node);
+    assert(segment < sums->segment_count && span_end(reduction->target) <= sums->towers);
+    assert(reduction->tower - reduction->target.first < reduction->target.count);
+    struct span node = {reduction->tower, 1};
+    while (!span_equal(node, reduction->target)) {
+        struct gradient_buffer *other = take_sibling_or_leave(sums, reduction, segment, node);
         if (!other) return false;
-        climber->borrowed[climber->borrowed_count++] = other;
-        add(sums, climber, stretch, other);
+        reduction->borrowed[reduction->borrowed_count++] = other;
+        add(sums, reduction, segment, other);
         node = tree_parent(node, tree_sibling(node, sums->towers));
     }
     return true;

@@ -1,39 +1,45 @@
-/* sums.h: where the devices of a worker meet to add their towers along the tree, a stretch at a time.
+/* sums.h: adds the towers of one worker along the summation tree, one backward segment at a time.
  *
- * Whoever reaches a node before its sibling leaves its sum here and goes on; whoever comes second adds the
- * two. Addition commutes, so the bits do not depend on who that is. Safe from any thread. */
+ * When a device has finished a segment of its tower's gradient, it walks up the tree towards the leased node.
+ * At each level it looks for its sibling's sum. If that is waiting, it adds it to its own and goes up.
+ * Otherwise it leaves its own sum waiting and goes back to computing, so no device ever waits for another.
+ * The tree fixes which two values are added, and a + b equals b + a, so the bits do not depend on timing.
+ *
+ * A round lasts from one cancellation to the next. Only sums of the current round ever wait here.
+ * Safe from any thread. */
 #pragma once
 #include "common/tree.h"
-#include "worker/engine/slabs.h"
-#include "worker/engine/stretches.h"
+#include "worker/engine/backward_segments.h"
+#include "worker/engine/gradient_buffer.h"
 
 struct sums;
 
-/* One tower's part in the sums. */
-struct climber {
+/* One tower's way up the tree. */
+struct tree_reduction {
     struct device *device;
     uint64_t round;
     uint32_t tower;
-    struct span goal;
-    float *gradient;  /* Where the tower's own gradient lies. Sums are formed in it. */
-    struct slab *own; /* Where it leaves a sum. With host_memory, that is the gradient itself. */
-    /* Others' slabs that queued work reads, at most one for each stretch and level. The caller releases
+    struct span target;          /* The leased node, which contains the tower. */
+    float *gradient;             /* Where the tower's own gradient lies. Sums are formed in it. */
+    struct gradient_buffer *own; /* Holds the sums that it leaves. With host_memory, this is `gradient`. */
+    /* Others' buffers that queued work reads, at most one for each segment and level. The caller releases
      * them when QUEUE_OUT has drained. */
-    struct slab **borrowed;
+    struct gradient_buffer **borrowed;
     size_t borrowed_count;
 };
 
 /* Levels of the tree above the towers. */
 uint32_t sums_levels(uint32_t towers);
 
-/* Borrows the stretches. NULL when memory is short. */
-struct sums *sums_create(const struct backend *backend, uint32_t towers, const struct stretch *stretches,
-                         uint32_t stretch_count);
+/* Borrows the segments. NULL when memory is short. */
+struct sums *sums_create(const struct backend *backend, uint32_t towers,
+                         const struct backward_segment *segments, uint32_t segment_count);
 void sums_destroy(struct sums *sums); /* Accepts NULL. It must be empty. */
 
-/* Drops every sum that waits, and from now on those that climbers of earlier rounds would leave. */
+/* Drops every waiting sum. From now on, reductions of earlier rounds neither leave nor take any. */
 void sums_next_round(struct sums *sums);
 uint64_t sums_round(const struct sums *sums);
 
-/* Queues the additions on QUEUE_OUT. True if the climber's gradient then holds this stretch of its goal. */
-bool sums_climb(struct sums *sums, struct climber *climber, uint32_t stretch);
+/* Queues the additions on QUEUE_OUT. True if reduction->gradient will then hold this segment of the
+ * target's sum, and false if another tower will complete it. */
+bool sums_reduce(struct sums *sums, struct tree_reduction *reduction, uint32_t segment);

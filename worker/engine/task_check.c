@@ -4,12 +4,12 @@
 
 #define REMEDY "; run the same build of Belfry in every process"
 
-bool batch_is_whole(const struct plan *plan, const struct buffer *batch)
+bool batch_has_right_size(const struct plan *plan, const struct buffer *batch)
 {
     return batch && batch->bytes == plan_batch_bytes(plan);
 }
 
-bool chunk_is_whole(const struct plan *plan, uint32_t chunk, const struct buffer *values)
+bool chunk_has_right_size(const struct plan *plan, uint32_t chunk, const struct buffer *values)
 {
     return values && chunk < plan->layout->chunk_count &&
            values->bytes == chunk_weights_bytes(plan->layout, &plan->layout->chunks[chunk]);
@@ -21,9 +21,10 @@ bool task_check(const struct plan *plan, const struct device_task *task, struct 
         (!tree_is_node(task->node, plan->towers) || task->key.unit - task->node.first >= task->node.count))
         return error_fail(err, "tower %u lies outside its lease" REMEDY, task->key.unit);
     for (uint32_t chunk = 0; chunk < plan->layout->chunk_count; chunk++)
-        if (chunk >= task->weights->chunk_count || !chunk_is_whole(plan, chunk, task->weights->chunks[chunk]))
+        if (chunk >= task->weights->chunk_count ||
+            !chunk_has_right_size(plan, chunk, task->weights->chunks[chunk]))
             return error_fail(err, "chunk %u of the weights has the wrong size" REMEDY, chunk);
-    if (!batch_is_whole(plan, task->batch)) return error_fail(err, "a batch has the wrong size" REMEDY);
+    if (!batch_has_right_size(plan, task->batch)) return error_fail(err, "a batch has the wrong size" REMEDY);
 
     int64_t classes = model_head(plan->model)->out.channels - plan->model->first_class;
     for (uint32_t i = 0; i < plan->tower_images; i++) {

@@ -14,14 +14,14 @@ uint64_t uploads_device_bytes(const struct plan *plan)
     return 2 * pixel_bytes(plan);
 }
 
-void uploads_init(struct uploads *uploads, const struct plan *plan, struct holdings *holdings)
+void uploads_init(struct uploads *uploads, const struct plan *plan, struct device_resources *resources)
 {
-    *uploads = (struct uploads){.backend = holdings->backend, .device = holdings->device, .plan = plan};
-    uploads->pixels = hold_memory(holdings, pixel_bytes(plan));
-    uploads->next_pixels = hold_memory(holdings, pixel_bytes(plan));
-    uploads->pinned_pixels = hold_pinned(holdings, pixel_bytes(plan));
-    uploads->pixels_sent = hold_fence(holdings);
-    uploads->pixels_read = hold_fence(holdings);
+    *uploads = (struct uploads){.backend = resources->backend, .device = resources->device, .plan = plan};
+    uploads->pixels = resources_allocate(resources, pixel_bytes(plan));
+    uploads->next_pixels = resources_allocate(resources, pixel_bytes(plan));
+    uploads->pinned_pixels = resources_allocate_pinned(resources, pixel_bytes(plan));
+    uploads->pixels_sent = resources_create_fence(resources);
+    uploads->pixels_read = resources_create_fence(resources);
 }
 
 void uploads_clear(struct uploads *uploads)

@@ -4,7 +4,7 @@
 #pragma once
 #include "common/buffer.h"
 #include "common/plan.h"
-#include "worker/engine/holdings.h"
+#include "worker/engine/device_resources.h"
 
 struct uploads {
     const struct backend *backend;
@@ -18,8 +18,8 @@ struct uploads {
 };
 
 uint64_t uploads_device_bytes(const struct plan *plan);
-/* Takes what it needs from `holdings`, where a failure shows. */
-void uploads_init(struct uploads *uploads, const struct plan *plan, struct holdings *holdings);
+/* Takes what it needs from `resources`, where a failure shows. */
+void uploads_init(struct uploads *uploads, const struct plan *plan, struct device_resources *resources);
 /* Drops its buffer. Accepts one that is all zeros. */
 void uploads_clear(struct uploads *uploads);
 

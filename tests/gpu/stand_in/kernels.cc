@@ -49,5 +49,5 @@ static inline uint32_t max(uint32_t a, uint32_t b)
     HOST_KERNEL(name##_fp32, arguments)                                                                      \
     HOST_KERNEL(name##_bf16, arguments) HOST_KERNEL(name##_fp16, arguments)
 
-constexpr host_kernel host_kernels[] = {TYPED_KERNELS(TYPED_HOST_KERNELS) ROOMY_KERNELS(TYPED_HOST_KERNELS)
+constexpr host_kernel host_kernels[] = {TYPED_KERNELS(TYPED_HOST_KERNELS) FUSED_KERNELS(TYPED_HOST_KERNELS)
                                             FLOAT_KERNELS(FLOAT_HOST_KERNEL){}};

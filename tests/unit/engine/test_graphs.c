@@ -17,7 +17,7 @@
 #include "common/util.h"
 #include "tests/unit/ops/problem.h"
 #include "worker/cuda_loader.h"
-#include "worker/engine/draws.h"
+#include "worker/engine/tower_inputs.h"
 
 enum { IMAGES = 4, SIDE = 7, CHANNELS = 10, CLASSES = 5, MAX_LAYERS = 128 };
 
@@ -82,8 +82,8 @@ static double *reference_gradient(const struct tower *tower)
     double *weights = test_array(model->floats, sizeof(double));
     double *gradient = test_array(model->floats, sizeof(double));
     for (size_t i = 0; i < model->floats; i++) weights[i] = tower->weights[i];
-    void *inputs = test_array(draws_bytes(&tower->plan), 1);
-    draws_fill(&tower->plan, &tower->task, inputs);
+    void *inputs = test_array(tower_inputs_bytes(&tower->plan), 1);
+    tower_inputs_fill(&tower->plan, &tower->task, inputs);
 
     struct reference layers[MAX_LAYERS];
     assert_in_range(model->layer_count, 1, MAX_LAYERS);
@@ -96,7 +96,7 @@ static double *reference_gradient(const struct tower *tower)
             .images = IMAGES,
             .mean = mean,
             .std = std,
-            .tower = draws_locate(&tower->plan, inputs, batch_pixels(tower->task.batch->data, IMAGES)),
+            .tower = tower_inputs_locate(&tower->plan, inputs, batch_pixels(tower->task.batch->data, IMAGES)),
             .training = true,
             .running_statistics = layer->mean != NONE && model->tensors[layer->mean].frozen,
             .weights = weights,

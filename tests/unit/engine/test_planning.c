@@ -1,4 +1,5 @@
-/* What the engine works out before any tower runs: places in the arena, stretches and mixup's draws. */
+/* What the engine works out before any tower runs: places in the arena, backward segments and mixup's draws.
+ */
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -9,9 +10,9 @@
 #include "common/model/model_layout.h"
 #include "common/random.h"
 #include "common/util.h"
-#include "worker/engine/draws.h"
+#include "worker/engine/backward_segments.h"
 #include "worker/engine/placement.h"
-#include "worker/engine/stretches.h"
+#include "worker/engine/tower_inputs.h"
 
 static void blocks_that_live_together_never_overlap(void **state)
 {
@@ -40,7 +41,7 @@ static void blocks_that_live_together_never_overlap(void **state)
 }
 
 /* Returns the lowest layer that backward reaches. */
-static int check_stretches(const struct model *model)
+static int check_segments(const struct model *model)
 {
     struct error err;
     static struct job job;
@@ -48,21 +49,21 @@ static int check_stretches(const struct model *model)
     assert_non_null(layout);
     uint32_t count = 0, unfrozen = 0;
     for (uint32_t i = 0; i < layout->chunk_count; i++) unfrozen += chunk_is_pushed(&layout->chunks[i]);
-    struct stretch *stretches = stretches_plan(model, layout, &count);
+    struct backward_segment *segments = backward_segments_plan(model, layout, &count);
     int reached = model->layer_count;
-    for (const struct stretch *stretch = stretches; stretch < stretches + count; stretch++) {
-        assert_int_equal(stretch->from_layer, reached);
+    for (const struct backward_segment *segment = segments; segment < segments + count; segment++) {
+        assert_int_equal(segment->from_layer, reached);
         int needed = reached;
         for (const struct tensor *tensor = model->tensors; tensor->kind != TENSOR_METRICS; tensor++)
             if (tensor_is_parameter(tensor) && !tensor->frozen &&
-                tensor->offset + tensor->count > stretch->offset)
+                tensor->offset + tensor->count > segment->offset)
                 needed = MIN_OF(needed, tensor->layer);
-        assert_int_equal(stretch->to_layer, needed);
+        assert_int_equal(segment->to_layer, needed);
         reached = needed;
-        unfrozen -= stretch->chunk_count;
+        unfrozen -= segment->chunk_count;
     }
     assert_int_equal(unfrozen, 0);
-    free(stretches);
+    free(segments);
     layout_destroy(layout);
     return reached;
 }
@@ -73,11 +74,11 @@ static void a_chunk_is_final_as_early_as_can_be(void **state)
     struct error err;
     struct model *model =
         model_create(&(struct model_settings){.name = "resnet50", .num_classes = 1000}, 224, &err);
-    assert_int_equal(check_stretches(model), model_find_layer(model, "conv1"));
+    assert_int_equal(check_segments(model), model_find_layer(model, "conv1"));
     assert_true(model_freeze(model, "layer3", &err));
-    assert_int_equal(check_stretches(model), model_find_layer(model, "conv1"));
+    assert_int_equal(check_segments(model), model_find_layer(model, "conv1"));
     assert_true(model_freeze(model, "backbone", &err));
-    assert_int_equal(check_stretches(model), model_find_layer(model, "fc"));
+    assert_int_equal(check_segments(model), model_find_layer(model, "fc"));
     model_destroy(model);
 }
 

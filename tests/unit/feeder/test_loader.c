@@ -238,16 +238,17 @@ static void bytes_depend_on_the_job_alone(void **state)
 static void damaged_images_are_replaced_alike_everywhere(void **state)
 {
     (void)state;
-    static struct stream sound, stream;
-    read_stream(1, &sound);
+    static struct stream intact, stream;
+    read_stream(1, &intact);
     cut_short(3, false);
     for (int sample = 4; sample < 9; sample++) cut_short(sample, true);
     assert_same_bytes_everywhere(&stream);
     for (int i = 0; i < STEPS * BATCH; i++) {
         assert_int_not_equal(stream.labels[i], 3);
-        if (sound.labels[i] < 3 || sound.labels[i] >= 9) assert_int_equal(stream.labels[i], sound.labels[i]);
-        if (stream.labels[i] == sound.labels[i])
-            assert_memory_equal(stream.pixels[i], sound.pixels[i], IMAGE_BYTES);
+        if (intact.labels[i] < 3 || intact.labels[i] >= 9)
+            assert_int_equal(stream.labels[i], intact.labels[i]);
+        if (stream.labels[i] == intact.labels[i])
+            assert_memory_equal(stream.pixels[i], intact.pixels[i], IMAGE_BYTES);
     }
 }
 

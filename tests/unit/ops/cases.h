@@ -16,8 +16,8 @@ struct op_case {
     bool two_readers; /* The output's gradient comes in two parts. */
     /* The next two are only for a backend that fuses layers. */
     bool compact; /* Of a convolution, its input's gradient is. Of another layer, the second reader's. */
-    /* It absorbs the maker of its last input: a convolution the input layer, and others a norm. That norm has
-     * ReLU before pooling. Its input needs a gradient unless skips_input says otherwise. */
+    /* It absorbs the producer of its last input: a convolution the input layer, and others a norm. That norm
+     * has ReLU before pooling. Its input needs a gradient unless skips_input says otherwise. */
     bool absorbs;
     bool absorbed_is_frozen;        /* And uses its running statistics. */
     bool evaluation;                /* Forward only. */

@@ -46,7 +46,7 @@ static struct layer bare_layer(enum layer_kind kind, int input, struct shape sha
 }
 
 /* A backend may choose an activation's layout by the kind of layer that makes it. */
-static void add_makers(struct problem *p)
+static void add_producers(struct problem *p)
 {
     const struct op_case *spec = p->spec;
     bool reads_pixels = spec->kind == LAYER_CONV && spec->in.channels == IMAGE_CHANNELS;
@@ -104,7 +104,7 @@ static void build_model(struct problem *p)
     int readers = spec->kind >= LAYER_LOSS ? 0 : 1 + spec->two_readers;
     p->model =
         (struct model){.layers = p->layers, .tensors = p->tensors, .layer_count = TESTED_LAYER + 1 + readers};
-    add_makers(p);
+    add_producers(p);
     struct layer *layer = &p->layers[TESTED_LAYER];
     *layer = bare_layer(spec->kind, spec->kind == LAYER_INPUT ? NONE : 0, spec->in);
     copy_text(layer->name, sizeof layer->name, spec->name);

@@ -4,7 +4,7 @@
 #include "tests/unit/ops/cases.h"
 #include "tests/unit/ops/reference.h"
 
-/* The model's layers: a maker of each input, the layer under test, and its readers. */
+/* The model's layers: a producer of each input, the layer under test, and its readers. */
 enum { TESTED_LAYER = LAYER_INPUTS, PROBLEM_LAYERS = TESTED_LAYER + 3, PROBLEM_TENSORS = 10 };
 enum { PROBLEM_TOWERS = 3 }; /* The problem is the second. */
 

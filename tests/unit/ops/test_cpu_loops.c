@@ -32,7 +32,7 @@ static void test_nan_passes_relu(void **state)
         ones[c] = 1;
     }
     struct affine affine = {.x = x, .scale = ones, .shift = ones, .y = y, .relu = true};
-    device->loops->affine((struct stretch){0, CHANNELS, CHANNELS}, &affine);
+    device->loops->affine((struct float_range){0, CHANNELS, CHANNELS}, &affine);
     for (size_t c = 0; c < CHANNELS; c++) assert_true(c % 2 ? isnan(y[c]) : y[c] == 0);
 }
 

@@ -36,7 +36,7 @@ static void cut_panels(const struct sweep *sweep, size_t first, size_t count, fl
     }
 }
 
-static void sweep_piece(const void *job, size_t piece, int member)
+static void sweep_piece(const void *job, size_t piece, int thread)
 {
     const struct sweep *sweep = job;
     const struct slide slide = sweep->slide;
@@ -47,7 +47,7 @@ static void sweep_piece(const void *job, size_t piece, int member)
     size_t end = MIN_OF(begin + sweep->range_points,
                         sweep->conv->base.shape.images * slide.grid_rows * slide.grid_columns);
     size_t depth = slide.window_rows * segment_floats(&slide);
-    float *panels = member_memory(sweep->conv, sweep->data->scratch, member),
+    float *panels = thread_memory(sweep->conv, sweep->data->scratch, thread),
           *spare = panels + channels * depth;
     cut_panels(sweep, first_channel, channels, panels);
 
@@ -125,9 +125,9 @@ static struct phase phase_of(struct window window, size_t side, size_t phase)
     return result;
 }
 
-static void clear_image(const void *job, size_t image, int member)
+static void clear_image(const void *job, size_t image, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct sweep *sweep = job;
     size_t floats = shape_floats(sweep->target_shape);
     memset(sweep->target + image * floats, 0, floats * sizeof(float));
@@ -171,11 +171,11 @@ static bool prepare(struct convolution *base, struct error *err)
     struct direct_convolution *conv = (struct direct_convolution *)base;
     const struct convolution_shape *shape = &base->shape;
     size_t deepest = kernel_taps(shape) * MAX_OF(shape->in.channels, shape->out.channels);
-    conv->member_floats = round_up(
+    conv->thread_floats = round_up(
         MAX_OF(products_for(base)->cached_floats, deepest * PANEL) + deepest * TILE_ROWS, LINE_FLOATS);
     size_t parts_floats = shape->kernel_gradient ? direct_plan_gradient(conv) : 0;
     base->scratch_bytes =
-        sizeof(float) * ((size_t)base->device->members * conv->member_floats + parts_floats);
+        sizeof(float) * ((size_t)base->device->thread_count * conv->thread_floats + parts_floats);
     base->packed_bytes = sizeof(float) * shape->out.channels * kernel_row_floats(shape);
     return true;
 }

@@ -1,7 +1,7 @@
 /* The kernel's gradient as transpose(dy) * windows. Pixels are the depth, and are packed a block at a time.
  * A piece takes a rectangle of the gradient and a range of pixels; the shape alone decides the ranges. */
 #include "worker/cpu/simd/direct.h"
-#include "worker/cpu/simd/lanes.h"
+#include "worker/cpu/simd/vec.h"
 
 enum {
     BLOCK_PIXELS = 128,
@@ -21,8 +21,8 @@ static size_t gradient_columns(const struct convolution_shape *shape)
 static struct gradient_parts parts_in(const struct direct_convolution *conv, void *scratch)
 {
     /* The extra line keeps rows out of each other's cache sets. */
-    return (struct gradient_parts){member_memory(conv, scratch, conv->base.device->members), conv->ranges,
-                                   gradient_columns(&conv->base.shape) + LINE_FLOATS};
+    return (struct gradient_parts){thread_memory(conv, scratch, conv->base.device->thread_count),
+                                   conv->ranges, gradient_columns(&conv->base.shape) + LINE_FLOATS};
 }
 
 enum { PANEL_STRIDE = (BLOCK_PIXELS + 1) * PANEL };
@@ -37,8 +37,8 @@ static void spread(const float *from, size_t count, float *panel_row)
 /* For a vector or a few, where calling memcpy would take longer. `to` may be `from`. */
 static inline void copy_short(float *to, const float *from, size_t count)
 {
-    for (size_t i = 0; i + LANES < count; i += LANES) lanes_store(to + i, lanes_load(from + i));
-    lanes_store(to + count - LANES, lanes_load(from + count - LANES));
+    for (size_t i = 0; i + LANES < count; i += LANES) vec_store(to + i, vec_load(from + i));
+    vec_store(to + count - LANES, vec_load(from + count - LANES));
 }
 
 /* Columns [first, first + count) of `depth` windows become panels. Moves `point` on past them. */
@@ -121,7 +121,7 @@ static const float *take_ahead(struct lookahead *next, size_t panels, const floa
     return next->at[run] - floats;
 }
 
-static void gradient_piece(const void *argument, size_t piece, int member)
+static void gradient_piece(const void *argument, size_t piece, int thread)
 {
     const struct gradient_job *job = argument;
     const struct direct_convolution *conv = job->conv;
@@ -139,7 +139,7 @@ static void gradient_piece(const void *argument, size_t piece, int member)
 
     struct gradient_parts parts = parts_in(conv, job->data->scratch);
     float *sums = parts.floats + (range * shape->out.channels + first_channel) * parts.stride + first_column;
-    float *windows = member_memory(conv, job->data->scratch, member),
+    float *windows = thread_memory(conv, job->data->scratch, thread),
           *dy = windows + columns / PANEL * PANEL_STRIDE;
     float *spare = memset(dy + channels / PANEL * PANEL_STRIDE, 0,
                           SPARE_WINDOWS * gradient_columns(shape) * sizeof(float));
@@ -185,8 +185,8 @@ size_t direct_plan_gradient(struct direct_convolution *conv)
     size_t most_ranges = shape->images * shape_pixels(shape->out) / LEAST_RANGE_PIXELS;
     conv->ranges = MAX_OF(MIN_OF(divide_up(WANTED_PIECES, gradient_blocks(conv)), most_ranges), 1);
     size_t panels = (conv->block_columns + conv->block_channels) / PANEL;
-    conv->member_floats =
-        MAX_OF(conv->member_floats, panels * PANEL_STRIDE + SPARE_WINDOWS * gradient_columns(shape));
+    conv->thread_floats =
+        MAX_OF(conv->thread_floats, panels * PANEL_STRIDE + SPARE_WINDOWS * gradient_columns(shape));
     return conv->ranges * shape->out.channels * (gradient_columns(shape) + LINE_FLOATS);
 }
 

@@ -41,9 +41,9 @@ struct reordering {
     float *to;
 };
 
-static void load_channels(const void *job, size_t piece, int member)
+static void load_channels(const void *job, size_t piece, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct reordering *r = job;
     const struct convolution_shape *shape = &r->conv->shape;
     size_t taps = kernel_taps(shape), row = kernel_row_floats(shape);
@@ -77,9 +77,9 @@ void kernel_tap_panel(const struct convolution_shape *shape, const float *ohwi, 
         memcpy(panel + k * PANEL, from + k * row, PANEL * sizeof(float));
 }
 
-static void sum_channels(const void *job, size_t piece, int member)
+static void sum_channels(const void *job, size_t piece, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct reordering *r = job;
     const struct convolution_shape *shape = &r->conv->shape;
     size_t taps = kernel_taps(shape), row = kernel_row_floats(shape);

@@ -1,7 +1,7 @@
 #include "worker/cpu/simd/matrix.h"
 
 #include "common/util.h"
-#include "worker/cpu/simd/lanes.h"
+#include "worker/cpu/simd/vec.h"
 
 /* A tile's sums take three quarters of the registers, and keep both FMA units busy. */
 enum { TILE_PANELS = LANES == 16 ? 4 : 1, TILE_VECTORS = TILE_PANELS * PANEL_VECTORS };
@@ -11,7 +11,7 @@ enum { SET_SHIFT = 4 * PANEL };
 enum { LONG_ROW = 1024 };
 
 struct tile {
-    lanes sums[TILE_ROWS][TILE_VECTORS];
+    vec sums[TILE_ROWS][TILE_VECTORS];
 };
 
 /* Calls `function` for the widest tiles that cover the product's panels, each with a constant width. */
@@ -49,14 +49,14 @@ SPECIALIZED size_t place(size_t vector, size_t stride)
 SPECIALIZED void tile_clear(struct tile *tile, size_t rows, size_t panels)
 {
     UNROLLED (row, rows)
-        UNROLLED (v, panels * PANEL_VECTORS) tile->sums[row][v] = lanes_of(0);
+        UNROLLED (v, panels * PANEL_VECTORS) tile->sums[row][v] = vec_of(0);
 }
 
 SPECIALIZED void tile_step(struct tile *tile, size_t rows, size_t panels, const float *const a[], size_t at,
                            const float *b, size_t b_stride)
 {
-    lanes values[TILE_VECTORS];
-    UNROLLED (v, panels * PANEL_VECTORS) values[v] = lanes_load(b + place(v, b_stride));
+    vec values[TILE_VECTORS];
+    UNROLLED (v, panels * PANEL_VECTORS) values[v] = vec_load(b + place(v, b_stride));
     UNROLLED (row, rows)
         UNROLLED (v, panels * PANEL_VECTORS)
             tile->sums[row][v] = plus(tile->sums[row][v], a[row][at], values[v]);
@@ -80,9 +80,9 @@ SPECIALIZED void row_store(const struct tile *tile, size_t row, size_t panels, f
                            bool accumulate)
 {
     UNROLLED (v, panels * PANEL_VECTORS) {
-        lanes sum = tile->sums[row][v];
-        if (accumulate) sum += lanes_load(c + place(v, stride));
-        lanes_store(c + place(v, stride), sum);
+        vec sum = tile->sums[row][v];
+        if (accumulate) sum += vec_load(c + place(v, stride));
+        vec_store(c + place(v, stride), sum);
     }
 }
 

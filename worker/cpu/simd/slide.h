@@ -1,4 +1,4 @@
-/* slide.h: finds a convolution's windows where they lie.
+/* slide.h: finds a convolution's windows in the input itself, with no im2col copy.
  * In NHWC each row of a window is one run of memory; only those that cross the image's edge are copied. */
 #pragma once
 #include "worker/cpu/convolution.h"

@@ -1,6 +1,6 @@
 #include "worker/cpu/simd/transforms.h"
 
-#include "worker/cpu/simd/lanes.h"
+#include "worker/cpu/simd/vec.h"
 
 /* The polynomials are evaluated at 0, +-P, +-Q and infinity. With the customary 1 and 2 for P and Q, the
  * rounding error would be several times as large. */
@@ -12,12 +12,12 @@ static const float P = 0.625F, Q = 1.5F;
 #define AT_Q (1 / (2 * Q * Q * (Q * Q - P * P)))
 
 /* Each of these multiplies a column by one of the matrices. */
-typedef void line_function(const lanes *in, lanes *out);
+typedef void line_function(const vec *in, vec *out);
 
-SPECIALIZED void times_b_transposed(const lanes *d, lanes *v)
+SPECIALIZED void times_b_transposed(const vec *d, vec *v)
 {
-    lanes even_p = plus(d[4], -Q * Q, d[2]), odd_p = plus(d[3], -Q * Q, d[1]);
-    lanes even_q = plus(d[4], -P * P, d[2]), odd_q = plus(d[3], -P * P, d[1]);
+    vec even_p = plus(d[4], -Q * Q, d[2]), odd_p = plus(d[3], -Q * Q, d[1]);
+    vec even_q = plus(d[4], -P * P, d[2]), odd_q = plus(d[3], -P * P, d[1]);
     v[0] = plus(plus(d[4], -(P * P + Q * Q), d[2]), P * P * Q * Q, d[0]);
     v[1] = plus(even_p, P, odd_p);
     v[2] = plus(even_p, -P, odd_p);
@@ -26,10 +26,10 @@ SPECIALIZED void times_b_transposed(const lanes *d, lanes *v)
     v[5] = plus(plus(d[5], -(P * P + Q * Q), d[3]), P * P * Q * Q, d[1]);
 }
 
-SPECIALIZED void times_a(const lanes *y, lanes *m)
+SPECIALIZED void times_a(const vec *y, vec *m)
 {
-    lanes even_p = plus(y[0], P * P, y[2]), odd_p = plus(y[1], P * P, y[3]);
-    lanes even_q = plus(y[0], Q * Q, y[2]), odd_q = plus(y[1], Q * Q, y[3]);
+    vec even_p = plus(y[0], P * P, y[2]), odd_p = plus(y[1], P * P, y[3]);
+    vec even_q = plus(y[0], Q * Q, y[2]), odd_q = plus(y[1], Q * Q, y[3]);
     m[0] = y[0];
     m[1] = plus(even_p, P, odd_p);
     m[2] = plus(even_p, -P, odd_p);
@@ -38,18 +38,18 @@ SPECIALIZED void times_a(const lanes *y, lanes *m)
     m[5] = y[3];
 }
 
-SPECIALIZED void times_a_transposed(const lanes *m, lanes *y)
+SPECIALIZED void times_a_transposed(const vec *m, vec *y)
 {
-    lanes sum_p = m[1] + m[2], difference_p = m[1] - m[2], sum_q = m[3] + m[4], difference_q = m[3] - m[4];
+    vec sum_p = m[1] + m[2], difference_p = m[1] - m[2], sum_q = m[3] + m[4], difference_q = m[3] - m[4];
     y[0] = m[0] + sum_p + sum_q;
     y[1] = plus(difference_p * P, Q, difference_q);
     y[2] = plus(sum_p * (P * P), Q * Q, sum_q);
     y[3] = plus(plus(m[5], P * P * P, difference_p), Q * Q * Q, difference_q);
 }
 
-SPECIALIZED void times_g(const lanes *g, lanes *u)
+SPECIALIZED void times_g(const vec *g, vec *u)
 {
-    lanes even_p = plus(g[0], P * P, g[2]) * AT_P, even_q = plus(g[0], Q * Q, g[2]) * AT_Q;
+    vec even_p = plus(g[0], P * P, g[2]) * AT_P, even_q = plus(g[0], Q * Q, g[2]) * AT_Q;
     u[0] = g[0] * AT_ZERO;
     u[1] = plus(even_p, P * AT_P, g[1]);
     u[2] = plus(even_p, -P * AT_P, g[1]);
@@ -58,9 +58,9 @@ SPECIALIZED void times_g(const lanes *g, lanes *u)
     u[5] = g[2];
 }
 
-SPECIALIZED void times_g_transposed(const lanes *u, lanes *g)
+SPECIALIZED void times_g_transposed(const vec *u, vec *g)
 {
-    lanes sum_p = (u[1] + u[2]) * AT_P, sum_q = (u[3] + u[4]) * AT_Q;
+    vec sum_p = (u[1] + u[2]) * AT_P, sum_q = (u[3] + u[4]) * AT_Q;
     g[0] = plus(sum_p + sum_q, AT_ZERO, u[0]);
     g[1] = plus((u[1] - u[2]) * (P * AT_P), Q * AT_Q, u[3] - u[4]);
     g[2] = plus(plus(u[5], P * P, sum_p), Q * Q, sum_q);
@@ -77,14 +77,14 @@ SPECIALIZED size_t place(struct region region, size_t row, size_t column)
            (column - region.first_column) * region.column_stride;
 }
 
-typedef lanes square[PATCH_SIDE][PATCH_SIDE][PANEL_VECTORS];
+typedef vec square[PATCH_SIDE][PATCH_SIDE][PANEL_VECTORS];
 
 /* With `clipped`, rows outside the region are read from one inside and then masked, to spare branches. */
 SPECIALIZED void down_columns(line_function *line, size_t in, size_t out, const float *from,
                               struct region source, bool clipped, square half)
 {
     const float *rows[PATCH_SIDE];
-    lanes masks[PATCH_SIDE], before[PATCH_SIDE], after[PATCH_SIDE];
+    vec masks[PATCH_SIDE], before[PATCH_SIDE], after[PATCH_SIDE];
     UNROLLED (row, in) {
         bool inside = !clipped || (row >= source.first_row && row < source.end_row);
         rows[row] = from + place(source, inside ? row : source.first_row, source.first_column);
@@ -93,12 +93,12 @@ SPECIALIZED void down_columns(line_function *line, size_t in, size_t out, const 
     for (size_t column = 0; column < in; column++) {
         if (column < source.first_column || column >= source.end_column) {
             UNROLLED (row, out)
-                UNROLLED (v, PANEL_VECTORS) half[row][column][v] = lanes_of(0);
+                UNROLLED (v, PANEL_VECTORS) half[row][column][v] = vec_of(0);
             continue;
         }
         UNROLLED (v, PANEL_VECTORS) {
             size_t at = (column - source.first_column) * source.column_stride + v * LANES;
-            UNROLLED (row, in) before[row] = lanes_load(rows[row] + at);
+            UNROLLED (row, in) before[row] = vec_load(rows[row] + at);
             UNROLLED (row, in)
                 if (clipped) before[row] = masked(before[row], masks[row]);
             line(before, after);
@@ -112,7 +112,7 @@ SPECIALIZED void both_ways(line_function *line, size_t in, size_t out, const flo
                            struct region source, float *to, struct region target)
 {
     square half;
-    lanes before[PATCH_SIDE], after[PATCH_SIDE];
+    vec before[PATCH_SIDE], after[PATCH_SIDE];
     if (source.end_row - source.first_row == in)
         down_columns(line, in, out, from, source, false, half);
     else
@@ -123,7 +123,7 @@ SPECIALIZED void both_ways(line_function *line, size_t in, size_t out, const flo
             line(before, after);
             UNROLLED (column, out)
                 if (column < target.end_column)
-                    lanes_store(to + place(target, row, column) + v * LANES, after[column]);
+                    vec_store(to + place(target, row, column) + v * LANES, after[column]);
         }
     }
 }

@@ -13,7 +13,7 @@ enum {
 
 struct winograd_convolution {
     struct convolution base;
-    size_t member_floats; /* Scratch memory holds these for each member, then what they share. */
+    size_t thread_floats; /* Scratch memory holds these for each thread, then what they share. */
 };
 
 /* The forward pass, or the input's gradient: the same with the kernel turned round and its channels swapped.
@@ -49,9 +49,9 @@ static struct pass pass_of(const struct winograd_convolution *conv, bool turned)
     return pass;
 }
 
-static float *member_memory(const struct pass *pass, int member)
+static float *thread_memory(const struct pass *pass, int thread)
 {
-    return (float *)pass->data->scratch + (size_t)member * pass->conv->member_floats;
+    return (float *)pass->data->scratch + (size_t)thread * pass->conv->thread_floats;
 }
 
 static struct pass begin_pass(const struct convolution *base, const struct convolution_data *data,
@@ -62,7 +62,7 @@ static struct pass begin_pass(const struct convolution *base, const struct convo
     pass.transforms = base->device->isa == ISA_AVX512 ? &transforms_avx512 : &transforms_avx2;
     pass.source = turned ? data->dy : data->x;
     pass.target = turned ? data->dx : data->y;
-    pass.shared = member_memory(&pass, base->device->members);
+    pass.shared = thread_memory(&pass, base->device->thread_count);
     return pass;
 }
 
@@ -188,16 +188,16 @@ static void finish_block(const struct pass *pass, const struct block *block, siz
                                            &block->tiles[t], pass->target + (first + i) * PANEL);
 }
 
-static void share_panel(const void *job, size_t panel, int member)
+static void share_panel(const void *job, size_t panel, int thread)
 {
     const struct pass *pass = job;
-    transform_panel(pass, panel, pass->shared + panel * panel_floats(pass), member_memory(pass, member));
+    transform_panel(pass, panel, pass->shared + panel * panel_floats(pass), thread_memory(pass, thread));
 }
 
-static void convolve_block(const void *job, size_t index, int member)
+static void convolve_block(const void *job, size_t index, int thread)
 {
     const struct pass *pass = job;
-    float *patches = member_memory(pass, member), *products = patches + block_floats(pass);
+    float *patches = thread_memory(pass, thread), *products = patches + block_floats(pass);
     struct block block;
     find_block(pass, index * BLOCK_TILES, pass->tiles, &block);
     transform_block(pass, &block, patches);
@@ -205,20 +205,20 @@ static void convolve_block(const void *job, size_t index, int member)
         finish_block(pass, &block, panel, patches, pass->shared + panel * panel_floats(pass), products);
 }
 
-static void share_block(const void *job, size_t index, int member)
+static void share_block(const void *job, size_t index, int thread)
 {
-    (void)member;
+    (void)thread;
     const struct pass *pass = job;
     struct block block;
     find_block(pass, index * BLOCK_TILES, pass->tiles, &block);
     transform_block(pass, &block, pass->shared + index * block_floats(pass));
 }
 
-static void convolve_band(const void *job, size_t band, int member)
+static void convolve_band(const void *job, size_t band, int thread)
 {
     const struct pass *pass = job;
     size_t first = band * pass->products->tile_panels, panels = band_panels(pass, pass->to.channels, first);
-    float *kernels = member_memory(pass, member), *spare = kernels + panels * panel_floats(pass);
+    float *kernels = thread_memory(pass, thread), *spare = kernels + panels * panel_floats(pass);
     for (size_t i = 0; i < panels; i++)
         transform_panel(pass, first + i, kernels + i * panel_floats(pass), spare);
     for (size_t index = 0; index < block_count(pass); index++) {
@@ -305,12 +305,12 @@ static void restore_square(const struct pass *pass, const float *sums, size_t ou
             part + (out_panel * PANEL + k) * TAPS * channels + in_panel * PANEL, channels);
 }
 
-static void gradient_of_range(const void *job, size_t range, int member)
+static void gradient_of_range(const void *job, size_t range, int thread)
 {
     const struct pass *pass = job;
     size_t in_panels = pass->from.channels / PANEL, out_panels = pass->to.channels / PANEL;
     size_t stride = point_stride(BLOCK_TILES, PANEL), square = points_floats(PANEL, PANEL);
-    float *gradients = member_memory(pass, member), *patches = gradients + POINTS * stride;
+    float *gradients = thread_memory(pass, thread), *patches = gradients + POINTS * stride;
     float *sums = patches + in_panels * POINTS * stride;
     size_t begin = pass->tiles * range / gradient_ranges(pass),
            end = pass->tiles * (range + 1) / gradient_ranges(pass);
@@ -337,16 +337,16 @@ static float *shared_column(const struct pass *pass, size_t panel)
     return pass->shared + part_floats(pass) + panel * points_floats(pass->tiles, PANEL);
 }
 
-static void share_column(const void *job, size_t panel, int member)
+static void share_column(const void *job, size_t panel, int thread)
 {
-    (void)member;
+    (void)thread;
     transform_whole_column(job, false, panel, shared_column(job, panel));
 }
 
-static void gradient_of_panel(const void *job, size_t out, int member)
+static void gradient_of_panel(const void *job, size_t out, int thread)
 {
     const struct pass *pass = job;
-    float *gradients = member_memory(pass, member), *sums = gradients + points_floats(pass->tiles, PANEL);
+    float *gradients = thread_memory(pass, thread), *sums = gradients + points_floats(pass->tiles, PANEL);
     transform_whole_column(pass, true, out, gradients);
     for (size_t in = 0; in < pass->from.channels / PANEL; in += pass->products->tile_panels) {
         size_t panels = band_panels(pass, pass->from.channels, in);
@@ -383,7 +383,7 @@ static void backward(const struct convolution *base, const struct convolution_da
 }
 
 struct room {
-    size_t member, shared; /* In floats. */
+    size_t thread, shared; /* In floats. */
 };
 
 static struct room room_to_convolve(const struct pass *pass)
@@ -417,10 +417,10 @@ static bool prepare(struct convolution *base, struct error *err)
     if (base->shape.kernel_gradient) rooms[2] = room_for_gradient(&ahead);
     size_t shared = 0;
     for (size_t i = 0; i < COUNT_OF(rooms); i++) {
-        conv->member_floats = MAX_OF(conv->member_floats, rooms[i].member);
+        conv->thread_floats = MAX_OF(conv->thread_floats, rooms[i].thread);
         shared = MAX_OF(shared, rooms[i].shared);
     }
-    base->scratch_bytes = sizeof(float) * ((size_t)base->device->members * conv->member_floats + shared);
+    base->scratch_bytes = sizeof(float) * ((size_t)base->device->thread_count * conv->thread_floats + shared);
     base->packed_bytes = sizeof(float) * part_floats(&ahead);
     return true;
 }

@@ -20,11 +20,11 @@
     ENTRY(name##_bf16, name<__nv_bfloat16>, arguments, blocks)                                               \
     ENTRY(name##_fp16, name<__half>, arguments, blocks)
 #define TYPED_ENTRIES(name, arguments) ENTRIES(name, arguments, RESIDENT_BLOCKS)
-#define ROOMY_ENTRIES(name, arguments) ENTRIES(name, arguments, ROOMY_RESIDENT_BLOCKS)
+#define FUSED_ENTRIES(name, arguments) ENTRIES(name, arguments, FUSED_RESIDENT_BLOCKS)
 #define FLOAT_ENTRY(name, arguments) ENTRY(name##_fp32, name, arguments, RESIDENT_BLOCKS)
 
 TYPED_KERNELS(TYPED_ENTRIES)
-ROOMY_KERNELS(ROOMY_ENTRIES)
+FUSED_KERNELS(FUSED_ENTRIES)
 FLOAT_KERNELS(FLOAT_ENTRY)
 
 #define TYPED_ROW(name, arguments)                                                                           \
@@ -35,6 +35,6 @@ FLOAT_KERNELS(FLOAT_ENTRY)
 const void *kernel_function(enum kernel kernel, enum element element)
 {
     static const void *const functions[KERNEL_COUNT][ELEMENT_COUNT] = {
-        TYPED_KERNELS(TYPED_ROW) ROOMY_KERNELS(TYPED_ROW) FLOAT_KERNELS(FLOAT_ROW)};
+        TYPED_KERNELS(TYPED_ROW) FUSED_KERNELS(TYPED_ROW) FLOAT_KERNELS(FLOAT_ROW)};
     return functions[kernel][element];
 }

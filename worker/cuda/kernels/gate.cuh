@@ -49,12 +49,12 @@ template <typename T> DEVICE void gate_apply(const gate_args &a)
     for_rows<ROWS_IN_FLIGHT, walk::up>(
         a.matrix,
         [&](uint32_t index) {
-            return forward_packs{load_pack(a.input, index), load_optional(a.outgoing.residual, index)};
+            return forward_packs{load_pack(a.input, index), load_optional(a.epilogue.residual, index)};
         },
         [&](uint32_t index, const forward_packs &loaded) {
             values<T> x = open_pack<T>(loaded.input);
             FOR_LANES (T, lane) x.at[lane] *= opening.at[lane];
-            write_outgoing<T>(a.outgoing, index, x, open_pack<T>(loaded.residual));
+            write_epilogue<T>(a.epilogue, index, x, open_pack<T>(loaded.residual));
         });
 }
 

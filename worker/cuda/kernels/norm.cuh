@@ -104,17 +104,17 @@ template <typename T> struct affine_map {
     }
 };
 
-/* `residual_of` makes the values to add from a pack of a.outgoing.residual. */
+/* `residual_of` makes the values to add from a pack of a.epilogue.residual. */
 template <typename T, typename Residual> DEVICE void apply_affine(const affine_args &a, Residual residual_of)
 {
     const affine_map<T> norm(a.affine, a.matrix);
     for_rows<ROWS_IN_FLIGHT, walk::up>(
         a.matrix,
         [&](uint32_t index) {
-            return forward_packs{load_pack(a.input, index), load_optional(a.outgoing.residual, index)};
+            return forward_packs{load_pack(a.input, index), load_optional(a.epilogue.residual, index)};
         },
         [&](uint32_t index, const forward_packs &loaded) {
-            write_outgoing<T>(a.outgoing, index, norm(open_pack<T>(loaded.input)),
+            write_epilogue<T>(a.epilogue, index, norm(open_pack<T>(loaded.input)),
                               residual_of(loaded.residual));
         });
 }
@@ -184,7 +184,7 @@ DEVICE void norm_slopes(const norm_slopes_args &a)
 template <typename T> struct gradient_map {
     values<T> gain, mean, slope, constant;
 
-    __device__ gradient_map(const norm_way_back &norm, const matrix &shape)
+    __device__ gradient_map(const norm_backward_terms &norm, const matrix &shape)
         : gain(load_own<T>(norm.affine, AFFINE_VECTORS, AFFINE_GAIN, shape)),
           mean(load_own<T>(norm.affine, AFFINE_VECTORS, AFFINE_MEAN, shape)),
           slope(load_own<T>(norm.slopes, SLOPE_VECTORS, SLOPE_OF_INPUT, shape)),

@@ -51,7 +51,7 @@ template <typename T> DEVICE void norm_pool(const norm_pool_args &a)
                     winner[lane] = wins ? tap : winner[lane];
                 }
             }
-            write_outgoing<T>(a.outgoing, index, norm(best_input), {});
+            write_epilogue<T>(a.epilogue, index, norm(best_input), {});
             if (!a.winners) return;
             store_winners<T>(a.winners, index, winner);
             store_pack<T>(a.winning_inputs, index, best_input);

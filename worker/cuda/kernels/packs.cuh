@@ -145,7 +145,7 @@ DEVICE float relu(float value)
 }
 
 template <typename T>
-DEVICE void write_outgoing(const outgoing &to, uint32_t index, values<T> result, const values<T> &residual)
+DEVICE void write_epilogue(const epilogue &to, uint32_t index, values<T> result, const values<T> &residual)
 {
     uint32_t mask = 0;
     FOR_LANES (T, lane) {

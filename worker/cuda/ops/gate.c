@@ -39,7 +39,7 @@ static void gate_forward(struct op *op, const struct operands *operands)
     launch_gate_apply(op->device, over_images(op->device, matrix),
                       (struct gate_args){.input = operands->input[0],
                                          .gate = operands->input[2],
-                                         .outgoing = op_outgoing(op, operands, operands->saved),
+                                         .epilogue = op_epilogue(op, operands, operands->saved),
                                          .matrix = matrix});
 }
 

@@ -4,10 +4,10 @@
 
 static struct op *absorbable_shortcut(const struct op *op)
 {
-    struct op *maker = op_absorbable(op, 1, LAYER_NORM);
-    if (!maker) return NULL;
-    const struct layer *shortcut = maker->layer;
-    return !shortcut->relu && shortcut->inputs[1] == NONE && shortcut->groups == op->layer->groups ? maker
+    struct op *producer = op_absorbable(op, 1, LAYER_NORM);
+    if (!producer) return NULL;
+    const struct layer *shortcut = producer->layer;
+    return !shortcut->relu && shortcut->inputs[1] == NONE && shortcut->groups == op->layer->groups ? producer
                                                                                                    : NULL;
 }
 
@@ -29,7 +29,7 @@ static struct affine_args affine_arguments(const struct op *op, const struct ope
 {
     return (struct affine_args){.input = operands->input[0],
                                 .affine = affine,
-                                .outgoing = op_outgoing(op, operands, norm_mask(op, operands)),
+                                .epilogue = op_epilogue(op, operands, norm_mask(op, operands)),
                                 .matrix = norm_sub_batch(op, op->matrix)};
 }
 
@@ -53,7 +53,7 @@ static struct gradient_sums_args sums_arguments(const struct op *op, const struc
                                        .extent = extent_of(op->device, op->layer->out)};
 }
 
-static struct norm_way_back sum_gradients(struct op *op, const struct operands *operands)
+static struct norm_backward_terms sum_gradients(struct op *op, const struct operands *operands)
 {
     const struct geometry geometry = norm_geometry(op, op->matrix, WIDE_ROWS_IN_FLIGHT, RESIDENT_BLOCKS);
     const struct gradient_sums_args sums = sums_arguments(op, operands, geometry);
@@ -81,8 +81,8 @@ static void norm_forward(struct op *op, const struct operands *operands)
     struct shortcut_apply_args arguments = {.shortcut_affine =
                                                 norm_measure(op->absorbed, operands->absorbed)};
     arguments.main = affine_arguments(op, operands, norm_measure(op, operands));
-    arguments.main.outgoing.residual = operands->absorbed->input[0];
-    launch_shortcut_apply(op->device, norm_geometry(op, op->matrix, ROWS_IN_FLIGHT, ROOMY_RESIDENT_BLOCKS),
+    arguments.main.epilogue.residual = operands->absorbed->input[0];
+    launch_shortcut_apply(op->device, norm_geometry(op, op->matrix, ROWS_IN_FLIGHT, FUSED_RESIDENT_BLOCKS),
                           arguments);
 }
 
@@ -90,7 +90,7 @@ static void backward_with_shortcut(struct op *op, const struct operands *operand
 {
     const struct operands *shortcut = operands->absorbed;
     const struct geometry geometry =
-        norm_geometry(op, op->matrix, WIDE_ROWS_IN_FLIGHT, ROOMY_RESIDENT_BLOCKS);
+        norm_geometry(op, op->matrix, WIDE_ROWS_IN_FLIGHT, FUSED_RESIDENT_BLOCKS);
     struct gradient_sums_args sums = sums_arguments(op, operands, geometry);
     sums.shortcut_input = shortcut->input[0];
     sums.shortcut_affine = shortcut->saved;
@@ -110,15 +110,14 @@ static void norm_backward(struct op *op, const struct operands *operands)
         backward_with_shortcut(op, operands);
         return;
     }
-    const struct norm_way_back way_back = sum_gradients(op, operands);
-    if (!way_back.input_gradient) return;
+    const struct norm_backward_terms terms = sum_gradients(op, operands);
+    if (!terms.input_gradient) return;
     const void *residual_gradient = operands->input_gradient[1];
     const struct incoming incoming = residual_gradient ? (struct incoming){.first = residual_gradient}
                                                        : op_incoming(op, operands, norm_mask(op, operands));
     launch_norm_backward(op->device, norm_geometry(op, op->matrix, WIDE_ROWS_IN_FLIGHT, RESIDENT_BLOCKS),
-                         (struct norm_backward_args){.incoming = incoming,
-                                                     .norm = way_back,
-                                                     .matrix = norm_sub_batch(op, op->matrix)});
+                         (struct norm_backward_args){
+                             .incoming = incoming, .norm = terms, .matrix = norm_sub_batch(op, op->matrix)});
 }
 
 const struct operation norm_operation = {norm_prepare, op_release, norm_load, norm_forward, norm_backward};

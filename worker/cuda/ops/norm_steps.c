@@ -70,8 +70,8 @@ const float *norm_measure(struct op *norm, const struct operands *operands)
     return coefficients.affine;
 }
 
-struct norm_way_back norm_finish_sums(struct op *norm, const struct operands *operands, const float *affine,
-                                      struct geometry of_sums)
+struct norm_backward_terms norm_finish_sums(struct op *norm, const struct operands *operands,
+                                            const float *affine, struct geometry of_sums)
 {
     const float rows = (float)norm_sub_batch(norm, norm->matrix).rows;
     launch_norm_slopes(
@@ -83,8 +83,8 @@ struct norm_way_back norm_finish_sums(struct op *norm, const struct operands *op
                                   .shift_gradient = op_gradient(norm, operands, norm->layer->bias),
                                   .channels = norm->layer->out.channels,
                                   .inverse_rows = operands->running_statistics ? 0 : 1 / rows});
-    return (struct norm_way_back){.input = operands->input[0],
-                                  .affine = affine,
-                                  .slopes = operands->scratch,
-                                  .input_gradient = operands->input_gradient[0]};
+    return (struct norm_backward_terms){.input = operands->input[0],
+                                        .affine = affine,
+                                        .slopes = operands->scratch,
+                                        .input_gradient = operands->input_gradient[0]};
 }

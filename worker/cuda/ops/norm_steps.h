@@ -20,5 +20,5 @@ struct partials norm_partials(const struct op *norm, const struct operands *oper
 /* Forward, up to the coefficients, which it returns. */
 const float *norm_measure(struct op *norm, const struct operands *operands);
 /* Backward, from the sums: writes the tensors' gradients, and says how to find the input's. */
-struct norm_way_back norm_finish_sums(struct op *norm, const struct operands *operands, const float *affine,
-                                      struct geometry of_sums);
+struct norm_backward_terms norm_finish_sums(struct op *norm, const struct operands *operands,
+                                            const float *affine, struct geometry of_sums);

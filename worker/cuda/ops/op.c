@@ -40,8 +40,8 @@ void op_release(struct op *op)
 
 struct op *op_absorbable(const struct op *op, int input, enum layer_kind kind)
 {
-    struct op *maker = op->config.absorbable[input];
-    return maker && maker->layer->kind == kind ? maker : NULL;
+    struct op *producer = op->config.absorbable[input];
+    return producer && producer->layer->kind == kind ? producer : NULL;
 }
 
 struct op *op_prepare_plain(struct device *device, const struct op_config *config, struct op_needs *needs,
@@ -87,9 +87,9 @@ struct incoming op_incoming(const struct op *op, const struct operands *operands
                              .mask = op->layer->relu ? mask : NULL};
 }
 
-struct outgoing op_outgoing(const struct op *op, const struct operands *operands, uint8_t *mask)
+struct epilogue op_epilogue(const struct op *op, const struct operands *operands, uint8_t *mask)
 {
-    return (struct outgoing){.residual = op->layer->inputs[1] == NONE ? NULL : operands->input[1],
+    return (struct epilogue){.residual = op->layer->inputs[1] == NONE ? NULL : operands->input[1],
                              .output = operands->output,
                              .mask = op->layer->relu && op_saves(op, operands) ? mask : NULL,
                              .relu = op->layer->relu};

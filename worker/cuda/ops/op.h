@@ -16,7 +16,7 @@ struct op {
 
 struct op *op_create(struct device *device, const struct op_config *config, struct error *err);
 void op_release(struct op *op);
-/* The maker of that input, if it may be absorbed and is of this kind; else NULL. */
+/* The producer of that input, if it may be absorbed and is of this kind; else NULL. */
 struct op *op_absorbable(const struct op *op, int input, enum layer_kind kind);
 /* For layers that ask nothing of the memory plan. */
 struct op *op_prepare_plain(struct device *device, const struct op_config *config, struct op_needs *needs,
@@ -35,7 +35,7 @@ float *op_gradient(const struct op *op, const struct operands *operands, int ten
 
 /* The mask is only used if the layer has ReLU. */
 struct incoming op_incoming(const struct op *op, const struct operands *operands, const uint8_t *mask);
-struct outgoing op_outgoing(const struct op *op, const struct operands *operands, uint8_t *mask);
+struct epilogue op_epilogue(const struct op *op, const struct operands *operands, uint8_t *mask);
 
 /* The kernel of a convolution or a linear layer. */
 size_t op_filter_bytes(const struct op *op);

@@ -43,14 +43,14 @@ static void forward_with_norm(struct op *op, const struct operands *operands)
 {
     struct op *norm = op->absorbed;
     const bool saves = op_saves(op, operands);
-    const struct outgoing outgoing = {
+    const struct epilogue epilogue = {
         .output = operands->output, .mask = norm_mask(norm, operands->absorbed), .relu = norm->layer->relu};
     const float *affine = norm_measure(norm, operands->absorbed);
-    launch_norm_pool(op->device, norm_geometry(norm, op->matrix, 1, ROOMY_RESIDENT_BLOCKS),
+    launch_norm_pool(op->device, norm_geometry(norm, op->matrix, 1, FUSED_RESIDENT_BLOCKS),
                      (struct norm_pool_args){
                          .input = operands->absorbed->input[0],
                          .affine = affine,
-                         .outgoing = outgoing,
+                         .epilogue = epilogue,
                          .winners = saves ? operands->saved : NULL,
                          .winning_inputs = saves ? bytes_after(operands->saved, winner_bytes(op)) : NULL,
                          .in = extent_of(op->device, op->layer->in),
@@ -73,13 +73,13 @@ static void backward_with_norm(struct op *op, const struct operands *operands)
                                     .passed = pooled_gradient,
                                     .partials = norm_partials(norm, of_norm, geometry),
                                     .matrix = norm_sub_batch(norm, op->matrix)});
-    const struct norm_way_back way_back = norm_finish_sums(norm, of_norm, of_norm->saved, geometry);
-    if (!way_back.input_gradient) return;
+    const struct norm_backward_terms terms = norm_finish_sums(norm, of_norm, of_norm->saved, geometry);
+    if (!terms.input_gradient) return;
     launch_norm_pool_backward(op->device,
-                              norm_geometry(norm, norm->matrix, WIDE_ROWS_IN_FLIGHT, ROOMY_RESIDENT_BLOCKS),
+                              norm_geometry(norm, norm->matrix, WIDE_ROWS_IN_FLIGHT, FUSED_RESIDENT_BLOCKS),
                               (struct norm_pool_backward_args){.gradient = pooled_gradient,
                                                                .winners = operands->saved,
-                                                               .norm = way_back,
+                                                               .norm = terms,
                                                                .in = extent_of(op->device, op->layer->in),
                                                                .out = extent_of(op->device, op->layer->out),
                                                                .matrix = norm_sub_batch(norm, norm->matrix),

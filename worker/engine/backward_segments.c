@@ -1,4 +1,4 @@
-#include "worker/engine/stretches.h"
+#include "worker/engine/backward_segments.h"
 
 #include <stdlib.h>
 
@@ -14,20 +14,21 @@ static int lowest_trained_layer(const struct model *model, const struct chunk *c
     return model->layer_count;
 }
 
-struct stretch *stretches_plan(const struct model *model, const struct layout *layout, uint32_t *count)
+struct backward_segment *backward_segments_plan(const struct model *model, const struct layout *layout,
+                                                uint32_t *count)
 {
-    struct stretch *stretches = calloc(layout->chunk_count, sizeof *stretches);
-    if (!stretches) return NULL;
+    struct backward_segment *segments = calloc(layout->chunk_count, sizeof *segments);
+    if (!segments) return NULL;
     *count = 0;
-    struct stretch *last = NULL;
+    struct backward_segment *last = NULL;
     int reached = model->layer_count;
     for (uint32_t index = layout->chunk_count; index-- > 0;) {
         const struct chunk *chunk = &layout->chunks[index];
         if (!chunk_is_pushed(chunk)) continue;
         int needed = MIN_OF(reached, lowest_trained_layer(model, chunk));
         if (!last || needed < reached || last->first_chunk != index + 1) {
-            last = &stretches[(*count)++];
-            *last = (struct stretch){.from_layer = reached, .to_layer = needed};
+            last = &segments[(*count)++];
+            *last = (struct backward_segment){.from_layer = reached, .to_layer = needed};
         }
         reached = needed;
         last->first_chunk = index;
@@ -35,5 +36,5 @@ struct stretch *stretches_plan(const struct model *model, const struct layout *l
         last->offset = chunk->offset;
         last->count += chunk->count;
     }
-    return stretches;
+    return segments;
 }

@@ -1,4 +1,4 @@
-#include "worker/engine/draws.h"
+#include "worker/engine/tower_inputs.h"
 
 #include <math.h>
 
@@ -12,12 +12,12 @@ static size_t mix_offset(const struct plan *plan)
     return LABELS_OFFSET + round_up(plan->tower_images * sizeof(int32_t), DEVICE_ALIGNMENT);
 }
 
-size_t draws_bytes(const struct plan *plan)
+size_t tower_inputs_bytes(const struct plan *plan)
 {
     return mix_offset(plan) + round_up(plan->tower_images * sizeof(float), DEVICE_ALIGNMENT);
 }
 
-struct tower_data draws_locate(const struct plan *plan, const void *block, const uint8_t *pixels)
+struct tower_data tower_inputs_locate(const struct plan *plan, const void *block, const uint8_t *pixels)
 {
     const void *labels = (const char *)block + LABELS_OFFSET;
     const void *mix = (const char *)block + mix_offset(plan);
@@ -47,7 +47,7 @@ float mixup_share(uint64_t seed, uint64_t step, uint64_t position, double alpha)
     return (float)(1 / (1 + exp(other - own)));
 }
 
-void draws_fill(const struct plan *plan, const struct device_task *task, void *block)
+void tower_inputs_fill(const struct plan *plan, const struct device_task *task, void *block)
 {
     const struct training_settings *training = &plan->job.training;
     uint64_t seed = (uint64_t)training->seed;
