@@ -50,14 +50,17 @@ static void read_as_checkpoint(json_t *metadata)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char no_tensors[] = "\2\0\0\0\0\0\0\0{}";
+    /* Class names are read only for a file that has a head. This one's 72 bytes of header declare one. */
+    static const char only_a_head[] =
+        "\110\0\0\0\0\0\0\0"
+        "{\"fc.weight\":{\"dtype\":\"F16\",\"shape\":[2,1],\"data_offsets\":[0,4]}}        data";
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/config.json", getenv("TMPDIR") ? getenv("TMPDIR") : ".");
     FILE *config = size > 0 && data[0] == '{' ? fopen(path, "wbx") : NULL;
     if (config) {
         fwrite(data, 1, size, config);
         fclose(config);
-        read_as_weights(path, no_tensors, sizeof no_tensors - 1);
+        read_as_weights(path, only_a_head, sizeof only_a_head - 1);
         unlink(path);
     }
     read_as_weights(path, data, size);

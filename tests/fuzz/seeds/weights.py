@@ -18,6 +18,8 @@ def write_safetensors(name, header, data_bytes):
 stem = {"dtype": "F16", "shape": [16, 3, 3, 3], "data_offsets": [0, 864]}
 head = {"dtype": "BF16", "shape": [2, 4], "data_offsets": [864, 880]}
 write_safetensors("foreign", {"module.conv1.weight": stem, "module.fc.weight": head}, 880)
+copies = ["model.0.weight", "ema.stem.conv.weight", "ema.resnet.embedder.embedder.convolution.weight"]
+write_safetensors("copies", dict.fromkeys(copies, stem) | {"model.head.1.weight": head}, 880)
 
 counters = """checkpoint-format belfry step total-steps updates skipped-in-a-row loss-scale
     steps-at-loss-scale
@@ -36,5 +38,12 @@ np.savez(out / "stored.npz", **arrays)
 np.savez_compressed(out / "deflated.npz", **arrays)
 
 preprocessing = {"input_size": [3, 8, 8], "crop_pct": 0.9, "mean": [0, 0.5, 1], "interpolation": "bicubic"}
-config = {"architecture": "other", "label_names": ["a", "b"], "pretrained_cfg": preprocessing}
+config = {
+    "architecture": "other",
+    "model_args": {"in_chans": 3},
+    "label_names": ["a", "b"],
+    "pretrained_cfg": preprocessing,
+}
 (out / "config.json").write_text(json.dumps(config))
+config = {"model_type": "resnet", "downsample_in_bottleneck": True, "id2label": {"1": "b", "0": "a"}}
+(out / "transformers.json").write_text(json.dumps(config))
