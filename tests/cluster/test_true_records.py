@@ -15,8 +15,8 @@ from harness import (
     read_safetensors,
     wait_for_step,
 )
-from harness.runs import write_safetensors
 from harness.disk_faults import contents
+from harness.runs import write_safetensors
 
 
 @pytest.fixture(scope="module")

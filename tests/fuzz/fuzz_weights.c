@@ -15,6 +15,9 @@ static void read_as_weights(const char *path, const void *data, size_t size)
     struct weights *weights = file ? weights_from_file(path, file, "", &err) : NULL;
     if (!weights) return;
     safetensors_tensor_digest(weights->file); /* Touches every byte that a tensor claims. */
+    /* A guess builds every model, which would leave time for few inputs. */
+    if (!json_object_get(weights->options, "model"))
+        json_object_set_new(weights->options, "model", json_string("resnet8"));
     settings_init(&settings);
     weights_settle(weights, &settings, &err);
     struct model *model =

@@ -1,6 +1,7 @@
 /* The instructions are those of Python's pickletools, for protocols 2 to 5. */
 #include "common/weights/formats/pickle.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -40,7 +41,7 @@ enum { BININT = 'J', NEWTRUE = 0x88, MEMOIZE = 0x94 };
 static const struct instruction instructions[256] = {
     [0x80] = {.action = IGNORE, .bytes = 1},                                 /* PROTO */
     [0x95] = {.action = IGNORE, .bytes = 8},                                 /* FRAME */
-    ['.'] = {.action = STOP, .takes = 1},                                    /* STOP */
+    ['.'] = {.action = STOP},                                                /* STOP */
     ['('] = {.action = MARK},                                                /* MARK */
     ['N'] = {.action = PUSH_OTHER},                                          /* NONE */
     ['G'] = {.action = PUSH_OTHER, .bytes = 8},                              /* BINFLOAT */
@@ -239,6 +240,7 @@ static bool take_values(struct machine *machine, int takes, size_t *taken)
 
 static bool step(struct machine *machine)
 {
+    assert(machine->stack.items && machine->at <= machine->end);
     if (machine->at == machine->end) return false;
     unsigned char code = *machine->at++;
     const struct instruction *instruction = &instructions[code];
@@ -251,7 +253,10 @@ static bool step(struct machine *machine)
     case UNKNOWN: return false;
     case IGNORE:
     case DISCARD: break;
-    case STOP: machine->result = machine->stack.items[machine->stack.count]; break;
+    case STOP:
+        if (machine->stack.count == 0) return false;
+        machine->result = machine->stack.items[machine->stack.count - 1];
+        break;
     case MARK: return allocated(machine, VECTOR_PUSH(&machine->marks, machine->stack.count));
     case PUSH_OTHER: return make(machine, PICKLE_OTHER, 0);
     case PUSH_INTEGER: return push_integer(machine, code, operand);
@@ -270,7 +275,10 @@ const struct pickle_value *pickle_read(struct pickle_reader *reader, const unsig
                                        const unsigned char *end, struct error *err)
 {
     struct machine machine = {.reader = reader, .at = *cursor, .end = end};
-    while (!machine.result && ++reader->instructions <= MAX_PICKLE_INSTRUCTIONS && step(&machine)) continue;
+    bool running = allocated(&machine, vector_reserve(&machine.stack.items, &machine.stack.capacity, 1,
+                                                      sizeof(struct pickle_value *)));
+    while (running && !machine.result && ++reader->instructions <= MAX_PICKLE_INSTRUCTIONS)
+        running = step(&machine);
     free(machine.stack.items);
     free(machine.memo.items);
     free(machine.marks.items);
