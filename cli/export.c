@@ -1,7 +1,6 @@
 /* belfry export: a run's model, or any file of weights, in the form that other tools serve. */
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
@@ -64,11 +63,7 @@ static bool export_npz(const struct trained *trained, json_t *metadata, struct d
 static bool begin_export(const struct trained *trained, struct durable_file *file, const char *path,
                          struct error *err)
 {
-    struct stat source, target;
-    if (stat(trained->weights->path, &source) != 0) return error_reading(err, trained->weights->path, errno);
-    if (stat(path, &target) == 0 && source.st_dev == target.st_dev && source.st_ino == target.st_ino)
-        return error_usage(err, "%s is the file that is being exported; give another --out", path);
-    return output_begin(file, path, err);
+    return output_spare_input(path, trained->weights->path, err) && output_begin(file, path, err);
 }
 
 static bool write_safetensors(const struct trained *trained, json_t *metadata, FILE *stream,

@@ -7,6 +7,7 @@
 #include "cli/local/guesses.h"
 #include "cli/local/inference.h"
 #include "cli/local/output.h"
+#include "cli/local/output_file.h"
 #include "cli/local/prediction_table.h"
 #include "common/json_text.h"
 #include "common/log.h"
@@ -130,11 +131,22 @@ static bool find_files(const struct settings *settings, struct prediction *predi
     return tool->dump[0] || prediction_table_begin(&prediction->table, settings, false, err);
 }
 
+static bool spares_inputs(const struct prediction *prediction, const struct trained *trained,
+                          struct error *err)
+{
+    const char *out = trained->settings.tool.out;
+    bool spared = output_spare_input(out, trained->weights->path, err);
+    for (size_t i = 0; spared && i < prediction->files.count; i++)
+        spared = output_spare_input(out, prediction->files.items[i], err);
+    return spared;
+}
+
 static bool predict(struct prediction *prediction, struct trained *trained, struct error *err)
 {
     const struct tool_settings *tool = &trained->settings.tool;
     size_t images = prediction->files.count;
     if (!tool->dump[0] && !trained_require_head(trained, err)) return false;
+    if (tool->out[0] && !spares_inputs(prediction, trained, err)) return false;
     /* A backbone runs under a head of zeros, of which nothing is printed. */
     bool classifies = trained->weights->outputs > 0;
     if (!classifies) trained->settings.job.model.num_classes = 1;

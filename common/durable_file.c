@@ -73,24 +73,32 @@ bool durable_file_finish(struct durable_file *file, struct error *err)
     return synced;
 }
 
+bool durable_file_copy(const char *source, const char *path, struct error *err)
+{
+    FILE *from = fopen(source, "rbe");
+    if (!from) return error_reading(err, path, errno);
+    struct stat status;
+    struct durable_file own;
+    bool copied = durable_file_begin(&own, path, err);
+    if (copied && fstat(fileno(from), &status) == 0)
+        fchmod(fileno(own.stream), (status.st_mode & 0777) | S_IWUSR);
+    char block[1 << 14];
+    for (size_t bytes; copied && !feof(from) && !ferror(from); fwrite(block, 1, bytes, own.stream))
+        bytes = fread(block, 1, sizeof block, from);
+    copied = copied && (!ferror(from) || error_reading(err, path, errno)) && durable_file_finish(&own, err);
+    durable_file_discard(&own);
+    fclose(from);
+    return copied;
+}
+
 bool unshare_file(const char *path, struct error *err)
 {
     struct stat status;
     if (lstat(path, &status) != 0) return errno == ENOENT || error_reading(err, path, errno);
     if (!S_ISLNK(status.st_mode) && status.st_nlink <= 1) return true;
-    FILE *shared = fopen(path, "rbe");
-    if (!shared) return (errno == ENOENT && unlink(path) == 0) || error_reading(err, path, errno);
-    struct durable_file own;
-    bool copied = durable_file_begin(&own, path, err);
-    if (copied && fstat(fileno(shared), &status) == 0)
-        fchmod(fileno(own.stream), (status.st_mode & 0777) | S_IWUSR);
-    char block[1 << 14];
-    for (size_t bytes; copied && !feof(shared) && !ferror(shared); fwrite(block, 1, bytes, own.stream))
-        bytes = fread(block, 1, sizeof block, shared);
-    copied = copied && (!ferror(shared) || error_reading(err, path, errno)) && durable_file_finish(&own, err);
-    durable_file_discard(&own);
-    fclose(shared);
-    return copied;
+    if (access(path, F_OK) != 0 && errno == ENOENT)
+        return unlink(path) == 0 || error_writing(err, path, errno);
+    return durable_file_copy(path, path, err);
 }
 
 bool make_folders(const char *path)

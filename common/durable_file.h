@@ -22,6 +22,8 @@ bool durable_file_sync(struct durable_file *file, struct error *err);
 bool durable_file_finish(struct durable_file *file, struct error *err);
 void durable_file_discard(struct durable_file *file); /* Accepts one that is zeroed, or finished. */
 
+/* Gives `path` the content and permissions of `source`, and lets the owner write. Errors name `path`. */
+bool durable_file_copy(const char *source, const char *path, struct error *err);
 /* Before a file is changed in place: if it is a link, hard or symbolic, puts a copy of its own under this
  * name, so that the change does not reach another. */
 bool unshare_file(const char *path, struct error *err);

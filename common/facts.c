@@ -1,5 +1,6 @@
 #include "common/facts.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,4 +37,25 @@ bool data_facts_equal(const struct data_facts *a, const struct data_facts *b)
     for (uint32_t i = 0; equal && i < a->class_count; i++)
         equal = strcmp(a->class_names[i], b->class_names[i]) == 0;
     return equal;
+}
+
+bool data_facts_keep_labels(const struct data_facts *old, const struct data_facts *new, struct error *err)
+{
+    json_t *labels = json_object();
+    bool kept = true;
+    for (uint32_t i = 0; kept && i < old->class_count; i++)
+        kept = json_object_set_new_nocheck(labels, old->class_names[i], json_integer(i)) == 0 ||
+               error_fail(err, "no memory to compare the classes; free some");
+    for (uint32_t i = 0; kept && i < new->class_count; i++) {
+        const char *name = new->class_names[i];
+        const json_t *label = json_object_get(labels, name);
+        if (!label || (i < old->class_count && strcmp(old->class_names[i], name) == 0)) continue;
+        kept =
+            error_usage(err,
+                        "class '%.80s' had label %u and now has %u, which would scramble the trained head; "
+                        "list the classes in their old order with --classes FILE, or choose another --dir",
+                        name, (unsigned)json_integer_value(label), i);
+    }
+    json_decref(labels);
+    return kept;
 }

@@ -35,6 +35,8 @@ static inline const char *data_facts_val_name(const struct data_facts *facts)
 bool data_facts_copy(struct data_facts *to, const struct data_facts *from, struct error *err);
 void data_facts_free(struct data_facts *facts);
 bool data_facts_equal(const struct data_facts *a, const struct data_facts *b);
+/* Fails if a class that both have has another label in `new`, which a head trained on `old` would mistake. */
+bool data_facts_keep_labels(const struct data_facts *old, const struct data_facts *new, struct error *err);
 
 /* One tower of one training step (counted from 1), or one evaluation slice (step 0). */
 struct batch_key {

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "ps/run/run_files.h"
 
@@ -13,6 +14,23 @@ bool error_output_exists(struct error *err, const char *path)
     return error_usage(err, "%s exists and holds something else; give another --out, or --overwrite", path);
 }
 
+bool output_spare_input(const char *path, const char *input, struct error *err)
+{
+    struct stat source, target;
+    if (stat(path, &target) != 0)
+        return errno == ENOENT || errno == ENOTDIR || error_writing(err, path, errno);
+    if (stat(input, &source) != 0) return errno == ENOENT || error_reading(err, input, errno);
+    return source.st_dev != target.st_dev || source.st_ino != target.st_ino ||
+           error_usage(err, "%s is a file that this command reads; give another --out", path);
+}
+
+/* Before anything is written. Some file systems have no permissions to set. */
+static void keep_permissions(int file, const struct stat *old)
+{
+    bool same_group = fchown(file, (uid_t)-1, old->st_gid) == 0;
+    fchmod(file, (old->st_mode & (same_group ? 0777 : 0707)) | S_IRUSR | S_IWUSR);
+}
+
 bool output_begin(struct durable_file *file, const char *path, struct error *err)
 {
     struct stat status;
@@ -21,7 +39,9 @@ bool output_begin(struct durable_file *file, const char *path, struct error *err
     if (!exists && errno != ENOENT) return error_writing(err, path, errno);
     if (exists && !S_ISREG(status.st_mode))
         return error_usage(err, "%s is not a plain file; give another --out", path);
-    return run_files_spare(path, err) && durable_file_begin(file, path, err);
+    if (!run_files_spare(path, err) || !durable_file_begin(file, path, err)) return false;
+    if (exists) keep_permissions(fileno(file->stream), &status);
+    return true;
 }
 
 /* False, with errno set, if either cannot be read. */

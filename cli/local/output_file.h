@@ -3,7 +3,11 @@
 #pragma once
 #include "common/durable_file.h"
 
-/* Refuses what not even --overwrite replaces: a folder, a device, and the names that a run's folder uses. */
+/* Fails if `path` is the file `input`, which the command reads. */
+bool output_spare_input(const char *path, const char *input, struct error *err);
+
+/* Refuses what not even --overwrite replaces: a folder, a device, and the names that a run's folder uses.
+ * The new file gets the permissions of the one that it replaces. */
 bool output_begin(struct durable_file *file, const char *path, struct error *err);
 
 /* Once all is written: whether the file may take its name. A failure discards it. */

@@ -40,6 +40,35 @@ static bool write_text(struct disk *disk, struct disk_work *work, const char *na
             side_file_write(run_folder_path(disk->folder), name, work->text, false, &work->error));
 }
 
+static bool write_status(struct disk *disk, struct disk_work *work)
+{
+    if (!write_text(disk, work, STATUS_FILE)) return false;
+    if (!work->text) return true;
+    free(disk->status);
+    disk->status = strdup(work->text);
+    run_folder_notice_deletions(disk->folder);
+    tensorboard_notice_deletion(&disk->board);
+    return true;
+}
+
+/* The chief is about to exit. If the folder's status is still its own, that must not go on saying "training".
+ */
+static void leave_last_status(struct disk *disk)
+{
+    struct error err;
+    char folder[PATH_MAX];
+    char *found = NULL;
+    bool own = disk->status && run_folder_find_abandoned(disk->folder, folder) &&
+               side_file_read(folder, STATUS_FILE, &found, &err) && found && strcmp(found, disk->status) == 0;
+    json_t *status = own ? json_loads(found, 0, NULL) : NULL;
+    json_object_set_new(status, "state", json_string("failed"));
+    char *text = status ? json_dumps(status, JSON_COMPACT | JSON_REAL_PRECISION(15)) : NULL;
+    if (text) side_file_write(folder, STATUS_FILE, text, false, &err);
+    free(text);
+    json_decref(status);
+    free(found);
+}
+
 static bool write_changes(struct disk *disk, struct disk_work *work)
 {
     if (!run_folder_write_changes(disk->folder, work->text, &work->error)) return false;
@@ -65,7 +94,7 @@ static bool perform(struct disk *disk, struct disk_work *work)
         return run_folder_log_eval(folder, work->plan, &work->eval, err) &&
                (boardless || tensorboard_log_eval(&disk->board, work->plan->layout, &work->eval, err));
     case DISK_WRITE_CHANGES: return write_changes(disk, work);
-    case DISK_WRITE_STATUS: return write_text(disk, work, STATUS_FILE);
+    case DISK_WRITE_STATUS: return write_status(disk, work);
     case DISK_MEND_STATUS: return !status_needs_mending(disk) || write_text(disk, work, STATUS_FILE);
     case DISK_WRITE_TRACE: return write_text(disk, work, TRACE_FILE);
     case DISK_CLOSE: run_folder_close(folder); break;
@@ -78,6 +107,7 @@ static void run(struct work *base)
     struct disk_work *work = (struct disk_work *)base;
     work->succeeded = perform(work->disk, work);
     work->claim_lost = !work->succeeded && !run_folder_check_claim(work->disk->folder, &work->error);
+    if (work->claim_lost) leave_last_status(work->disk);
     if (work->action == DISK_SAVE) snapshot_destroy(work->snapshot);
 }
 

@@ -42,6 +42,7 @@ struct disk {
 
     /* The thread's own. */
     struct tensorboard board;
+    char *status; /* As it was last written. */
 };
 
 /* Copies the work. False when memory is short. */

@@ -129,6 +129,14 @@ bool tensorboard_log_eval(struct tensorboard *board, const struct layout *layout
            log_scalars(board, event_at(record->step, record->time), scalars, count, err);
 }
 
+void tensorboard_notice_deletion(struct tensorboard *board)
+{
+    if (board->file < 0 || access(board->path, F_OK) == 0 || errno != ENOENT) return;
+    close(board->file);
+    board->file = -1;
+    board->bytes = 0;
+}
+
 static Board__Event *read_event(FILE *file)
 {
     uint8_t bytes[MAX_EVENT_BYTES + TAIL_BYTES];

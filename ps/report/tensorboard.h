@@ -15,6 +15,9 @@ struct tensorboard {
 bool tensorboard_rewind(struct tensorboard *board, const char *folder, uint64_t origin,
                         const struct progress *progress, struct error *err);
 
+/* If the open file has been deleted, the next record begins it again. */
+void tensorboard_notice_deletion(struct tensorboard *board);
+
 /* The first of these after a rewind begins a new file. A failure leaves no partial record. */
 bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,
                           const struct step_record *record, struct error *err);

@@ -251,6 +251,13 @@ bool claim_lost(const struct claim *claim)
     return woke;
 }
 
+bool claim_has_successor(const struct claim *claim, const char *folder)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" CLAIM_FILE, folder);
+    return claim_is_pending(claim) || (access(path, F_OK) == 0 && !is_at(claim->file, path));
+}
+
 bool claim_is_held(const char *folder)
 {
     char path[PATH_MAX];

@@ -22,6 +22,8 @@ bool claim_seize(struct claim *claim, struct error *err);
 /* Whether it was taken from a holder that may yet wake up. */
 bool claim_was_seized(const struct claim *claim);
 bool claim_lost(const struct claim *claim);
+/* Whether another's claim file lies in `folder`, which is where the claimed folder is now. */
+bool claim_has_successor(const struct claim *claim, const char *folder);
 
 /* For onlookers: whether a live chief holds this very folder, and not one that it was copied from. Blocks
  * until the holder shows itself, or for the least patience. */

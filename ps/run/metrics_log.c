@@ -190,6 +190,18 @@ bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress
     return (log->file >= 0 && ftruncate(log->file, log->bytes) == 0) || error_writing(err, log->path, errno);
 }
 
+bool metrics_log_restore(struct metrics_log *log, struct error *err)
+{
+    char deleted[32];
+    snprintf(deleted, sizeof deleted, "/proc/self/fd/%d", log->file);
+    if (!durable_file_copy(deleted, log->path, err)) return false;
+    int file = open(log->path, O_WRONLY | O_CLOEXEC);
+    if (file < 0) return error_writing(err, log->path, errno);
+    close(log->file);
+    log->file = file;
+    return true;
+}
+
 void metrics_log_close(struct metrics_log *log)
 {
     if (log->file >= 0) {

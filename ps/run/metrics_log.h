@@ -25,6 +25,8 @@ bool metrics_log_fits(const char *path, const struct run_history *history, uint6
  * name, so that a chief that wakes up with the old one open writes into the void. */
 bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress, bool detach,
                         struct error *err);
+/* Writes a log that was deleted while open under its name again. */
+bool metrics_log_restore(struct metrics_log *log, struct error *err);
 /* Each new line tries this too. */
 bool metrics_log_flush(struct metrics_log *log, struct error *err);
 void metrics_log_close(struct metrics_log *log);

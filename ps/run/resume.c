@@ -238,6 +238,9 @@ static bool may_go_on(const struct resume *resume, const struct checkpoint *chec
                            "%s holds step %" PRIu64 " of a different job (%s); go on from it with "
                            "--allow-changes, discard it with --overwrite, or choose another --dir",
                            resume->folder, step, changes);
+    if (changes[0] && plan->job.objective.kind != OBJECTIVE_MOCO &&
+        !data_facts_keep_labels(&checkpoint->facts, &plan->facts, err))
+        return false;
     if (step > plan->layout->total_steps)
         return error_usage(err,
                            "%s is at step %" PRIu64 ", past this job's %" PRIu64

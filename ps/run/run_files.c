@@ -254,7 +254,7 @@ bool is_run_folder(const char *folder, bool *answer, struct error *err)
 bool run_files_spare(const char *path, struct error *err)
 {
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-    bool used = is_checkpoint_name(name) || strcmp(name, MODEL_FILE) == 0;
+    bool used = is_checkpoint_name(name) || fnmatch("model*(-+([0-9])).safetensors", name, FNM_EXTMATCH) == 0;
     for (enum text_file file = 0; file < TEXT_FILES; file++) used |= strcmp(name, text_files[file].name) == 0;
     char copy[PATH_MAX];
     copy_text(copy, sizeof copy, path);

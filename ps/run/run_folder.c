@@ -1,11 +1,13 @@
 #include "ps/run/run_folder.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/durable_file.h"
+#include "common/log.h"
 #include "common/util.h"
 #include "ps/run/claim.h"
 #include "ps/run/folder_name.h"
@@ -26,7 +28,10 @@ struct run_folder {
     struct resume resume;
     uint64_t loaded_step; /* The one that resume.history is of. */
     struct changes changes;
-    struct run_history history; /* What those changes make of it. */
+    struct run_history history;    /* What those changes make of it. */
+    struct snapshot *unsaved_best; /* The state of the best evaluation, while the disk refuses it. */
+    uint64_t saved_step; /* Of the checkpoint that it last wrote or loaded; 0 once that has been missed. */
+    int handle;          /* Finds the folder after it has been renamed. */
     struct metrics_log metrics;
     struct mlperf_log mlperf;
 };
@@ -59,10 +64,12 @@ struct run_folder *run_folder_open(struct settings *settings, struct error *err)
                                   .open_time = unix_seconds(),
                                   .resume = {.folder = folder->path, .settings = settings},
                                   .metrics = {.history = &folder->history, .file = -1},
+                                  .handle = -1,
                                   .mlperf.run = &settings->run};
     if (make_folder(folder, err))
         folder->claim = claim_acquire(
             folder->path, fmax(settings->cluster.silence_seconds, CLAIM_LEAST_PATIENCE_SECONDS), err);
+    if (folder->claim) folder->handle = open(folder->path, O_PATH | O_CLOEXEC);
     /* First, so that a chief that has lost the claim cannot add a checkpoint behind the search. */
     if (folder->claim && !claim_is_pending(folder->claim)) run_files_remove_partial(folder->path);
     if (folder->claim && (settings->run.overwrite || run_files_check(folder->path, settings, err)) &&
@@ -81,6 +88,8 @@ void run_folder_close(struct run_folder *folder)
     if (folder->made) rmdir(folder->path); /* Succeeds only where the job was refused. */
     resume_end(&folder->resume);
     free(folder->changes.list.items);
+    snapshot_destroy(folder->unsaved_best);
+    if (folder->handle >= 0) close(folder->handle);
     free(folder);
 }
 
@@ -225,7 +234,7 @@ struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *p
         return NULL;
     }
     folder->resume.loaded = true;
-    folder->loaded_step = snapshot->progress.step;
+    folder->loaded_step = folder->saved_step = snapshot->progress.step;
     folder->history = history_until(folder, UINT64_MAX);
     return snapshot;
 }
@@ -254,10 +263,34 @@ static bool write_state(struct run_folder *folder, const char *path, const struc
         fdatasync(folder->metrics.file);
     if (checkpoint_write(file.stream, plan, folder->resume.defaults, history, snapshot, content, err) &&
         durable_file_sync(&file, err) && run_folder_check_claim(folder, err) &&
-        run_files_retire_model(folder->path, &history, snapshot->progress.step, err))
+        (snapshot == folder->unsaved_best ||
+         run_files_retire_model(folder->path, &history, snapshot->progress.step, err)))
         return durable_file_finish(&file, err);
     durable_file_discard(&file);
     return false;
+}
+
+/* Training has gone on meanwhile, so nothing else has those weights. */
+static void hold_if_best(struct run_folder *folder, const struct snapshot *snapshot)
+{
+    const struct progress *progress = &snapshot->progress;
+    if (!folder->settings->run.keep_best || !progress->step || progress->best_step != progress->step) return;
+    snapshot_destroy(folder->unsaved_best);
+    folder->unsaved_best = snapshot_share(snapshot);
+}
+
+static bool save_held_best(struct run_folder *folder, const struct plan *plan, const struct progress *newest,
+                           struct error *err)
+{
+    struct snapshot *best = folder->unsaved_best;
+    char path[PATH_MAX];
+    checkpoint_path_in(folder->path, newest->best_step, path);
+    if (best && best->progress.step == newest->best_step && newest->best_step < newest->step &&
+        !write_state(folder, path, plan, best, WITH_OPTIMIZER_STATE, err))
+        return false;
+    snapshot_destroy(best);
+    folder->unsaved_best = NULL;
+    return true;
 }
 
 bool run_folder_save(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,
@@ -265,10 +298,14 @@ bool run_folder_save(struct run_folder *folder, const struct plan *plan, const s
 {
     char path[PATH_MAX];
     checkpoint_path_in(folder->path, snapshot->progress.step, path);
-    if (!write_state(folder, path, plan, snapshot, WITH_OPTIMIZER_STATE, err)) return false;
+    if (!write_state(folder, path, plan, snapshot, WITH_OPTIMIZER_STATE, err)) {
+        hold_if_best(folder, snapshot);
+        return false;
+    }
+    folder->saved_step = snapshot->progress.step;
     struct checkpoint_store store = checkpoint_files_store(folder->path);
     if (!run_folder_lost(folder)) store_prune(&store, snapshot->progress.step, &folder->settings->run);
-    return true;
+    return save_held_best(folder, plan, &snapshot->progress, err);
 }
 
 bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
@@ -279,6 +316,35 @@ bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
     if (!write_state(folder, path, plan, snapshot, WEIGHTS_ONLY, err)) return false;
     mlperf_log_end(&folder->mlperf, &snapshot->progress);
     return true;
+}
+
+static bool is_gone(const char *path)
+{
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+void run_folder_notice_deletions(struct run_folder *folder)
+{
+    struct error err;
+    char path[PATH_MAX];
+    checkpoint_path_in(folder->path, folder->saved_step, path);
+    if (folder->saved_step && is_gone(path)) {
+        log_warning("%s has been deleted, so a crash before the next checkpoint would lose its steps", path);
+        folder->saved_step = 0;
+    }
+    if (!is_gone(folder->metrics.path) || !metrics_log_restore(&folder->metrics, &err)) return;
+    log_warning("%s was deleted during the run, and has been written again", folder->metrics.path);
+    /* Changes that were deleted alone may have been so on purpose. */
+    char *changes = changes_format(&folder->changes, folder->history.origin);
+    if (changes && *changes && !side_file_write(folder->path, CHANGES_FILE, changes, true, &err))
+        log_warning("%s", err.message);
+    free(changes);
+}
+
+bool run_folder_find_abandoned(const struct run_folder *folder, char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "/proc/self/fd/%d", folder->handle);
+    return !claim_has_successor(folder->claim, path);
 }
 
 bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, const struct step_record *record,

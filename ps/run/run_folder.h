@@ -1,5 +1,7 @@
 /* run_folder.h: a run's files. Every call may block on the disk; use from one thread at a time. */
 #pragma once
+#include <limits.h>
+
 #include "ps/run/history.h"
 #include "ps/run/progress.h"
 #include "ps/run/records.h"
@@ -45,12 +47,19 @@ const struct run_history *run_folder_history(const struct run_folder *folder);
 /* Replaces changes.jsonl. */
 bool run_folder_write_changes(struct run_folder *folder, const char *text, struct error *err);
 
-/* Writes checkpoint-<step>.safetensors, then prunes older ones. A failure leaves them all. */
+/* Writes checkpoint-<step>.safetensors, then prunes older ones. A failure leaves them all. If the state
+ * was the best so far, it is held, and written after the next checkpoint that succeeds. */
 bool run_folder_save(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,
                      struct error *err);
 /* Writes model.safetensors. */
 bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
                            const struct snapshot *snapshot, struct error *err);
+
+/* After a load: warns if the newest checkpoint or the metrics have been deleted, and puts the metrics back.
+ */
+void run_folder_notice_deletions(struct run_folder *folder);
+/* Once the claim is lost: a path to the folder, even if it was renamed. False if another chief has it. */
+bool run_folder_find_abandoned(const struct run_folder *folder, char path[PATH_MAX]);
 
 /* One flushed line each in metrics.jsonl. A failure leaves no partial line. */
 bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, const struct step_record *record,

@@ -149,7 +149,7 @@ def test_refusals_name_the_cause(belfry, run, tiny_data):
         ("--out", ["export", run], {}),
         (".pth", ["export", run], {"out": "x.pth"}),
         ("run's folder", ["export", run], {"out": run}),
-        ("being exported", ["export", run], {"out": run / "model.safetensors"}),
+        ("this command reads", ["export", run], {"out": run / "model.safetensors"}),
         ("did you mean resnet18", ["inspect", "resnet-18"], {}),
     ]:
         assert cause in belfry.refused(*arguments, **options)

@@ -14,6 +14,7 @@ from harness import (
     read_metrics,
     read_safetensors,
     wait_for_step,
+    wait_until,
 )
 from harness.disk_faults import contents
 from harness.runs import write_safetensors
@@ -89,6 +90,54 @@ def test_running_a_finished_job_again_changes_nothing(belfry, job, run, finished
     (run / "status.json").unlink()
     belfry.train(**job)
     assert json.loads(belfry.run("status", run, json=True).stdout)["state"] == "done"
+
+
+def test_classes_that_change_places_are_refused(belfry, job, run, finished):
+    data = shutil.copytree(job["data"], belfry.folder / "photos")
+    first, *others = json.loads(read_safetensors(run)[1]["classes"])
+    for split in data.iterdir():
+        (split / first).rename(split / "zebra")
+    job = job | {"data": data, "steps": 5, "allow_changes": True}
+    assert "old order" in belfry.refused("train", **job, dir=run)
+    assert contents(run) == contents(finished)
+    (belfry.folder / "classes.txt").write_text("\n".join(["zebra", *others]))
+    belfry.train(**job, classes="classes.txt")
+
+
+@pytest.mark.parametrize("loss", ["renamed", "unclaimed"])
+def test_a_chief_that_has_lost_its_folder_says_so_in_the_status(belfry, job, loss):
+    run = belfry.folder / "run"
+    train = belfry.start("train", **job | {"steps": 100_000}, dir=run)
+    wait_until((run / "status.json").exists, "a status", train)
+    if loss == "renamed":
+        run = run.rename(belfry.folder / "moved")
+    else:
+        (run / ".claim").unlink()
+    train.wait(2)
+    assert json.loads((run / "status.json").read_text())["state"] == "failed"
+
+
+def test_files_that_are_deleted_during_a_run_are_named_and_the_metrics_put_back(belfry, job):
+    run = belfry.folder / "run"
+    train = belfry.start("train", **job | {"steps": 100_000, "checkpoint_steps": 0}, dir=run, keep_best=False)
+    wait_for_step(run, 3, train)
+    belfry.run("set", run, "lr=0.01")
+    for path in [run / "changes.jsonl", *run.glob("events.*"), run / "metrics.jsonl"]:
+        path.unlink()
+    train.wait_for_log("metrics.jsonl was deleted")
+    wait_until(lambda: list(run.glob("events.*")), "an event file", train)
+    belfry.run("stop", run)
+    train.wait(0)
+    assert [record["step"] for record in read_metrics(run, "step")] == list(
+        range(1, max(checkpoints(run)) + 1)
+    )
+    assert (run / "changes.jsonl").exists()
+
+    train = belfry.start("train", **job | {"steps": 100_000, "checkpoint_steps": 0}, dir=run, keep_best=False)
+    step, path = checkpoints(run).popitem()
+    wait_for_step(run, step + 1, train)
+    path.unlink()
+    train.wait_for_log(f"{path.name} has been deleted")
 
 
 def test_adams_first_update_after_unfreezing_is_the_rate(belfry, job):

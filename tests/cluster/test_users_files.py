@@ -1,5 +1,6 @@
 """Belfry touches only what is provably the job's own, and otherwise refuses unless it has --overwrite."""
 
+import errno
 import json
 import os
 import shutil
@@ -255,17 +256,39 @@ def test_export_replaces_only_the_same_export(belfry, finished, other, out):
     belfry.run("export", other, out=folder / out)
     before = contents(folder)
     assert "--overwrite" in assert_refused(belfry, folder, "export", finished, out=folder / out)
+    for name in before:
+        (folder / name).chmod(0o600)
     belfry.run("export", finished, out=folder / out, overwrite=True)
+    assert {(folder / name).stat().st_mode & 0o777 for name in before} == {0o600}
     assert contents(folder).keys() == before.keys()
     assert contents(folder) != before
 
 
 @pytest.mark.parametrize(
-    "name", ["checkpoint-1.safetensors", "checkpoint-9.safetensors", "model.safetensors", ""]
+    "name",
+    ["checkpoint-1.safetensors", "checkpoint-9.safetensors", "model.safetensors", "model-2.safetensors", ""],
 )
 def test_export_never_writes_a_runs_files(belfry, finished, run, name):
     assert "run's folder" in assert_refused(belfry, run, "export", finished, out=run / name)
     assert "run's folder" in assert_refused(belfry, run, "export", finished, out=run / name, overwrite=True)
+
+
+@pytest.mark.parametrize("out", ["m.safetensors", "photo.png"])
+def test_predict_never_replaces_what_it_reads(belfry, tiny_data, finished, out):
+    folder = belfry.folder / "mine"
+    folder.mkdir()
+    weights = shutil.copy(finished / "model.safetensors", folder / "m.safetensors")
+    photo = shutil.copy(next(tiny_data.rglob("*.png")), folder / "photo.png")
+    options = {"weights": weights, "device": "cpu", "dump": "logits", "overwrite": True}
+    assert "reads" in assert_refused(belfry, folder, "predict", photo, **options, out=folder / out)
+
+
+def test_the_best_checkpoint_outlasts_a_full_disk(belfry, job):
+    job = job | {"lr": 0, "bn_momentum": 0, "eval_steps": 1, "keep_last": 1}
+    full = failing_disk(belfry, "openat */checkpoint-1.safetensors.*", errno.ENOSPC, nth=1)
+    run = belfry.train(**job, prefix=full)
+    assert list(checkpoints(run)) == [1, 4]
+    assert_same_tensors(checkpoints(run)[1], checkpoints(belfry.train("undisturbed", **job))[1])
 
 
 def test_export_keeps_a_config_json(belfry, finished):
