@@ -144,23 +144,28 @@ static bool list_by_name(struct names *classes, const struct sample_set *set, bo
     return ok;
 }
 
-/* Refuses "cat" beside "Cat" or "cat ". Single letters may well differ by case alone. */
+/* Refuses "cat" beside "Cat", "cat " or "cat.". Single letters may well differ by case alone. */
 static bool check_spelling(const struct names *classes, struct error *err)
 {
     struct string_map seen = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < classes->count; i++) {
         struct path folded = text_normalise(classes->items[i], TEXT_FOLDED);
+        for (size_t end = strlen(folded.text); end > 0 && strchr(" .,;", folded.text[end - 1]);)
+            folded.text[--end] = '\0';
         const char *key = text_plain_spaces(text_trim(folded.text));
         uint32_t letter;
         if (!key[0] || !key[utf8_read(key, &letter)]) continue;
         const int64_t *twin = string_map_find(&seen, key);
-        ok = twin ? error_usage(err,
-                                "the classes \"%s\" and \"%s\" differ only in case or spacing; spell them "
-                                "alike, or if they are two, "
-                                "list all classes, in quotes, with --classes FILE",
-                                classes->items[*twin], classes->items[i])
-                  : string_map_add(&seen, key, (int64_t)i, err);
+        ok =
+            twin
+                ? error_usage(
+                      err,
+                      "the classes \"%s\" and \"%s\" differ only in case, spacing or punctuation; spell them "
+                      "alike, or if they are two, "
+                      "list all classes, in quotes, with --classes FILE",
+                      classes->items[*twin], classes->items[i])
+                : string_map_add(&seen, key, (int64_t)i, err);
     }
     string_map_free(&seen);
     return ok;

@@ -333,6 +333,7 @@ REFUSED = [
     ("all of one class", images("{c}/{i}.png", "aa")),
     ('"cat" and "cat " differ only', {"cat/0.png": 0, "cat /1.png": 1}),
     ('"Cat" and "cat" differ only', {"cat/0.png": 0, "Cat/1.png": 1}),
+    ('"cat" and "cat." differ only', labelled("cat", "dog", "cat.")),
     (
         "both 0.left.png and 0.right.png",
         {"0.tar": tar([(n, b"1") for n in ("0.left.png", "0.right.png", "0.cls")])},
