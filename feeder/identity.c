@@ -10,24 +10,27 @@
 #include "feeder/parallel.h"
 
 enum { EXCERPTS = 4, EXCERPT_BYTES = 16 << 10 };
-enum { MAX_OPENED_FILES = 250000, LEAST_THREADS = 4, MAX_THREADS = 16 };
+enum { LEAST_THREADS = 4, MAX_THREADS = 16 };
+/* What a job can afford when it starts: to look up so many images on a disk, and to read so many bytes. */
+enum { MAX_SEEKS = 250000 };
 #define MAX_READ_BYTES (UINT64_C(4) << 30)
 
 enum key_level identity_level(const struct sample_set *sets, size_t set_count)
 {
-    uint64_t files = 0, bytes = 0;
+    uint64_t images = 0, files = 0, bytes = 0;
     bool has_records = false; /* The image in a TFRecord is found only by reading all of the record. */
     for (const struct sample_set *set = sets; set < sets + set_count; set++) {
         for (const struct sample *sample = set->samples; sample < set->samples + set->count; sample++) {
             const struct data_source *source = &set->sources[sample->source];
             if (source->memory || sample->size > MAX_SAMPLE_BYTES) continue;
-            files++;
+            images++;
+            files += source->kind == SOURCE_FOLDER;
             bytes += sample->size;
             has_records |= source->kind == SOURCE_TFRECORD;
         }
     }
-    if (files > MAX_OPENED_FILES) return KEY_OF_NAME;
-    return bytes <= MAX_READ_BYTES ? KEY_OF_ALL_BYTES : has_records ? KEY_OF_NAME : KEY_OF_EXCERPTS;
+    if (files <= MAX_SEEKS && bytes <= MAX_READ_BYTES) return KEY_OF_ALL_BYTES;
+    return images <= MAX_SEEKS && !has_records ? KEY_OF_EXCERPTS : KEY_OF_NAME;
 }
 
 /* Of the size and the path's last part. A sample without a name goes by its place in its shard. */

@@ -13,6 +13,7 @@
 #include "ps/run/folder_name.h"
 #include "ps/run/run_weights.h"
 #include "ps/run/schedule.h"
+#include "ps/run/starting_record.h"
 #include "ps/run/state_tensors.h"
 
 /* The path is missing, or is a folder that has lost its model. */
@@ -125,7 +126,8 @@ static bool load_start(const struct plan *plan, float *flat, struct error *err)
     const char *digest = plan->job.training.weights_digest;
     bool same = !digest[0] || strtoull(digest, NULL, 16) == weights->digest;
     bool loaded =
-        same ? weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
+        same ? starting_record_check_weights(weights->file->metadata, plan, err) &&
+                   weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
              : error_fail(err, "%s has changed since the job began; start the job again", weights->path);
     if (loaded) {
         weights_announce_preprocessing(weights, &plan->job, NULL);

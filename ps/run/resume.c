@@ -269,7 +269,8 @@ static struct snapshot *restore(struct resume *resume, const struct checkpoint *
     uint64_t step = checkpoint->progress.step;
     char changes[CHANGE_LIST_BYTES];
     checkpoint_list_changes(checkpoint, plan, changes, sizeof changes);
-    if (!may_go_on(resume, checkpoint, plan, changes, err) || !starting_record_check(checkpoint, plan, err))
+    if (!may_go_on(resume, checkpoint, plan, changes, err) ||
+        !starting_record_check_run(checkpoint, plan, err))
         return NULL;
     struct snapshot *snapshot = checkpoint_restore(checkpoint, plan, err);
     if (!snapshot) {

@@ -42,17 +42,31 @@ char *starting_record(const struct settings *settings, const struct checkpoint *
     return text;
 }
 
-bool starting_record_check(const struct checkpoint *checkpoint, const struct plan *plan, struct error *err)
+/* Frees `earlier`. */
+static bool feeders_knew(struct image_record *earlier, const struct plan *plan, struct error *err)
 {
-    struct image_record later = {0}, earlier = {0};
-    bool read =
-        image_record_parse(&later, plan->facts.image_record, err) && read_of_run(&earlier, checkpoint, err);
-    /* Equal facts mean the checkpoint's own split. */
-    bool known = read && (data_facts_equal(&checkpoint->facts, &plan->facts) ||
-                          image_record_continues(&later, &earlier));
+    struct image_record later = {0};
+    bool known = image_record_parse(&later, plan->facts.image_record, err) &&
+                 (image_record_continues(&later, earlier) ||
+                  error_fail(err, "the feeders have split the data without knowing which images the weights "
+                                  "were trained on; nothing is lost, "
+                                  "so start all the job's processes again by the same commands"));
     image_record_free(&later);
-    image_record_free(&earlier);
-    return known || (read && error_fail(err, "the feeders have split the data without knowing which images "
-                                             "this run was trained on; nothing is lost, "
-                                             "so start all its processes again by the same commands"));
+    image_record_free(earlier);
+    return known;
+}
+
+bool starting_record_check_run(const struct checkpoint *checkpoint, const struct plan *plan,
+                               struct error *err)
+{
+    /* Equal facts mean the checkpoint's own split. */
+    if (data_facts_equal(&checkpoint->facts, &plan->facts)) return true;
+    struct image_record record;
+    return read_of_run(&record, checkpoint, err) && feeders_knew(&record, plan, err);
+}
+
+bool starting_record_check_weights(const json_t *metadata, const struct plan *plan, struct error *err)
+{
+    struct image_record record;
+    return image_record_read(&record, metadata, err) && feeders_knew(&record, plan, err);
 }

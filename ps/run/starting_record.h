@@ -5,5 +5,8 @@
 /* Its text, which the caller frees. `run` is the checkpoint to go on from, or NULL. */
 char *starting_record(const struct settings *settings, const struct checkpoint *run, struct error *err);
 
-/* Fails if the feeders have split the data without knowing what the checkpoint was trained on. */
-bool starting_record_check(const struct checkpoint *checkpoint, const struct plan *plan, struct error *err);
+/* These fail if the feeders have split the data without knowing what a checkpoint, or the weights with this
+ * metadata, were trained on. Feeders may have outlived a chief that started from other weights. */
+bool starting_record_check_run(const struct checkpoint *checkpoint, const struct plan *plan,
+                               struct error *err);
+bool starting_record_check_weights(const json_t *metadata, const struct plan *plan, struct error *err);

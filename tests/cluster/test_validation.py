@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import assert_same_tensors, read_metrics, read_safetensors
+from harness import Cluster, assert_same_tensors, checkpoints, read_metrics, read_safetensors
 from harness.data_tools import check, put
 from harness.runs import FIRST_DEFAULTS, as_first_released
 
@@ -225,6 +225,35 @@ def test_feeders_agree_on_a_split_that_depends_on_the_weights(belfry):
     whole = belfry.train("whole", **job, steps=6)
     belfry.train("parts", **job, steps=3, feeders=2)
     assert_same_tensors(belfry.train("parts", **job, steps=6, feeders=3, workers=2), whole)
+
+
+def test_a_chief_that_has_lost_its_disk_learns_the_hold_out_from_a_copy(belfry):
+    """The seed has changed on the way, so the job alone would give another hold-out."""
+    put(belfry, photos("data", range(30)))
+    job = JOB | {"data": belfry.folder / "data", "val_split": 0.3}
+    del job["threads"]
+    held = scored(belfry, belfry.train(**job, steps=1), "data")
+    cluster = Cluster(belfry, job | {"steps": 100_000, "seed": 7}, shards=2, chief={"allow_changes": True})
+    cluster.configure("ps-2", dir=belfry.folder / "copies")
+    cluster.start().train_until(3)
+    cluster.stop_chief()
+    cluster.kill(*list(cluster.processes))
+    step = max(checkpoints(belfry.folder / "copies"))
+    cluster.configure("chief", dir=belfry.folder / "new-disk", allow_changes=False)
+    assert "nothing is lost" in cluster.start()["chief"].wait(1).error_line()
+    cluster.kill(*list(cluster.processes))
+    cluster.start()["chief"].wait_for_log(f"resuming after step {step}")
+    cluster.stop_chief()
+    assert scored(belfry, "new-disk", "data") == held
+
+
+def test_images_without_labels_count_as_trained_on(belfry):
+    put(belfry, photos("data", range(20)))
+    job = JOB | {"data": "data", "steps": 1}
+    backbone = belfry.train("backbone", **job | {"batch": 8}, recipe="moco-v2", towers=2, queue_size=8)
+    put(belfry, photos("data", range(20, 24)))
+    probe = belfry.train(**job, weights=backbone, val_split=0.5)
+    assert scored(belfry, probe, "data") == set(range(20, 24))
 
 
 # What 0.1.0 made of photos("data", range(20)) with --val-split 0.3 --seed 5.
