@@ -169,7 +169,7 @@ static const char *newest_changes(const struct errand *stock, const struct known
         const struct known_keeper *keeper = &copies->keepers.items[i];
         bool same_run = !keeper->newest.step ||
                         (best && history_agrees(&best->history, &keeper->history, keeper->newest.step));
-        if (same_run && side_file_digest(keeper->changes, "job") == origin &&
+        if (same_run && keeper->changes && side_file_digest(keeper->changes, "job") == origin &&
             has_prefix(keeper->changes, newest))
             newest = keeper->changes;
     }
