@@ -11,10 +11,9 @@ set(BELFRY_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,un
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 
-foreach(part proto common ps worker feeder cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
+# Each may use only folders before it.
+foreach(part proto common ps client vision worker feeder cli)
+  add_subdirectory(${part})
 endforeach()
 
 include(cmake/install.cmake)

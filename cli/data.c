@@ -20,7 +20,7 @@ static bool find_action(const struct settings *settings, const struct action **a
         return error_usage(err, "say what to do: `belfry data check`, `preview` or `dump`, with --data PATH");
     if (settings->argument_count > 1)
         return error_usage(err, "\"%s\" is not an option; name the data with --data", settings->arguments[1]);
-    const char *split = settings->feeder.split;
+    const char *split = vision_local(settings)->feeder.split;
     if (split[0] && strcmp(split, "train") != 0 && strcmp(split, "val") != 0)
         return error_usage(err,
                            "--split cannot be '%s' here; give train or val, and name the data's splits with "
@@ -39,13 +39,15 @@ int data_main(const struct settings *settings)
     if (!find_action(settings, &action, &err)) return log_failure(&err);
     struct settings resolved = *settings;
     /* A preview or a dump shows the whole of a split, with any copies of training images. */
-    resolved.job.data.score_trained |= action->extension != NULL;
+    vision_of(&resolved.job)->data.score_trained |= action->extension != NULL;
     struct dataset *dataset = dataset_open(&resolved.job, &err);
     struct inspection inspection = {dataset, &resolved, device_threads(&settings->device),
-                                    strcmp(settings->feeder.split, "val") == 0 ? SPLIT_VAL : SPLIT_TRAIN};
-    resolved.feeder.retry_seconds = 0;
+                                    strcmp(vision_local(settings)->feeder.split, "val") == 0 ? SPLIT_VAL
+                                                                                             : SPLIT_TRAIN};
+    vision_local(&resolved)->feeder.retry_seconds = 0;
     bool ok = dataset &&
-              data_settings_resolve(&resolved.job.data, dataset_facts(dataset), USUAL_IMAGE_SIZE, &err) &&
+              data_settings_resolve(&vision_of(&resolved.job)->data, dataset_facts(dataset), USUAL_IMAGE_SIZE,
+                                    &err) &&
               action->run(&inspection, &err);
     dataset_close(dataset);
     return ok ? 0 : log_failure(&err);

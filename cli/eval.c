@@ -160,8 +160,9 @@ static bool evaluate(struct trained *trained, struct dataset *dataset, struct pr
 static struct dataset *open_data(const struct trained *trained, struct error *err)
 {
     const struct job *job = &trained->settings.job;
-    struct eval_request request = {trained->settings.feeder.split, trained->classes.items,
-                                   (uint32_t)job->model.num_classes, trained->weights->file->metadata};
+    struct eval_request request = {vision_local(&trained->settings)->feeder.split, trained->classes.items,
+                                   (uint32_t)vision_of(job)->model.num_classes,
+                                   trained->weights->file->metadata};
     struct dataset *dataset =
         trained_require_head(trained, err) ? dataset_open_for_eval(job, &request, err) : NULL;
     if (dataset) dataset_explain(dataset, NULL);
@@ -171,13 +172,13 @@ static struct dataset *open_data(const struct trained *trained, struct error *er
 int eval_main(const struct settings *settings)
 {
     struct error err;
-    if (!settings->job.data.path[0]) {
+    if (!vision_of(&settings->job)->data.path[0]) {
         error_usage(&err, "no data is chosen; give --data PATH");
         return log_failure(&err);
     }
     struct prediction_table table = {0};
     struct trained *trained = prediction_table_begin(&table, settings, true, &err)
-                                  ? trained_open(settings, settings->job.model.weights, &err)
+                                  ? trained_open(settings, vision_of(&settings->job)->model.weights, &err)
                                   : NULL;
     struct dataset *dataset = trained ? open_data(trained, &err) : NULL;
     bool evaluated = dataset && evaluate(trained, dataset, &table, &err);

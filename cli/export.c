@@ -6,19 +6,19 @@
 #include "cli/commands.h"
 #include "cli/formats/formats.h"
 #include "cli/local/output_file.h"
-#include "common/image_record.h"
 #include "common/log.h"
-#include "common/npz_writer.h"
 #include "common/util.h"
 #include "ps/run/run_files.h"
+#include "vision/image_record.h"
+#include "vision/npz_writer.h"
 
 /* A server's class 0 should be the data's class 0, so the head loses its background row. */
 static bool drop_background(struct trained *trained, struct error *err)
 {
     struct plan *plan = &trained->plan;
-    if (!plan->job.model.background_class) return true;
-    plan->job.model.background_class = false;
-    struct model *smaller = model_create(&plan->job.model, plan->image_size, err);
+    if (!vision_of(&plan->job)->model.background_class) return true;
+    vision_of(&plan->job)->model.background_class = false;
+    struct model *smaller = model_create(&vision_of(&plan->job)->model, plan->image_size, err);
     if (!smaller) return false;
     for (int i = 0; i < smaller->tensor_count; i++) {
         const struct tensor *from = &plan->model->tensors[i], *to = &smaller->tensors[i];

@@ -9,7 +9,7 @@
 #include "common/json_text.h"
 #include "common/log.h"
 #include "common/util.h"
-#include "common/weights/formats/any_format.h"
+#include "vision/weights/formats/any_format.h"
 #include "worker/engine/devices.h"
 
 enum { NAME_WIDTH = 48, SMALL_IMAGE_SIZE = 32, SMALL_IMAGE_CLASSES = 10, IMAGENET_CLASSES = 1000 };
@@ -85,9 +85,9 @@ static json_t *describe_size(const struct plan *plan)
         tensors++;
         parameters += (json_int_t)tensor->count;
     }
-    return json_pack("{ss si sI sI sI sI sI}", "model", plan->job.model.name, "image_size", plan->image_size,
-                     "classes", (json_int_t)plan->job.model.num_classes, "parameters",
-                     (json_int_t)model_parameters(model), "trainable_parameters", parameters,
+    return json_pack("{ss si sI sI sI sI sI}", "model", vision_of(&plan->job)->model.name, "image_size",
+                     plan->image_size, "classes", (json_int_t)vision_of(&plan->job)->model.num_classes,
+                     "parameters", (json_int_t)model_parameters(model), "trainable_parameters", parameters,
                      "trainable_tensors", tensors, "multiply_adds", (json_int_t)model_multiply_adds(model));
 }
 
@@ -121,12 +121,13 @@ static void print_table(const json_t *rows, const char *title, const char *shape
 static void print_summary(const struct plan *plan, const json_t *description,
                           const struct memory_needs *needs)
 {
-    const struct data_settings *data = &plan->job.data;
+    const struct data_settings *data = &vision_of(&plan->job)->data;
     if (plan->model->averages)
-        printf("%s twice, for MoCo, and a queue of %" PRId64 " keys\n", plan->job.model.name,
-               plan->job.objective.queue_size);
+        printf("%s twice, for MoCo, and a queue of %" PRId64 " keys\n", vision_of(&plan->job)->model.name,
+               vision_of(&plan->job)->objective.queue_size);
     else
-        printf("%s, %" PRId64 " classes%s\n", plan->job.model.name, plan->job.model.num_classes,
+        printf("%s, %" PRId64 " classes%s\n", vision_of(&plan->job)->model.name,
+               vision_of(&plan->job)->model.num_classes,
                plan->model->first_class ? " and a background class" : "");
     printf("input          %u px, crop fraction %g, %s, mean %g,%g,%g, std %g,%g,%g\n", plan->image_size,
            data->crop_fraction, data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear",
@@ -169,8 +170,9 @@ static bool show_model(struct plan *plan, const struct settings *settings, struc
 static bool show_size(const struct plan *plan, bool json, struct error *err)
 {
     if (!json) {
-        printf("%-20s%10u%9" PRId64 "%12" PRIu64 "%15" PRIu64 "\n", plan->job.model.name, plan->image_size,
-               plan->job.model.num_classes, model_parameters(plan->model), model_multiply_adds(plan->model));
+        printf("%-20s%10u%9" PRId64 "%12" PRIu64 "%15" PRIu64 "\n", vision_of(&plan->job)->model.name,
+               plan->image_size, vision_of(&plan->job)->model.num_classes, model_parameters(plan->model),
+               model_multiply_adds(plan->model));
         return true;
     }
     json_t *description = describe_size(plan);
@@ -184,9 +186,10 @@ static bool show_built_in(const struct settings *settings, const char *name, boo
     uint32_t usual_size = 0;
     if (!model_usual_image_size(name, &usual_size, err)) return false;
     struct plan plan = {.job = settings->job, .tower_images = tower_images_asked(settings)};
-    copy_text(plan.job.model.name, sizeof plan.job.model.name, name);
-    if (plan.job.model.num_classes == 0)
-        plan.job.model.num_classes = usual_size <= SMALL_IMAGE_SIZE ? SMALL_IMAGE_CLASSES : IMAGENET_CLASSES;
+    copy_text(vision_of(&plan.job)->model.name, sizeof vision_of(&plan.job)->model.name, name);
+    if (vision_of(&plan.job)->model.num_classes == 0)
+        vision_of(&plan.job)->model.num_classes =
+            usual_size <= SMALL_IMAGE_SIZE ? SMALL_IMAGE_CLASSES : IMAGENET_CLASSES;
     struct data_facts facts = {.image_size = usual_size <= SMALL_IMAGE_SIZE ? usual_size : 0};
     bool shown = plan_build_model(&plan, &facts, err) &&
                  (briefly ? show_size(&plan, settings->tool.json, err) : show_model(&plan, settings, err));
@@ -237,7 +240,7 @@ static bool show_file(const struct settings *settings, const char *path, struct 
 
 static bool inspect(const struct settings *settings, struct error *err)
 {
-    const struct model_settings *model = &settings->job.model;
+    const struct model_settings *model = &vision_of(&settings->job)->model;
     if (settings->argument_count == 0 && !model->weights[0])
         return model->name[0] ? show_built_in(settings, model->name, false, err)
                               : show_catalog(settings, err);

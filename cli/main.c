@@ -9,14 +9,15 @@
 #include "cli/version.h"
 #include "common/console.h"
 #include "common/log.h"
-#include "common/plan.h"
 #include "common/status_channel.h"
 #include "common/suggest.h"
 #include "common/util.h"
 #include "feeder/process.h"
 #include "ps/chief/chief.h"
-#include "ps/run/initial_state.h"
 #include "ps/shard/service.h"
+#include "vision/plan.h"
+#include "vision/task/first_weights.h"
+#include "vision/task/task.h"
 #include "worker/process.h"
 
 struct subcommand {
@@ -29,7 +30,8 @@ struct subcommand {
 
 static int ps_main(const struct settings *settings)
 {
-    return settings->cluster.join[0] ? shard_main(settings) : chief_main(settings);
+    return settings->cluster.join[0] ? shard_main(settings, &vision_task)
+                                     : chief_main(settings, &vision_task);
 }
 
 /* clang-format off */
@@ -125,7 +127,11 @@ static bool read_settings(struct settings *settings, const struct subcommand *su
 {
     if (!settings_parse(settings, subcommand->command, argc, argv, err)) return false;
     bool has_job = subcommand->command & COMMANDS_WITH_JOB && !settings->cluster.join[0];
-    return !has_job || (settings_adopt_weights(settings, err) && job_check(&settings->job, err));
+    /* A chief with a folder and no job waits for a program to bring one. */
+    settings->job.brought = has_job && subcommand->command == COMMAND_PS && settings->run.dir[0] &&
+                            !settings_describe_job(settings);
+    return !has_job || settings->job.brought ||
+           (settings_adopt_weights(settings, err) && job_check(&settings->job, err));
 }
 
 static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv)
@@ -157,6 +163,7 @@ int main(int argc, char **argv)
     /* `train` starts its children as /proc/self/exe, which top would show as "exe". */
     prctl(PR_SET_NAME, "belfry");
     status_channel_adopt();
+    settings_declare(&vision_option_table);
     if (argc < 2) {
         print_overview(stderr);
         return ERROR_USAGE;

@@ -42,7 +42,8 @@ static struct buffer *read_slice(void *context, uint32_t slice, struct error *er
         struct error damage;
         if (file >= prediction->files.count) {
             batch_labels(batch->data)[i] = LABEL_PADDING;
-        } else if (!image_file_preprocess(prediction->files.items[file], &plan->job.data, pixels, &damage)) {
+        } else if (!image_file_preprocess(prediction->files.items[file], &vision_of(&plan->job)->data, pixels,
+                                          &damage)) {
             batch_labels(batch->data)[i] = LABEL_DAMAGED;
             log_warning("%s", damage.message);
         }
@@ -120,15 +121,16 @@ static bool print_slice(void *context, const struct slice_result *result, struct
 static bool find_files(const struct settings *settings, struct prediction *prediction, struct error *err)
 {
     const struct tool_settings *tool = &settings->tool;
+    const struct vision_local_options *own = vision_local(settings);
     if (settings->argument_count == 0) return error_usage(err, "no images are named; give files or folders");
-    if (tool->dump[0] ? !tool->out[0] || has_extension(tool->out, "csv") : has_extension(tool->out, "npz"))
+    if (own->dump[0] ? !tool->out[0] || has_extension(tool->out, "csv") : has_extension(tool->out, "npz"))
         return error_usage(
             err,
             "--dump and --out FILE.npz go together; give both, such as --dump features --out features.npz");
-    if (tool->dump[0] && !dump_check_path(tool->out, settings->run.overwrite, err)) return false;
+    if (own->dump[0] && !dump_check_path(tool->out, settings->run.overwrite, err)) return false;
     for (int i = 0; i < settings->argument_count; i++)
         if (!image_files_find(settings->arguments[i], &prediction->files, err)) return false;
-    return tool->dump[0] || prediction_table_begin(&prediction->table, settings, false, err);
+    return own->dump[0] || prediction_table_begin(&prediction->table, settings, false, err);
 }
 
 static bool spares_inputs(const struct prediction *prediction, const struct trained *trained,
@@ -144,19 +146,20 @@ static bool spares_inputs(const struct prediction *prediction, const struct trai
 static bool predict(struct prediction *prediction, struct trained *trained, struct error *err)
 {
     const struct tool_settings *tool = &trained->settings.tool;
+    const struct vision_local_options *own = vision_local(&trained->settings);
     size_t images = prediction->files.count;
-    if (!tool->dump[0] && !trained_require_head(trained, err)) return false;
+    if (!own->dump[0] && !trained_require_head(trained, err)) return false;
     if (tool->out[0] && !spares_inputs(prediction, trained, err)) return false;
     /* A backbone runs under a head of zeros, of which nothing is printed. */
     bool classifies = trained->weights->outputs > 0;
-    if (!classifies) trained->settings.job.model.num_classes = 1;
+    if (!classifies) vision_of(&trained->settings.job)->model.num_classes = 1;
     if (!trained_build(trained, NULL, err) || !inference_plan(trained, images, err) ||
-        !dump_open(&prediction->dump, trained->plan.model, tool->dump, images, err))
+        !dump_open(&prediction->dump, trained->plan.model, own->dump, images, err))
         return false;
     if (classifies && trained->classes.count == 0)
         log_info("the weights do not name their classes; --classes FILE does");
     prediction->trained = trained;
-    prediction->top_k = (uint32_t)MIN_OF(tool->top_k, trained->plan.job.model.num_classes);
+    prediction->top_k = (uint32_t)MIN_OF(own->top_k, vision_of(&trained->plan.job)->model.num_classes);
     prediction->guesses = calloc(prediction->top_k, sizeof *prediction->guesses);
     if (!prediction->guesses) return error_fail(err, "no memory for the predictions; lower --top-k");
 
@@ -169,7 +172,7 @@ static bool predict(struct prediction *prediction, struct trained *trained, stru
         return false;
     size_t read = prediction->read.count;
     if (!prediction_table_finish(&prediction->table, err)) return false;
-    if (tool->dump[0] && read > 0 &&
+    if (own->dump[0] && read > 0 &&
         !dump_write(&prediction->dump, tool->out, trained->settings.run.overwrite, prediction->read.items,
                     err))
         return false;
@@ -183,7 +186,7 @@ int predict_main(const struct settings *settings)
     struct error err;
     struct prediction prediction = {0};
     struct trained *trained = find_files(settings, &prediction, &err)
-                                  ? trained_open(settings, settings->job.model.weights, &err)
+                                  ? trained_open(settings, vision_of(&settings->job)->model.weights, &err)
                                   : NULL;
     bool predicted = trained && predict(&prediction, trained, &err);
     trained_close(trained);

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "common/log.h"
 #include "common/settings/recipe.h"
+#include "vision/options/options.h"
 
 static void list_recipes(void)
 {

@@ -55,7 +55,9 @@ static void print_pace(const json_t *status)
     char left[DURATION_BYTES];
     format_duration(left, number(status, "seconds_left"));
     const json_t *split = json_object_get(status, "step_seconds");
-    printf("pace        %.4g img/s, %s left\n", number(status, "images_per_s"), left);
+    bool of_images = json_object_get(status, "images_per_s") != NULL;
+    printf("pace        %.4g %s/s, %s left\n", number(status, of_images ? "images_per_s" : "samples_per_s"),
+           of_images ? "img" : "samples", left);
     printf("last step   %.1f ms compute, %.1f data wait, %.1f exchange, %.1f update\n",
            1e3 * number(split, "compute"), 1e3 * number(split, "data_wait"), 1e3 * number(split, "exchange"),
            1e3 * number(split, "update"));
@@ -68,7 +70,7 @@ static void print_figures(const json_t *status)
                number(status, "total_steps"), number(status, "epoch"));
     if (isfinite(number(status, "lr")))
         printf("loss        %.4f at lr %.4g\n", number(status, "loss"), number(status, "lr"));
-    if (status_is_live(status) && number(status, "images_per_s") > 0) print_pace(status);
+    if (status_is_live(status) && number(status, "seconds_left") > 0) print_pace(status);
     const json_t *eval = json_object_get(status, "eval");
     if (json_is_object(eval))
         printf("evaluation  top-1 %.2f%%, top-5 %.2f%% at step %.0f\n", 100 * number(eval, "top1"),

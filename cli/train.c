@@ -10,6 +10,7 @@
 #include "common/host.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "vision/options/options.h"
 
 enum {
     MAX_EXTRA_FLAGS = 5,
@@ -115,7 +116,7 @@ static int64_t feeder_count(const struct settings *settings)
 {
     if (settings_given(settings, "feeders")) return settings->cluster.feeders;
     /* Each feeder would fill a cache of its own with the same images. */
-    if (settings->feeder.cache_bytes) return 1;
+    if (vision_local(settings)->feeder.cache_bytes) return 1;
     return MAX_OF(1, (gpus_in_use(settings) + GPUS_PER_FEEDER - 1) / GPUS_PER_FEEDER);
 }
 

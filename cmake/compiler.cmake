@@ -11,11 +11,10 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_compile_definitions(_GNU_SOURCE BELFRY_VERSION="${PROJECT_VERSION}")
-include_directories(${PROJECT_SOURCE_DIR})
 
 # Without contraction, a sum has the same bits whether or not the processor has FMA.
 set(c_flags -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
-    -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+    -ffp-contract=off -fno-math-errno -fno-semantic-interposition -ffunction-sections)
 if(BELFRY_WERROR)
   list(APPEND c_flags -Werror)
 endif()
@@ -36,4 +35,17 @@ function(belfry_library name)
   endif()
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${arg_LINK})
+endfunction()
+
+# Lets the calling folder include these folders or files of the source tree, and no others. The compiler is given
+# a folder of links to them in place of the tree's root, so any other include fails as a missing file.
+function(belfry_may_include)
+  set(root ${CMAKE_CURRENT_BINARY_DIR}/include)
+  file(REMOVE_RECURSE ${root})
+  foreach(path ${ARGN})
+    get_filename_component(parent ${root}/${path} DIRECTORY)
+    file(MAKE_DIRECTORY ${parent})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${path} ${root}/${path} SYMBOLIC)
+  endforeach()
+  include_directories(${root})
 endfunction()

@@ -1,7 +1,7 @@
+belfry_may_include(common)
 belfry_library(belfry_common LINK belfry_proto
   PkgConfig::libzmq PkgConfig::libuv PkgConfig::jansson PkgConfig::yaml-0.1 PkgConfig::libxxhash
-  PkgConfig::zlib PkgConfig::libzip Threads::Threads m ${CMAKE_DL_LIBS})
-include(settings/recipes.cmake)
+  Threads::Threads m ${CMAKE_DL_LIBS})
 
 set(folders proto common ps client vision worker feeder cli)
 list(TRANSFORM folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/*")

@@ -22,7 +22,7 @@ static bool is_synthetic(const char *path)
 static bool make_synthetic(struct dataset *dataset, const struct job *job, struct names *classes,
                            struct error *err)
 {
-    const struct data_settings *data = &job->data;
+    const struct data_settings *data = &vision_of(job)->data;
     if (data->val[0] && !is_synthetic(data->val) && strcmp(data->val, "none") != 0)
         return error_usage(
             err, "synthetic data cannot be evaluated on %s; give --val synthetic or --val none", data->val);
@@ -31,7 +31,9 @@ static bool make_synthetic(struct dataset *dataset, const struct job *job, struc
     dataset->splits[SPLIT_TRAIN].count = count - held_out;
     dataset->splits[SPLIT_VAL].count =
         is_synthetic(data->val) ? divide_up(count, SYNTHETIC_TRAIN_PER_VAL) : held_out;
-    int64_t wanted = classes->count ? 0 : job->model.num_classes ? job->model.num_classes : SYNTHETIC_CLASSES;
+    int64_t wanted = classes->count                      ? 0
+                     : vision_of(job)->model.num_classes ? vision_of(job)->model.num_classes
+                                                         : SYNTHETIC_CLASSES;
     for (int64_t i = 0; i < wanted; i++) {
         char name[24];
         snprintf(name, sizeof name, "%lld", (long long)i);
@@ -120,12 +122,13 @@ static bool index_unlabelled(struct dataset *dataset, const struct data_settings
 static bool index_for_training(struct dataset *dataset, const struct job *job, struct names *classes,
                                struct error *err)
 {
-    const struct data_settings *data = &job->data;
-    if (job->objective.kind == OBJECTIVE_MOCO) return index_unlabelled(dataset, data, classes, err);
+    const struct data_settings *data = &vision_of(job)->data;
+    if (vision_of(job)->objective.kind == OBJECTIVE_MOCO)
+        return index_unlabelled(dataset, data, classes, err);
     if (is_synthetic(data->path)) return make_synthetic(dataset, job, classes, err);
     struct sample_set *train = &dataset->sets[SPLIT_TRAIN];
-    struct class_rules rules = {data->first_label, (uint32_t)job->model.num_classes, data->classes[0],
-                                data->classes};
+    struct class_rules rules = {data->first_label, (uint32_t)vision_of(job)->model.num_classes,
+                                data->classes[0], data->classes};
     if (!index_splits(dataset, data, err) ||
         !classes_assign(classes, train, &dataset->sets[SPLIT_VAL], &rules, err))
         return false;
@@ -135,8 +138,8 @@ static bool index_for_training(struct dataset *dataset, const struct job *job, s
 
 static double hold_out_fraction(const struct dataset *dataset, const struct job *job)
 {
-    const struct data_settings *data = &job->data;
-    if (job->objective.kind == OBJECTIVE_MOCO) return 0;
+    const struct data_settings *data = &vision_of(job)->data;
+    if (vision_of(job)->objective.kind == OBJECTIVE_MOCO) return 0;
     bool falls_back = data->val_split == 0 && !data->val[0] && dataset->sets[SPLIT_VAL].count == 0;
     return falls_back ? data->val_split_fallback : data->val_split;
 }
@@ -144,14 +147,14 @@ static double hold_out_fraction(const struct dataset *dataset, const struct job 
 static bool index_for_eval(struct dataset *dataset, const struct job *job, const char *split,
                            struct names *classes, uint32_t outputs, struct error *err)
 {
-    const struct data_settings *data = &job->data;
+    const struct data_settings *data = &vision_of(job)->data;
     if (classes->count > outputs)
         return error_usage(err, "%s lists %zu classes, but the weights have %u; give the weights' own list",
                            data->classes, classes->count, outputs);
     if (is_synthetic(data->path)) {
         struct job whole = *job;
-        whole.model.num_classes = outputs;
-        whole.data.val[0] = '\0';
+        vision_of(&whole)->model.num_classes = outputs;
+        vision_of(&whole)->data.val[0] = '\0';
         if (!make_synthetic(dataset, &whole, classes, err)) return false;
         dataset->splits[SPLIT_VAL].count =
             divide_up((uint64_t)data->synthetic_samples, SYNTHETIC_TRAIN_PER_VAL);
@@ -229,14 +232,14 @@ static struct dataset *open_for_training(const struct job *job, bool tolerant, s
                                          struct error *err)
 {
     struct names classes = {0};
-    struct dataset *dataset = begin(&job->data, &classes, err);
-    bool ok =
-        dataset && data_settings_check(&job->data, err) && index_for_training(dataset, job, &classes, err);
+    struct dataset *dataset = begin(&vision_of(job)->data, &classes, err);
+    bool ok = dataset && data_settings_check(&vision_of(job)->data, err) &&
+              index_for_training(dataset, job, &classes, err);
     take_classes(dataset, &classes);
-    ok = ok && (is_synthetic(job->data.path)
-                    ? survey_as_it_is(dataset, &job->data, err)
+    ok = ok && (is_synthetic(vision_of(job)->data.path)
+                    ? survey_as_it_is(dataset, &vision_of(job)->data, err)
                     : validation_split(dataset, job, hold_out_fraction(dataset, job), tolerant, record, err));
-    if (ok) name_validation(dataset, job->data.val);
+    if (ok) name_validation(dataset, vision_of(job)->data.val);
     return finish(dataset, ok, job, err);
 }
 
@@ -278,16 +281,18 @@ static struct dataset *open_split(const struct job *job, const struct eval_reque
                                   struct error *err)
 {
     struct names classes = {0};
-    struct dataset *dataset = begin(&job->data, &classes, err);
+    struct dataset *dataset = begin(&vision_of(job)->data, &classes, err);
     bool ok = dataset != NULL;
-    for (uint32_t i = 0; ok && request->class_names && !job->data.classes[0] && i < request->class_count; i++)
+    for (uint32_t i = 0;
+         ok && request->class_names && !vision_of(job)->data.classes[0] && i < request->class_count; i++)
         ok = names_add(&classes, request->class_names[i], err);
     ok = ok && index_for_eval(dataset, job, split, &classes, request->class_count, err);
     take_classes(dataset, &classes);
     ok = ok &&
-         (is_synthetic(job->data.path) || validation_choose(dataset, &job->data, choice, record, err)) &&
-         survey_as_it_is(dataset, &job->data, err);
-    if (ok) name_validation(dataset, job->data.path);
+         (is_synthetic(vision_of(job)->data.path) ||
+          validation_choose(dataset, &vision_of(job)->data, choice, record, err)) &&
+         survey_as_it_is(dataset, &vision_of(job)->data, err);
+    if (ok) name_validation(dataset, vision_of(job)->data.path);
     return finish(dataset, ok, job, err);
 }
 
@@ -301,17 +306,17 @@ static struct dataset *prefer(struct dataset *dataset, struct dataset *other, bo
 static struct dataset *open_chosen_split(const struct job *job, const struct eval_request *request,
                                          struct image_record *record, struct error *err)
 {
-    const char *split = request->split[0] ? request->split : job->data.val_name;
+    const char *split = request->split[0] ? request->split : vision_of(job)->data.val_name;
     enum split_hint hint = split_hint_exact(split);
-    enum eval_choice choice = hint == HINT_TRAIN        ? EVAL_TRAINING
-                              : job->data.score_trained ? EVAL_EVERYTHING
-                                                        : EVAL_HELD_OUT;
+    enum eval_choice choice = hint == HINT_TRAIN                   ? EVAL_TRAINING
+                              : vision_of(job)->data.score_trained ? EVAL_EVERYTHING
+                                                                   : EVAL_HELD_OUT;
     struct dataset *dataset = open_split(job, request, split, choice, record, err), *other = NULL;
     struct error ignored;
     /* The data may have no splits but those that the run made. */
     if (!dataset && (hint == HINT_TRAIN || hint == HINT_VAL)) {
         struct job unnamed = *job;
-        unnamed.data.val_name[0] = '\0';
+        vision_of(&unnamed)->data.val_name[0] = '\0';
         other = open_split(&unnamed, request, "", choice, record, &ignored);
         dataset = prefer(dataset, other,
                          other && (hint == HINT_VAL ? other->is_hold_out : !other->reading.val_name[0]));

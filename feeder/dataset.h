@@ -1,8 +1,8 @@
 /* dataset.h: a data set, opened and indexed. Immutable, so any thread may read it. */
 #pragma once
-#include "common/image_record.h"
-#include "common/settings/settings.h"
 #include "feeder/data/layout/splits.h"
+#include "vision/image_record.h"
+#include "vision/options/options.h"
 
 enum { SPLIT_COUNT = 2 };
 
@@ -56,7 +56,7 @@ struct eval_request {
     const json_t *metadata; /* The weights'. */
 };
 
-/* Opens job->data.path as a validation split alone. */
+/* Opens vision_of(job)->data.path as a validation split alone. */
 struct dataset *dataset_open_for_eval(const struct job *job, const struct eval_request *request,
                                       struct error *err);
 

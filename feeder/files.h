@@ -1,7 +1,7 @@
 /* files.h: single images and class names, for commands that need no data set. */
 #pragma once
-#include "common/settings/data.h"
 #include "feeder/data/names.h"
+#include "vision/options/data.h"
 
 /* Appends `path` itself if it is not a folder, else every image in and below it, in a fixed order. */
 bool image_files_find(const char *path, struct names *files, struct error *err);

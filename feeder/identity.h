@@ -1,7 +1,7 @@
 /* identity.h: keys that tell images apart, wherever they lie and whatever they are called. */
 #pragma once
-#include "common/image_record.h"
 #include "feeder/data/samples.h"
+#include "vision/image_record.h"
 
 struct identity {
     uint64_t keys[KEY_LEVELS]; /* Up to the level to which the image was read. */

@@ -56,7 +56,7 @@ struct loader {
 
 static uint8_t *second_view(const struct loader *loader, const struct pending_batch *pending, uint32_t image)
 {
-    const struct objective_settings *objective = &loader->plan->job.objective;
+    const struct objective_settings *objective = &vision_of(&loader->plan->job)->objective;
     uint32_t images = loader->plan->tower_images;
     if (objective_views(objective) == 1) return NULL;
     uint32_t place = images + key_place(image, images, (uint32_t)objective->sub_batches);
@@ -180,17 +180,17 @@ struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
         return NULL;
     }
     uint32_t side = plan->image_size;
-    *loader =
-        (struct loader){.plan = plan,
-                        .facts = &dataset->facts,
-                        .pipeline = pipeline_create(dataset, &plan->job, &settings->feeder, err),
-                        .buffers = buffers,
-                        .done = done,
-                        .side = side,
-                        .run_images = dataset->facts.image_size ? MAX_OF(RUN_PIXELS / (side * side), 1) : 1,
-                        .lock = PTHREAD_MUTEX_INITIALIZER,
-                        .has_work = PTHREAD_COND_INITIALIZER,
-                        .has_unread = PTHREAD_COND_INITIALIZER};
+    *loader = (struct loader){
+        .plan = plan,
+        .facts = &dataset->facts,
+        .pipeline = pipeline_create(dataset, &plan->job, &vision_local(settings)->feeder, err),
+        .buffers = buffers,
+        .done = done,
+        .side = side,
+        .run_images = dataset->facts.image_size ? MAX_OF(RUN_PIXELS / (side * side), 1) : 1,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .has_work = PTHREAD_COND_INITIALIZER,
+        .has_unread = PTHREAD_COND_INITIALIZER};
     int threads = device_threads(&settings->device);
     if (loader->pipeline && start_threads(loader, threads, err)) return loader;
     loader_destroy(loader);

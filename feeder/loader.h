@@ -1,8 +1,8 @@
 /* loader.h: the threads that turn a data set into batches. */
 #pragma once
 #include "common/buffer.h"
-#include "common/plan.h"
 #include "feeder/dataset.h"
+#include "vision/plan.h"
 
 struct loader;
 

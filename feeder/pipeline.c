@@ -61,7 +61,7 @@ struct pipeline *pipeline_create(const struct dataset *dataset, const struct job
         return NULL;
     }
     *pipeline = (struct pipeline){.dataset = dataset,
-                                  .data = &job->data,
+                                  .data = &vision_of(job)->data,
                                   .seed = (uint64_t)job->training.seed,
                                   .retry_seconds = settings->retry_seconds,
                                   .damaged = damaged,

@@ -263,7 +263,7 @@ static bool draw(struct splitter *s, const struct job *job, double fraction, str
             err, "Belfry 0.1.0 trained these weights on the same classes and listed no images, and the "
                  "data has changed, so any that is held out now may have been trained on; go on for one "
                  "step on the earlier data first, or give new images as --val, or give --val none");
-    if (job->data.val_split == 0) return true;
+    if (vision_of(job)->data.val_split == 0) return true;
     if (possible > 0 && s->record->trained.count > 0)
         return error_usage(
             err,
@@ -339,7 +339,7 @@ static bool split(struct splitter *s, const struct job *job, double fraction, st
 bool validation_split(struct dataset *dataset, const struct job *job, double fraction, bool tolerant,
                       struct image_record *record, struct error *err)
 {
-    struct splitter s = {.dataset = dataset, .data = &job->data, .record = record};
+    struct splitter s = {.dataset = dataset, .data = &vision_of(job)->data, .record = record};
     bool ok = splitter_begin(&s, tolerant, err) && split(&s, job, fraction, err);
     splitter_end(&s);
     return ok;

@@ -1,5 +1,12 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+include_directories(${PROJECT_SOURCE_DIR})
+
+add_library(options_object OBJECT declare_options.c)
+target_link_libraries(options_object PRIVATE belfry_vision)
+add_library(test_options INTERFACE)
+target_sources(test_options INTERFACE $<TARGET_OBJECTS:options_object>)
+target_link_libraries(test_options INTERFACE belfry_vision)
 
 # One cmocka program for each test_*.c in the calling folder, linked with the given libraries.
 function(belfry_unit_tests)
@@ -7,7 +14,7 @@ function(belfry_unit_tests)
   foreach(source ${sources})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
-    target_link_libraries(${name} PRIVATE ${ARGN} PkgConfig::cmocka)
+    target_link_libraries(${name} PRIVATE ${ARGN} test_options PkgConfig::cmocka)
     target_compile_definitions(${name} PRIVATE BELFRY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
     add_test(NAME ${name} COMMAND ${name})
   endforeach()

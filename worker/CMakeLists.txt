@@ -1,4 +1,5 @@
-belfry_library(belfry_worker EXCLUDE "/worker/(cpu|cuda)/" LINK belfry_common)
+belfry_may_include(common client/belfry.h vision worker)
+belfry_library(belfry_worker EXCLUDE "/worker/(cpu|cuda)/" LINK belfry_vision belfry_client)
 
 foreach(backend cpu cuda)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${backend}/CMakeLists.txt)

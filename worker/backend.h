@@ -5,9 +5,9 @@
  * it. A device is opened, used and closed by one thread. No result may depend on timing, free memory or
  * thread count, unless `autotune` asks for timing. */
 #pragma once
-#include "common/facts.h"
 #include "common/layout/encoding.h"
-#include "common/model/model.h"
+#include "vision/facts.h"
+#include "vision/model/model.h"
 
 struct device;    /* Computes one tower at a time. Several may be opened on one GPU. */
 struct op;        /* One layer, prepared for one device. */
@@ -30,7 +30,7 @@ struct device_config {
     uint32_t threads; /* CPU threads that it may keep busy, its caller's included. At least 1. */
     enum precision precision;
     float mean[IMAGE_CHANNELS], std[IMAGE_CHANNELS];
-    const char *engines; /* The run's, as common/plan.h describes them. NULL or empty: the device chooses. */
+    const char *engines; /* The run's, as vision/plan.h describes them. NULL or empty: the device chooses. */
     bool autotune;       /* If it chooses, it does so by timing. */
 };
 

@@ -1,106 +1,68 @@
+/* idle.c: a driver for libbelfry that answers every tower at once, with a gradient that never changes. */
 #include "worker/idle.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 
-#include "common/log.h"
-#include "common/net/member.h"
+#include "client/belfry.h"
+#include "common/json_text.h"
 #include "common/util.h"
-#include "worker/protocol/protocol.h"
+#include "worker/driver_process.h"
 
 struct idle_worker {
-    struct member *member;
-    struct thread_pool *mailbox;
-    const struct plan *plan;
-    struct protocol *protocol;
+    struct belfry_chunk *chunks;
+    uint32_t chunk_count;
     float *gradient; /* A whole one, so that its bytes come from memory and not from a cache. */
 };
 
-struct idle_tower {
-    struct work work;
-    struct idle_worker *worker;
-    struct device_task given;
-};
-
-static void keep_memory(void *context)
+static bool has_synthetic_data(const struct belfry_job *job)
 {
-    (void)context;
+    json_t *options = json_loads(job->options, 0, NULL);
+    bool synthetic = strcmp(json_string_at(options, "data"), "synthetic") == 0;
+    json_decref(options);
+    return synthetic;
 }
 
-static void finish_tower(struct work *work)
+static bool prepare(void *context, const struct belfry_job *job, struct belfry_readiness *readiness)
 {
-    struct idle_tower *tower = (struct idle_tower *)work;
-    const struct idle_worker *worker = tower->worker;
-    const struct device_task *given = &tower->given;
-    bool ends_node = given->key.split == SPLIT_TRAIN && given->key.unit + 1 == span_end(given->node);
-    for (uint32_t i = ends_node ? worker->plan->layout->chunk_count : 0; i-- > 0;) {
-        const struct chunk *chunk = &worker->plan->layout->chunks[i];
-        struct device_event event = {
-            .kind = DEVICE_SUM, .ticket = given->ticket, .node = given->node, .chunk = i};
-        if (chunk_is_pushed(chunk))
-            event.sum = buffer_wrap(worker->gradient + chunk->offset,
-                                    chunk_gradient_bytes(worker->plan->layout, i), keep_memory, NULL);
-        if (event.sum) protocol_on_device(worker->protocol, &event, monotonic_seconds());
-    }
-    struct device_event done = {.kind = DEVICE_DONE, .ticket = given->ticket, .unit = given->key.unit};
-    protocol_on_device(worker->protocol, &done, monotonic_seconds());
-    free(tower);
-}
-
-static void fail(void *context, const struct error *err)
-{
-    member_fail(((struct idle_worker *)context)->member, err);
-}
-
-static void run(void *context, const struct device_task *task)
-{
+    static const struct error real_data = {
+        ERROR_USAGE,
+        "this worker computes nothing, and would spoil a job on real data; start `belfry worker`"};
+    static const struct error no_memory = {ERROR_FAILED, "no memory for a gradient; start fewer --workers"};
     struct idle_worker *worker = context;
-    struct idle_tower *tower = malloc(sizeof *tower);
-    if (!tower) {
-        fail(worker, &(struct error){ERROR_FAILED, "no memory for a tower; free some"});
-        return;
-    }
-    *tower = (struct idle_tower){{.done = finish_tower}, worker, *task};
-    thread_pool_post(worker->mailbox, &tower->work);
+    readiness->description = "nothing";
+    if (worker->gradient) return true;
+    if (!has_synthetic_data(job)) return driver_refuse(readiness, &real_data);
+    const struct belfry_chunk *last = &job->chunks[job->chunk_count - 1];
+    size_t floats = last->offset + last->count;
+    worker->gradient = malloc(floats * sizeof(float));
+    worker->chunks = malloc(job->chunk_count * sizeof *job->chunks);
+    if (!worker->gradient || !worker->chunks) return driver_refuse(readiness, &no_memory);
+    for (size_t i = 0; i < floats; i++) worker->gradient[i] = 1e-3F;
+    memcpy(worker->chunks, job->chunks, job->chunk_count * sizeof *job->chunks);
+    worker->chunk_count = job->chunk_count;
+    return true;
 }
 
-static void on_chief(void *context, const struct link_event *event)
+static void start(void *context, const struct belfry_work *work)
 {
-    protocol_on_chief(((struct idle_worker *)context)->protocol, event, monotonic_seconds());
-}
-
-static void on_peer(void *context, const struct link_event *event)
-{
-    protocol_on_peer(((struct idle_worker *)context)->protocol, event, monotonic_seconds());
-}
-
-static bool start(void *context, const struct plan *plan, struct error *err)
-{
-    struct idle_worker *worker = context;
-    struct net *net = member_net(worker->member);
-    if (strcmp(plan->job.data.path, "synthetic") != 0)
-        return error_usage(
-            err, "this worker computes nothing, and would spoil a job on real data; start `belfry worker`");
-    worker->plan = plan;
-    worker->gradient = malloc(plan->model->floats * sizeof(float));
-    for (size_t i = 0; worker->gradient && i < plan->model->floats; i++) worker->gradient[i] = 1e-3F;
-    worker->protocol = protocol_create(
-        &(struct protocol_config){plan->layout,
-                                  net_identity(net),
-                                  1,
-                                  "nothing",
-                                  {.out = net_outbox(net), .context = worker, .run = run, .fail = fail}});
-    net_route_dialled(net, member_chief(worker->member), (struct link_handler){on_peer, worker});
-    return (worker->gradient && worker->protocol) ||
-           error_fail(err, "no memory for a gradient; start fewer --workers");
+    const struct idle_worker *worker = context;
+    struct belfry *belfry = driver_process_belfry();
+    bool ends_node = !work->evaluates && work->index + 1 == work->node_first + work->node_towers;
+    for (uint32_t i = ends_node ? worker->chunk_count : 0; i-- > 0;)
+        if (worker->chunks[i].gradient_bytes)
+            belfry_push(belfry, &(struct belfry_sum){.ticket = work->ticket,
+                                                     .node_first = work->node_first,
+                                                     .node_towers = work->node_towers,
+                                                     .chunk = i,
+                                                     .data = worker->gradient + worker->chunks[i].offset});
+    belfry_done(belfry, &(struct belfry_result){
+                            .ticket = work->ticket, .index = work->index, .started = monotonic_seconds()});
 }
 
 int idle_worker_main(const struct settings *settings)
 {
-    struct error err;
-    struct idle_worker worker = {.mailbox = thread_pool_create(uv_default_loop(), 0, &err)};
-    struct member_role role = {
-        .role = WIRE__ROLE__ROLE_WORKER, .context = &worker, .start = start, .on_chief = on_chief};
-    if (worker.mailbox) worker.member = member_create(settings, &role, &err);
-    if (!worker.member) return log_failure(&err);
-    return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    struct idle_worker worker = {0};
+    driver_process_run(settings,
+                       &(struct belfry_driver){.context = &worker, .prepare = prepare, .start = start});
 }

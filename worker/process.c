@@ -1,206 +1,193 @@
+/* process.c: `belfry worker`, a driver for libbelfry that hands its work to the engine's devices. */
 #include "worker/process.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "client/belfry.h"
 #include "common/log.h"
-#include "common/net/member.h"
-#include "common/net/trace.h"
-#include "common/process.h"
 #include "common/util.h"
-#include "worker/protocol/protocol.h"
+#include "worker/driver_process.h"
+#include "worker/engine/devices.h"
 
-struct worker_process {
+struct worker {
     const struct settings *settings;
-    struct member *member;
-    struct thread_pool *mailbox;
-    struct devices *devices; /* NULL while they are being opened. */
-    struct protocol *protocol;
-    char description[256];
-    char engines[ENGINES_BYTES]; /* Those of the devices. */
-    /* What `prepare` has to itself while it runs. */
-    struct {
-        struct devices *devices; /* The ones to close, and then the new ones. */
-        char engines[ENGINES_BYTES];
-        bool autotune;
-    } opening;
-    uint64_t ticket, step; /* Of the latest task, for the trace. */
+    struct plan *plan;          /* Made from the first chief's job. */
+    struct devices *devices;    /* Only `prepare` changes it, and no work is given meanwhile. */
+    struct weight_set *weights; /* Those of the latest work, until the lease ends. */
 };
 
-/* A device's event on its way to the loop. */
-struct letter {
-    struct work work;
-    struct worker_process *process;
-    struct device_event event;
-    double time;
-    struct error error[]; /* One, with a failure. */
-};
+static const struct error out_of_memory = {
+    ERROR_FAILED, "this worker has run out of memory; free some, or give the job more --towers"};
 
-static void open_letter(struct work *work)
+static void release_payload(void *payload)
 {
-    struct letter *letter = (struct letter *)work;
-    const struct device_event *event = &letter->event;
-    uint64_t step = event->ticket == letter->process->ticket ? letter->process->step : 0;
-    if (event->kind == DEVICE_DONE)
-        trace_mark(net_trace(member_net(letter->process->member)), step, "devices", "tower", event->unit,
-                   event->started, letter->time);
-    if (event->kind == DEVICE_SUM)
-        trace_mark(net_trace(member_net(letter->process->member)), step, "gradients out", "chunk",
-                   event->chunk, letter->time, letter->time);
-    protocol_on_device(letter->process->protocol, event, monotonic_seconds());
-    free(letter);
+    belfry_payload_release(payload);
 }
 
-static void on_device(void *context, const struct device_event *event)
+static void release_buffer(void *buffer)
 {
-    struct worker_process *process = context;
-    bool failed = event->kind == DEVICE_FAILED;
-    struct letter *letter = malloc(sizeof *letter + (failed ? sizeof(struct error) : 0));
-    if (!letter) {
-        log_line(LOG_ERROR, "this worker has run out of memory; free some, or give the job more --towers");
-        process_exit(member_net(process->member), ERROR_FAILED);
-    }
-    letter->work = (struct work){.done = open_letter};
-    letter->process = process;
-    letter->event = *event;
-    letter->time = monotonic_seconds();
-    if (failed) {
-        letter->error[0] = *event->error;
-        letter->event.error = letter->error;
-    }
-    thread_pool_post(process->mailbox, &letter->work);
+    buffer_unref(buffer);
 }
 
-static void run(void *context, const struct device_task *task)
+/* The same bytes as the engine takes them. NULL when memory is short. */
+static struct buffer *wrap(struct belfry_payload *payload)
 {
-    struct worker_process *process = context;
-    process->ticket = task->ticket;
-    process->step = task->key.step;
-    if (process->devices) devices_run(process->devices, task);
+    struct buffer *buffer = buffer_wrap((void *)belfry_payload_data(payload), belfry_payload_bytes(payload),
+                                        release_payload, payload);
+    if (buffer) belfry_payload_retain(payload);
+    return buffer;
+}
+
+static bool take_weights(struct worker *worker, const struct belfry_work *work)
+{
+    if (worker->weights && worker->weights->id == work->weights_id) return worker->weights->missing == 0;
+    weight_set_unref(worker->weights);
+    worker->weights = weight_set_create(worker->plan->layout->chunk_count);
+    if (!worker->weights) return false;
+    worker->weights->id = work->weights_id;
+    for (uint32_t i = 0; i < worker->weights->chunk_count; i++) {
+        struct buffer *values = wrap(work->weights[i]);
+        if (!values) return false;
+        weight_set_put(worker->weights, i, values);
+        buffer_unref(values);
+    }
+    return true;
+}
+
+static void start(void *context, const struct belfry_work *work)
+{
+    struct worker *worker = context;
+    struct batch_key key = work->evaluates ? (struct batch_key){SPLIT_VAL, 0, work->index}
+                                           : (struct batch_key){SPLIT_TRAIN, work->step + 1, work->index};
+    struct buffer *batch = wrap(work->batch);
+    if (batch && take_weights(worker, work))
+        devices_run(worker->devices, &(struct device_task){.ticket = work->ticket,
+                                                           .key = key,
+                                                           .node = {work->node_first, work->node_towers},
+                                                           .weights = worker->weights,
+                                                           .batch = batch,
+                                                           .loss_scale = work->loss_scale});
+    else
+        driver_fail(&out_of_memory);
+    buffer_unref(batch);
 }
 
 static void cancel(void *context)
 {
-    const struct worker_process *process = context;
-    if (process->devices) devices_cancel(process->devices);
+    struct worker *worker = context;
+    if (worker->devices) devices_cancel(worker->devices);
+    weight_set_unref(worker->weights);
+    worker->weights = NULL;
 }
 
-static void preload_weights(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values)
+/* A label is used as an index, so one from a faulty feeder must not reach a device. */
+static bool check_batch(void *context, const struct belfry_payload *batch)
 {
-    const struct worker_process *process = context;
-    if (process->devices) devices_preload_weights(process->devices, set_id, chunk, values);
-}
-
-static void preload_batch(void *context, struct buffer *batch)
-{
-    const struct worker_process *process = context;
-    if (process->devices) devices_preload_batch(process->devices, batch);
-}
-
-static void fail(void *context, const struct error *err)
-{
-    member_fail(((struct worker_process *)context)->member, err);
-}
-
-static void on_chief(void *context, const struct link_event *event)
-{
-    protocol_on_chief(((struct worker_process *)context)->protocol, event, monotonic_seconds());
-}
-
-static void on_peer(void *context, const struct link_event *event)
-{
-    struct worker_process *process = context;
-    double now = monotonic_seconds();
-    if (event_is(event, WIRE__ENVELOPE__BODY_WEIGHTS)) {
-        const Wire__Piece *piece = event->message->weights;
-        trace_mark(net_trace(member_net(process->member)), version_from_wire(piece->version).step,
-                   "weights in", "chunk", piece->chunk, now, now);
-    }
-    protocol_on_peer(process->protocol, event, now);
-}
-
-static void on_tick(void *context)
-{
-    protocol_on_tick(((struct worker_process *)context)->protocol, monotonic_seconds());
-}
-
-static bool has_right_engines(const struct worker_process *process, const struct joined_job *job)
-{
-    if (!*process->engines) return true; /* CPUs have none. */
-    if (*job->engines) return strcmp(process->engines, job->engines) == 0;
-    bool tuned = !has_prefix(process->engines, UNTUNED_ENGINES);
-    return tuned == (job->autotune || process->settings->device.autotune);
-}
-
-/* GPUs are opened again when the run has settled on other engines than theirs. */
-static bool needs_preparing(void *context, const struct joined_job *job)
-{
-    struct worker_process *process = context;
-    if (process->devices && has_right_engines(process, job)) return false;
-    process->opening.devices = process->devices;
-    process->devices = NULL;
-    memcpy(process->opening.engines, job->engines, sizeof job->engines);
-    process->opening.autotune = job->autotune || process->settings->device.autotune;
+    const struct plan *plan = ((const struct worker *)context)->plan;
+    const int32_t *labels = belfry_payload_data(batch);
+    int64_t outputs = plan->model->layers[plan->model->layer_count - 1].in.channels;
+    for (uint32_t i = 0; i < plan->tower_images; i++)
+        if (labels[i] < LABEL_DAMAGED || labels[i] >= outputs) return false;
     return true;
 }
 
-static bool prepare(void *context, const struct plan *plan, struct error *err)
+static void preload_weights(void *context, uint64_t weights_id, uint32_t chunk,
+                            struct belfry_payload *payload)
 {
-    struct worker_process *process = context;
-    struct devices_config config = {.plan = plan,
-                                    .settings = &process->settings->device,
-                                    .callback = on_device,
-                                    .context = process,
-                                    .engines = process->opening.engines,
-                                    .autotune = process->opening.autotune};
-    if (process->opening.devices) log_info("opening the GPUs again, with the run's engines");
-    devices_destroy(process->opening.devices);
-    process->opening.devices = devices_open(&config, err);
-    return process->opening.devices != NULL;
+    struct buffer *values = wrap(payload);
+    if (values) devices_preload_weights(((struct worker *)context)->devices, weights_id, chunk, values);
+    buffer_unref(values);
 }
 
-static void take_devices(struct worker_process *process)
+static void preload_batch(void *context, struct belfry_payload *payload)
 {
-    process->devices = process->opening.devices;
-    copy_text(process->engines, sizeof process->engines, devices_engines(process->devices));
-    if (process->opening.autotune && has_prefix(process->engines, UNTUNED_ENGINES))
+    struct buffer *batch = wrap(payload);
+    if (batch) devices_preload_batch(((struct worker *)context)->devices, batch);
+    buffer_unref(batch);
+}
+
+/* On the devices' threads. */
+static void on_device(void *context, const struct device_event *event)
+{
+    (void)context;
+    struct belfry *belfry = driver_process_belfry();
+    if (event->kind == DEVICE_FAILED) {
+        driver_fail(event->error);
+    } else if (event->kind == DEVICE_SUM) {
+        belfry_push(belfry, &(struct belfry_sum){event->ticket, event->node.first, event->node.count,
+                                                 event->chunk, event->sum->data, release_buffer, event->sum});
+    } else {
+        struct belfry_result result = {event->ticket, event->unit, event->started, event->seconds, {0}};
+        struct metric_sums sums = eval_counts_to_sums(&event->counts);
+        memcpy(result.report, sums.slots, sizeof result.report);
+        belfry_done(belfry, &result);
+    }
+}
+
+static struct plan *make_plan(const struct belfry_job *job, struct error *err)
+{
+    struct dataset_info info = {.train_samples = job->train_samples,
+                                .val_samples = job->val_samples,
+                                .fingerprint = job->data_fingerprint,
+                                .details = json_loads(job->data_details, 0, NULL)};
+    struct plan *plan = plan_from_json(job->options, &info, err);
+    json_decref(info.details);
+    return plan;
+}
+
+static bool has_right_engines(const struct devices *devices, const struct belfry_job *job, bool autotune)
+{
+    const char *engines = devices_engines(devices);
+    if (!*engines) return true; /* CPUs have none. */
+    if (*job->engines) return strcmp(engines, job->engines) == 0;
+    return autotune != has_prefix(engines, UNTUNED_ENGINES);
+}
+
+/* GPUs are opened again when the run has settled on other engines than theirs. */
+static bool open_devices(struct worker *worker, const struct belfry_job *job, struct error *err)
+{
+    bool autotune = job->autotune || worker->settings->device.autotune;
+    if (worker->devices && has_right_engines(worker->devices, job, autotune)) return true;
+    if (worker->devices) log_info("opening the GPUs again, with the run's engines");
+    devices_destroy(worker->devices);
+    worker->devices = devices_open(&(struct devices_config){.plan = worker->plan,
+                                                            .settings = &worker->settings->device,
+                                                            .callback = on_device,
+                                                            .engines = job->engines,
+                                                            .autotune = autotune},
+                                   err);
+    if (worker->devices && autotune && has_prefix(devices_engines(worker->devices), UNTUNED_ENGINES))
         log_warning("--autotune has no effect, since this run began without it; to tune it from here on, "
                     "restart the chief with --autotune --allow-changes");
+    return worker->devices != NULL;
 }
 
-static bool start(void *context, const struct plan *plan, struct error *err)
+static bool prepare(void *context, const struct belfry_job *job, struct belfry_readiness *readiness)
 {
-    struct worker_process *process = context;
-    take_devices(process);
-    if (process->protocol) return true;
-    struct net *net = member_net(process->member);
-    snprintf(process->description, sizeof process->description, "%s", devices_describe(process->devices));
-    process->protocol = protocol_create(&(struct protocol_config){
-        .layout = plan->layout,
-        .identity = net_identity(net),
-        .devices = devices_count(process->devices),
-        .description = process->description,
-        .io = {net_outbox(net), process, run, cancel, preload_weights, preload_batch, fail},
-    });
-    net_route_dialled(net, member_chief(process->member), (struct link_handler){on_peer, process});
-    if (process->protocol) protocol_set_engines(process->protocol, process->engines);
-    return process->protocol || error_fail(err, "no memory to start; free some memory");
+    struct worker *worker = context;
+    struct error err;
+    if (!worker->plan) worker->plan = make_plan(job, &err);
+    if (!worker->plan) return driver_refuse(readiness, &err);
+    /* If this build would compute something else, the chief refuses it and says why. */
+    readiness->layout_digest = worker->plan->layout->digest;
+    if (readiness->layout_digest != job->layout_digest) return true;
+    if (!open_devices(worker, job, &err)) return driver_refuse(readiness, &err);
+    readiness->devices = devices_count(worker->devices);
+    readiness->description = devices_describe(worker->devices);
+    readiness->engines = devices_engines(worker->devices);
+    return true;
 }
 
 int worker_main(const struct settings *settings)
 {
     struct error err;
     if (!devices_check(&settings->device, &err)) return log_failure(&err);
-    struct worker_process process = {.settings = settings,
-                                     .mailbox = thread_pool_create(uv_default_loop(), 0, &err)};
-    struct member_role role = {.role = WIRE__ROLE__ROLE_WORKER,
-                               .context = &process,
-                               .prepare = prepare,
-                               .needs_preparing = needs_preparing,
-                               .start = start,
-                               .on_chief = on_chief,
-                               .on_tick = on_tick};
-    if (process.mailbox) process.member = member_create(settings, &role, &err);
-    if (!process.member) return log_failure(&err);
-    return uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    struct worker worker = {.settings = settings};
+    driver_process_run(settings, &(struct belfry_driver){.context = &worker,
+                                                         .prepare = prepare,
+                                                         .start = start,
+                                                         .cancel = cancel,
+                                                         .check_batch = check_batch,
+                                                         .on_weights = preload_weights,
+                                                         .on_batch = preload_batch});
 }

@@ -12,6 +12,7 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "ps/run/run_folder.h"
+#include "vision/options/options.h"
 
 enum { USUAL_STEPS = 40, MOST_MEASURED_STEPS = 1000 };
 
@@ -26,7 +27,7 @@ static bool describe_job(struct settings *settings, const char *folder, struct e
 {
     int64_t towers = MAX_OF(settings->cluster.workers, 1);
     int64_t steps = settings->job.training.steps ? settings->job.training.steps : USUAL_STEPS;
-    if (!settings->job.model.name[0])
+    if (!vision_of(&settings->job)->model.name[0])
         return error_usage(err, "name the model to exchange, as in --model resnet50");
     return settings_set(settings, "data", "synthetic", err) && settings_set(settings, "dir", folder, err) &&
            set_count(settings, "workers", towers, err) && set_count(settings, "towers", towers, err) &&

@@ -50,9 +50,9 @@ static bool make_plan(struct plan *plan, const struct job *job, const struct dat
                           .tower_images = (uint32_t)MIN_OF(BATCH_IMAGES, facts->train_samples),
                           .total_steps = UINT64_MAX};
     if (facts->train_samples == 0) return error_usage(err, "there are no training images; lower --val-split");
-    plan->job.objective.sub_batches = 1;
-    bool resolved = data_settings_resolve(&plan->job.data, facts, USUAL_IMAGE_SIZE, err);
-    plan->image_size = (uint32_t)plan->job.data.image_size;
+    vision_of(&plan->job)->objective.sub_batches = 1;
+    bool resolved = data_settings_resolve(&vision_of(&plan->job)->data, facts, USUAL_IMAGE_SIZE, err);
+    plan->image_size = (uint32_t)vision_of(&plan->job)->data.image_size;
     return resolved;
 }
 
@@ -129,7 +129,7 @@ static void on_link(void *context, const struct link_event *event)
     if (event->kind == LINK_MESSAGE && payload_is(event, consumer->offer.batch_bytes)) {
         double now = monotonic_seconds();
         if (++consumer->received <= consumer->warm_up_batches) consumer->started = now;
-        if (now - consumer->started >= consumer->settings->feeder.seconds) {
+        if (now - consumer->started >= vision_local(consumer->settings)->feeder.seconds) {
             report(consumer, now - consumer->started);
             finish(consumer, true);
         }
@@ -148,8 +148,10 @@ static int consume(struct consumer *consumer)
     consumer->ahead = MIN_OF(LEAST_REQUESTS + (uint64_t)consumer->threads / 2, MAX_BATCH_REQUESTS);
     /* With a cache, the figure is for a warm one. */
     consumer->warm_up_batches =
-        LEAST_REQUESTS + (settings->feeder.cache_bytes ? 2 * consumer->offer.batches_per_pass : 0);
-    if (settings->feeder.cache_bytes) log_info("filling the cache first, in two passes over the data");
+        LEAST_REQUESTS +
+        (vision_local(settings)->feeder.cache_bytes ? 2 * consumer->offer.batches_per_pass : 0);
+    if (vision_local(settings)->feeder.cache_bytes)
+        log_info("filling the cache first, in two passes over the data");
     struct error err;
     process_prepare();
     consumer->net = net_create(uv_default_loop(), &settings->cluster, &err);

@@ -76,7 +76,7 @@ static bool check_image(void *context, int thread, size_t number, struct error *
         check->images[number].key = XXH3_64bits(bytes.data, bytes.size);
         if (at.set->sources[at.sample->source].kind == SOURCE_ARRAY) return true;
         enum outcome outcome =
-            image_open(&image, bytes, &check->inspection->settings->job.data, false, &fault);
+            image_open(&image, bytes, &vision_of(&check->inspection->settings->job)->data, false, &fault);
         if (outcome == OUTCOME_OK)
             outcome = image_decode(&workspace->decoder, &image,
                                    (struct rect){0, 0, image.width, image.height}, &pixels, &fault);

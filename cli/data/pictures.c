@@ -8,10 +8,10 @@
 #include "common/host.h"
 #include "common/json_text.h"
 #include "common/log.h"
-#include "common/npz_writer.h"
 #include "common/util.h"
 #include "feeder/parallel.h"
 #include "feeder/pipeline.h"
+#include "vision/npz_writer.h"
 
 enum { PREVIEW_IMAGES = 64, SHEET_GAP = 2 };
 
@@ -49,16 +49,18 @@ static bool choose_pictures(struct pictures *pictures, const struct inspection *
     const struct settings *settings = inspection->settings;
     pictures->split = inspection->split;
     size_t all = inspection->dataset->splits[pictures->split].count;
-    if (all == 0 && settings->job.objective.kind == OBJECTIVE_MOCO)
+    if (all == 0 && vision_of(&settings->job)->objective.kind == OBJECTIVE_MOCO)
         return error_usage(err, "MoCo has no validation split; leave out --split");
     if (all == 0)
         return error_usage(err, "%s has no validation split; give --val or --val-split",
-                           settings->job.data.path);
-    pictures->views = pictures->augmented ? objective_views(&settings->job.objective) : 1;
+                           vision_of(&settings->job)->data.path);
+    pictures->views = pictures->augmented ? objective_views(&vision_of(&settings->job)->objective) : 1;
     pictures->count =
-        MIN_OF(settings->feeder.count ? (size_t)settings->feeder.count : most / pictures->views, all);
+        MIN_OF(vision_local(settings)->feeder.count ? (size_t)vision_local(settings)->feeder.count
+                                                    : most / pictures->views,
+               all);
     pictures->stride = spread ? all / pictures->count : 1;
-    pictures->side = (size_t)settings->job.data.image_size;
+    pictures->side = (size_t)vision_of(&settings->job)->data.image_size;
     pictures->image_bytes = view_bytes(1, pictures->side);
     double bytes = (double)(pictures->count * pictures->views) * (double)pictures->image_bytes;
     if (bytes <= (double)host_available_memory() / 2) return true;
@@ -74,7 +76,8 @@ static bool make_pictures(struct pictures *pictures, const struct inspection *in
     pictures->labels = calloc(pictures->count, sizeof *pictures->labels);
     pictures->pixels = calloc(pictures->count * pictures->views, pictures->image_bytes);
     pictures->workspaces = calloc((size_t)inspection->threads, sizeof *pictures->workspaces);
-    pictures->pipeline = pipeline_create(inspection->dataset, job, &inspection->settings->feeder, err);
+    pictures->pipeline =
+        pipeline_create(inspection->dataset, job, &vision_local(inspection->settings)->feeder, err);
     bool ok = (pictures->labels && pictures->pixels && pictures->workspaces) ||
               error_fail(err, "no memory for %zu images; give a smaller --count", pictures->count);
     ok = ok && pictures->pipeline &&
@@ -138,7 +141,7 @@ static void print_labels(const struct inspection *inspection, const struct pictu
         int64_t label = pictures->labels[i];
         const char *name = label < 0 ? "(damaged)" : inspection->dataset->facts.class_names[label];
         json_array_append_new(names, json_from_text(name));
-        if (json || inspection->settings->job.objective.kind == OBJECTIVE_MOCO) continue;
+        if (json || vision_of(&inspection->settings->job)->objective.kind == OBJECTIVE_MOCO) continue;
         print_text(name);
         fputs((i + 1) % columns && i + 1 < pictures->count ? " | " : "\n", stdout);
     }
@@ -168,10 +171,11 @@ bool data_dump(const struct inspection *inspection, struct error *err)
 {
     const struct settings *settings = inspection->settings;
     struct job job = settings->job;
-    job.data.shuffle &= settings_given(settings, "shuffle");
-    if (!settings_given(settings, "augment")) job.data.augment.kind = AUGMENT_NONE;
-    struct pictures pictures = {.augmented = inspection->split == SPLIT_TRAIN &&
-                                             (settings_given(settings, "augment") || job.data.shuffle)};
+    vision_of(&job)->data.shuffle &= settings_given(settings, "shuffle");
+    if (!settings_given(settings, "augment")) vision_of(&job)->data.augment.kind = AUGMENT_NONE;
+    struct pictures pictures = {.augmented =
+                                    inspection->split == SPLIT_TRAIN &&
+                                    (settings_given(settings, "augment") || vision_of(&job)->data.shuffle)};
     bool ok = choose_pictures(&pictures, inspection, SIZE_MAX, false, err) &&
               make_pictures(&pictures, inspection, &job, err);
     size_t side = pictures.side;

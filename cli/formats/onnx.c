@@ -133,8 +133,8 @@ bool export_onnx(const struct trained *trained, json_t *metadata, FILE *stream, 
                             .values = calloc((size_t)trained->plan.model->layer_count, sizeof(char *))};
     t.graph.short_of_memory = !t.values;
     if (t.values) translate(&t);
-    bool written =
-        onnx_graph_write(&t.graph, stream, trained->plan.job.model.name, description, metadata, err);
+    bool written = onnx_graph_write(&t.graph, stream, vision_of(&trained->plan.job)->model.name, description,
+                                    metadata, err);
     onnx_graph_free(&t.graph);
     free(t.values);
     return written;

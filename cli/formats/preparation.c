@@ -25,7 +25,7 @@ static void describe_depth(enum bit_depth depth, char *text, size_t capacity)
 
 json_t *export_preparation(const struct plan *plan)
 {
-    const struct data_settings *data = &plan->job.data;
+    const struct data_settings *data = &vision_of(&plan->job)->data;
     char transparency[128], depth[128];
     describe_transparency(data->transparency, transparency, sizeof transparency);
     describe_depth(data->bit_depth, depth, sizeof depth);

@@ -4,7 +4,7 @@
 
 bool timm_can_build(const struct trained *trained, struct error *why)
 {
-    const struct model_settings *model = &trained->plan.job.model;
+    const struct model_settings *model = &vision_of(&trained->plan.job)->model;
     if (!model_is_in_timm(model->name)) return error_fail(why, "timm has no %s", model->name);
     return model->padding == PADDING_SYMMETRIC ||
            error_fail(why, "timm's %s is padded otherwise", model->name);
@@ -12,13 +12,13 @@ bool timm_can_build(const struct trained *trained, struct error *why)
 
 static json_t *describe_input(const struct plan *plan)
 {
-    const struct data_settings *data = &plan->job.data;
+    const struct data_settings *data = &vision_of(&plan->job)->data;
     int side = (int)plan->image_size;
     return json_pack("{s[iii] ss sf ss s[fff] s[fff] sI ss ss so}", "input_size", IMAGE_CHANNELS, side, side,
                      "interpolation", data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear",
                      "crop_pct", data->crop_fraction, "crop_mode", "center", "mean", data->mean[0],
                      data->mean[1], data->mean[2], "std", data->std[0], data->std[1], data->std[2],
-                     "num_classes", (json_int_t)plan->job.model.num_classes, "first_conv",
+                     "num_classes", (json_int_t)vision_of(&plan->job)->model.num_classes, "first_conv",
                      plan->model->layers[1].name, "classifier", model_head(plan->model)->name, "description",
                      export_preparation(plan));
 }
@@ -33,8 +33,8 @@ bool export_timm_config(const struct trained *trained, FILE *stream, struct erro
 {
     const struct plan *plan = &trained->plan;
     json_t *config =
-        json_pack("{ss sI si so}", "architecture", plan->job.model.name, "num_classes",
-                  (json_int_t)plan->job.model.num_classes, "num_features",
+        json_pack("{ss sI si so}", "architecture", vision_of(&plan->job)->model.name, "num_classes",
+                  (json_int_t)vision_of(&plan->job)->model.num_classes, "num_features",
                   (int)model_head(plan->model)->in.channels, "pretrained_cfg", describe_input(plan));
     bool described = config && add_label_names(config, &trained->classes);
     if (described) {

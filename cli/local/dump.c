@@ -6,9 +6,9 @@
 
 #include "cli/local/output_file.h"
 #include "common/host.h"
-#include "common/npz_writer.h"
 #include "common/suggest.h"
 #include "common/util.h"
+#include "vision/npz_writer.h"
 
 #define FILES_ARRAY "files"
 

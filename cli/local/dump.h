@@ -1,6 +1,6 @@
 /* dump.h: the activations that --dump names, gathered for every image and written as one .npz file. */
 #pragma once
-#include "common/model/model.h"
+#include "vision/model/model.h"
 
 enum { MAX_DUMPS = 256 };
 

@@ -4,13 +4,13 @@
 
 #include "common/util.h"
 #include "feeder/data/class_file.h"
-#include "ps/run/run_weights.h"
+#include "vision/task/run_weights.h"
 
 enum { USUAL_IMAGES = 32 };
 
 const char *trained_path(const struct settings *settings, struct error *err)
 {
-    const char *flag = settings->job.model.weights;
+    const char *flag = vision_of(&settings->job)->model.weights;
     int given = settings->argument_count + (flag[0] != '\0');
     if (given == 1) return flag[0] ? flag : settings->arguments[0];
     error_usage(err, "%s; name one run's folder or one file of weights",
@@ -22,16 +22,17 @@ static bool name_classes(struct trained *trained, struct error *err)
 {
     const struct weights *weights = trained->weights;
     const struct job *job = &trained->settings.job;
-    size_t count = (size_t)job->model.num_classes;
-    if (job->data.classes[0]) {
-        if (!class_file_read(job->data.classes, job->data.plain_classes, &trained->classes, err))
+    size_t count = (size_t)vision_of(job)->model.num_classes;
+    if (vision_of(job)->data.classes[0]) {
+        if (!class_file_read(vision_of(job)->data.classes, vision_of(job)->data.plain_classes,
+                             &trained->classes, err))
             return false;
         return trained->classes.count == count ||
                error_usage(err, "%s names %zu classes, but the model has %zu; give one line for each",
-                           job->data.classes, trained->classes.count, count);
+                           vision_of(job)->data.classes, trained->classes.count, count);
     }
     /* A model may have more outputs than its data had classes: those go by their numbers. */
-    size_t first = job->model.background_class && weights->class_count == weights->outputs;
+    size_t first = vision_of(job)->model.background_class && weights->class_count == weights->outputs;
     for (size_t i = 0; weights->class_count > 0 && i < count; i++) {
         char number[32];
         snprintf(number, sizeof number, "%zu", i);
@@ -44,10 +45,10 @@ static bool name_classes(struct trained *trained, struct error *err)
 static bool settle(struct trained *trained, const char *path, struct error *err)
 {
     if (!path[0]) return error_usage(err, "no weights are chosen; give --weights FILE, or a run's folder");
-    trained->weights =
-        run_weights_open(path, trained->settings.tool.best, trained->settings.job.model.skip_tensors, err);
+    trained->weights = run_weights_open(path, trained->settings.tool.best,
+                                        vision_of(&trained->settings.job)->model.skip_tensors, err);
     if (!trained->weights || !weights_settle(trained->weights, &trained->settings, err)) return false;
-    struct model_settings *model = &trained->settings.job.model;
+    struct model_settings *model = &vision_of(&trained->settings.job)->model;
     model->num_classes = (int64_t)trained->weights->outputs - model->background_class;
     if (model->num_classes > 0) return name_classes(trained, err);
     model->num_classes = 0;
@@ -61,7 +62,7 @@ bool trained_require_head(const struct trained *trained, struct error *err)
         *err = trained->weights->head_fault;
         return false;
     }
-    return trained->settings.job.model.num_classes > 0 ||
+    return vision_of(&trained->settings.job)->model.num_classes > 0 ||
            error_fail(err,
                       "%s is a backbone and has no classifier; train one on it with `belfry train --recipe "
                       "linear-probe`",
@@ -76,7 +77,7 @@ struct trained *trained_open(const struct settings *settings, const char *path, 
         return NULL;
     }
     trained->settings = *settings;
-    trained->settings.job.objective.kind = OBJECTIVE_CLASSIFY;
+    vision_of(&trained->settings.job)->objective.kind = OBJECTIVE_CLASSIFY;
     if (settle(trained, path, err)) return trained;
     trained_close(trained);
     return NULL;
@@ -111,7 +112,8 @@ void trained_close(struct trained *trained)
 uint32_t tower_images_asked(const struct settings *settings)
 {
     const struct training_settings *training = &settings->job.training;
-    if (training->tower_images) return (uint32_t)training->tower_images;
+    int64_t tower_images = vision_of(&settings->job)->training.tower_images;
+    if (tower_images) return (uint32_t)tower_images;
     if (training->towers) return (uint32_t)divide_up((uint64_t)training->batch, (uint64_t)training->towers);
     return (uint32_t)MIN_OF(training->batch, USUAL_IMAGES);
 }

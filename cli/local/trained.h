@@ -1,7 +1,7 @@
 /* trained.h: a file of weights as a model that is ready to use, for the commands that need no cluster. */
 #pragma once
-#include "common/weights/weights.h"
 #include "feeder/data/names.h"
+#include "vision/weights/weights.h"
 
 struct trained {
     struct settings settings; /* The user's, completed from the file. */

@@ -64,44 +64,6 @@ bool address_from_wire(struct address *address, const Wire__Address *wire)
     return true;
 }
 
-Wire__Facts facts_to_wire(const struct data_facts *facts)
-{
-    Wire__Facts wire = WIRE__FACTS__INIT;
-    wire.train_samples = facts->train_samples;
-    wire.val_samples = facts->val_samples;
-    wire.image_size = facts->image_size;
-    wire.fingerprint = facts->fingerprint;
-    wire.index_fingerprint = facts->index_fingerprint;
-    wire.val_name = (char *)facts->val_name;
-    wire.val_is_test = facts->val_is_test;
-    wire.zero_based = facts->zero_based;
-    wire.n_class_names = facts->class_count;
-    wire.class_names = facts->class_names;
-    wire.n_reading = facts->reading_lines;
-    wire.reading = facts->reading;
-    return wire;
-}
-
-bool facts_from_wire(struct data_facts *facts, const Wire__Facts *wire)
-{
-    const uint64_t max_samples = UINT64_C(1) << 40;
-    if (!wire || wire->n_class_names > MAX_CLASSES || wire->train_samples > max_samples ||
-        wire->val_samples > INT32_MAX || wire->image_size > UINT16_MAX)
-        return false;
-    *facts = (struct data_facts){.train_samples = wire->train_samples,
-                                 .val_samples = wire->val_samples,
-                                 .image_size = wire->image_size,
-                                 .fingerprint = wire->fingerprint,
-                                 .index_fingerprint = wire->index_fingerprint,
-                                 .val_is_test = wire->val_is_test,
-                                 .image_record = wire->image_record,
-                                 .zero_based = wire->zero_based,
-                                 .class_count = (uint32_t)wire->n_class_names,
-                                 .class_names = wire->class_names};
-    copy_text(facts->val_name, sizeof facts->val_name, wire->val_name);
-    return true;
-}
-
 Wire__Ready ready_to_wire(const char *description, uint64_t layout_digest)
 {
     Wire__Ready ready = WIRE__READY__INIT;

@@ -1,6 +1,7 @@
 /* wire.h: plain values for the protocol's small messages, and the limits that every reader checks. */
 #pragma once
-#include "common/facts.h"
+#include "common/batch_key.h"
+#include "common/dataset_info.h"
 #include "common/layout/metrics.h"
 #include "common/tree.h"
 #include "proto/wire.pb-c.h"
@@ -53,12 +54,10 @@ Wire__Span span_to_wire(struct span span);
 struct batch_key batch_key_from_wire(const Wire__BatchKey *wire);
 Wire__BatchKey batch_key_to_wire(struct batch_key key);
 Wire__Address address_to_wire(const struct address *address);
-Wire__Facts facts_to_wire(const struct data_facts *facts);
 
 /* Says that a member is ready to compute the layout of this digest. Borrows the description. */
 Wire__Ready ready_to_wire(const char *description, uint64_t layout_digest);
 
-/* False where a value is out of bounds. `facts` borrows the message's class names. */
+/* False where a value is out of bounds. */
 bool address_from_wire(struct address *address, const Wire__Address *wire);
 bool metric_sums_from_wire(struct metric_sums *sums, const double *values, size_t count);
-bool facts_from_wire(struct data_facts *facts, const Wire__Facts *wire);

@@ -8,10 +8,10 @@
 #include "common/settings/recipe.h"
 #include "common/settings/table.h"
 
-json_t *defaults_complete(const char *record)
+json_t *defaults_complete(const char *record, const char *recipe)
 {
     json_t *values = json_loads(record, JSON_REJECT_DUPLICATES, NULL),
-           *first = json_loads(FIRST_DEFAULTS, 0, NULL);
+           *first = json_loads(table_in_use()->first_defaults(recipe), 0, NULL);
     bool complete = json_object_update_missing(values, first) == 0;
     json_decref(first);
     if (complete) return values;
@@ -19,19 +19,14 @@ json_t *defaults_complete(const char *record)
     return NULL;
 }
 
-json_t *first_default(const char *name)
+static json_t *todays_defaults(const struct settings *settings)
 {
-    json_t *first = json_loads(FIRST_DEFAULTS, 0, NULL), *value = json_incref(json_object_get(first, name));
-    json_decref(first);
-    return value;
-}
-
-static json_t *todays_defaults(const struct recipe *recipe)
-{
+    const struct recipe *recipe = settings_builtin_recipe(settings);
     struct settings *plain = malloc(sizeof *plain);
     if (!plain) return NULL;
     struct error err;
     settings_init(plain);
+    plain->job.brought = settings->job.brought;
     bool parsed = !recipe || recipe_parse(plain, COMMAND_PS, recipe->text, strlen(recipe->text), &err);
     char *text = parsed ? job_to_json(&plain->job) : NULL;
     json_t *defaults = text ? json_loads(text, 0, NULL) : NULL;
@@ -70,19 +65,16 @@ static bool keep_default(struct settings *settings, const struct option *option,
 
 static char *keep_defaults(struct settings *settings, const char *recorded, bool logs)
 {
-    json_t *defaults = todays_defaults(settings_builtin_recipe(settings));
-    json_t *old = recorded ? defaults_complete(recorded) : NULL;
+    json_t *defaults = todays_defaults(settings);
+    json_t *old = recorded ? defaults_complete(recorded, json_string_at(defaults, "recipe")) : NULL;
     const json_t *old_recipe = json_object_get(old, "recipe");
     bool applies = defaults && (!old_recipe || json_equal(old_recipe, json_object_get(defaults, "recipe")));
-    /* In 0.1.0 this one recipe already turned photographs upright. */
-    if (!old_recipe && strcmp(json_string_at(defaults, "recipe"), "finetune") == 0)
-        json_object_del(old, "exif-orientation");
 
     const struct option *option = NULL;
     for (size_t row = 0; applies && (option = table_row(row)); row++) {
         json_t *value = json_object_get(old, option->name);
         const json_t *today = json_object_get(defaults, option->name);
-        if (option->role == OPTION_LOCAL || !json_is_string(value) || json_equal(value, today)) continue;
+        if (!today || !json_is_string(value) || json_equal(value, today)) continue;
         /* An option that a rival has overruled no longer has today's value, and is left alone. */
         bool as_today = has_value(settings, option, today);
         /* A user who asks for today's value moves the run to it for good. */

@@ -8,19 +8,9 @@
 
 #include "common/settings/settings.h"
 
-/* Stands in for the record of a checkpoint that has none: how the defaults of 0.1.0 differ from later ones.
- */
-#define FIRST_DEFAULTS                                                                                       \
-    "{\"precision\":\"fp32\","                                                                               \
-    "\"plain-classes\":\"true\",\"layout\":\"likeliest\",\"split-column\":\"none\","                         \
-    "\"exif-orientation\":\"false\",\"transparency\":\"ignore\",\"bit-depth\":\"16\",\"extra-formats\":"     \
-    "\"false\"}"
-
 /* Parses a recorded job or its defaults. An option that the record lacks is newer than the record, and gets
- * its value in FIRST_DEFAULTS. NULL if the text is no JSON object, or memory is short. */
-json_t *defaults_complete(const char *record);
-/* The option's value in FIRST_DEFAULTS, as a new reference, or NULL. */
-json_t *first_default(const char *name);
+ * the value that it had in 0.1.0 with this recipe. NULL if the text is no JSON object, or memory is short. */
+json_t *defaults_complete(const char *record, const char *recipe);
 
 /* Gives each option that the user has left alone the default that `recorded` has for it. That is NULL for a
  * new run, and is ignored if it names another recipe. Returns the record for the run's next checkpoints,

@@ -8,6 +8,11 @@
 /* That one GPU computes at once: the most by default, and with --gpu-towers. */
 enum { USUAL_GPU_TOWERS = 4, MAX_GPU_TOWERS = 8 };
 
+/* A run's engines are one text, which says how GPUs compute their operations. Only the CUDA backend reads
+ * it; the chief makes all workers use the same, and checkpoints keep it. */
+enum { ENGINES_BYTES = 8192 };
+#define UNTUNED_ENGINES "heuristics" /* How the text begins without --autotune. */
+
 struct device_settings {
     char device[OPTION_TEXT_BYTES]; /* auto, cpu, cuda or cuda:0,1 */
     int64_t threads;                /* Also a feeder's and a shard's. 0: from host_cpu_count. */

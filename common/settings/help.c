@@ -40,27 +40,41 @@ static void print_option(FILE *out, const struct option *option)
     print_wrapped(out, sentence);
 }
 
-static bool group_applies(const struct option_group *group, enum command command)
+/* Group `index` and those that continue it. Returns NULL past their last option. */
+static const struct option *option_in_section(size_t index, size_t number)
 {
-    for (size_t i = 0; i < group->count; i++)
-        if (group->options[i].commands & command) return true;
+    const struct option_group *group = table_group(index);
+    while (number >= group->count) {
+        number -= group->count;
+        group = table_group(++index);
+        if (!group || group->title) return NULL;
+    }
+    return &group->options[number];
+}
+
+/* Whether a section begins with this group, and has an option of the command. */
+static bool section_applies(size_t index, enum command command)
+{
+    const struct option *option = NULL;
+    for (size_t i = 0; table_group(index)->title && (option = option_in_section(index, i)); i++)
+        if (option->commands & command) return true;
     return false;
 }
 
-static void print_group(FILE *out, const struct option_group *group, enum command command)
+static void print_section(FILE *out, size_t index, enum command command)
 {
-    fprintf(out, "\n%s:\n", group->title);
-    for (size_t i = 0; i < group->count; i++)
-        if (group->options[i].commands & command) print_option(out, &group->options[i]);
+    fprintf(out, "\n%s:\n", table_group(index)->title);
+    const struct option *option = NULL;
+    for (size_t i = 0; (option = option_in_section(index, i)); i++)
+        if (option->commands & command) print_option(out, option);
 }
 
 void settings_print_help(FILE *out, enum command command)
 {
-    const struct option_group *group = NULL;
     bool any = false;
-    for (size_t index = 0; (group = table_group(index)); index++) {
-        if (!group_applies(group, command)) continue;
-        print_group(out, group, command);
+    for (size_t index = 0; table_group(index); index++) {
+        if (!section_applies(index, command)) continue;
+        print_section(out, index, command);
         any = true;
     }
     if (any) fputs("\nEach option is also a variable: BELFRY_NAME, in capitals and with _ for -.\n", out);
@@ -78,7 +92,7 @@ void settings_print_topics(FILE *out, enum command command)
     const struct option_group *group = NULL;
     size_t column = 0;
     for (size_t index = 0; (group = table_group(index)); index++) {
-        if (!group_applies(group, command)) continue;
+        if (!section_applies(index, command)) continue;
         char topic[TOPIC_BYTES];
         format_topic(group->title, topic);
         if (column + 2 + strlen(topic) >= TOPICS_WIDTH) {
@@ -96,10 +110,11 @@ bool settings_print_topic(FILE *out, enum command command, const char *wanted)
     const struct option_group *group = NULL;
     bool found = false;
     for (size_t index = 0; (group = table_group(index)); index++) {
+        if (!section_applies(index, command)) continue;
         char topic[TOPIC_BYTES];
         format_topic(group->title, topic);
-        if (strcmp(topic, wanted) != 0 || !group_applies(group, command)) continue;
-        print_group(out, group, command);
+        if (strcmp(topic, wanted) != 0) continue;
+        print_section(out, index, command);
         found = true;
     }
     return found;
@@ -116,18 +131,18 @@ static void print_cell(FILE *out, const char *text, bool code)
 
 static void print_row(FILE *out, const struct option *option)
 {
-    static const char *const commands[] = {"train",   "ps",     "worker",  "feeder",  "eval",
-                                           "predict", "export", "inspect", "recipes", "data",
-                                           "bench",   "keygen", "status",  "set",     "stop"};
+    static const char *const commands[] = {"train",  "ps",      "worker",  "feeder",   "eval",  "predict",
+                                           "export", "inspect", "recipes", "data",     "bench", "keygen",
+                                           "status", "set",     "stop",    "libbelfry"};
     char placeholder[OPTION_TEXT_BYTES];
     value_format_placeholder(option, placeholder);
     fprintf(out, "| `--%s%s", option->name, placeholder[0] ? " " : "");
     print_cell(out, placeholder, true);
     fputs(option->role == OPTION_JOB ? "` † | " : "` | ", out);
     print_cell(out, option->help, false);
-    if (option->only_with) {
+    if (option_only_with(option)) {
         fputs(" (with `--", out);
-        print_cell(out, option->only_with, true);
+        print_cell(out, option_only_with(option), true);
         fputs("`)", out);
     }
     fputs(" | ", out);
@@ -141,7 +156,7 @@ static void print_row(FILE *out, const struct option *option)
 void settings_print_reference(FILE *out)
 {
     fputs("# Options\n\n"
-          "<!-- Generated from common/settings/ by: build/tests/test_option_table --print > docs/options.md "
+          "<!-- Generated by: build/tests/test_option_table --print > docs/options.md "
           "-->\n\n"
           "Every option can be given in three ways. A flag beats a variable, which beats the "
           "[recipe](recipes.md).\n\n"
@@ -155,13 +170,15 @@ void settings_print_reference(FILE *out)
           "  share one environment. With `BELFRY_JOIN` in it, the `ps` that has a job option as a flag is "
           "the chief.\n"
           "- Where two options say one thing, as `--epochs` and `--steps` do, the stronger source wins.\n"
+          "- A program passes those of `libbelfry` to [belfry_open](library.md), as flags or variables.\n"
           "- Options marked † decide the result. Checkpoints record them, and [resuming](runs.md) compares "
           "them.\n",
           out);
     const struct option_group *group = NULL;
     for (size_t index = 0; (group = table_group(index)); index++) {
-        fprintf(out, "\n## %s\n\n| option | meaning | default | commands |\n|---|---|---|---|\n",
-                group->title);
+        if (group->title)
+            fprintf(out, "\n## %s\n\n| option | meaning | default | commands |\n|---|---|---|---|\n",
+                    group->title);
         for (size_t i = 0; i < group->count; i++)
             if (group->options[i].commands) print_row(out, &group->options[i]);
     }

@@ -16,10 +16,11 @@ static size_t offset_in_job(const struct option *option)
 char *job_to_json(const struct job *job)
 {
     json_t *object = json_object();
-    bool complete = object != NULL;
+    bool complete =
+        object && (!job->brought || json_object_set_new(object, "task", json_string("program")) == 0);
     const struct option *option = NULL;
     for (size_t row = 0; complete && (option = table_row(row)); row++) {
-        if (option->role == OPTION_LOCAL) continue;
+        if (!option_is_of_job(option, job)) continue;
         char value[OPTION_TEXT_BYTES];
         value_format(option, (const char *)job + offset_in_job(option), value);
         complete = json_object_set_new(object, option->name, json_from_text(value)) == 0;
@@ -53,7 +54,8 @@ bool job_from_json(struct job *job, const char *text, struct error *err)
     for (size_t row = 0; (option = table_row(row)); row++)
         if (option->role != OPTION_LOCAL) value_reset(option, (char *)job + offset_in_job(option));
 
-    json_t *object = defaults_complete(text);
+    json_t *object = defaults_complete(text, "");
+    job->brought = json_object_del(object, "task") == 0;
     bool valid =
         json_is_object(object) || error_fail(err, "the job is not a JSON object; its source is damaged");
     for (void *it = json_object_iter(object); valid && it; it = json_object_iter_next(object, it))
@@ -64,9 +66,15 @@ bool job_from_json(struct job *job, const char *text, struct error *err)
 
 void job_list_changes(const struct job *old, const struct job *new, char *list, size_t capacity)
 {
+    if (old->brought != new->brought) {
+        size_t used = strlen(list);
+        snprintf(list + used, capacity - used, "%s%s", used ? ", " : "",
+                 old->brought ? "a program's model -> a built-in one" : "a built-in model -> a program's");
+        return;
+    }
     const struct option *option = NULL;
     for (size_t row = 0; (option = table_row(row)); row++) {
-        if (option->role != OPTION_JOB) continue;
+        if (option->role != OPTION_JOB || !option_is_of_job(option, new)) continue;
         char before[OPTION_TEXT_BYTES];
         char after[OPTION_TEXT_BYTES];
         value_format(option, (const char *)old + offset_in_job(option), before);
@@ -78,12 +86,53 @@ void job_list_changes(const struct job *old, const struct job *new, char *list, 
     }
 }
 
+static const char *path_in(const struct job *job, const struct option *option)
+{
+    return (const char *)job + offset_in_job(option);
+}
+
+bool job_has_same_data_paths(const struct job *a, const struct job *b)
+{
+    const struct option *option = NULL;
+    for (size_t row = 0; (option = table_row(row)); row++)
+        if (option->locates_data && strcmp(path_in(a, option), path_in(b, option)) != 0) return false;
+    return !a->brought && !b->brought;
+}
+
+char *settings_data_paths(const struct settings *settings)
+{
+    json_t *paths = json_object();
+    bool complete = paths != NULL;
+    const struct option *option = NULL;
+    for (size_t row = 0; complete && (option = table_row(row)); row++)
+        if (option->locates_data && *path_in(&settings->job, option))
+            complete = json_object_set_new(paths, option->name,
+                                           json_from_text(path_in(&settings->job, option))) == 0;
+    char *text = complete ? json_dumps(paths, JSON_COMPACT) : NULL;
+    json_decref(paths);
+    return text;
+}
+
+bool job_has_data_paths(const struct job *job, const char *paths)
+{
+    json_t *given = json_loads(paths, 0, NULL);
+    bool agrees = true;
+    const struct option *option = NULL;
+    for (size_t row = 0; agrees && (option = table_row(row)); row++) {
+        char *path = option->locates_data ? json_to_text(json_object_get(given, option->name)) : NULL;
+        agrees = !path || strcmp(path, path_in(job, option)) == 0;
+        free(path);
+    }
+    json_decref(given);
+    return agrees;
+}
+
 uint64_t job_digest(const struct job *job)
 {
     uint64_t digest = 0;
     const struct option *option = NULL;
     for (size_t row = 0; (option = table_row(row)); row++) {
-        if (option->role != OPTION_JOB) continue;
+        if (option->role != OPTION_JOB || !option_is_of_job(option, job)) continue;
         char value[OPTION_TEXT_BYTES];
         value_format(option, (const char *)job + offset_in_job(option), value);
         digest = XXH3_64bits_withSeed(value, strlen(value) + 1, digest);

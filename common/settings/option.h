@@ -1,6 +1,7 @@
 /* option.h: one row of the table behind flags, BELFRY_* variables, recipes, --help and the reference page.
  * The table is written in groups, each beside the struct that it fills. */
 #pragma once
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { OPTION_TEXT_BYTES = 4096, MAX_OPTIONS = 256 };
@@ -21,8 +22,11 @@ enum command {
     COMMAND_STATUS = 1 << 12,
     COMMAND_SET = 1 << 13,
     COMMAND_STOP = 1 << 14,
+    COMMAND_LIBRARY = 1 << 15, /* libbelfry, which takes its options as a command does. */
     COMMANDS_TO_CHIEF = COMMAND_STATUS | COMMAND_SET | COMMAND_STOP,
     COMMANDS_WITH_JOB = COMMAND_TRAIN | COMMAND_PS,
+    COMMANDS_THAT_COMPUTE =
+        COMMANDS_WITH_JOB | COMMAND_EVAL | COMMAND_PREDICT | COMMAND_INSPECT | COMMAND_BENCH,
     COMMANDS_IN_CLUSTER = COMMANDS_WITH_JOB | COMMAND_WORKER | COMMAND_FEEDER,
 };
 
@@ -58,13 +62,34 @@ struct option {
     const char *help;
     const char *rival; /* Another way to say the same. The stronger source wins; equal ones are an error. */
     const char *only_with; /* "schedule=step" or "optimizer=adam|adamw": where the option means anything. */
+    bool evaluates;        /* Its only_with is the table's `evaluates_with`. */
+    bool locates_data;     /* A path, which a feeder may be given for its own host. */
 };
 
 struct option_group {
-    const char *title;
+    const char *title; /* NULL: it continues the group before it. */
     const struct option *options;
     size_t count;
 };
 
+struct recipe {
+    const char *name;
+    const char *text; /* YAML. Its first line is a comment that sums it up. */
+};
+
+/* A word that other tools use, and the option that it means here. */
+struct synonym {
+    const char *word, *option;
+};
+
+/* All options of a program, with what the task says about them. Each list ends with zeros. */
+struct option_table {
+    const struct option_group *const *groups;
+    const struct recipe *recipes; /* The built-in ones, in the order of their names. */
+    const struct synonym *synonyms;
+    const char *evaluates_with; /* As only_with: the jobs that have evaluations. NULL: all. */
+    /* JSON: where the defaults of 0.1.0, with this built-in recipe or with "", differ from later ones. */
+    const char *(*first_defaults)(const char *recipe);
+};
+
 #define SETTING(member) offsetof(struct settings, member)
-#define LABELLED .only_with = "objective=classify"

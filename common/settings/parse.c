@@ -17,6 +17,10 @@ static bool refuse_flag(const char *flag, const char *name, enum command command
     const struct option *option = table_find(name);
     if (table_refusal(name))
         return error_usage(err, "%.*s is refused: %s", length, flag, table_refusal(name));
+    if (command == COMMAND_LIBRARY)
+        return error_usage(err, "libbelfry does not take %.*s; %s%s%s", length, flag,
+                           nearest ? "did you mean --" : "docs/options.md marks the options that it takes",
+                           nearest ? nearest : "", nearest ? "?" : "");
     if (option && !(option->commands & command) && option->role != OPTION_LOCAL &&
         command & COMMANDS_IN_CLUSTER)
         return error_usage(err,
@@ -74,7 +78,7 @@ static bool read_flags(struct settings *settings, enum command command, int argc
             if (!read_flag(settings, command, word, i + 1 < argc ? argv[i + 1] : NULL, &took_next, err))
                 return false;
             i += took_next;
-        } else if (command & COMMANDS_IN_CLUSTER) {
+        } else if (command & (COMMANDS_IN_CLUSTER | COMMAND_LIBRARY)) {
             return error_usage(err, "'%s' belongs to no option; write --NAME VALUE, as --help lists them",
                                word);
         } else {
@@ -125,7 +129,8 @@ static bool read_variables(struct settings *settings, enum command command, stru
         copy_text(name, MIN_OF(sizeof name, (size_t)(value - start) + 1), start);
         for (char *c = name; *c; c++) *c = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
         const struct option *option = table_find(name);
-        if (!option) warn_of_variable(name);
+        /* The library does not know the built-in task's options, whose variables it may well meet. */
+        if (!option && command != COMMAND_LIBRARY) warn_of_variable(name);
         if (!option || !(option->commands & command)) continue;
         if (!setting_assign(settings, option, value + 1, SOURCE_VARIABLE, err)) return false;
     }
@@ -135,6 +140,14 @@ static bool read_variables(struct settings *settings, enum command command, stru
 static bool describes_job(const struct option *option)
 {
     return option->role != OPTION_LOCAL || strcmp(option->name, "recipe") == 0;
+}
+
+bool settings_describe_job(const struct settings *settings)
+{
+    const struct option *option = NULL;
+    for (size_t row = 0; (option = table_row(row)); row++)
+        if (describes_job(option) && settings->sources[row]) return true;
+    return false;
 }
 
 /* All roles may share one environment, so flags say which `ps` is the chief wherever they can. */
@@ -166,17 +179,18 @@ static bool lists_word(const char *words, const char *word)
 static const struct option *decider_of(const struct option *option)
 {
     char name[NAME_BYTES];
-    copy_text(name, MIN_OF(sizeof name, strcspn(option->only_with, "=") + 1), option->only_with);
+    copy_text(name, MIN_OF(sizeof name, strcspn(option_only_with(option), "=") + 1),
+              option_only_with(option));
     return table_find(name);
 }
 
 bool settings_has_effect(const struct settings *settings, const char *name)
 {
     const struct option *option = table_find(name);
-    if (!option || !option->only_with) return true;
+    if (!option || !option_only_with(option)) return true;
     char actual[OPTION_TEXT_BYTES];
     setting_format(settings, decider_of(option), actual);
-    return lists_word(strchr(option->only_with, '='), actual);
+    return lists_word(strchr(option_only_with(option), '='), actual);
 }
 
 /* An option that has no effect is no part of the job. That is no news where a stronger source overruled it.
@@ -190,7 +204,7 @@ static void drop_idle(struct settings *settings, const struct option *option)
     if (setting_source(settings, decider) <= source)
         log_warning("%s has no effect with --%s %s; drop it, or choose --%s %s",
                     option_spelling(option->name, source).text, decider->name, actual, decider->name,
-                    strchr(option->only_with, '=') + 1);
+                    strchr(option_only_with(option), '=') + 1);
     setting_reset(settings, option);
 }
 

@@ -148,7 +148,7 @@ bool recipe_parse(struct settings *settings, enum command command, const char *t
 const struct recipe *recipe_find(const char *name, struct error *err)
 {
     struct suggestion suggestion = {.typed = name};
-    for (const struct recipe *recipe = builtin_recipes; recipe->name; recipe++) {
+    for (const struct recipe *recipe = table_in_use()->recipes; recipe->name; recipe++) {
         if (strcmp(recipe->name, name) == 0) return recipe;
         suggestion_offer(&suggestion, recipe->name);
     }

@@ -1,14 +1,6 @@
-/* recipe.h: options as a YAML mapping, from a file or from those of deploy/recipes/ that are compiled in. */
+/* recipe.h: options as a YAML mapping, from a file or from those that the table has built in. */
 #pragma once
 #include "common/settings/settings.h"
-
-struct recipe {
-    const char *name;
-    const char *text; /* Its first line is a comment that sums it up. */
-};
-
-/* In the order of their names; the last has none. */
-extern const struct recipe builtin_recipes[];
 
 /* An unknown name is a usage error that suggests the nearest. */
 const struct recipe *recipe_find(const char *name, struct error *err);

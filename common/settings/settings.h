@@ -4,21 +4,21 @@
 
 #include "common/error.h"
 #include "common/settings/cluster.h"
-#include "common/settings/data.h"
 #include "common/settings/device.h"
-#include "common/settings/model.h"
-#include "common/settings/objective.h"
 #include "common/settings/run.h"
 #include "common/settings/tool.h"
 #include "common/settings/training.h"
 #include "common/settings/watch.h"
 
+/* The task declares options of its own. Their values lie in these blocks, which only the task can read. */
+enum { TASK_JOB_BYTES = 24 * OPTION_TEXT_BYTES, TASK_LOCAL_BYTES = 4 * OPTION_TEXT_BYTES };
+
 /* Everything that decides the result. */
 struct job {
-    struct model_settings model;
-    struct objective_settings objective;
-    struct data_settings data;
+    bool brought; /* A program brings it through libbelfry, so the built-in task's options are no part of it.
+                   */
     struct training_settings training;
+    _Alignas(max_align_t) unsigned char task[TASK_JOB_BYTES];
 };
 
 /* Where a value came from, weakest first. */
@@ -30,23 +30,30 @@ struct settings {
     struct cluster_settings cluster;
     struct watch_settings watch;
     struct device_settings device;
-    struct feeder_settings feeder;
     struct tool_settings tool;
+    _Alignas(max_align_t) unsigned char task[TASK_LOCAL_BYTES];
     char **arguments; /* What was not an option; points into argv. */
     int argument_count;
     uint8_t sources[MAX_OPTIONS]; /* enum source, for each row of the table. */
 };
+
+/* Replaces the table, which at first has only the options of every task. Call it before anything else here,
+ * and before other threads start. Borrows the table. */
+void settings_declare(const struct option_table *table);
 
 void settings_init(struct settings *settings);
 
 /* Sets one option from text, as its flag would. */
 bool settings_set(struct settings *settings, const char *name, const char *value, struct error *err);
 
-/* False for an option that means nothing with the others, as --mixup with --objective moco. */
+/* False for an option that means nothing with the others, as --betas with --optimizer lars. */
 bool settings_has_effect(const struct settings *settings, const char *name);
 
 /* Whether a flag, a variable, a recipe or settings_set gave the option. */
 bool settings_given(const struct settings *settings, const char *name);
+
+/* Whether any option that describes a job was given, or a recipe. */
+bool settings_describe_job(const struct settings *settings);
 
 /* Defaults, then the recipe, then variables, then flags. `argv` starts after the command's name, and its
  * arguments are moved to the front. For `ps`, cluster.join is left set exactly if it is a further shard. */
@@ -74,5 +81,11 @@ bool job_from_json(struct job *job, const char *text, struct error *err);
 
 /* Appends "lr 0.1 -> 0.05" to `list` for each option that decides the result and differs. */
 void job_list_changes(const struct job *old, const struct job *new, char *list, size_t capacity);
+/* Whether two jobs look for their data in the same places. Never so for jobs that programs bring. */
+bool job_has_same_data_paths(const struct job *a, const struct job *b);
+/* The places that the user has given, as a JSON object for the caller to free. NULL when memory is short. */
+char *settings_data_paths(const struct settings *settings);
+/* Whether the job agrees with each place in such an object. */
+bool job_has_data_paths(const struct job *job, const char *paths);
 /* Of the options that decide the result. */
 uint64_t job_digest(const struct job *job);

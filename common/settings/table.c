@@ -1,29 +1,64 @@
 #include "common/settings/table.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdlib.h>
 
 #include "common/suggest.h"
 #include "common/util.h"
 
-static const struct option_group *const groups[] = {
-    &recipe_options,   &model_options,     &objective_options, &data_options,
-    &training_options, &optimizer_options, &schedule_options,  &run_options,
-    &cluster_options,  &watch_options,     &device_options,    &tool_options,
+static const char *no_earlier_defaults(const char *recipe)
+{
+    (void)recipe;
+    return "{}";
+}
+
+static const struct option_table table_without_task = {
+    .groups = (const struct option_group *const[]){&training_options, &optimizer_options, &schedule_options,
+                                                   &recipe_options, &run_options, &cluster_options,
+                                                   &watch_options, &device_options, &tool_options, NULL},
+    .recipes = (const struct recipe[]){{0}},
+    .synonyms = (const struct synonym[]){{0}},
+    .first_defaults = no_earlier_defaults,
 };
+
+static const struct option_table *table = &table_without_task;
+
+void settings_declare(const struct option_table *declared)
+{
+    table = declared;
+    assert(!table_row(MAX_OPTIONS));
+}
+
+const struct option_table *table_in_use(void)
+{
+    return table;
+}
 
 const struct option_group *table_group(size_t index)
 {
-    return index < COUNT_OF(groups) ? groups[index] : NULL;
+    const struct option_group *const *group = table->groups;
+    for (; *group && index > 0; index--) group++;
+    return *group;
 }
 
 const struct option *table_row(size_t row)
 {
-    for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        if (row < groups[i]->count) return &groups[i]->options[row];
-        row -= groups[i]->count;
+    for (const struct option_group *const *group = table->groups; *group; group++) {
+        if (row < (*group)->count) return &(*group)->options[row];
+        row -= (*group)->count;
     }
     return NULL;
+}
+
+bool option_is_of_job(const struct option *option, const struct job *job)
+{
+    return option->role != OPTION_LOCAL && !(job->brought && option->offset >= SETTING(job.task));
+}
+
+const char *option_only_with(const struct option *option)
+{
+    return option->evaluates ? table->evaluates_with : option->only_with;
 }
 
 static size_t row_of(const struct option *option)
@@ -41,32 +76,39 @@ const struct option *table_find(const char *name)
     return option;
 }
 
+/* The option of `commands` for which `typed` is another tool's word; NULL if there is none. */
+static const char *find_synonym(const struct synonym *synonyms, const char *typed, unsigned commands)
+{
+    for (const struct synonym *synonym = synonyms; synonym->word; synonym++) {
+        struct suggestion match = {.typed = typed};
+        suggestion_offer(&match, synonym->word);
+        const struct option *option = table_find(synonym->option);
+        if (match.nearest && match.distance == 0 && option && option->commands & commands)
+            return option->name;
+    }
+    return NULL;
+}
+
 const char *table_nearest(const char *typed, unsigned commands)
 {
-    static const char *const synonyms[][2] = {
-        {"learning-rate", "lr"}, {"wd", "weight-decay"}, {"arch", "model"},   {"output", "dir"},
-        {"output-dir", "dir"},   {"config", "recipe"},   {"dataset", "data"}, {"pretrained", "weights"},
-        {"gpus", "device"},      {"amp", "precision"},   {"servers", "ps"},   {"checkpoint", "weights"},
-    };
+    static const struct synonym synonyms[] = {
+        {"learning-rate", "lr"}, {"wd", "weight-decay"}, {"output", "dir"},
+        {"output-dir", "dir"},   {"config", "recipe"},   {"gpus", "device"},
+        {"amp", "precision"},    {"servers", "ps"},      {0}};
+    const char *meant = find_synonym(synonyms, typed, commands);
+    if (!meant) meant = find_synonym(table->synonyms, typed, commands);
     struct suggestion suggestion = {.typed = typed};
     const struct option *option = NULL;
     for (size_t row = 0; (option = table_row(row)); row++)
         if (option->commands & commands) suggestion_offer(&suggestion, option->name);
-    for (size_t i = 0; i < COUNT_OF(synonyms); i++) {
-        struct suggestion synonym = {.typed = typed};
-        suggestion_offer(&synonym, synonyms[i][0]);
-        option = table_find(synonyms[i][1]);
-        if (synonym.nearest && synonym.distance == 0 && option && option->commands & commands)
-            return option->name;
-    }
-    return suggestion.nearest;
+    return meant ? meant : suggestion.nearest;
 }
 
 const char *table_refusal(const char *name)
 {
     if (strcmp(name, "batch-size") != 0 && strcmp(name, "batch_size") != 0) return NULL;
-    return "elsewhere it counts the images of one device, and here the devices do not decide the job; "
-           "give --batch for the whole step's images, and --towers for the slices that devices compute";
+    return "elsewhere it counts the samples of one device, and here the devices do not decide the job; "
+           "give --batch for the whole step's samples, and --towers for the slices that devices compute";
 }
 
 struct spelling option_spelling(const char *name, enum source source)

@@ -3,9 +3,16 @@
 #include "common/settings/settings.h"
 #include "common/settings/value.h"
 
+const struct option_table *table_in_use(void);
+
 /* Both return NULL past the end. */
 const struct option_group *table_group(size_t index);
 const struct option *table_row(size_t row);
+
+/* Whether the option is one that describes this job. */
+bool option_is_of_job(const struct option *option, const struct job *job);
+/* NULL if it always means something. */
+const char *option_only_with(const struct option *option);
 
 /* NULL if there is none. */
 const struct option *table_find(const char *name);

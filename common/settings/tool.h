@@ -8,8 +8,6 @@
 struct tool_settings {
     bool json, verbose;
     char out[OPTION_TEXT_BYTES];
-    int64_t top_k;
-    char dump[OPTION_TEXT_BYTES];
     bool best;
 };
 

@@ -3,11 +3,11 @@
 #include "common/util.h"
 
 #define TRAINING(member) .offset = SETTING(job.training.member), .role = OPTION_JOB
-#define FOR_TRAINING(member) TRAINING(member), .commands = COMMANDS_WITH_JOB
+#define FOR_TRAINING(member) TRAINING(member), .commands = COMMANDS_WITH_JOB | COMMAND_LIBRARY
 #define OPTIMIZER(member) FOR_TRAINING(optimizer.member)
 #define SCHEDULE(member) FOR_TRAINING(schedule.member)
 
-enum { COMPUTING = COMMANDS_WITH_JOB | COMMAND_EVAL | COMMAND_PREDICT | COMMAND_INSPECT | COMMAND_BENCH };
+enum { COMPUTING = COMMANDS_THAT_COMPUTE | COMMAND_LIBRARY };
 
 static const char *const precisions[] = {"fp32", "tf32", "bf16", "fp16", NULL};
 static const char *const wire_formats[] = {"fp32", "bf16", NULL};
@@ -20,16 +20,14 @@ static const char *const units[] = {"epochs", "steps", NULL};
 static const struct option training[] = {
     {.name = "epochs", .type = OPTION_REAL, FOR_TRAINING(epochs), .min = 1e-9, .max = 1e6, .rival = "steps",
      .value_name = "N", .help = "how long to train; this or --steps is required"},
-    {.name = "steps", .type = OPTION_INTEGER, TRAINING(steps), .commands = COMMANDS_WITH_JOB | COMMAND_BENCH,
+    {.name = "steps", .type = OPTION_INTEGER, TRAINING(steps), .commands = COMMANDS_WITH_JOB | COMMAND_BENCH | COMMAND_LIBRARY,
      .min = 1, .max = 1e12, .value_name = "N",
      .help = "how long to train, in steps"},
     {.name = "batch", .type = OPTION_INTEGER, TRAINING(batch), .commands = COMPUTING, .initial = "256",
-     .min = 1, .max = 1 << 22, .value_name = "N", .help = "images in one step, over all devices together"},
+     .min = 1, .max = 1 << 22, .value_name = "N", .help = "samples in one step, over all devices together"},
     {.name = "towers", .type = OPTION_INTEGER, TRAINING(towers), .commands = COMPUTING, .min = 1, .max = MAX_TOWERS,
-     .initial_help = "towers of about 32 images", .rival = "tower-images", .value_name = "N",
+     .initial_help = "towers of about 32 samples", .value_name = "N",
      .help = "equal slices of the batch, each with its own batch-norm statistics"},
-    {.name = "tower-images", .type = OPTION_INTEGER, TRAINING(tower_images), .commands = COMPUTING, .min = 1,
-     .max = 1 << 22, .value_name = "N", .help = "choose --towers so that each has about this many images"},
     {.name = "epoch-steps", .type = OPTION_INTEGER, FOR_TRAINING(epoch_steps), .min = 1, .max = 1e9,
      .initial_help = "one pass over the data", .value_name = "N",
      .help = "the steps that count as an epoch; the order of the data does not change"},
@@ -37,25 +35,20 @@ static const struct option training[] = {
      .commands = COMMANDS_WITH_JOB | COMMAND_EVAL | COMMAND_DATA | COMMAND_BENCH, .initial = "0", .value_name = "N",
      .help = "decides the initial weights, the order of the data and every augmentation"},
     {.name = "weights-digest", .type = OPTION_TEXT, TRAINING(weights_digest), .value_name = "HEX",
-     .help = "set from the content of --weights"},
+     .help = "set from the content of the first weights"},
     {.name = "precision", .type = OPTION_CHOICE, TRAINING(precision), .commands = COMPUTING, .initial = "tf32",
      .choices = precisions,
      .help = "of activations and kernels; master weights and statistics stay fp32. CPUs and Turing GPUs compute tf32 as fp32"},
-    {.name = "wire", .type = OPTION_CHOICE, TRAINING(wire), .commands = COMMANDS_WITH_JOB | COMMAND_BENCH,
+    {.name = "wire", .type = OPTION_CHOICE, TRAINING(wire), .commands = COMMANDS_WITH_JOB | COMMAND_BENCH | COMMAND_LIBRARY,
      .initial = "fp32", .choices = wire_formats,
      .help = "how gradients travel; bf16 halves their bytes, but the result's bits then depend on the workers"},
     {.name = "loss-scale", .type = OPTION_TEXT, FOR_TRAINING(loss_scale), .initial = "128",
      .only_with = "precision=fp16", .value_name = "N|dynamic",
      .help = "multiplies the loss to keep small gradients; dynamic halves on overflow and doubles after 2000 good steps"},
-    {.name = "label-smoothing", .type = OPTION_REAL, FOR_TRAINING(label_smoothing), .initial = "0", .max = 1,
-     .value_name = "X",
-     LABELLED, .help = "the share of each target that is spread evenly over all classes"},
-    {.name = "mixup", .type = OPTION_REAL, FOR_TRAINING(mixup), .initial = "0", .max = 100, .value_name = "ALPHA",
-     LABELLED, .help = "blend each image with another of its tower, by a share drawn from Beta(ALPHA, ALPHA)"},
     {.name = "eval-samples", .type = OPTION_INTEGER, .offset = SETTING(job.training.eval_samples),
      .role = OPTION_JOB_PATH, .commands = COMMANDS_WITH_JOB | COMMAND_EVAL, .min = 1, .max = 1e12,
      .initial_help = "all", .value_name = "N",
-     LABELLED, .help = "evaluate only N validation images, spread evenly over the classes"},
+     .evaluates = true, .help = "evaluate only N validation images, spread evenly over the classes"},
 };
 
 static const struct option optimizer[] = {
@@ -73,14 +66,9 @@ static const struct option optimizer[] = {
      .initial_help = "1e-8 for adam and adamw, 0 for lars", .only_with = "optimizer=lars|adam|adamw", .value_name = "X",
      .help = "added to the update's denominator"},
     {.name = "lars-trust", .type = OPTION_REAL, OPTIMIZER(lars_trust), .initial = "0.001", .min = 1e-12, .max = 1e3,
-     .only_with = "optimizer=lars", .value_name = "X", .help = "the coefficient of each kernel's trust ratio"},
+     .only_with = "optimizer=lars", .value_name = "X", .help = "the coefficient of each tensor's trust ratio"},
     {.name = "weight-decay", .type = OPTION_REAL, OPTIMIZER(weight_decay), .initial = "0.0001", .max = 1e3,
      .value_name = "X", .help = "X times the weight is added to its gradient; adamw shrinks the weight by rate times X"},
-    {.name = "decay-on", .type = OPTION_TEXT, OPTIMIZER(decay_on), .initial = "auto",
-     .initial_help = "no-bn; kernels for lars",
-     .value_name = "all|no-bn|kernels|PATTERN", .help = "the tensors that decay; a pattern is like fc.*,layer4.*.conv*"},
-    {.name = "bn-momentum", .type = OPTION_REAL, OPTIMIZER(bn_momentum), .initial = "0.1", .max = 1, .value_name = "X",
-     .help = "the share of each step's statistics, averaged over towers, in the running ones"},
 };
 
 static const struct option schedule[] = {
@@ -89,9 +77,6 @@ static const struct option schedule[] = {
      .help = "the peak learning rate, as it is used"},
     {.name = "lr-per-256", .type = OPTION_REAL, SCHEDULE(lr_per_256), .min = 1e-12, .max = 1e3, .value_name = "X",
      .help = "scale the rate with the batch: the peak is X * batch / 256"},
-    {.name = "head-lr-factor", .type = OPTION_REAL, OPTIMIZER(head_lr_factor), .initial = "1", .max = 1e6,
-     .value_name = "X",
-     LABELLED, .help = "multiplies the rate of the last layer, which in fine-tuning starts from nothing"},
     {.name = "schedule", .type = OPTION_CHOICE, SCHEDULE(kind), .initial = "cosine", .choices = schedules,
      .rival = "lr-points", .help = "how the rate falls after the warm-up"},
     {.name = "end-lr", .type = OPTION_REAL, SCHEDULE(end_lr), .initial = "0", .max = 1e6, .value_name = "X",

@@ -31,10 +31,7 @@ struct optimizer_settings {
     double betas[2];
     double epsilon; /* Negative until resolved. */
     double lars_trust;
-    double head_lr_factor;
     double weight_decay;
-    char decay_on[OPTION_TEXT_BYTES];
-    double bn_momentum;
 };
 
 struct schedule_settings {
@@ -58,19 +55,16 @@ struct schedule_settings {
 
 struct training_settings {
     int64_t batch;
-    int64_t towers;       /* 0 until resolved. */
-    int64_t tower_images; /* A wish, and 0 once resolved: read plan->tower_images. */
-    double epochs;        /* One of epochs and steps is given; the other is 0. */
+    int64_t towers; /* 0 until resolved. */
+    double epochs;  /* One of epochs and steps is given; the other is 0. */
     int64_t steps;
     int64_t epoch_steps;
     int64_t eval_samples;
     int64_t seed;
-    char weights_digest[OPTION_TEXT_BYTES]; /* Of --weights' tensors, so that other ones make another job. */
+    char weights_digest[OPTION_TEXT_BYTES]; /* Of first weights that no seed decides. */
     enum precision precision;
     enum wire_format wire;
     char loss_scale[OPTION_TEXT_BYTES]; /* A number, or "dynamic". */
-    double label_smoothing;
-    double mixup; /* Beta's parameter; 0 turns it off. */
     struct optimizer_settings optimizer;
     struct schedule_settings schedule;
 };

@@ -5,7 +5,7 @@
 static const struct option options[] = {
     {.name = "tensorboard", .type = OPTION_BOOL, .offset = SETTING(watch.tensorboard), .commands = COMMANDS_WITH_JOB,
      .initial = "true", .help = "write TensorBoard event files into the run folder"},
-    {.name = "http", .type = OPTION_TEXT, .offset = SETTING(watch.http), .commands = COMMANDS_IN_CLUSTER,
+    {.name = "http", .type = OPTION_TEXT, .offset = SETTING(watch.http), .commands = COMMANDS_IN_CLUSTER | COMMAND_LIBRARY,
      .value_name = "HOST:PORT", .help = "serve /metrics for Prometheus, /healthz and /readyz"},
     {.name = "trace-steps", .type = OPTION_REALS, .offset = SETTING(watch.trace_steps), .commands = COMMANDS_WITH_JOB,
      .count = 2, .min = 1, .max = 1e15, .initial_help = "none", .value_name = "A,B",

@@ -1,7 +1,7 @@
 /* classes.h: from the labels that the data states to one list of classes. */
 #pragma once
-#include "common/settings/data.h"
 #include "feeder/data/samples.h"
+#include "vision/options/data.h"
 
 struct class_rules {
     enum first_label first_label;

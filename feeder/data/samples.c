@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/facts.h"
 #include "common/util.h"
 #include "feeder/data/text.h"
+#include "vision/facts.h"
 
 enum { MAX_LABEL_BYTES = 1000 };
 

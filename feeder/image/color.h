@@ -1,8 +1,8 @@
 /* color.h: changes of colour and sharpness, made to a finished crop as torchvision defines them. */
 #pragma once
 #include "common/random.h"
-#include "common/settings/data.h"
 #include "feeder/scratch.h"
+#include "vision/options/data.h"
 
 /* Applied in the order of the fields. A zeroed one changes nothing. */
 struct color_change {

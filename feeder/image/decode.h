@@ -1,8 +1,8 @@
 /* decode.h: an image file's bytes as pixels, whatever its format. Errors state the cause alone. */
 #pragma once
-#include "common/settings/data.h"
 #include "feeder/image/codec.h"
 #include "feeder/image/resize.h"
+#include "vision/options/data.h"
 
 enum { IMAGE_SNIFF_BYTES = 32, MAX_IMAGE_SIDE = 1000000 };
 

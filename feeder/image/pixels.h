@@ -1,7 +1,7 @@
 /* pixels.h: a borrowed rectangle of RGB bytes, readable for SLACK_BYTES past its last pixel. */
 #pragma once
-#include "common/facts.h"
 #include "feeder/scratch.h"
+#include "vision/facts.h"
 
 struct rect {
     uint32_t x, y, width, height;

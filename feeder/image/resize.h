@@ -1,8 +1,8 @@
 /* resize.h: cropping, antialiased resizing, padding and mirroring in one go, with Pillow's filters.
  * The sums are integers, so every processor gives the same bytes. */
 #pragma once
-#include "common/settings/data.h"
 #include "feeder/image/pixels.h"
+#include "vision/options/data.h"
 
 /* Source pixels [first, first + length) are resized to `scaled` pixels, of which [offset, offset + count)
  * are kept. Those that lie outside come out black. */

@@ -10,9 +10,9 @@
 #include "common/process.h"
 #include "common/status_channel.h"
 #include "common/util.h"
-#include "common/weights/weights.h"
 #include "ps/chief/state.h"
 #include "ps/optimizer/learning_rate.h"
+#include "ps/run/file_names.h"
 #include "ps/run/schedule.h"
 #include "ps/shard/service.h"
 
@@ -26,30 +26,30 @@ static _Noreturn void abandon(struct chief *chief, const struct error *err)
 
 void chief_submit(struct chief *chief, struct disk_work work)
 {
-    work.plan = chief->plan;
+    work.settled = chief->settled;
     if (chief->closing || disk_submit(&chief->disk, &work)) return;
     struct error err;
     error_fail(&err, "the chief has run out of memory; free some and run the same command again");
     abandon(chief, &err);
 }
 
-static const struct plan *make_plan(void *context, const struct data_facts *facts, struct error *err)
+static const struct settled_job *settle(void *context, const struct dataset_info *data, struct error *err)
 {
     struct chief *chief = context;
-    chief->plan = run_folder_plan(chief->disk.folder, facts, err);
-    if (!chief->plan) return NULL;
-    chief->display = display_create(chief->plan, &chief->settings->run);
+    chief->settled = run_folder_settle(chief->disk.folder, data, err);
+    if (!chief->settled) return NULL;
+    chief->display = display_create(chief->settled, &chief->settings->run);
     if (!chief->display) error_fail(err, "no memory to start; free some memory");
-    return chief->display ? chief->plan : NULL;
+    return chief->display ? chief->settled : NULL;
 }
 
 static double learning_rate(void *context, uint64_t step)
 {
     const struct chief *chief = context;
     struct change change = changes_at(&chief->changes, step);
-    return change.scale *
-           (change.rate >= 0 ? change.rate
-                             : rate_at_step(&chief->plan->job.training.schedule, chief->plan->layout, step));
+    return change.scale * (change.rate >= 0 ? change.rate
+                                            : rate_at_step(&chief->settled->job.training.schedule,
+                                                           chief->settled->layout, step));
 }
 
 static bool has_begun(const struct chief *chief)
@@ -69,13 +69,19 @@ static void load_after_recovery(void *context)
         chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
 }
 
+static bool may_load(void *context)
+{
+    const struct chief *chief = context;
+    return chief->task->first_weights || chief->settled->sent_weights;
+}
+
 static void load(void *context)
 {
     struct chief *chief = context;
     if (chief->loaded)
         chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
     else
-        copies_recover(&chief->copies, chief->plan, load_after_recovery);
+        copies_recover(&chief->copies, chief->settled, load_after_recovery);
 }
 
 static void save(void *context, struct snapshot *snapshot, bool last)
@@ -117,7 +123,7 @@ static void introduce(struct chief *chief, const struct disk_work *load)
 {
     const struct progress *progress = &load->snapshot->progress;
     display_job(chief->display, chief->run_path);
-    if (progress->step && !schedule_finished(chief->plan->layout, progress))
+    if (progress->step && !schedule_finished(chief->settled->layout, progress))
         log_info("resuming after step %llu", (unsigned long long)progress->step);
     if (chief->changes.list.count)
         log_info("the rate follows what `belfry set` has left in %s/" CHANGES_FILE, chief->run_path);
@@ -129,7 +135,7 @@ static void introduce(struct chief *chief, const struct disk_work *load)
                  "that folder%s",
                  chief->run_path, chief->copies.keepers.count ? " and each further server's --dir" : "");
     copies_begin_run(&chief->copies, load->discarded);
-    chief->was_finished = chief->was_finished && schedule_finished(chief->plan->layout, progress);
+    chief->was_finished = chief->was_finished && schedule_finished(chief->settled->layout, progress);
     chief->loaded = true;
 }
 
@@ -163,6 +169,7 @@ static void on_loaded(struct chief *chief, struct disk_work *work, double now)
     chief->copies.history = work->history;
     if (!chief->loaded) introduce(chief, work);
     coordinator_on_loaded(chief->coordinator, work->snapshot, net_random(), now);
+    reports_on_loaded(chief);
 }
 
 static void on_spread(void *context)
@@ -212,8 +219,15 @@ static void on_disk_done(void *context, struct disk_work *work)
 static void on_link(void *context, const struct link_event *event)
 {
     struct chief *chief = context;
-    if (!chief->closing && !copies_on_link(&chief->copies, event) && !reports_on_link(chief, event))
+    if (chief->closing || copies_on_link(&chief->copies, event) || reports_on_link(chief, event)) return;
+    if (!event_is(event, WIRE__ENVELOPE__BODY_FIRST_WEIGHTS) || !chief->settled || chief->task->first_weights)
         coordinator_on_link(chief->coordinator, event, monotonic_seconds());
+    if (!chief->settled || chief->task->first_weights) return;
+    struct error err;
+    if (!first_weights_on_link(&chief->first_weights, chief->settled, net_outbox(chief->net), event, &err))
+        coordinator_fail(chief->coordinator, &err, monotonic_seconds());
+    else if (event_is(event, WIRE__ENVELOPE__BODY_FIRST_WEIGHTS) && chief->settled->sent_weights)
+        coordinator_on_tick(chief->coordinator, monotonic_seconds()); /* So that it loads at once. */
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -257,7 +271,7 @@ static bool open_ports(struct chief *chief, struct error *err)
 static bool open_folder(struct chief *chief, struct settings *settings, struct error *err)
 {
     chief->disk = (struct disk){.settings = chief->settings,
-                                .folder = run_folder_open(settings, err),
+                                .folder = run_folder_open(settings, chief->task, err),
                                 .done = on_disk_done,
                                 .context = chief,
                                 .board.file = -1};
@@ -278,11 +292,11 @@ static bool start(struct chief *chief, struct settings *settings, struct error *
         .settings = chief->settings,
         .identity = chief->address.identity,
         .finished = run_folder_finished(chief->disk.folder),
-        .io = {net_outbox(chief->net), chief, make_plan, learning_rate, load, save, reports_on_step,
+        .io = {net_outbox(chief->net), chief, settle, learning_rate, may_load, load, save, reports_on_step,
                reports_on_eval, commands_on_stop_failed, on_exit_due},
         .engines = run_folder_engines(chief->disk.folder),
         .data_fingerprint = run_folder_data_fingerprint(chief->disk.folder),
-        .image_record = run_folder_image_record(chief->disk.folder),
+        .briefing = run_folder_briefing(chief->disk.folder),
         .host_name = chief->host_name,
     };
     chief->was_finished = config.finished;
@@ -304,12 +318,13 @@ static bool start(struct chief *chief, struct settings *settings, struct error *
     return shard_service_start_inside(chief->settings, chief->net, &chief->address, err);
 }
 
-int chief_main(const struct settings *given)
+int chief_main(const struct settings *given, const struct task *builtin)
 {
     struct error err;
     struct settings settings = *given; /* The run folder may change their defaults. */
     process_prepare();
     struct chief chief = {.settings = &settings,
+                          .task = task_of(&settings.job, builtin),
                           .net = net_create(uv_default_loop(), &settings.cluster, &err)};
     if (!chief.net) return log_failure(&err);
     watch_stop_signals(chief.signals, on_signal, &chief);

@@ -27,7 +27,7 @@ static bool begin_setting(struct chief *chief, const Wire__Command *command, str
         return error_fail(err, "the job is %s; try again in a moment",
                           chief->setting ? "taking another change" : "not training");
     uint64_t step = coordinator_view(chief->coordinator).next_step;
-    if (step > chief->plan->layout->total_steps)
+    if (step > chief->settled->layout->total_steps)
         return error_fail(err, "the job has no step left to change; train it on with more --epochs");
     if (!changes_add(&chief->changes, command->words, command->n_words, step, err)) return false;
     char *text = changes_format(&chief->changes, chief->copies.history.origin);

@@ -56,8 +56,8 @@ static bool foresee_history(struct errand *errand, const struct checkpoint *last
 {
     const struct copies *copies = errand->copies;
     struct run_history history = last->history;
-    if (!checkpoint_is_of_job(last, copies->plan))
-        history_change_job(&history, last->progress.step, copies->plan->digest);
+    if (!checkpoint_is_of_job(last, copies->settled))
+        history_change_job(&history, last->progress.step, copies->settled->digest);
     struct changes changes = {0};
     bool read = changes_read(&changes, copies->transfer.folder, &errand->error);
     errand->history = history_steered(&history, last->progress.step, &changes, UINT64_MAX);
@@ -87,7 +87,7 @@ static bool began_with_other_defaults(const struct errand *stock, const struct k
 {
     const struct copies *copies = stock->copies;
     return !stock->history.origin && keeper->differences && keeper->defaults &&
-           resume_differs_only_in_defaults(copies->disk->settings, copies->plan, keeper->defaults,
+           resume_differs_only_in_defaults(copies->disk->settings, copies->settled, keeper->defaults,
                                            keeper->differences);
 }
 
@@ -163,7 +163,7 @@ static void take_changes(struct work *work)
 static const char *newest_changes(const struct errand *stock, const struct known_keeper *best)
 {
     const struct copies *copies = stock->copies;
-    uint64_t origin = best ? best->history.origin : copies->plan->digest;
+    uint64_t origin = best ? best->history.origin : copies->settled->digest;
     const char *newest = best && best->changes ? best->changes : "";
     for (size_t i = 0; i < copies->keepers.count; i++) {
         const struct known_keeper *keeper = &copies->keepers.items[i];
@@ -207,9 +207,9 @@ static void compare_stock(struct work *work)
     thread_pool_submit(copies->disk->thread, &errand->work);
 }
 
-void copies_recover(struct copies *copies, const struct plan *plan, void (*then)(void *context))
+void copies_recover(struct copies *copies, const struct settled_job *settled, void (*then)(void *context))
 {
-    copies->plan = plan;
+    copies->settled = settled;
     copies->interrupted = false;
     begin(copies, &copies->recovery,
           (struct errand){.work = {take_stock, compare_stock, NULL}, .then = then});

@@ -37,7 +37,7 @@ struct errand {
 struct copies {
     struct disk *disk;
     void *context;
-    const struct plan *plan; /* From the first recovery on. */
+    const struct settled_job *settled; /* From the first recovery on. */
     struct transfer transfer;
     VECTOR(struct known_keeper) keepers;
     uint64_t offers;
@@ -56,7 +56,7 @@ void copies_init(struct copies *copies, struct disk *disk, const char *folder, c
 
 /* Each calls `then` at its end, perhaps at once. The first fetches what a shard has beyond the run folder.
  * The others end when every keeper has its copy or has failed to get it. */
-void copies_recover(struct copies *copies, const struct plan *plan, void (*then)(void *context));
+void copies_recover(struct copies *copies, const struct settled_job *settled, void (*then)(void *context));
 void copies_spread(struct copies *copies, uint64_t step, void (*then)(void *context));
 void copies_spread_changes(struct copies *copies, void (*then)(void *context));
 

@@ -9,7 +9,7 @@
 static bool load(struct disk *disk, struct disk_work *work)
 {
     const char *path = run_folder_path(disk->folder);
-    work->snapshot = run_folder_load(disk->folder, work->plan, &work->error);
+    work->snapshot = run_folder_load(disk->folder, work->settled, &work->error);
     if (!work->snapshot) return false;
     work->discarded = run_folder_discarded(disk->folder);
     work->history = *run_folder_history(disk->folder);
@@ -85,14 +85,14 @@ static bool perform(struct disk *disk, struct disk_work *work)
     switch (work->action) {
     case DISK_LOAD: return load(disk, work);
     case DISK_SAVE:
-        return run_folder_save(folder, work->plan, work->snapshot, err) &&
-               (!work->last || run_folder_save_model(folder, work->plan, work->snapshot, err));
+        return run_folder_save(folder, work->settled, work->snapshot, err) &&
+               (!work->last || run_folder_save_model(folder, work->settled, work->snapshot, err));
     case DISK_LOG_STEP:
-        return run_folder_log_step(folder, work->plan, record, err) &&
-               (boardless || tensorboard_log_step(&disk->board, work->plan, record, err));
+        return run_folder_log_step(folder, work->settled, record, err) &&
+               (boardless || tensorboard_log_step(&disk->board, work->settled, record, err));
     case DISK_LOG_EVAL:
-        return run_folder_log_eval(folder, work->plan, &work->eval, err) &&
-               (boardless || tensorboard_log_eval(&disk->board, work->plan->layout, &work->eval, err));
+        return run_folder_log_eval(folder, work->settled, &work->eval, err) &&
+               (boardless || tensorboard_log_eval(&disk->board, work->settled->layout, &work->eval, err));
     case DISK_WRITE_CHANGES: return write_changes(disk, work);
     case DISK_WRITE_STATUS: return write_status(disk, work);
     case DISK_MEND_STATUS: return !status_needs_mending(disk) || write_text(disk, work, STATUS_FILE);

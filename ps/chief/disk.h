@@ -20,7 +20,7 @@ struct disk_work {
     struct disk *disk;
 
     enum disk_action action;
-    const struct plan *plan;
+    const struct settled_job *settled;
     struct snapshot *snapshot; /* SAVE takes it; LOAD gives it. */
     bool last;                 /* SAVE: the model file too. */
     struct step_record record; /* LOG_STEP; SAVE keeps the step here. */

@@ -65,6 +65,12 @@ static void write_status(struct chief *chief)
                             .text = chief->loaded && !chief->was_finished ? status_as_json(chief) : NULL});
 }
 
+/* So that the status is there before the first step is logged. */
+void reports_on_loaded(struct chief *chief)
+{
+    write_status(chief);
+}
+
 void reports_on_tick(struct chief *chief, double now)
 {
     if (chief->status_due_at > 0 && now >= chief->status_due_at) write_status(chief);

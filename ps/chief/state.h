@@ -4,6 +4,7 @@
 
 #include "common/net/net.h"
 #include "ps/chief/copies.h"
+#include "ps/chief/first_weights.h"
 #include "ps/coordinator/coordinator.h"
 #include "ps/report/advice.h"
 #include "ps/report/display.h"
@@ -15,7 +16,9 @@ struct chief {
     struct net *net;
     struct address address;
     struct coordinator *coordinator;
-    struct plan *plan;
+    const struct task *task;
+    struct settled_job *settled; /* NULL until the coordinator has had the job settled. */
+    struct first_weights first_weights;
     struct disk disk;
     struct copies copies;
     char run_path[OPTION_TEXT_BYTES], host_name[MAX_HOST_BYTES];
@@ -61,6 +64,7 @@ void commands_on_exit(struct chief *chief, enum job_end outcome);
 void reports_on_step(void *context, const struct step_record *closed);
 void reports_on_eval(void *context, const struct eval_record *record);
 bool reports_on_link(struct chief *chief, const struct link_event *event);
+void reports_on_loaded(struct chief *chief);
 void reports_on_tick(struct chief *chief, double now);
 void reports_on_written(struct chief *chief, const struct disk_work *work, double now);
 void reports_on_exit(struct chief *chief);

@@ -15,15 +15,16 @@ static json_t *real_or_null(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-static double images_per_second(const struct chief *chief)
+static double samples_per_second(const struct chief *chief)
 {
-    return chief->step_seconds > 0 ? (double)chief->plan->job.training.batch / chief->step_seconds : NAN;
+    return chief->step_seconds > 0 ? (double)chief->settled->job.training.batch / chief->step_seconds : NAN;
 }
 
 static double seconds_left(const struct chief *chief, uint64_t step)
 {
-    return chief->step_seconds > 0 ? (double)(chief->plan->layout->total_steps - step) * chief->step_seconds
-                                   : NAN;
+    return chief->step_seconds > 0
+               ? (double)(chief->settled->layout->total_steps - step) * chief->step_seconds
+               : NAN;
 }
 
 static double last_loss(const struct chief *chief)
@@ -71,7 +72,7 @@ static bool is_evaluation_mean(const struct metric *metric)
 static json_t *describe_eval(const struct chief *chief)
 {
     if (!chief->last_eval.step) return json_null();
-    const struct layout *layout = chief->plan->layout;
+    const struct layout *layout = chief->settled->layout;
     json_t *eval = json_pack("{sI}", "step", (json_int_t)chief->last_eval.step);
     for (const struct metric *metric = layout->metrics; metric < layout->metrics + layout->metric_count;
          metric++)
@@ -83,16 +84,18 @@ static json_t *describe_eval(const struct chief *chief)
 
 static void describe_progress(const struct chief *chief, uint64_t step, json_t *status)
 {
-    const struct plan *plan = chief->plan;
+    const struct settled_job *settled = chief->settled;
     const struct step_record *last = &chief->last_step;
     const struct time_split *split = &last->time_split;
+    char speed[32];
+    snprintf(speed, sizeof speed, "%s_per_s", chief->task->samples);
     json_object_update_new(
         status,
-        json_pack("{sI sf sI so so so so so so}", "total_steps", (json_int_t)plan->layout->total_steps,
-                  "epoch", (double)step / (double)plan->layout->epoch_steps, "towers",
-                  (json_int_t)plan->towers, "loss", real_or_null(last_loss(chief)), "lr",
-                  real_or_null(last->step ? last->learning_rate : NAN), "images_per_s",
-                  real_or_null(images_per_second(chief)), "seconds_left",
+        json_pack("{sI sf sI so so so so so so}", "total_steps", (json_int_t)settled->layout->total_steps,
+                  "epoch", (double)step / (double)settled->layout->epoch_steps, "towers",
+                  (json_int_t)settled->layout->towers, "loss", real_or_null(last_loss(chief)), "lr",
+                  real_or_null(last->step ? last->learning_rate : NAN), speed,
+                  real_or_null(samples_per_second(chief)), "seconds_left",
                   real_or_null(seconds_left(chief, step)), "eval", describe_eval(chief), "step_seconds",
                   last->step ? json_pack("{sf sf sf sf}", "data_wait", split->data_wait, "compute",
                                          split->compute, "exchange", split->exchange, "update", split->update)
@@ -113,9 +116,9 @@ char *status_as_json(const struct chief *chief)
         "{ss so sf so so ss so sI so so}", "state", chief->ended_as ? chief->ended_as : view.state,
         "waiting_for", *view.waiting_for && !chief->ended_as ? json_string(view.waiting_for) : json_null(),
         "time", unix_seconds(), "run", json_from_text(chief->run_path), "chief", describe_address(chief),
-        "identity", identity, "model", json_from_text(chief->settings->job.model.name), "step",
+        "identity", identity, "model", json_from_text(chief->task->model_name(&chief->settings->job)), "step",
         (json_int_t)step, "checkpoint", checkpoint, "members", describe_members(chief));
-    if (status && chief->plan) describe_progress(chief, step, status);
+    if (status && chief->settled) describe_progress(chief, step, status);
     char *text = status ? json_dumps(status, JSON_COMPACT | JSON_REAL_PRECISION(15)) : NULL;
     json_decref(status);
     return text;
@@ -123,7 +126,7 @@ char *status_as_json(const struct chief *chief)
 
 static void write_eval_metrics(const struct chief *chief, FILE *out)
 {
-    const struct layout *layout = chief->plan->layout;
+    const struct layout *layout = chief->settled->layout;
     for (const struct metric *metric = layout->metrics; metric < layout->metrics + layout->metric_count;
          metric++) {
         if (!is_evaluation_mean(metric)) continue;
@@ -152,13 +155,14 @@ void status_as_metrics(void *context, FILE *out)
     http_metric(out, "checkpoint_step", "The step of the newest checkpoint.", (double)chief->saved_step);
     const struct step_record *last = &chief->last_step;
     if (!last->step) return;
-    http_metric(out, "planned_steps", "The job's length.", (double)chief->plan->layout->total_steps);
+    http_metric(out, "planned_steps", "The job's length.", (double)chief->settled->layout->total_steps);
     http_metric(out, "loss", "The last step's loss, without weight decay.", last_loss(chief));
     http_metric(out, "learning_rate", "The last step's learning rate.", last->learning_rate);
-    http_metric(out, "images_per_second", "The speed of training, as a running mean.",
-                images_per_second(chief));
+    char speed[32];
+    snprintf(speed, sizeof speed, "%s_per_second", chief->task->samples);
+    http_metric(out, speed, "The speed of training, as a running mean.", samples_per_second(chief));
     http_metric(out, "remaining_seconds", "The time left at that speed.", seconds_left(chief, view.step));
-    http_metric(out, "step_data_wait_seconds", "Of the last step, waiting for images.",
+    http_metric(out, "step_data_wait_seconds", "Of the last step, waiting for data.",
                 last->time_split.data_wait);
     http_metric(out, "step_compute_seconds", "Of the last step, computing.", last->time_split.compute);
     http_metric(out, "step_exchange_seconds", "Of the last step, waiting for tensors and other workers.",

@@ -14,9 +14,11 @@ enum job_end { JOB_DONE, JOB_STOPPED, JOB_FAILED };
 struct coordinator_io {
     const struct outbox *out;
     void *context;
-    /* Called once. The plan must outlive the coordinator. */
-    const struct plan *(*make_plan)(void *context, const struct data_facts *facts, struct error *err);
+    /* Called once. The result must outlive the coordinator. */
+    const struct settled_job *(*settle)(void *context, const struct dataset_info *data, struct error *err);
     double (*learning_rate)(void *context, uint64_t step);
+    /* False while the chief lacks something that a load may need. May be NULL. */
+    bool (*may_load)(void *context);
     /* Loads and saves must happen in the order asked. Answer a load with coordinator_on_loaded or
      * coordinator_fail. */
     void (*load)(void *context);
@@ -38,6 +40,12 @@ struct coordinator_config {
     const char *engines; /* Those of the run's newest checkpoint, so that workers need not wait for it. May be
                             NULL. */
     uint64_t data_fingerprint; /* That checkpoint's, if the job still names the same data; else 0. */
-    const char *image_record;  /* Opaque text for the feeders. Borrowed; may be NULL. */
+    const char *briefing;      /* Opaque text for the feeders. Borrowed; may be NULL. */
     const char *host_name;     /* The chief's. Borrowed. */
 };
+
+/* Who reports on the data, and so settles the job. */
+static inline Wire__Role reporting_role(const struct coordinator_config *config)
+{
+    return config->settings->job.brought ? WIRE__ROLE__ROLE_WORKER : WIRE__ROLE__ROLE_FEEDER;
+}

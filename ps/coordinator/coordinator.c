@@ -85,7 +85,7 @@ static bool on_message(struct coordinator *c, struct member_entry *member, const
     bool from_shard = is_ready_as(member, WIRE__ROLE__ROLE_SHARD);
     bool from_worker = is_ready_as(member, WIRE__ROLE__ROLE_WORKER);
     switch (message->body_case) {
-    case WIRE__ENVELOPE__BODY_FACTS: return job_on_data_report(&c->job, member, message);
+    case WIRE__ENVELOPE__BODY_DATASET: return job_on_data_report(&c->job, member, message);
     case WIRE__ENVELOPE__BODY_READY:
         return membership_on_ready(&c->membership, member, message->ready, *c->status.logged_wait != '\0');
     case WIRE__ENVELOPE__BODY_SHARD_STATUS:

@@ -12,7 +12,7 @@ enum { MAX_READING_LINES = 8 };
 
 /* What a feeder has said of its data. It is kept only until the job is settled. */
 struct data_report {
-    struct data_facts facts;
+    Wire__Dataset *dataset;
     double received_at;
 };
 
@@ -29,11 +29,12 @@ void job_free_state(struct job_state *job)
     free(job->requested_json);
     free(job->settled_json);
     free(job->layout_message);
+    free(job->dataset_message.details);
 }
 
 void job_forget_member(struct member_entry *member)
 {
-    if (member->data_report) data_facts_free(&member->data_report->facts);
+    if (member->data_report) dataset_free(member->data_report->dataset);
     free(member->data_report);
     member->data_report = NULL;
 }
@@ -49,40 +50,35 @@ void job_send(const struct job_state *job, const struct member_entry *member)
 {
     const struct coordinator_config *config = &job->context->config;
     Wire__Job message = WIRE__JOB__INIT;
-    Wire__Facts facts;
+    message.brought = config->settings->job.brought;
     message.requested = job->requested_json;
     message.first_traced_step = (uint64_t)config->settings->watch.trace_steps[0];
     message.last_traced_step = (uint64_t)config->settings->watch.trace_steps[1];
     message.engines = (char *)job->engines;
     message.autotune = config->settings->device.autotune;
-    if (member->role == WIRE__ROLE__ROLE_FEEDER && !member->has_jobs_data && config->image_record)
-        message.image_record = (char *)config->image_record;
-    if (job->plan) {
-        facts = facts_to_wire(&job->plan->facts);
+    if (member->role == WIRE__ROLE__ROLE_FEEDER && !member->has_jobs_data && config->briefing)
+        message.briefing = (char *)config->briefing;
+    if (job->settled) {
         message.settled = job->settled_json;
-        message.facts = &facts;
+        message.dataset = (Wire__Dataset *)&job->dataset_message;
         message.layout = job->layout_message;
     }
     outbox_send(job->context->out, member->link, ENVELOPE(JOB, job, &message), NULL);
 }
 
-static void admit_or_refuse(const struct job_state *job, struct member_entry *feeder,
-                            const struct data_facts *facts)
+static void admit_or_refuse(const struct job_state *job, struct member_entry *member,
+                            const Wire__Dataset *wire)
 {
-    const struct data_facts *known = &job->plan->facts;
-    feeder->has_jobs_data = data_facts_equal(facts, known);
-    if (feeder->has_jobs_data) return;
-    char refusal[400];
-    snprintf(refusal, sizeof refusal,
-             "this feeder sees other data than the job's: %llu training images, %llu for validation and %u "
-             "classes, against %llu, %llu and %u (names, sizes and labels count too); give it the same files "
-             "with --data and --val",
-             (unsigned long long)facts->train_samples, (unsigned long long)facts->val_samples,
-             facts->class_count, (unsigned long long)known->train_samples,
-             (unsigned long long)known->val_samples, known->class_count);
-    log_warning("refused %s, which sees other data than the job's", feeder->name);
+    struct error refusal;
+    struct dataset_info data = dataset_from_wire(wire);
+    member->has_jobs_data = job->settled->task->admits(job->settled, &data, &refusal);
+    json_decref(data.details);
+    if (member->has_jobs_data) return;
+    log_warning(job->settled->job.brought ? "refused %s, which brings another job than the chief has"
+                                          : "refused %s, which sees other data than the job's",
+                member->name);
     const struct outbox *out = job->context->out;
-    out->close(out->context, feeder->link, refusal);
+    out->close(out->context, member->link, refusal.message);
 }
 
 static void settle(struct job_state *job, const struct data_report *report)
@@ -90,24 +86,27 @@ static void settle(struct job_state *job, const struct data_report *report)
     struct context *context = job->context;
     assert(!context->layout);
     struct error err;
-    const struct plan *plan = context->config.io.make_plan(context->config.io.context, &report->facts, &err);
-    if (!plan) {
+    struct dataset_info data = dataset_from_wire(report->dataset);
+    const struct settled_job *settled = context->config.io.settle(context->config.io.context, &data, &err);
+    json_decref(data.details);
+    if (!settled) {
         lifecycle_fail(job->lifecycle, &err);
         return;
     }
-    job->settled_json = job_to_json(&plan->job);
-    job->layout_message = layout_to_wire(plan->layout);
-    if (!job->settled_json || !job->layout_message) {
+    job->settled_json = job_to_json(&settled->job);
+    job->layout_message = layout_to_wire(settled->layout);
+    job->dataset_message = dataset_to_wire(&settled->data);
+    if (!job->settled_json || !job->layout_message || !job->dataset_message.details) {
         lifecycle_fail_for_memory(job->lifecycle);
         return;
     }
-    job->plan = plan;
+    job->settled = settled;
     job->awaits_runs_data = false;
-    context->layout = plan->layout;
+    context->layout = settled->layout;
     context->progressed_at = context->now;
     for (size_t i = 0; i < job->members->joined.count; i++) {
         struct member_entry *member = job->members->joined.items[i];
-        if (member->data_report) admit_or_refuse(job, member, &member->data_report->facts);
+        if (member->data_report) admit_or_refuse(job, member, member->data_report->dataset);
         job_forget_member(member);
         job_send(job, member);
     }
@@ -144,16 +143,16 @@ static bool waits_for_another_feeder(const struct context *context, const struct
 
 void job_settle_if_due(struct job_state *job)
 {
-    if (job->plan) return;
+    if (job->settled) return;
     const struct context *context = job->context;
     uint64_t fingerprint = context->config.finished ? 0 : run_fingerprint(job);
     const struct member_entry *with_other_data = NULL;
     bool reports_pending = false;
     for (size_t i = 0; i < job->members->joined.count; i++) {
         const struct member_entry *member = job->members->joined.items[i];
-        reports_pending |= member->role == WIRE__ROLE__ROLE_FEEDER && !member->data_report;
+        reports_pending |= member->role == reporting_role(&context->config) && !member->data_report;
         if (!member->data_report) continue;
-        if (!fingerprint || member->data_report->facts.fingerprint == fingerprint) {
+        if (!fingerprint || member->data_report->dataset->fingerprint == fingerprint) {
             settle(job, member->data_report);
             return;
         }
@@ -174,18 +173,17 @@ void job_settle_if_due(struct job_state *job)
 
 bool job_on_data_report(struct job_state *job, struct member_entry *feeder, const Wire__Envelope *message)
 {
-    const Wire__Facts *wire = message->facts;
-    struct data_facts facts;
-    if (feeder->role != WIRE__ROLE__ROLE_FEEDER || feeder->data_report || !facts_from_wire(&facts, wire))
+    const Wire__Dataset *wire = message->dataset;
+    if (feeder->role != reporting_role(&job->context->config) || feeder->data_report ||
+        !dataset_is_valid(wire))
         return false;
-    if (job->plan) {
-        admit_or_refuse(job, feeder, &facts);
+    if (job->settled) {
+        admit_or_refuse(job, feeder, wire);
         return true;
     }
     for (size_t i = 0; i < wire->n_reading && i < MAX_READING_LINES; i++) log_info("%s", wire->reading[i]);
-    struct error err;
     feeder->data_report = calloc(1, sizeof *feeder->data_report);
-    if (feeder->data_report && data_facts_copy(&feeder->data_report->facts, &facts, &err)) {
+    if (feeder->data_report && (feeder->data_report->dataset = dataset_copy(wire))) {
         feeder->data_report->received_at = job->context->now;
         job_settle_if_due(job);
     } else {

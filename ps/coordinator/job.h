@@ -5,6 +5,8 @@
  * A run that resumes waits for a feeder that has the run's data, so that one with a stale copy cannot end the
  * job, or change it, just by being first. From then on, feeders with other data are refused.
  *
+ * A program's job has no feeders. Its workers report in their place, and bring the whole job with the report.
+ *
  * The job is settled once. No other part knows what the model or the data are: they see only the layout. */
 #pragma once
 #include "ps/coordinator/lifecycle.h"
@@ -17,9 +19,10 @@ struct job_state {
     char *requested_json;
     bool awaits_runs_data; /* The user has been told that the feeders so far see other data. */
     /* NULL until the job is settled. */
-    const struct plan *plan;
+    const struct settled_job *settled;
     char *settled_json;
     Wire__Layout *layout_message;
+    Wire__Dataset dataset_message;
 
     char engines[ENGINES_BYTES]; /* The run's. Empty until a checkpoint or a worker has named them. */
 };

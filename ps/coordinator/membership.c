@@ -134,10 +134,8 @@ void membership_release_leaving_shards(struct membership *membership)
 
 static bool reads_chiefs_data(const struct coordinator_config *config, const Wire__Join *join)
 {
-    const struct data_settings *data = &config->settings->job.data;
     return strcmp(join->host_name, config->host_name) == 0 &&
-           (!*join->data || strcmp(join->data, data->path) == 0) &&
-           (!*join->val || strcmp(join->val, data->val) == 0);
+           job_has_data_paths(&config->settings->job, join->paths);
 }
 
 bool membership_on_join(struct membership *membership, link_id link, const Wire__Join *join)
@@ -181,11 +179,14 @@ static bool is_plain_ascii(const char *text)
     return !*text;
 }
 
-static bool is_valid_ready(const struct member_entry *member, const Wire__Ready *ready)
+static bool is_valid_ready(const struct coordinator_config *config, const struct member_entry *member,
+                           const Wire__Ready *ready)
 {
     if (member->ready || strlen(ready->engines) >= ENGINES_BYTES || !is_plain_ascii(ready->engines))
         return false;
-    if (member->role == WIRE__ROLE__ROLE_FEEDER) return member->has_jobs_data;
+    if ((member->role == reporting_role(config) || member->role == WIRE__ROLE__ROLE_FEEDER) &&
+        !member->has_jobs_data)
+        return false;
     return member->role != WIRE__ROLE__ROLE_WORKER || (ready->devices > 0 && ready->devices <= MAX_DEVICES);
 }
 
@@ -259,7 +260,7 @@ bool membership_on_ready(struct membership *membership, struct member_entry *mem
                          bool is_awaited)
 {
     const struct layout *layout = membership->context->layout;
-    if (!layout || !is_valid_ready(member, ready)) return false;
+    if (!layout || !is_valid_ready(&membership->context->config, member, ready)) return false;
     if (ready->layout_digest != layout->digest) {
         refuse_other_layout(membership, member, ready->build);
         return true;
@@ -289,7 +290,7 @@ void membership_on_complaint(struct membership *membership, const struct member_
         log_warning("%s cannot use %s, and keeps trying: %s", worker->name, subject->name,
                     complaint->refusal);
     else
-        log_warning("%s leaves %s waiting for images; check the disk that it reads. Other feeders, if there "
+        log_warning("%s leaves %s waiting for data; check the disk that it reads. Other feeders, if there "
                     "are any, take over",
                     subject->name, worker->name);
 }

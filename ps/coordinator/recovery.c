@@ -43,7 +43,8 @@ static void resume_from_memory(struct recovery *recovery)
 
 static bool is_time_to_load(const struct recovery *recovery)
 {
-    if (!recovery->context->layout) return false;
+    const struct coordinator_io *io = &recovery->context->config.io;
+    if (!recovery->context->layout || (io->may_load && !io->may_load(io->context))) return false;
     if (recovery->seems_finished) return true; /* Confirming that needs no shards. */
     /* The first load applies --overwrite, so it waits until a worker has shown that it can do the job. */
     bool would_overwrite = recovery->context->run->overwrite && recovery->loads == 0;

@@ -15,7 +15,13 @@ static double describe_wait(const struct status *status, char what[WAIT_TEXT_BYT
     const struct member_list *members = status->members;
     size_t shards = members_count(members, WIRE__ROLE__ROLE_SHARD);
     if (status->checkpoints->is_last && status->checkpoints->stage == CHECKPOINT_SAVING) return 0;
-    if (members_count(members, WIRE__ROLE__ROLE_FEEDER) == 0) {
+    bool has_feeders = reporting_role(&status->context->config) == WIRE__ROLE__ROLE_FEEDER;
+    if (!has_feeders && members_count(members, WIRE__ROLE__ROLE_WORKER) == 0) {
+        copy_text(what, WAIT_TEXT_BYTES,
+                  "a program that trains its own model through libbelfry: start it with --join HOST:PORT");
+        return LOG_MISSING_AFTER_SECONDS;
+    }
+    if (has_feeders && members_count(members, WIRE__ROLE__ROLE_FEEDER) == 0) {
         copy_text(what, WAIT_TEXT_BYTES, "a feeder: start `belfry feeder --join HOST:PORT`");
         return LOG_MISSING_AFTER_SECONDS;
     }
@@ -28,7 +34,7 @@ static double describe_wait(const struct status *status, char what[WAIT_TEXT_BYT
         copy_text(what, WAIT_TEXT_BYTES, "a worker: start `belfry worker --join HOST:PORT`");
         return LOG_MISSING_AFTER_SECONDS;
     }
-    if (members_count_ready(members, WIRE__ROLE__ROLE_FEEDER) == 0) {
+    if (has_feeders && members_count_ready(members, WIRE__ROLE__ROLE_FEEDER) == 0) {
         copy_text(what, WAIT_TEXT_BYTES,
                   status->job->awaits_runs_data ? "a feeder with the run's data"
                                                 : "a feeder to open the data");

@@ -25,7 +25,7 @@ const char *advisor_note(struct advisor *advisor, const struct step_record *reco
         double seconds;
         const char *what, *remedy;
     } waits[] = {
-        {sum->data_wait, "images", "add feeders, or give them more --threads or a --cache"},
+        {sum->data_wait, "data", "add feeders, or give them more --threads or a --cache"},
         {sum->exchange, "gradients and weights to travel, or for the slowest worker",
          "add servers with --ps, raise --connections, or give each step more work with a larger --batch"},
         {sum->update, "the servers' update", "add servers with --ps, or give them more --threads"},

@@ -19,7 +19,7 @@ static const double LINE_SECONDS = 10;
 static const double MEAN_DECAY = 0.95;
 
 struct display {
-    const struct plan *plan;
+    const struct settled_job *settled;
     const struct run_settings *run;
     bool terminal, bar_showing;
     uint64_t step, steps_seen;
@@ -30,13 +30,13 @@ struct display {
     double seconds_sum, seconds_weight;
 };
 
-struct display *display_create(const struct plan *plan, const struct run_settings *run)
+struct display *display_create(const struct settled_job *settled, const struct run_settings *run)
 {
     struct display *display = malloc(sizeof *display);
     if (!display) return NULL;
     const char *kind = getenv("TERM");
     bool dumb = kind && strcmp(kind, "dumb") == 0;
-    *display = (struct display){.plan = plan, .run = run, .terminal = isatty(STDOUT_FILENO) && !dumb};
+    *display = (struct display){.settled = settled, .run = run, .terminal = isatty(STDOUT_FILENO) && !dumb};
     return display;
 }
 
@@ -58,52 +58,25 @@ static const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
-static void print_classification(const struct plan *plan)
-{
-    console_print("Training %s on %s\n", plan->job.model.name, plan->job.data.path);
-    console_print("  %" PRIu64 " training and %" PRIu64 " %s images, %" PRIu32 " classes, %" PRIu32 " px\n",
-                  plan->facts.train_samples, plan->facts.val_samples, data_facts_val_name(&plan->facts),
-                  plan->facts.class_count, plan->image_size);
-}
-
-static void print_moco(const struct plan *plan)
-{
-    const struct objective_settings *moco = &plan->job.objective;
-    console_print("Pre-training %s by MoCo on %s\n", plan->job.model.name, plan->job.data.path);
-    console_print("  %" PRIu64 " images, %" PRIu32 " px, a queue of %" PRId64 " keys, sub-batches of %" PRId64
-                  "\n",
-                  plan->facts.train_samples, plan->image_size, moco->queue_size,
-                  plan->tower_images / moco->sub_batches);
-    if (moco->sub_batches == 1)
-        log_warning("with one sub-batch, batch norm can leak the answer; give --sub-batches 2 or more");
-    if (plan->job.data.augment.kind <= AUGMENT_FLIP)
-        log_warning(
-            "without crops an image's two views are too alike to learn from; give --augment resized-crop");
-    if ((uint64_t)moco->queue_size > plan->facts.train_samples)
-        log_warning(
-            "the queue is longer than the data, so every image meets its own old keys as wrong answers; "
-            "give a --queue-size well below %" PRIu64,
-            plan->facts.train_samples);
-}
-
 void display_job(struct display *display, const char *run_path)
 {
-    const struct plan *plan = display->plan;
+    const struct settled_job *settled = display->settled;
     erase_bar(display);
-    (plan->job.objective.kind == OBJECTIVE_MOCO ? print_moco : print_classification)(plan);
+    settled->task->introduce(settled);
     console_print("  batch %" PRId64 " in %" PRIu32 " tower%s of %" PRIu32 ", %" PRIu64 " step%s (%" PRIu64
                   " an epoch)\n",
-                  plan->job.training.batch, plan->towers, plural(plan->towers), plan->tower_images,
-                  plan->layout->total_steps, plural(plan->layout->total_steps), plan->layout->epoch_steps);
+                  settled->job.training.batch, settled->layout->towers, plural(settled->layout->towers),
+                  (uint32_t)(settled->layout->batch / settled->layout->towers), settled->layout->total_steps,
+                  plural(settled->layout->total_steps), settled->layout->epoch_steps);
     console_print("  checkpoints and metrics in %s\n", run_path);
-    if (plan->job.training.wire == WIRE_BF16)
+    if (settled->job.training.wire == WIRE_BF16)
         log_info(
             "gradients travel as bf16, so the result's bits depend on which worker computes which towers");
 }
 
-static uint64_t epoch_of(const struct plan *plan, uint64_t step)
+static uint64_t epoch_of(const struct settled_job *settled, uint64_t step)
 {
-    return divide_up(step, plan->layout->epoch_steps);
+    return divide_up(step, settled->layout->epoch_steps);
 }
 
 void format_duration(char text[DURATION_BYTES], double seconds)
@@ -117,25 +90,26 @@ void format_duration(char text[DURATION_BYTES], double seconds)
 
 static void format_figures(const struct display *display, char text[MAX_LINE])
 {
-    const struct plan *plan = display->plan;
+    const struct settled_job *settled = display->settled;
     double step_seconds = fmax(display->seconds_sum / display->seconds_weight, 1e-6);
-    double rate = (double)plan->job.training.batch / step_seconds;
+    double rate = (double)settled->job.training.batch / step_seconds;
     char left[SHORT_TEXT];
-    format_duration(left, step_seconds * (double)(plan->layout->total_steps - display->step));
+    format_duration(left, step_seconds * (double)(settled->layout->total_steps - display->step));
     char loss[SHORT_TEXT] = "-";
     if (display->loss_weight > 0)
         snprintf(loss, sizeof loss, "%#.4g", display->loss_sum / display->loss_weight);
-    snprintf(text, MAX_LINE, "loss %s  %.*f img/s  %s left", loss, rate < 100 ? 1 : 0, rate, left);
+    snprintf(text, MAX_LINE, "loss %s  %.*f %s  %s left", loss, rate < 100 ? 1 : 0, rate,
+             settled->task->speed_unit, left);
 }
 
 static void print_line(const struct display *display)
 {
-    const struct plan *plan = display->plan;
+    const struct settled_job *settled = display->settled;
     char figures[MAX_LINE];
     format_figures(display, figures);
     console_print("step %" PRIu64 "/%" PRIu64 "  epoch %" PRIu64 "/%" PRIu64 "  lr %.3g  %s\n", display->step,
-                  plan->layout->total_steps, epoch_of(plan, display->step),
-                  epoch_of(plan, plan->layout->total_steps), display->learning_rate, figures);
+                  settled->layout->total_steps, epoch_of(settled, display->step),
+                  epoch_of(settled, settled->layout->total_steps), display->learning_rate, figures);
 }
 
 static int terminal_columns(void)
@@ -147,12 +121,12 @@ static int terminal_columns(void)
 /* A line that wrapped could not be redrawn, so a narrow terminal loses the bar first, then the text's end. */
 static void draw_bar(struct display *display)
 {
-    const struct plan *plan = display->plan;
+    const struct settled_job *settled = display->settled;
     char place[MAX_LINE];
     char figures[MAX_LINE];
-    int digits = snprintf(NULL, 0, "%" PRIu64, plan->layout->total_steps);
+    int digits = snprintf(NULL, 0, "%" PRIu64, settled->layout->total_steps);
     snprintf(place, sizeof place, "step %*" PRIu64 "/%" PRIu64, digits, display->step,
-             plan->layout->total_steps);
+             settled->layout->total_steps);
     format_figures(display, figures);
 
     /* The width leaves out the figures' own length, so that the bar does not twitch with them. */
@@ -161,7 +135,7 @@ static void draw_bar(struct display *display)
     int width = MIN_OF(room - (int)strlen(place) - FIGURES_ROOM, MAX_BAR);
     char bar[MAX_BAR + 4] = "";
     if (width >= MIN_BAR) {
-        int filled = (int)(width * (double)display->step / (double)plan->layout->total_steps);
+        int filled = (int)(width * (double)display->step / (double)settled->layout->total_steps);
         bar[0] = '[';
         for (int i = 0; i < width; i++) bar[1 + i] = i < filled ? '#' : '.';
         copy_text(bar + 1 + width, 3, "] ");
@@ -197,7 +171,7 @@ static bool is_due(const struct display *display, const struct step_record *reco
 void display_step(struct display *display, const struct step_record *record)
 {
     take_step(display, record);
-    bool last = record->step == display->plan->layout->total_steps;
+    bool last = record->step == display->settled->layout->total_steps;
     if (!last && !is_due(display, record)) return;
     display->printed_time = record->time;
     if (display->terminal)
@@ -212,18 +186,9 @@ void display_step(struct display *display, const struct step_record *record)
 
 void display_eval(struct display *display, const struct eval_record *record)
 {
-    enum { TOP = 5 };
-    const struct eval_counts totals = eval_counts_from_sums(&record->metrics), *counts = &totals;
-    uint64_t step = record->step;
-    double samples = (double)MAX_OF(counts->samples, 1);
-    char top5[SHORT_TEXT] = "", damaged[MAX_LINE] = "";
-    if (display->plan->facts.class_count > TOP)
-        snprintf(top5, sizeof top5, ", top-5 %.2f%%", 100 * (double)counts->correct5 / samples);
-    if (counts->damaged)
-        snprintf(damaged, sizeof damaged, " (%" PRIu64 " damaged, left out)", counts->damaged);
+    char figures[TASK_LINE_BYTES];
+    display->settled->task->describe_eval(display->settled, &record->metrics, figures);
     erase_bar(display);
-    console_print(
-        "epoch %" PRIu64 ", step %" PRIu64 ": top-1 %.2f%%%s, loss %.4f on %" PRIu64 " %s images%s\n",
-        epoch_of(display->plan, step), step, 100 * (double)counts->correct1 / samples, top5,
-        counts->loss_sum / samples, counts->samples, data_facts_val_name(&display->plan->facts), damaged);
+    console_print("epoch %" PRIu64 ", step %" PRIu64 ": %s\n", epoch_of(display->settled, record->step),
+                  record->step, figures);
 }

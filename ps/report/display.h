@@ -5,7 +5,7 @@
 struct display;
 
 /* Borrows both. NULL when memory is short. */
-struct display *display_create(const struct plan *plan, const struct run_settings *run);
+struct display *display_create(const struct settled_job *settled, const struct run_settings *run);
 /* Leaves the cursor on a fresh line. Accepts NULL. */
 void display_destroy(struct display *display);
 

@@ -95,26 +95,27 @@ static size_t add_means(struct scalar *scalars, size_t count, const struct layou
     return count;
 }
 
-bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,
+bool tensorboard_log_step(struct tensorboard *board, const struct settled_job *settled,
                           const struct step_record *record, struct error *err)
 {
-    const struct layout *layout = plan->layout;
+    const struct layout *layout = settled->layout;
     const struct scalar of_every_job[] = {
         {"train/weight_decay_term", record->decay_term},
         {"train/total_loss", record->skipped ? NAN : record->loss + record->decay_term},
         {"train/learning_rate", record->learning_rate},
         {"train/loss_scale", layout->precision == PRECISION_FP16 ? record->loss_scale : NAN},
-        {"cluster/images_per_second", (double)layout->batch / record->seconds},
         {"cluster/workers", record->workers},
         {"seconds/data_wait", record->time_split.data_wait},
         {"seconds/compute", record->time_split.compute},
         {"seconds/exchange", record->time_split.exchange},
         {"seconds/update", record->time_split.update},
     };
-    _Static_assert(COUNT_OF(of_every_job) + MAX_METRICS <= MAX_SCALARS, "too many scalars");
+    _Static_assert(COUNT_OF(of_every_job) + 1 + MAX_METRICS <= MAX_SCALARS, "too many scalars");
     struct scalar scalars[MAX_SCALARS];
     memcpy(scalars, of_every_job, sizeof of_every_job);
     size_t count = COUNT_OF(of_every_job);
+    snprintf(scalars[count].tag, sizeof scalars[count].tag, "cluster/%s_per_second", settled->task->samples);
+    scalars[count++].value = (double)layout->batch / record->seconds;
     if (!record->skipped) count = add_means(scalars, count, layout, PHASE_TRAINING, &record->metrics);
     return (board->bytes > 0 || begin_file(board, record->step, record->time, err)) &&
            log_scalars(board, event_at(record->step, record->time), scalars, count, err);

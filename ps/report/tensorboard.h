@@ -19,7 +19,7 @@ bool tensorboard_rewind(struct tensorboard *board, const char *folder, uint64_t 
 void tensorboard_notice_deletion(struct tensorboard *board);
 
 /* The first of these after a rewind begins a new file. A failure leaves no partial record. */
-bool tensorboard_log_step(struct tensorboard *board, const struct plan *plan,
+bool tensorboard_log_step(struct tensorboard *board, const struct settled_job *settled,
                           const struct step_record *record, struct error *err);
 bool tensorboard_log_eval(struct tensorboard *board, const struct layout *layout,
                           const struct eval_record *record, struct error *err);

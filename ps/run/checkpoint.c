@@ -1,4 +1,4 @@
-/* What a checkpoint says about its job: the metadata, and how it compares with a plan. */
+/* What a checkpoint says about its job: the metadata, and how it compares with another. */
 #include "ps/run/checkpoint.h"
 
 #include <errno.h>
@@ -9,9 +9,7 @@
 #include <xxhash.h>
 
 #include "common/durable_file.h"
-#include "common/image_record.h"
 #include "common/json_text.h"
-#include "common/settings/defaults.h"
 #include "common/util.h"
 #include "ps/optimizer/learning_rate.h"
 #include "ps/run/schedule.h"
@@ -34,31 +32,24 @@ static const struct counter counters[] = {
     {"evaluated-step", COUNT, AT(progress.evaluated_step)},
     {"best-step", COUNT, AT(progress.best_step)},
     {"best-accuracy", REAL, AT(progress.best_score)},
-    {"train-samples", COUNT, AT(facts.train_samples)},
-    {"val-samples", COUNT, AT(facts.val_samples)},
-    {"data-fingerprint", COUNT, AT(facts.fingerprint)},
+    {"train-samples", COUNT, AT(data.train_samples)},
+    {"val-samples", COUNT, AT(data.val_samples)},
+    {"data-fingerprint", COUNT, AT(data.fingerprint)},
 };
 
-static json_t *describe(const struct plan *plan, const char *defaults, struct run_history history,
+static json_t *describe(const struct settled_job *settled, const char *defaults, struct run_history history,
                         const struct snapshot *snapshot)
 {
     const struct progress *progress = &snapshot->progress;
     const struct checkpoint values = {
-        .facts = plan->facts, .progress = *progress, .total_steps = plan->layout->total_steps};
-    json_t *metadata = weights_describe(&plan->job, plan->facts.class_names, plan->facts.class_count);
-    char *job = job_to_json(&plan->job);
+        .data = settled->data, .progress = *progress, .total_steps = settled->layout->total_steps};
+    json_t *metadata = settled->task->describe(settled);
+    char *job = job_to_json(&settled->job);
     int failed = json_object_set_new(metadata, "checkpoint-format", json_sprintf("%d", CHECKPOINT_FORMAT));
     failed |= json_object_set_new(metadata, "job", json_string(job));
-    /* Validation data without a label 0 could not tell. */
-    if (plan->facts.zero_based) failed |= json_object_set_new(metadata, "first-label", json_string("0"));
-    failed |= json_object_set_new(metadata, "data-image-size", json_sprintf("%u", plan->facts.image_size));
     failed |= json_object_set_new(metadata, "target-reached", json_sprintf("%d", progress->target_reached));
     failed |= json_object_set_new(metadata, "defaults", json_string(defaults));
     failed |= json_object_set_new(metadata, "origin", json_sprintf("%" PRIu64, history.origin));
-    const char *record = plan->facts.image_record;
-    failed |= json_object_set_new(metadata, IMAGE_RECORD_KEY, json_string(record ? record : ""));
-    failed |= json_object_set_new(metadata, "data-index-fingerprint",
-                                  json_sprintf("%" PRIu64, plan->facts.index_fingerprint));
     if (history.changed_step)
         failed |=
             json_object_set_new(metadata, "changed-step", json_sprintf("%" PRIu64, history.changed_step));
@@ -81,13 +72,14 @@ static json_t *describe(const struct plan *plan, const char *defaults, struct ru
     return NULL;
 }
 
-bool checkpoint_write(FILE *stream, const struct plan *plan, const char *defaults, struct run_history history,
-                      const struct snapshot *snapshot, enum checkpoint_content content, struct error *err)
+bool checkpoint_write(FILE *stream, const struct settled_job *settled, const char *defaults,
+                      struct run_history history, const struct snapshot *snapshot,
+                      enum checkpoint_content content, struct error *err)
 {
-    json_t *metadata = describe(plan, defaults, history, snapshot);
+    json_t *metadata = describe(settled, defaults, history, snapshot);
     if (!metadata) return error_fail(err, "no memory to describe a checkpoint; free some");
     struct safetensors_writer writer = {0};
-    state_tensors_add(&writer, plan, snapshot, content);
+    state_tensors_add(&writer, settled, snapshot, content);
     bool written = safetensors_write(&writer, metadata, stream, err);
     safetensors_writer_free(&writer);
     json_decref(metadata);
@@ -128,24 +120,12 @@ static bool read_counters(struct checkpoint *checkpoint)
             *(uint64_t *)field = count_of(metadata, counter->key);
     }
     checkpoint->history = history_of(metadata);
+    checkpoint->data.details = checkpoint->file->metadata;
     struct progress *progress = &checkpoint->progress;
     progress->target_reached = count_of(metadata, "target-reached") != 0;
-    uint64_t index = count_of(metadata, "data-index-fingerprint");
-    checkpoint->facts.index_fingerprint = index ? index : checkpoint->facts.fingerprint;
-    checkpoint->facts.zero_based = strcmp(json_string_at(metadata, "first-label"), "0") == 0;
-    checkpoint->facts.image_size = (uint32_t)MIN_OF(count_of(metadata, "data-image-size"), MAX_IMAGE_SIZE);
     return progress->loss_scale > 0 && isfinite(progress->loss_scale) &&
            progress->updates <= progress->step && progress->evaluated_step <= progress->step &&
            progress->best_step <= progress->step;
-}
-
-static bool read_classes(struct checkpoint *checkpoint)
-{
-    json_t *names = json_loads(json_string_at(checkpoint->file->metadata, "classes"), 0, NULL);
-    bool valid = json_is_array(names) && json_array_size(names) <= MAX_CLASSES &&
-                 json_to_texts(names, &checkpoint->facts.class_names, &checkpoint->facts.class_count);
-    json_decref(names);
-    return valid;
 }
 
 static bool read_metadata(struct checkpoint *checkpoint, bool *damaged, struct error *err)
@@ -157,8 +137,7 @@ static bool read_metadata(struct checkpoint *checkpoint, bool *damaged, struct e
         return error_usage(err, "it has format %" PRIu64 ", and this build reads %d; use the newer build",
                            format, CHECKPOINT_FORMAT);
     if (!safetensors_checksum_holds(checkpoint->file)) return error_fail(err, "its checksum does not match");
-    if (format == 0 || !read_counters(checkpoint) || !read_classes(checkpoint))
-        return error_fail(err, "it lacks a checkpoint's metadata");
+    if (format == 0 || !read_counters(checkpoint)) return error_fail(err, "it lacks a checkpoint's metadata");
     *damaged = false;
     return job_from_json(&checkpoint->job, json_string_at(metadata, "job"), err);
 }
@@ -229,75 +208,82 @@ void checkpoint_close(struct checkpoint *checkpoint)
 {
     if (!checkpoint) return;
     tensor_file_close(checkpoint->file);
-    data_facts_free(&checkpoint->facts);
     free(checkpoint);
 }
 
-static void list_count(char *list, size_t capacity, const char *what, uint64_t old, uint64_t new)
+static void list_count(char *list, size_t capacity, const char *split, const char *samples, uint64_t old,
+                       uint64_t new)
 {
     size_t used = strlen(list);
     if (old != new)
-        snprintf(list + used, capacity - used, "%s%s %" PRIu64 " -> %" PRIu64, used ? ", " : "", what, old,
-                 new);
+        snprintf(list + used, capacity - used, "%s%s %s %" PRIu64 " -> %" PRIu64, used ? ", " : "", split,
+                 samples, old, new);
 }
 
-static void list_data_changes(const struct data_facts *old, const struct data_facts *new, char *list,
-                              size_t capacity)
-{
-    list_count(list, capacity, "training images", old->train_samples, new->train_samples);
-    list_count(list, capacity, "validation images", old->val_samples, new->val_samples);
-    list_count(list, capacity, "classes", old->class_count, new->class_count);
-    for (uint32_t i = 0; !list[0] && i < old->class_count; i++)
-        if (strcmp(old->class_names[i], new->class_names[i]) != 0)
-            snprintf(list, capacity, "class %u '%.80s' -> '%.80s'", i, old->class_names[i],
-                     new->class_names[i]);
-    if (!list[0] && !data_facts_equal(old, new))
-        snprintf(list, capacity,
-                 "the data's names, bytes, labels or split (fingerprint %016" PRIx64 " -> %016" PRIx64 ")",
-                 old->fingerprint, new->fingerprint);
-}
-
-static void list_job_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
-                             size_t capacity)
+static void list_job_changes(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                             char *list, size_t capacity)
 {
     struct job old = checkpoint->job;
-    if (checkpoint->total_steps == plan->layout->total_steps ||
-        !rate_depends_on_length(&plan->job.training.schedule)) {
-        old.training.epochs = plan->job.training.epochs;
-        old.training.steps = plan->job.training.steps;
+    if (checkpoint->total_steps == settled->layout->total_steps ||
+        !rate_depends_on_length(&settled->job.training.schedule)) {
+        old.training.epochs = settled->job.training.epochs;
+        old.training.steps = settled->job.training.steps;
     }
-    job_list_changes(&old, &plan->job, list, capacity);
+    job_list_changes(&old, &settled->job, list, capacity);
 }
 
-void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
-                             size_t capacity)
+static void list_changes(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                         bool unbriefed, char *list, size_t capacity)
 {
+    const struct task *task = settled->task;
+    const struct dataset_info *old = &checkpoint->data, *new = &settled->data;
     list[0] = '\0';
-    list_data_changes(&checkpoint->facts, &plan->facts, list, capacity);
-    list_job_changes(checkpoint, plan, list, capacity);
+    if (checkpoint->job.brought == settled->job.brought) {
+        char details[CHANGE_LIST_BYTES] = "";
+        if (!task->list_data_changes || !task->list_data_changes(checkpoint, settled, unbriefed, details)) {
+            list_count(list, capacity, "training", task->samples, old->train_samples, new->train_samples);
+            list_count(list, capacity, "validation", task->samples, old->val_samples, new->val_samples);
+        }
+        if (!list[0] && !details[0] && old->fingerprint != new->fingerprint)
+            snprintf(details, sizeof details, "fingerprint %" PRIx64 " -> %" PRIx64, old->fingerprint,
+                     new->fingerprint);
+        size_t used = strlen(list);
+        snprintf(list + used, capacity - used, "%s%s", used && details[0] ? ", " : "", details);
+    }
+    list_job_changes(checkpoint, settled, list, capacity);
 }
 
-void checkpoint_list_changes_of_copy(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
-                                     size_t capacity)
+void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                             char *list, size_t capacity)
 {
-    const struct data_facts *old = &checkpoint->facts, *new = &plan->facts;
-    if (old->index_fingerprint != new->index_fingerprint || old->fingerprint == new->fingerprint) {
-        checkpoint_list_changes(checkpoint, plan, list, capacity);
-        return;
-    }
-    copy_text(list, capacity, OTHER_SPLIT);
-    list_job_changes(checkpoint, plan, list, capacity);
+    list_changes(checkpoint, settled, false, list, capacity);
+}
+
+void checkpoint_list_changes_of_copy(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                                     char *list, size_t capacity)
+{
+    list_changes(checkpoint, settled, true, list, capacity);
+}
+
+bool checkpoint_has_same_data(const struct checkpoint *checkpoint, const struct settled_job *settled)
+{
+    char details[CHANGE_LIST_BYTES] = "";
+    if (settled->task->list_data_changes)
+        settled->task->list_data_changes(checkpoint, settled, false, details);
+    return !details[0] && checkpoint->data.fingerprint == settled->data.fingerprint &&
+           checkpoint->data.train_samples == settled->data.train_samples &&
+           checkpoint->data.val_samples == settled->data.val_samples;
 }
 
 const char *checkpoint_defaults(const struct checkpoint *checkpoint)
 {
     const char *recorded = json_string_at(checkpoint->file->metadata, "defaults");
-    return *recorded ? recorded : FIRST_DEFAULTS;
+    return *recorded ? recorded : "{}";
 }
 
-bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct plan *plan)
+bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct settled_job *settled)
 {
     char changes[CHANGE_LIST_BYTES];
-    checkpoint_list_changes(checkpoint, plan, changes, sizeof changes);
+    checkpoint_list_changes(checkpoint, settled, changes, sizeof changes);
     return !changes[0];
 }

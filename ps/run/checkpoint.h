@@ -1,7 +1,7 @@
 /* checkpoint.h: a snapshot as one safetensors file, and back. The final model is one without optimizer state.
  */
 #pragma once
-#include "common/weights/weights.h"
+#include "ps/run/file_names.h"
 #include "ps/run/history.h"
 #include "ps/run/progress.h"
 
@@ -26,7 +26,7 @@ struct checkpoint_header {
 struct checkpoint {
     struct tensor_file *file;
     struct job job;
-    struct data_facts facts;
+    struct dataset_info data; /* Its details are the file's metadata, borrowed. */
     struct progress progress;
     struct run_history history;
     uint64_t total_steps;
@@ -35,8 +35,9 @@ struct checkpoint {
 enum checkpoint_content { WITH_OPTIMIZER_STATE, WEIGHTS_ONLY };
 
 /* `defaults` is from defaults_keep. The stream keeps its own errors. */
-bool checkpoint_write(FILE *stream, const struct plan *plan, const char *defaults, struct run_history history,
-                      const struct snapshot *snapshot, enum checkpoint_content content, struct error *err);
+bool checkpoint_write(FILE *stream, const struct settled_job *settled, const char *defaults,
+                      struct run_history history, const struct snapshot *snapshot,
+                      enum checkpoint_content content, struct error *err);
 
 /* These two fill `err` unless the file is valid. The first judges by the header alone. */
 enum file_state checkpoint_peek(const char *path, struct checkpoint_header *header, struct error *err);
@@ -46,21 +47,20 @@ enum file_state checkpoint_open(const char *path, struct checkpoint **checkpoint
 struct checkpoint *checkpoint_from_file(struct tensor_file *file, bool *damaged, struct error *err);
 void checkpoint_close(struct checkpoint *checkpoint); /* Accepts NULL. */
 
-/* Lists, old against new, where the plan would not continue the checkpoint's job. Empty if nowhere. */
-void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
-                             size_t capacity);
+/* Lists, old against new, where the job would not continue the checkpoint's job. Empty if nowhere. */
+void checkpoint_list_changes(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                             char *list, size_t capacity);
 
 /* The same for a chief that may not have seen the checkpoint, and so may have had the same data split
  * otherwise. The list then begins with OTHER_SPLIT. */
-void checkpoint_list_changes_of_copy(const struct checkpoint *checkpoint, const struct plan *plan, char *list,
-                                     size_t capacity);
-#define OTHER_SPLIT "the data's split"
+void checkpoint_list_changes_of_copy(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                                     char *list, size_t capacity);
 
-enum { CHANGE_LIST_BYTES = 600 };
-bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct plan *plan);
+bool checkpoint_has_same_data(const struct checkpoint *checkpoint, const struct settled_job *settled);
+bool checkpoint_is_of_job(const struct checkpoint *checkpoint, const struct settled_job *settled);
 /* The record of the defaults that its run began with, for defaults_keep. */
 const char *checkpoint_defaults(const struct checkpoint *checkpoint);
 
-/* Fails if the plan's model has other tensors. Optimizer state that the file lacks starts at zero. */
-struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const struct plan *plan,
+/* Fails if the job's model has other tensors. Optimizer state that the file lacks starts at zero. */
+struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const struct settled_job *settled,
                                     struct error *err);

@@ -12,8 +12,8 @@
 
 #define SUPERSEDED ".superseded"
 
-static bool describe_run(struct copy_folder *folder, const struct checkpoint *newest, const struct plan *plan,
-                         struct error *err)
+static bool describe_run(struct copy_folder *folder, const struct checkpoint *newest,
+                         const struct settled_job *settled, struct error *err)
 {
     const char *dir = folder->run->dir;
     char path[PATH_MAX];
@@ -24,7 +24,7 @@ static bool describe_run(struct copy_folder *folder, const struct checkpoint *ne
     if (last) {
         folder->history = last->history;
         folder->finished = last->progress.step >= last->total_steps || last->progress.target_reached;
-        checkpoint_list_changes_of_copy(last, plan, folder->differences, sizeof folder->differences);
+        checkpoint_list_changes_of_copy(last, settled, folder->differences, sizeof folder->differences);
         folder->defaults = strdup(checkpoint_defaults(last));
     }
     checkpoint_close(model);
@@ -49,8 +49,8 @@ static bool may_be_claimed(const char *dir)
     return access(claim, F_OK) == 0 || errno != ENOENT;
 }
 
-bool copy_folder_open(struct copy_folder *folder, const struct run_settings *run, const struct plan *plan,
-                      struct error *err)
+bool copy_folder_open(struct copy_folder *folder, const struct run_settings *run,
+                      const struct settled_job *settled, struct error *err)
 {
     const char *dir = run->dir;
     *folder = (struct copy_folder){.run = run};
@@ -60,7 +60,7 @@ bool copy_folder_open(struct copy_folder *folder, const struct run_settings *run
     bool of_chief = false;
     bool opened = is_chiefs(dir, &of_chief, err) && run_files_check_copies(dir, run->overwrite, err) &&
                   checkpoint_files_search(dir, &search, err) &&
-                  describe_run(folder, search.newest, plan, err) &&
+                  describe_run(folder, search.newest, settled, err) &&
                   (of_chief || folder->differences[0] || store_set_damaged_aside(&store, &search, err)) &&
                   side_file_read(dir, CHANGES_FILE, &folder->changes, err);
     checkpoint_search_free(&search);

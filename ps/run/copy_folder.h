@@ -18,8 +18,8 @@ struct copy_folder {
 };
 
 /* Makes the folder and finds what it holds. Borrows `run`. */
-bool copy_folder_open(struct copy_folder *folder, const struct run_settings *run, const struct plan *plan,
-                      struct error *err);
+bool copy_folder_open(struct copy_folder *folder, const struct run_settings *run,
+                      const struct settled_job *settled, struct error *err);
 
 /* Comes before anything is written for an offer. If the folder holds another run, this sets that aside where
  * --overwrite allows it, and otherwise fails with ERROR_USAGE. It may set `changes` to NULL, and the caller

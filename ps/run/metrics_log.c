@@ -78,8 +78,8 @@ static bool append(struct metrics_log *log, struct line *line, struct error *err
     return metrics_log_flush(log, err) && (backlog || error_writing(err, log->path, ENOSPC));
 }
 
-bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const struct step_record *record,
-                      struct error *err)
+bool metrics_log_step(struct metrics_log *log, const struct settled_job *settled,
+                      const struct step_record *record, struct error *err)
 {
     if (record->changed) {
         struct line change = begin_line("set", record->step, record->time);
@@ -87,12 +87,15 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
         if (!append(log, &change, err)) return false;
     }
     struct line line = begin_line(record->skipped ? "skip" : "step", record->step, record->time);
-    if (!record->skipped) add_metrics(&line, plan->layout, PHASE_TRAINING, &record->metrics);
+    if (!record->skipped) add_metrics(&line, settled->layout, PHASE_TRAINING, &record->metrics);
     add_real(&line, "lr", record->learning_rate, 15);
-    add_real(&line, "epoch", (double)record->step / (double)plan->layout->epoch_steps, 9);
-    if (plan->job.training.precision == PRECISION_FP16) add_real(&line, "loss_scale", record->loss_scale, 15);
+    add_real(&line, "epoch", (double)record->step / (double)settled->layout->epoch_steps, 9);
+    if (settled->job.training.precision == PRECISION_FP16)
+        add_real(&line, "loss_scale", record->loss_scale, 15);
     add_real(&line, "seconds", record->seconds, 6);
-    add_real(&line, "images_per_s", (double)plan->job.training.batch / record->seconds, 6);
+    char speed[32];
+    snprintf(speed, sizeof speed, "%s_per_s", settled->task->samples);
+    add_real(&line, speed, (double)settled->job.training.batch / record->seconds, 6);
     add_count(&line, "workers", record->workers);
     add_real(&line, "data_wait_s", record->time_split.data_wait, 4);
     add_real(&line, "compute_s", record->time_split.compute, 4);
@@ -102,14 +105,14 @@ bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const st
     return append(log, &line, err);
 }
 
-bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, const struct eval_record *record,
-                      struct error *err)
+bool metrics_log_eval(struct metrics_log *log, const struct settled_job *settled,
+                      const struct eval_record *record, struct error *err)
 {
     struct line line = begin_line("eval", record->step, record->time);
     line.length += sprintf(line.text + line.length, ",\"split\":\"%s\"",
-                           plan->facts.val_is_test ? "test" : "validation");
-    add_metrics(&line, plan->layout, PHASE_EVALUATION, &record->metrics);
-    add_real(&line, "epoch", (double)record->step / (double)plan->layout->epoch_steps, 9);
+                           settled->evaluates_test_split ? "test" : "validation");
+    add_metrics(&line, settled->layout, PHASE_EVALUATION, &record->metrics);
+    add_real(&line, "epoch", (double)record->step / (double)settled->layout->epoch_steps, 9);
     return append(log, &line, err);
 }
 

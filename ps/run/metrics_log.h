@@ -31,7 +31,7 @@ bool metrics_log_restore(struct metrics_log *log, struct error *err);
 bool metrics_log_flush(struct metrics_log *log, struct error *err);
 void metrics_log_close(struct metrics_log *log);
 
-bool metrics_log_step(struct metrics_log *log, const struct plan *plan, const struct step_record *record,
-                      struct error *err);
-bool metrics_log_eval(struct metrics_log *log, const struct plan *plan, const struct eval_record *record,
-                      struct error *err);
+bool metrics_log_step(struct metrics_log *log, const struct settled_job *settled,
+                      const struct step_record *record, struct error *err);
+bool metrics_log_eval(struct metrics_log *log, const struct settled_job *settled,
+                      const struct eval_record *record, struct error *err);

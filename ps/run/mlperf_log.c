@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "common/durable_file.h"
+#include "common/layout/steps.h"
 #include "common/util.h"
 #include "ps/optimizer/learning_rate.h"
 #include "ps/run/schedule.h"
@@ -38,10 +39,10 @@ static void state(struct mlperf_log *log, const char *prefix, const char *key, j
     emit(log, unix_seconds(), point, name, value, NULL);
 }
 
-static void state_optimizer(struct mlperf_log *log, const struct plan *plan)
+static void state_optimizer(struct mlperf_log *log, const struct settled_job *settled)
 {
-    const struct optimizer_settings *optimizer = &plan->job.training.optimizer;
-    const struct schedule_settings *schedule = &plan->job.training.schedule;
+    const struct optimizer_settings *optimizer = &settled->job.training.optimizer;
+    const struct schedule_settings *schedule = &settled->job.training.schedule;
     bool lars = optimizer->kind == OPTIMIZER_LARS;
     bool adam = optimizer->kind == OPTIMIZER_ADAM || optimizer->kind == OPTIMIZER_ADAMW;
     const char *prefix = lars ? "lars_opt_" : adam ? "opt_" : "sgd_opt_";
@@ -53,36 +54,36 @@ static void state_optimizer(struct mlperf_log *log, const struct plan *plan)
         state(log, prefix, "end_learning_rate", json_real(schedule->end_lr));
         state(log, prefix, "learning_rate_decay_poly_power", number(schedule->poly_power));
         state(log, prefix, "learning_rate_decay_steps",
-              number(rate_decay_steps(&plan->job.training.schedule, plan->layout)));
+              number(rate_decay_steps(&settled->job.training.schedule, settled->layout)));
     }
     state(log, lars ? prefix : "opt_", "learning_rate_warmup_epochs",
-          number(rate_warmup_steps(&plan->job.training.schedule, plan->layout) /
-                 (double)plan->layout->epoch_steps));
+          number(rate_warmup_steps(&settled->job.training.schedule, settled->layout) /
+                 (double)settled->layout->epoch_steps));
     if (lars) state(log, "", "lars_epsilon", number(optimizer->epsilon));
-    state(log, "", "model_bn_span",
-          number((double)plan->tower_images / (double)MAX_OF(plan->job.objective.sub_batches, 1)));
 }
 
-static void state_job(struct mlperf_log *log, const struct plan *plan)
+static void state_job(struct mlperf_log *log, const struct settled_job *settled)
 {
-    static const char *const submission[][2] = {{"benchmark", "resnet"},
-                                                {"org", "unnamed"},
-                                                {"platform", "belfry"},
-                                                {"division", "closed"},
-                                                {"status", "research"}};
+    static const char *const submission[][2] = {
+        {"org", "unnamed"}, {"platform", "belfry"}, {"division", "closed"}, {"status", "research"}};
     for (size_t i = 0; i < COUNT_OF(submission); i++)
         state(log, "submission_", submission[i][0], json_string(submission[i][1]));
-    state(log, "", "seed", json_integer(plan->job.training.seed));
-    state(log, "", "train_samples", number((double)plan->facts.train_samples));
-    state(log, "", "eval_samples", number((double)plan->eval_samples));
-    state(log, "", "global_batch_size", json_integer(plan->job.training.batch));
+    state(log, "", "seed", json_integer(settled->job.training.seed));
+    state(log, "", "train_samples", number((double)settled->data.train_samples));
+    state(log, "", "eval_samples",
+          number((double)training_eval_samples(&settled->job.training, settled->data.val_samples)));
+    state(log, "", "global_batch_size", json_integer(settled->job.training.batch));
     /* How many towers a device takes in turn is no part of the job, and may change during it. */
     state(log, "", "gradient_accumulation_steps", number(1));
-    state_optimizer(log, plan);
+    state_optimizer(log, settled);
+    json_t *further = settled->task->mlperf_keys ? settled->task->mlperf_keys(settled) : NULL;
+    for (void *it = json_object_iter(further); it; it = json_object_iter_next(further, it))
+        state(log, "", json_object_iter_key(it), json_incref(json_object_iter_value(it)));
+    json_decref(further);
 }
 
-bool mlperf_log_open(struct mlperf_log *log, const char *path, const struct plan *plan, uint64_t step,
-                     double start_time, struct error *err)
+bool mlperf_log_open(struct mlperf_log *log, const char *path, const struct settled_job *settled,
+                     uint64_t step, double start_time, struct error *err)
 {
     mlperf_log_close(log);
     if (!unshare_file(path, err)) return false;
@@ -92,7 +93,7 @@ bool mlperf_log_open(struct mlperf_log *log, const char *path, const struct plan
     log->block_epoch = 0;
     emit(log, start_time, point, "cache_clear", json_true(), NULL);
     emit(log, start_time, start, "init_start", NULL, NULL);
-    state_job(log, plan);
+    state_job(log, settled);
     emit(log, unix_seconds(), end, "init_stop", NULL, NULL);
     emit(log, unix_seconds(), start, "run_start", NULL, NULL);
     return true;
@@ -104,23 +105,23 @@ void mlperf_log_close(struct mlperf_log *log)
     log->stream = NULL;
 }
 
-static double epochs_at(const struct plan *plan, uint64_t step)
+static double epochs_at(const struct settled_job *settled, uint64_t step)
 {
-    return (double)step / (double)plan->layout->epoch_steps;
+    return (double)step / (double)settled->layout->epoch_steps;
 }
 
-void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
+void mlperf_log_step(struct mlperf_log *log, const struct settled_job *settled, uint64_t step, double time,
                      double seconds)
 {
     log->last_step_time = time;
     if (!log->stream || log->block_epoch > 0) return;
     struct progress last = {.step = step};
-    while (last.step < plan->layout->total_steps && !schedule_eval_due(plan->layout, log->run, &last))
+    while (last.step < settled->layout->total_steps && !schedule_eval_due(settled->layout, log->run, &last))
         last.step++;
-    log->block_epoch = 1 + epochs_at(plan, step - 1);
+    log->block_epoch = 1 + epochs_at(settled, step - 1);
     emit(log, time - seconds, start, "block_start", NULL,
          json_pack("{soso}", "first_epoch_num", number(log->block_epoch), "epoch_count",
-                   number(epochs_at(plan, last.step - step + 1))));
+                   number(epochs_at(settled, last.step - step + 1))));
 }
 
 static void end_block(struct mlperf_log *log)
@@ -131,16 +132,18 @@ static void end_block(struct mlperf_log *log)
     log->block_epoch = 0;
 }
 
-void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, const struct eval_record *record)
+void mlperf_log_eval(struct mlperf_log *log, const struct settled_job *settled,
+                     const struct eval_record *record)
 {
     if (!log->stream) return;
     end_block(log);
     double time = record->time;
-    json_t *epoch = json_pack("{so}", "epoch_num", number(epochs_at(plan, record->step)));
+    json_t *epoch = json_pack("{so}", "epoch_num", number(epochs_at(settled, record->step)));
     emit(log, log->last_step_time > 0 ? log->last_step_time : time, start, "eval_start", NULL,
          json_incref(epoch));
     emit(log, time, end, "eval_stop", NULL, json_incref(epoch));
-    emit(log, time, point, "eval_accuracy", json_real(layout_score(plan->layout, &record->metrics)), epoch);
+    emit(log, time, point, "eval_accuracy", json_real(layout_score(settled->layout, &record->metrics)),
+         epoch);
 }
 
 void mlperf_log_end(struct mlperf_log *log, const struct progress *progress)

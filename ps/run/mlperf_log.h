@@ -13,11 +13,12 @@ struct mlperf_log {
 
 /* From step 0 the file starts afresh, and its initialisation dates from `start_time`; later it is added to.
  */
-bool mlperf_log_open(struct mlperf_log *log, const char *path, const struct plan *plan, uint64_t step,
-                     double start_time, struct error *err);
+bool mlperf_log_open(struct mlperf_log *log, const char *path, const struct settled_job *settled,
+                     uint64_t step, double start_time, struct error *err);
 void mlperf_log_close(struct mlperf_log *log);
 
-void mlperf_log_step(struct mlperf_log *log, const struct plan *plan, uint64_t step, double time,
+void mlperf_log_step(struct mlperf_log *log, const struct settled_job *settled, uint64_t step, double time,
                      double seconds);
-void mlperf_log_eval(struct mlperf_log *log, const struct plan *plan, const struct eval_record *record);
+void mlperf_log_eval(struct mlperf_log *log, const struct settled_job *settled,
+                     const struct eval_record *record);
 void mlperf_log_end(struct mlperf_log *log, const struct progress *progress);

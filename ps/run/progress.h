@@ -1,7 +1,7 @@
 /* progress.h: how far a job has come, and the state that a checkpoint keeps of it. */
 #pragma once
 #include "common/buffer.h"
-#include "common/plan.h"
+#include "ps/run/task.h"
 
 /* Every counter that affects later steps or later checkpoints. */
 struct progress {

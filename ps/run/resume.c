@@ -4,15 +4,14 @@
 #include <libgen.h>
 #include <stdlib.h>
 
-#include "common/image_record.h"
 #include "common/json_text.h"
+#include "common/layout/steps.h"
 #include "common/log.h"
 #include "common/settings/defaults.h"
 #include "common/util.h"
-#include "ps/run/initial_state.h"
 #include "ps/run/run_files.h"
 #include "ps/run/schedule.h"
-#include "ps/run/starting_record.h"
+#include "ps/run/state_tensors.h"
 
 /* The folder's newest valid checkpoint and its model. Either may be NULL. */
 struct earlier_run {
@@ -43,67 +42,63 @@ static bool target_holds(const struct run_settings *run, const struct progress *
     return progress->target_reached && schedule_meets_target(run, progress->best_score);
 }
 
-static uint64_t evaluated_samples(const struct job *job, const struct data_facts *facts)
-{
-    uint64_t limit = (uint64_t)job->training.eval_samples;
-    return limit ? MIN_OF(limit, facts->val_samples) : facts->val_samples;
-}
-
 /* Scores compare only if they were measured on the same samples. */
-static bool scores_compare(const struct checkpoint *checkpoint, const struct plan *plan)
+static bool scores_compare(const struct checkpoint *checkpoint, const struct settled_job *settled)
 {
-    uint64_t count = evaluated_samples(&plan->job, &plan->facts);
-    /* 0.1.0 took other samples for --eval-samples. A run that they have ended stays ended. */
-    bool sampled_otherwise = count < plan->facts.val_samples &&
-                             !json_object_get(checkpoint->file->metadata, IMAGE_RECORD_KEY) &&
-                             !checkpoint->progress.target_reached;
-    return data_facts_equal(&checkpoint->facts, &plan->facts) && !sampled_otherwise &&
-           count == evaluated_samples(&checkpoint->job, &checkpoint->facts);
+    uint64_t val_samples = settled->data.val_samples;
+    return checkpoint_has_same_data(checkpoint, settled) &&
+           training_eval_samples(&settled->job.training, val_samples) ==
+               training_eval_samples(&checkpoint->job.training, val_samples) &&
+           (!settled->task->evaluates_alike || settled->task->evaluates_alike(checkpoint, settled));
 }
 
-static bool names_same_data(const struct checkpoint *checkpoint, const struct settings *settings)
+/* The job as it would be on a checkpoint's own data. NULL if there is no such job, or the task cannot tell.
+ */
+static struct settled_job *try_job(const struct task *task, const struct job *job,
+                                   const struct dataset_info *data)
 {
-    return strcmp(checkpoint->job.data.path, settings->job.data.path) == 0 &&
-           strcmp(checkpoint->job.data.val, settings->job.data.val) == 0;
+    return settled_job_create(task, job, data, &(struct error){0});
 }
 
-static bool job_has_finished(const struct settings *settings, const struct earlier_run *earlier)
+static bool job_has_finished(const struct resume *resume, const struct earlier_run *earlier)
 {
+    const struct settings *settings = resume->settings;
     const struct checkpoint *model = earlier->model;
     /* Without the data, its place is all that there is to go by. */
-    if (!model_is_last(earlier) || !names_same_data(model, settings)) return false;
-    struct plan *plan = plan_create(&settings->job, &model->facts, &(struct error){0});
-    bool finished = plan && checkpoint_is_of_job(model, plan) &&
-                    (model->progress.step == plan->layout->total_steps ||
-                     (target_holds(&settings->run, &model->progress) && scores_compare(model, plan)));
-    plan_destroy(plan);
+    if (!model_is_last(earlier) || !job_has_same_data_paths(&model->job, &settings->job)) return false;
+    struct settled_job *settled = try_job(resume->task, &settings->job, &model->data);
+    bool finished = settled && checkpoint_is_of_job(model, settled) &&
+                    (model->progress.step == settled->layout->total_steps ||
+                     (target_holds(&settings->run, &model->progress) && scores_compare(model, settled)));
+    settled_job_destroy(settled);
     return finished;
 }
 
 /* --overwrite keeps an unfinished run if starting again would only compute its steps once more. */
-static bool overwrite_keeps(const struct earlier_run *earlier, const struct plan *plan)
+static bool overwrite_keeps(const struct earlier_run *earlier, const struct settled_job *settled)
 {
     const struct checkpoint *newest = earlier->newest;
     return newest && !model_is_last(earlier) && !newest->history.changed_step &&
-           newest->progress.step <= plan->layout->total_steps && checkpoint_is_of_job(newest, plan);
+           newest->progress.step <= settled->layout->total_steps && checkpoint_is_of_job(newest, settled);
 }
 
 /* Tries the job on the run's own data. */
-static bool continues_job(const struct settings *settings, const struct checkpoint *checkpoint)
+static bool continues_job(const struct resume *resume, const struct checkpoint *checkpoint)
 {
-    struct plan *plan = plan_create(&settings->job, &checkpoint->facts, &(struct error){0});
-    bool continues = plan && checkpoint_is_of_job(checkpoint, plan);
-    plan_destroy(plan);
+    struct settled_job *settled = try_job(resume->task, &resume->settings->job, &checkpoint->data);
+    bool continues = settled && checkpoint_is_of_job(checkpoint, settled);
+    settled_job_destroy(settled);
     return continues;
 }
 
 /* --autotune with --allow-changes asks to tune a run that began without, or whose job changes. */
-static void take_engines(const struct settings *settings, const struct checkpoint *checkpoint,
+static void take_engines(const struct resume *resume, const struct checkpoint *checkpoint,
                          char engines[ENGINES_BYTES])
 {
+    const struct settings *settings = resume->settings;
     copy_text(engines, ENGINES_BYTES, json_string_at(checkpoint->file->metadata, "engines"));
     if (settings->device.autotune && settings->run.allow_changes &&
-        (has_prefix(engines, UNTUNED_ENGINES) || !continues_job(settings, checkpoint)))
+        (has_prefix(engines, UNTUNED_ENGINES) || !continues_job(resume, checkpoint)))
         engines[0] = '\0';
 }
 
@@ -120,15 +115,15 @@ static bool foresee_overwrite(struct resume *resume, const struct earlier_run *e
     if (!trial) return no_memory(err);
     *trial = *resume->settings;
     bool tried = defaults_try(trial, checkpoint_defaults(earlier->newest));
-    struct plan *plan = tried ? plan_create(&trial->job, &earlier->newest->facts, &(struct error){0}) : NULL;
-    if (plan && overwrite_keeps(earlier, plan)) {
-        resume->expected_digest = plan->digest;
+    struct settled_job *settled = tried ? try_job(resume->task, &trial->job, &earlier->newest->data) : NULL;
+    if (settled && overwrite_keeps(earlier, settled)) {
+        resume->expected_digest = settled->digest;
         *trial = *resume->settings;
         resume->fresh_settings = trial;
     } else {
         free(trial);
     }
-    plan_destroy(plan);
+    settled_job_destroy(settled);
     return tried || no_memory(err);
 }
 
@@ -140,12 +135,14 @@ static bool recall_run(struct resume *resume, const struct earlier_run *earlier,
     bool goes_on = !settings->run.overwrite || resume->fresh_settings;
     resume->defaults = defaults_keep(settings, last && goes_on ? checkpoint_defaults(last) : NULL);
     /* Under --overwrite, workers learn the engines from the state that is loaded, if it is the run's. */
-    if (last && !settings->run.overwrite) take_engines(settings, last, resume->engines);
-    if (last && goes_on && names_same_data(last, settings))
-        resume->data_fingerprint = last->facts.fingerprint;
-    resume->finished = !settings->run.overwrite && job_has_finished(settings, earlier);
-    resume->image_record = starting_record(settings, goes_on ? last : NULL, err);
-    return resume->image_record && (resume->defaults || no_memory(err));
+    if (last && !settings->run.overwrite) take_engines(resume, last, resume->engines);
+    if (last && goes_on && job_has_same_data_paths(&last->job, &settings->job))
+        resume->data_fingerprint = last->data.fingerprint;
+    resume->finished = !settings->run.overwrite && job_has_finished(resume, earlier);
+    if (!resume->defaults) return no_memory(err);
+    if (!resume->task->brief_feeders) return true;
+    resume->briefing = resume->task->brief_feeders(settings, goes_on ? last : NULL, err);
+    return resume->briefing != NULL;
 }
 
 bool resume_begin(struct resume *resume, struct error *err)
@@ -161,18 +158,17 @@ bool resume_begin(struct resume *resume, struct error *err)
     return begun;
 }
 
-bool resume_differs_only_in_defaults(const struct settings *settings, const struct plan *plan,
+bool resume_differs_only_in_defaults(const struct settings *settings, const struct settled_job *settled,
                                      const char *defaults, const char *differences)
 {
     struct settings *trial = malloc(sizeof *trial);
     if (trial) *trial = *settings;
-    struct plan *kept = trial && defaults_try(trial, defaults)
-                            ? plan_create(&trial->job, &plan->facts, &(struct error){0})
-                            : NULL;
+    struct settled_job *kept =
+        trial && defaults_try(trial, defaults) ? try_job(settled->task, &trial->job, &settled->data) : NULL;
     char expected[CHANGE_LIST_BYTES] = "";
     if (has_prefix(differences, OTHER_SPLIT)) strcpy(expected, OTHER_SPLIT);
-    if (kept) job_list_changes(&kept->job, &plan->job, expected, sizeof expected);
-    plan_destroy(kept);
+    if (kept) job_list_changes(&kept->job, &settled->job, expected, sizeof expected);
+    settled_job_destroy(kept);
     free(trial);
     return *expected && strcmp(expected, differences) == 0;
 }
@@ -180,56 +176,65 @@ bool resume_differs_only_in_defaults(const struct settings *settings, const stru
 void resume_end(struct resume *resume)
 {
     free(resume->defaults);
-    free(resume->image_record);
+    free(resume->briefing);
     free(resume->fresh_settings);
 }
 
-struct plan *resume_plan(struct resume *resume, const struct data_facts *facts, struct error *err)
+static struct settled_job *settle(struct resume *resume, const struct dataset_info *data, struct error *err)
 {
-    resume->settings->run.picks_no_best =
-        facts->val_is_test &&
-        !(settings_given(resume->settings, "keep-best") && resume->settings->run.keep_best);
-    struct plan *plan = plan_create(&resume->settings->job, facts, err);
-    if (!resume->fresh_settings || (plan && plan->digest == resume->expected_digest)) return plan;
-    plan_destroy(plan);
+    struct settled_job *settled = settled_job_create(resume->task, &resume->settings->job, data, err);
+    if (!resume->fresh_settings || (settled && settled->digest == resume->expected_digest)) return settled;
+    settled_job_destroy(settled);
     log_info("the data is not that of the run in %s, so this is a new run, with today's defaults",
              resume->folder);
     free(resume->defaults);
     resume->defaults = defaults_keep(resume->fresh_settings, NULL);
     resume->settings->job = resume->fresh_settings->job;
-    return resume->defaults || no_memory(err) ? plan_create(&resume->settings->job, facts, err) : NULL;
+    return resume->defaults || no_memory(err)
+               ? settled_job_create(resume->task, &resume->settings->job, data, err)
+               : NULL;
 }
 
-static struct progress adapt_progress(const struct checkpoint *checkpoint, const struct plan *plan,
+struct settled_job *resume_settle(struct resume *resume, const struct dataset_info *data, struct error *err)
+{
+    struct settled_job *settled = settle(resume, data, err);
+    struct run_settings *run = &resume->settings->run;
+    run->picks_no_best = settled && settled->evaluates_test_split &&
+                         !(settings_given(resume->settings, "keep-best") && run->keep_best);
+    return settled;
+}
+
+static struct progress adapt_progress(const struct checkpoint *checkpoint, const struct settled_job *settled,
                                       const struct run_settings *run, struct progress progress)
 {
     progress.target_reached = target_holds(run, &progress);
-    if (!scores_compare(checkpoint, plan)) {
+    if (!scores_compare(checkpoint, settled)) {
         progress.best_step = 0;
         progress.best_score = 0;
         progress.target_reached = false;
     }
-    if (checkpoint_is_of_job(checkpoint, plan)) return progress;
+    if (checkpoint_is_of_job(checkpoint, settled)) return progress;
     const struct training_settings *old = &checkpoint->job.training;
     progress.skipped_in_a_row = 0;
-    if (old->precision != plan->job.training.precision ||
-        strcmp(old->loss_scale, plan->job.training.loss_scale) != 0) {
-        progress.loss_scale = plan->layout->loss_scale;
+    if (old->precision != settled->job.training.precision ||
+        strcmp(old->loss_scale, settled->job.training.loss_scale) != 0) {
+        progress.loss_scale = settled->layout->loss_scale;
         progress.steps_at_loss_scale = 0;
     }
     return progress;
 }
 
 /* Shortening an unfinished run to its present step is the one change that needs no further step. */
-static bool only_ends_run(const struct checkpoint *checkpoint, const struct plan *plan)
+static bool only_ends_run(const struct checkpoint *checkpoint, const struct settled_job *settled)
 {
     struct checkpoint shortened = *checkpoint;
-    shortened.total_steps = plan->layout->total_steps;
-    return checkpoint->progress.step == plan->layout->total_steps && checkpoint_is_of_job(&shortened, plan);
+    shortened.total_steps = settled->layout->total_steps;
+    return checkpoint->progress.step == settled->layout->total_steps &&
+           checkpoint_is_of_job(&shortened, settled);
 }
 
 static bool may_go_on(const struct resume *resume, const struct checkpoint *checkpoint,
-                      const struct plan *plan, const char *changes, struct error *err)
+                      const struct settled_job *settled, const char *changes, struct error *err)
 {
     const struct run_settings *run = &resume->settings->run;
     uint64_t step = checkpoint->progress.step;
@@ -238,23 +243,21 @@ static bool may_go_on(const struct resume *resume, const struct checkpoint *chec
                            "%s holds step %" PRIu64 " of a different job (%s); go on from it with "
                            "--allow-changes, discard it with --overwrite, or choose another --dir",
                            resume->folder, step, changes);
-    if (changes[0] && plan->job.objective.kind != OBJECTIVE_MOCO &&
-        !data_facts_keep_labels(&checkpoint->facts, &plan->facts, err))
-        return false;
-    if (step > plan->layout->total_steps)
+    if (step > settled->layout->total_steps)
         return error_usage(err,
                            "%s is at step %" PRIu64 ", past this job's %" PRIu64
                            "; train for longer, discard it with --overwrite, or choose another --dir",
-                           resume->folder, step, plan->layout->total_steps);
+                           resume->folder, step, settled->layout->total_steps);
     return true;
 }
 
 /* The model would otherwise be written again under a job that never trained it. */
 static bool changes_take_effect(const char *folder, const struct checkpoint *checkpoint,
-                                const struct plan *plan, const struct progress *progress, const char *changes,
-                                struct error *err)
+                                const struct settled_job *settled, const struct progress *progress,
+                                const char *changes, struct error *err)
 {
-    return !changes[0] || !schedule_finished(plan->layout, progress) || only_ends_run(checkpoint, plan) ||
+    return !changes[0] || !schedule_finished(settled->layout, progress) ||
+           only_ends_run(checkpoint, settled) ||
            error_usage(err,
                        "%s ends at step %" PRIu64
                        ", so no step would be trained with the changes (%s); %s as "
@@ -264,27 +267,28 @@ static bool changes_take_effect(const char *folder, const struct checkpoint *che
 }
 
 static struct snapshot *restore(struct resume *resume, const struct checkpoint *checkpoint,
-                                const struct plan *plan, struct error *err)
+                                const struct settled_job *settled, struct error *err)
 {
     uint64_t step = checkpoint->progress.step;
     char changes[CHANGE_LIST_BYTES];
-    checkpoint_list_changes(checkpoint, plan, changes, sizeof changes);
-    if (!may_go_on(resume, checkpoint, plan, changes, err) ||
-        !starting_record_check_run(checkpoint, plan, err))
+    checkpoint_list_changes(checkpoint, settled, changes, sizeof changes);
+    if (!may_go_on(resume, checkpoint, settled, changes, err) ||
+        (!checkpoint->job.brought && settled->task->check_resume &&
+         !settled->task->check_resume(checkpoint, settled, err)))
         return NULL;
-    struct snapshot *snapshot = checkpoint_restore(checkpoint, plan, err);
+    struct snapshot *snapshot = checkpoint_restore(checkpoint, settled, err);
     if (!snapshot) {
         error_prefix(err, "cannot resume %s", resume->folder);
         return NULL;
     }
-    take_engines(resume->settings, checkpoint, snapshot->engines);
-    snapshot->progress = adapt_progress(checkpoint, plan, &resume->settings->run, snapshot->progress);
-    if (!changes_take_effect(resume->folder, checkpoint, plan, &snapshot->progress, changes, err)) {
+    take_engines(resume, checkpoint, snapshot->engines);
+    snapshot->progress = adapt_progress(checkpoint, settled, &resume->settings->run, snapshot->progress);
+    if (!changes_take_effect(resume->folder, checkpoint, settled, &snapshot->progress, changes, err)) {
         snapshot_destroy(snapshot);
         return NULL;
     }
     resume->history = checkpoint->history;
-    if (changes[0]) history_change_job(&resume->history, step, plan->digest);
+    if (changes[0]) history_change_job(&resume->history, step, settled->digest);
     if (changes[0] && !resume->loaded && !resume->quiet)
         log_warning("the job changes after step %" PRIu64 ": %s", step, changes);
     return snapshot;
@@ -299,10 +303,11 @@ static bool lies_in(const char *file, const char *folder)
 }
 
 static bool may_start_afresh(const struct resume *resume, const struct checkpoint_search *search,
-                             const struct earlier_run *earlier, const struct plan *plan, struct error *err)
+                             const struct earlier_run *earlier, const struct settled_job *settled,
+                             struct error *err)
 {
     if (resume->discards)
-        return !lies_in(plan->job.model.weights, resume->folder) ||
+        return !lies_in(settled->weights_path, resume->folder) ||
                error_usage(err, "--overwrite would clear %s, where --weights lies; choose another --dir",
                            resume->folder);
     if (!store_check_search(search, err)) return false;
@@ -313,30 +318,31 @@ static bool may_start_afresh(const struct resume *resume, const struct checkpoin
                            "%s holds a model, and no checkpoint for this job to go on from; discard it with "
                            "--overwrite, or choose another --dir",
                            resume->folder);
-    return run_files_check_logs(resume->folder, plan, err);
+    return run_files_check_logs(resume->folder, settled, err);
 }
 
 static struct snapshot *choose_state(struct resume *resume, const struct checkpoint_search *search,
-                                     const struct earlier_run *earlier, const struct plan *plan,
+                                     const struct earlier_run *earlier, const struct settled_job *settled,
                                      struct error *err)
 {
-    resume->discards = resume->settings->run.overwrite && !resume->loaded && !overwrite_keeps(earlier, plan);
+    resume->discards =
+        resume->settings->run.overwrite && !resume->loaded && !overwrite_keeps(earlier, settled);
     /* The last checkpoint is lost, but the job's members have heard "done" and will not come back. */
-    if (resume->finished && earlier->model && checkpoint_is_of_job(earlier->model, plan) &&
+    if (resume->finished && earlier->model && checkpoint_is_of_job(earlier->model, settled) &&
         (!earlier->newest || earlier->newest->progress.step < earlier->model->progress.step))
-        return restore(resume, earlier->model, plan, err);
-    if (earlier->newest && !resume->discards) return restore(resume, earlier->newest, plan, err);
-    if (!may_start_afresh(resume, search, earlier, plan, err)) return NULL;
-    resume->history = (struct run_history){.origin = plan->digest};
-    return initial_snapshot(plan, err);
+        return restore(resume, earlier->model, settled, err);
+    if (earlier->newest && !resume->discards) return restore(resume, earlier->newest, settled, err);
+    if (!may_start_afresh(resume, search, earlier, settled, err)) return NULL;
+    resume->history = (struct run_history){.origin = settled->digest};
+    return initial_snapshot(settled, err);
 }
 
 struct snapshot *resume_state(struct resume *resume, const struct checkpoint_search *search,
-                              const struct plan *plan, struct error *err)
+                              const struct settled_job *settled, struct error *err)
 {
     struct earlier_run earlier = {.newest = search->newest};
     if (!resume->loaded && !open_model(resume->folder, &earlier, err)) return NULL;
-    struct snapshot *snapshot = choose_state(resume, search, &earlier, plan, err);
+    struct snapshot *snapshot = choose_state(resume, search, &earlier, settled, err);
     checkpoint_close(earlier.model);
     return snapshot;
 }

@@ -164,28 +164,28 @@ void run_files_remove_partial(const char *folder)
 
 /* For metrics that do not name their job. A run that was done or stopped had a checkpoint, since moved away.
  */
-static bool status_fits(const char *folder, const struct plan *plan, bool *fits, struct error *err)
+static bool status_fits(const char *folder, const struct settled_job *settled, bool *fits, struct error *err)
 {
     char *text = NULL;
     if (!side_file_read(folder, STATUS_FILE, &text, err)) return false;
     json_t *status = text ? json_loads(text, 0, NULL) : NULL;
     const char *state = json_string_at(status, "state");
-    *fits =
-        strcmp(json_string_at(status, "model"), plan->job.model.name) == 0 &&
-        json_integer_value(json_object_get(status, "total_steps")) == (json_int_t)plan->layout->total_steps &&
-        strcmp(state, "done") != 0 && strcmp(state, "stopped") != 0;
+    *fits = strcmp(json_string_at(status, "model"), settled->task->model_name(&settled->job)) == 0 &&
+            json_integer_value(json_object_get(status, "total_steps")) ==
+                (json_int_t)settled->layout->total_steps &&
+            strcmp(state, "done") != 0 && strcmp(state, "stopped") != 0;
     json_decref(status);
     free(text);
     return true;
 }
 
-bool run_files_check_logs(const char *folder, const struct plan *plan, struct error *err)
+bool run_files_check_logs(const char *folder, const struct settled_job *settled, struct error *err)
 {
     struct head head;
     enum file_state state = read_head(folder, METRICS, &head, err);
     uint64_t job = side_file_digest(head.text, "job");
-    bool own = job ? job == plan->digest : !head.text[0];
-    if (state == FILE_UNREADABLE || (!job && !own && !status_fits(folder, plan, &own, err))) return false;
+    bool own = job ? job == settled->digest : !head.text[0];
+    if (state == FILE_UNREADABLE || (!job && !own && !status_fits(folder, settled, &own, err))) return false;
     if (state == FILE_ABSENT) {
         /* A run makes its metrics before any other log. */
         int events = visit_matching(folder, EVENT_FILE_PATTERN, false, err);

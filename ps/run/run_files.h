@@ -1,16 +1,16 @@
 /* run_files.h: tells a run's own files from other files of the same names, by their content.
  * A file that cannot be read is neither, and makes the call fail. */
 #pragma once
-#include "common/plan.h"
 #include "ps/run/history.h"
 #include "ps/run/side_files.h"
+#include "ps/run/task.h"
 
 /* Fails if a file that no run wrote has a name that this job would write. */
 bool run_files_check(const char *folder, const struct settings *settings, struct error *err);
 /* The same for the files that a server writes in its folder of copies. `overwrite` deletes them instead. */
 bool run_files_check_copies(const char *folder, bool overwrite, struct error *err);
 /* For a folder without checkpoints: fails if it has logs, unless they are this job's. */
-bool run_files_check_logs(const char *folder, const struct plan *plan, struct error *err);
+bool run_files_check_logs(const char *folder, const struct settled_job *settled, struct error *err);
 /* For a run that goes on from `step`: fails if the metrics, event files or live changes are another run's.
  * `overwrite` deletes those instead. */
 bool run_files_check_records(const char *folder, const struct run_history *history, uint64_t step,

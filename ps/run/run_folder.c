@@ -10,7 +10,6 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "ps/run/claim.h"
-#include "ps/run/folder_name.h"
 #include "ps/run/metrics_log.h"
 #include "ps/run/mlperf_log.h"
 #include "ps/run/resume.h"
@@ -41,7 +40,7 @@ static bool make_folder(struct run_folder *folder, struct error *err)
     const char *dir = folder->settings->run.dir;
     if (strlen(dir) >= FOLDER_BYTES) return error_usage(err, "--dir is too long; give a shorter path");
     char by_default[PATH_MAX];
-    default_folder_name(&folder->settings->job, by_default);
+    if (!dir[0]) folder->resume.task->name_folder(&folder->settings->job, by_default);
     copy_text(folder->path, FOLDER_BYTES, dir[0] ? dir : by_default);
     for (size_t length = strlen(folder->path); length > 1 && folder->path[length - 1] == '/';)
         folder->path[--length] = '\0';
@@ -53,7 +52,7 @@ static bool make_folder(struct run_folder *folder, struct error *err)
                       strerror(errno));
 }
 
-struct run_folder *run_folder_open(struct settings *settings, struct error *err)
+struct run_folder *run_folder_open(struct settings *settings, const struct task *task, struct error *err)
 {
     struct run_folder *folder = malloc(sizeof *folder);
     if (!folder) {
@@ -62,7 +61,7 @@ struct run_folder *run_folder_open(struct settings *settings, struct error *err)
     }
     *folder = (struct run_folder){.settings = settings,
                                   .open_time = unix_seconds(),
-                                  .resume = {.folder = folder->path, .settings = settings},
+                                  .resume = {.folder = folder->path, .settings = settings, .task = task},
                                   .metrics = {.history = &folder->history, .file = -1},
                                   .handle = -1,
                                   .mlperf.run = &settings->run};
@@ -108,9 +107,9 @@ uint64_t run_folder_data_fingerprint(const struct run_folder *folder)
     return folder->resume.data_fingerprint;
 }
 
-const char *run_folder_image_record(const struct run_folder *folder)
+const char *run_folder_briefing(const struct run_folder *folder)
 {
-    return folder->resume.image_record;
+    return folder->resume.briefing;
 }
 
 bool run_folder_finished(const struct run_folder *folder)
@@ -133,9 +132,10 @@ static struct run_history history_until(const struct run_folder *folder, uint64_
     return history_steered(&folder->resume.history, folder->loaded_step, &folder->changes, step);
 }
 
-struct plan *run_folder_plan(struct run_folder *folder, const struct data_facts *facts, struct error *err)
+struct settled_job *run_folder_settle(struct run_folder *folder, const struct dataset_info *data,
+                                      struct error *err)
 {
-    return resume_plan(&folder->resume, facts, err);
+    return resume_settle(&folder->resume, data, err);
 }
 
 bool run_folder_lost(struct run_folder *folder)
@@ -179,8 +179,8 @@ static bool clear_the_way(struct run_folder *folder, const struct checkpoint_sea
            store_set_damaged_aside(&store, search, err);
 }
 
-static bool open_logs(struct run_folder *folder, const struct plan *plan, const struct progress *progress,
-                      struct error *err)
+static bool open_logs(struct run_folder *folder, const struct settled_job *settled,
+                      const struct progress *progress, struct error *err)
 {
     char mlperf_path[PATH_MAX];
     snprintf(mlperf_path, PATH_MAX, "%s/" MLPERF_FILE, folder->path);
@@ -188,16 +188,16 @@ static bool open_logs(struct run_folder *folder, const struct plan *plan, const 
     return run_folder_check_claim(folder, err) &&
            metrics_log_rewind(&folder->metrics, progress, detach, err) &&
            (!folder->settings->run.mllog ||
-            mlperf_log_open(&folder->mlperf, mlperf_path, plan, progress->step, folder->open_time, err));
+            mlperf_log_open(&folder->mlperf, mlperf_path, settled, progress->step, folder->open_time, err));
 }
 
-static struct snapshot *find_state(struct run_folder *folder, const struct plan *plan,
+static struct snapshot *find_state(struct run_folder *folder, const struct settled_job *settled,
                                    struct checkpoint_search *search, struct error *err)
 {
     struct resume *resume = &folder->resume;
     if (!run_folder_check_claim(folder, err) || !checkpoint_files_search(folder->path, search, err))
         return NULL;
-    struct snapshot *snapshot = resume_state(resume, search, plan, err);
+    struct snapshot *snapshot = resume_state(resume, search, settled, err);
     if (!snapshot || resume->loaded || folder->settings->run.overwrite ||
         (run_files_check_records(folder->path, &resume->history, snapshot->progress.step, false, err) &&
          changes_read(&folder->changes, folder->path, err)))
@@ -207,11 +207,12 @@ static struct snapshot *find_state(struct run_folder *folder, const struct plan 
 }
 
 /* A silent chief loses its folder only to a job that can go on there. */
-static bool take_unless_refused(struct run_folder *folder, const struct plan *plan, struct error *err)
+static bool take_unless_refused(struct run_folder *folder, const struct settled_job *settled,
+                                struct error *err)
 {
     struct checkpoint_search search = {0};
     folder->resume.quiet = true;
-    struct snapshot *trial = find_state(folder, plan, &search, err);
+    struct snapshot *trial = find_state(folder, settled, &search, err);
     folder->resume.quiet = false;
     bool accepted = trial != NULL;
     snapshot_destroy(trial);
@@ -219,15 +220,16 @@ static bool take_unless_refused(struct run_folder *folder, const struct plan *pl
     return accepted && run_folder_take(folder, err);
 }
 
-struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err)
+struct snapshot *run_folder_load(struct run_folder *folder, const struct settled_job *settled,
+                                 struct error *err)
 {
-    if (claim_is_pending(folder->claim) && !take_unless_refused(folder, plan, err)) return NULL;
+    if (claim_is_pending(folder->claim) && !take_unless_refused(folder, settled, err)) return NULL;
     struct checkpoint_search search = {0};
-    struct snapshot *snapshot = find_state(folder, plan, &search, err);
+    struct snapshot *snapshot = find_state(folder, settled, &search, err);
     bool loaded = snapshot && run_folder_check_claim(folder, err) &&
                   clear_the_way(folder, &search, snapshot->progress.step, err) &&
                   (folder->resume.loaded || changes_read(&folder->changes, folder->path, err)) &&
-                  open_logs(folder, plan, &snapshot->progress, err);
+                  open_logs(folder, settled, &snapshot->progress, err);
     checkpoint_search_free(&search);
     if (!loaded) {
         snapshot_destroy(snapshot);
@@ -252,7 +254,7 @@ bool run_folder_write_changes(struct run_folder *folder, const char *text, struc
 
 /* A successor deletes partial files once it has the claim. So a chief that freezes after the last check here
  * finds nothing to rename when it thaws. */
-static bool write_state(struct run_folder *folder, const char *path, const struct plan *plan,
+static bool write_state(struct run_folder *folder, const char *path, const struct settled_job *settled,
                         const struct snapshot *snapshot, enum checkpoint_content content, struct error *err)
 {
     struct run_history history = history_until(folder, snapshot->progress.step);
@@ -261,7 +263,7 @@ static bool write_state(struct run_folder *folder, const char *path, const struc
     /* So that the checkpoint does not get ahead of the log. It matters more, though, if only one fits. */
     if (folder->metrics.file >= 0 && metrics_log_flush(&folder->metrics, err))
         fdatasync(folder->metrics.file);
-    if (checkpoint_write(file.stream, plan, folder->resume.defaults, history, snapshot, content, err) &&
+    if (checkpoint_write(file.stream, settled, folder->resume.defaults, history, snapshot, content, err) &&
         durable_file_sync(&file, err) && run_folder_check_claim(folder, err) &&
         (snapshot == folder->unsaved_best ||
          run_files_retire_model(folder->path, &history, snapshot->progress.step, err)))
@@ -279,41 +281,41 @@ static void hold_if_best(struct run_folder *folder, const struct snapshot *snaps
     folder->unsaved_best = snapshot_share(snapshot);
 }
 
-static bool save_held_best(struct run_folder *folder, const struct plan *plan, const struct progress *newest,
-                           struct error *err)
+static bool save_held_best(struct run_folder *folder, const struct settled_job *settled,
+                           const struct progress *newest, struct error *err)
 {
     struct snapshot *best = folder->unsaved_best;
     char path[PATH_MAX];
     checkpoint_path_in(folder->path, newest->best_step, path);
     if (best && best->progress.step == newest->best_step && newest->best_step < newest->step &&
-        !write_state(folder, path, plan, best, WITH_OPTIMIZER_STATE, err))
+        !write_state(folder, path, settled, best, WITH_OPTIMIZER_STATE, err))
         return false;
     snapshot_destroy(best);
     folder->unsaved_best = NULL;
     return true;
 }
 
-bool run_folder_save(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,
-                     struct error *err)
+bool run_folder_save(struct run_folder *folder, const struct settled_job *settled,
+                     const struct snapshot *snapshot, struct error *err)
 {
     char path[PATH_MAX];
     checkpoint_path_in(folder->path, snapshot->progress.step, path);
-    if (!write_state(folder, path, plan, snapshot, WITH_OPTIMIZER_STATE, err)) {
+    if (!write_state(folder, path, settled, snapshot, WITH_OPTIMIZER_STATE, err)) {
         hold_if_best(folder, snapshot);
         return false;
     }
     folder->saved_step = snapshot->progress.step;
     struct checkpoint_store store = checkpoint_files_store(folder->path);
     if (!run_folder_lost(folder)) store_prune(&store, snapshot->progress.step, &folder->settings->run);
-    return save_held_best(folder, plan, &snapshot->progress, err);
+    return save_held_best(folder, settled, &snapshot->progress, err);
 }
 
-bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
+bool run_folder_save_model(struct run_folder *folder, const struct settled_job *settled,
                            const struct snapshot *snapshot, struct error *err)
 {
     char path[PATH_MAX];
     model_path_in(folder->path, path);
-    if (!write_state(folder, path, plan, snapshot, WEIGHTS_ONLY, err)) return false;
+    if (!write_state(folder, path, settled, snapshot, WEIGHTS_ONLY, err)) return false;
     mlperf_log_end(&folder->mlperf, &snapshot->progress);
     return true;
 }
@@ -347,18 +349,18 @@ bool run_folder_find_abandoned(const struct run_folder *folder, char path[PATH_M
     return !claim_has_successor(folder->claim, path);
 }
 
-bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, const struct step_record *record,
-                         struct error *err)
+bool run_folder_log_step(struct run_folder *folder, const struct settled_job *settled,
+                         const struct step_record *record, struct error *err)
 {
     if (!run_folder_check_claim(folder, err)) return false;
-    mlperf_log_step(&folder->mlperf, plan, record->step, record->time, record->seconds);
-    return metrics_log_step(&folder->metrics, plan, record, err);
+    mlperf_log_step(&folder->mlperf, settled, record->step, record->time, record->seconds);
+    return metrics_log_step(&folder->metrics, settled, record, err);
 }
 
-bool run_folder_log_eval(struct run_folder *folder, const struct plan *plan, const struct eval_record *record,
-                         struct error *err)
+bool run_folder_log_eval(struct run_folder *folder, const struct settled_job *settled,
+                         const struct eval_record *record, struct error *err)
 {
     if (!run_folder_check_claim(folder, err)) return false;
-    mlperf_log_eval(&folder->mlperf, plan, record);
-    return metrics_log_eval(&folder->metrics, plan, record, err);
+    mlperf_log_eval(&folder->mlperf, settled, record);
+    return metrics_log_eval(&folder->metrics, settled, record, err);
 }

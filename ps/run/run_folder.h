@@ -12,18 +12,19 @@ struct run_folder;
 /* Makes and claims settings->run.dir, or the default for the job. Refuses one that a live chief holds, or
  * where other files are in the way. Changes no earlier run. Borrows `settings`, and gives them the defaults
  * that the folder's run began with. */
-struct run_folder *run_folder_open(struct settings *settings, struct error *err);
+struct run_folder *run_folder_open(struct settings *settings, const struct task *task, struct error *err);
 void run_folder_close(struct run_folder *folder);
 const char *run_folder_path(const struct run_folder *folder);
 /* The engines that the run had when the folder was opened; empty if it had none. */
 const char *run_folder_engines(const struct run_folder *folder);
 /* Likewise the fingerprint of its data; 0 if it had none, is to be discarded, or had other paths. */
 uint64_t run_folder_data_fingerprint(const struct run_folder *folder);
-/* The text of the image_record of the weights that the job starts or goes on from. */
-const char *run_folder_image_record(const struct run_folder *folder);
+/* What the task wants feeders to know before they open the data; may be NULL. */
+const char *run_folder_briefing(const struct run_folder *folder);
 
 /* Call once, before the first load. It reads no file, and may overlap with the checks of the claim. */
-struct plan *run_folder_plan(struct run_folder *folder, const struct data_facts *facts, struct error *err);
+struct settled_job *run_folder_settle(struct run_folder *folder, const struct dataset_info *data,
+                                      struct error *err);
 
 /* Whether another chief has taken the folder. */
 bool run_folder_lost(struct run_folder *folder);
@@ -38,7 +39,8 @@ bool run_folder_finished(const struct run_folder *folder);
 /* The newest sound checkpoint, after naming damaged ones; with none, the initial state from the seed or
  * --weights. Refuses a changed job or data set unless allowed. The first call applies --overwrite, once
  * it has the state. Cuts the metrics back to that state. */
-struct snapshot *run_folder_load(struct run_folder *folder, const struct plan *plan, struct error *err);
+struct snapshot *run_folder_load(struct run_folder *folder, const struct settled_job *settled,
+                                 struct error *err);
 /* After a load: whether it deleted what the folder held, and the run's history, with the turns that its
  * live changes have yet to bring. */
 bool run_folder_discarded(const struct run_folder *folder);
@@ -49,10 +51,10 @@ bool run_folder_write_changes(struct run_folder *folder, const char *text, struc
 
 /* Writes checkpoint-<step>.safetensors, then prunes older ones. A failure leaves them all. If the state
  * was the best so far, it is held, and written after the next checkpoint that succeeds. */
-bool run_folder_save(struct run_folder *folder, const struct plan *plan, const struct snapshot *snapshot,
-                     struct error *err);
+bool run_folder_save(struct run_folder *folder, const struct settled_job *settled,
+                     const struct snapshot *snapshot, struct error *err);
 /* Writes model.safetensors. */
-bool run_folder_save_model(struct run_folder *folder, const struct plan *plan,
+bool run_folder_save_model(struct run_folder *folder, const struct settled_job *settled,
                            const struct snapshot *snapshot, struct error *err);
 
 /* After a load: warns if the newest checkpoint or the metrics have been deleted, and puts the metrics back.
@@ -62,7 +64,7 @@ void run_folder_notice_deletions(struct run_folder *folder);
 bool run_folder_find_abandoned(const struct run_folder *folder, char path[PATH_MAX]);
 
 /* One flushed line each in metrics.jsonl. A failure leaves no partial line. */
-bool run_folder_log_step(struct run_folder *folder, const struct plan *plan, const struct step_record *record,
-                         struct error *err);
-bool run_folder_log_eval(struct run_folder *folder, const struct plan *plan, const struct eval_record *record,
-                         struct error *err);
+bool run_folder_log_step(struct run_folder *folder, const struct settled_job *settled,
+                         const struct step_record *record, struct error *err);
+bool run_folder_log_eval(struct run_folder *folder, const struct settled_job *settled,
+                         const struct eval_record *record, struct error *err);

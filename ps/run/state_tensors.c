@@ -1,7 +1,7 @@
 /* Moves floats between a snapshot's chunks and whole tensors. Part 0 is the weights, part 1 + i slot i. */
 #include "ps/run/state_tensors.h"
 
-#include <inttypes.h>
+#include <assert.h>
 #include <stdlib.h>
 
 #include "common/log.h"
@@ -20,13 +20,13 @@ struct segment {
     float *values;
 };
 
-static bool next_segment(const struct plan *plan, const struct snapshot *snapshot,
+static bool next_segment(const struct settled_job *settled, const struct snapshot *snapshot,
                          const struct layout_tensor *tensor, uint32_t part, struct segment *segment)
 {
     segment->first += segment->count;
     if (segment->first == tensor->count) return false;
     size_t offset = tensor->offset + segment->first;
-    const struct chunk *chunk = &plan->layout->chunks[segment->chunk];
+    const struct chunk *chunk = &settled->layout->chunks[segment->chunk];
     for (; chunk->offset + chunk->count <= offset; chunk++) segment->chunk++;
     segment->count = MIN_OF(tensor->count - segment->first, chunk->offset + chunk->count - offset);
     segment->values =
@@ -39,29 +39,32 @@ static bool has_part(const struct layout_tensor *tensor, uint32_t part)
     return part == 0 || tensor->rule == RULE_TRAINED;
 }
 
-static void format_prefix(const struct plan *plan, uint32_t part, char prefix[PREFIX_BYTES])
+static void format_prefix(const struct settled_job *settled, uint32_t part, char prefix[PREFIX_BYTES])
 {
     prefix[0] = '\0';
     if (part > 0)
-        snprintf(prefix, PREFIX_BYTES, OPTIMIZER_PREFIX "%s.", optimizer_slot_name(plan->layout, part - 1));
+        snprintf(prefix, PREFIX_BYTES, OPTIMIZER_PREFIX "%s.",
+                 optimizer_slot_name(settled->layout, part - 1));
 }
 
-static void *missed_updates_in(const struct plan *plan, const struct snapshot *snapshot,
+static void *missed_updates_in(const struct settled_job *settled, const struct snapshot *snapshot,
                                const struct layout_tensor *tensor, const struct segment *segment)
 {
     return (char *)snapshot->chunks[segment->chunk]->data +
-           missed_updates_offset(plan->layout, segment->chunk, (uint32_t)(tensor - plan->layout->tensors));
+           missed_updates_offset(settled->layout, segment->chunk,
+                                 (uint32_t)(tensor - settled->layout->tensors));
 }
 
 /* Only for the tensors that have missed any. */
-static void add_missed_updates(struct safetensors_writer *writer, const struct plan *plan,
+static void add_missed_updates(struct safetensors_writer *writer, const struct settled_job *settled,
                                const struct snapshot *snapshot)
 {
     static const uint64_t none = 0;
-    for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT; tensor++) {
+    for (const struct layout_tensor *tensor = settled->layout->tensors; tensor->rule != RULE_REPORT;
+         tensor++) {
         struct segment first = {0};
-        if (!has_part(tensor, 1) || !next_segment(plan, snapshot, tensor, 0, &first)) continue;
-        const void *missed = missed_updates_in(plan, snapshot, tensor, &first);
+        if (!has_part(tensor, 1) || !next_segment(settled, snapshot, tensor, 0, &first)) continue;
+        const void *missed = missed_updates_in(settled, snapshot, tensor, &first);
         if (memcmp(missed, &none, sizeof none) == 0) continue;
         char name[sizeof MISSED_UPDATES_PREFIX + MAX_TENSOR_NAME_BYTES];
         snprintf(name, sizeof name, MISSED_UPDATES_PREFIX "%s", tensor->name);
@@ -70,32 +73,33 @@ static void add_missed_updates(struct safetensors_writer *writer, const struct p
     }
 }
 
-void state_tensors_add(struct safetensors_writer *writer, const struct plan *plan,
+void state_tensors_add(struct safetensors_writer *writer, const struct settled_job *settled,
                        const struct snapshot *snapshot, enum checkpoint_content content)
 {
-    weights_add_counters(writer, plan->model, &snapshot->progress.updates);
-    for (uint32_t part = 0; part <= (content == WEIGHTS_ONLY ? 0 : optimizer_slots(plan->layout)); part++) {
+    if (settled->task->add_tensors) settled->task->add_tensors(settled, writer, &snapshot->progress.updates);
+    for (uint32_t part = 0; part <= (content == WEIGHTS_ONLY ? 0 : optimizer_slots(settled->layout));
+         part++) {
         char prefix[PREFIX_BYTES];
-        format_prefix(plan, part, prefix);
-        for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT;
+        format_prefix(settled, part, prefix);
+        for (const struct layout_tensor *tensor = settled->layout->tensors; tensor->rule != RULE_REPORT;
              tensor++) {
             if (!has_part(tensor, part) || (content == WEIGHTS_ONLY && tensor->checkpoint_only)) continue;
             char name[PREFIX_BYTES + MAX_TENSOR_NAME_BYTES];
             snprintf(name, sizeof name, "%s%s", prefix, tensor->name);
             safetensors_declare(writer, name, "F32", tensor->rank, tensor->shape);
-            for (struct segment segment = {0}; next_segment(plan, snapshot, tensor, part, &segment);)
+            for (struct segment segment = {0}; next_segment(settled, snapshot, tensor, part, &segment);)
                 safetensors_append(writer, segment.values, segment.count * sizeof(float));
         }
     }
-    if (content == WITH_OPTIMIZER_STATE && optimizer_counts_updates(plan->layout))
-        add_missed_updates(writer, plan, snapshot);
+    if (content == WITH_OPTIMIZER_STATE && optimizer_counts_updates(settled->layout))
+        add_missed_updates(writer, settled, snapshot);
 }
 
-struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *err)
+static struct snapshot *zeroed_snapshot(const struct settled_job *settled, struct error *err)
 {
-    struct snapshot *snapshot = snapshot_create(plan->layout->chunk_count);
-    for (uint32_t i = 0; snapshot && i < plan->layout->chunk_count; i++) {
-        size_t bytes = chunk_state_bytes(plan->layout, i);
+    struct snapshot *snapshot = snapshot_create(settled->layout->chunk_count);
+    for (uint32_t i = 0; snapshot && i < settled->layout->chunk_count; i++) {
+        size_t bytes = chunk_state_bytes(settled->layout, i);
         snapshot->chunks[i] = buffer_create(bytes);
         if (snapshot->chunks[i]) {
             memset(snapshot->chunks[i]->data, 0, bytes);
@@ -109,99 +113,127 @@ struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *err)
     return snapshot;
 }
 
-static const struct file_tensor *find_part(const struct checkpoint *checkpoint, const struct plan *plan,
+static struct buffer *first_weights(const struct settled_job *settled, struct error *err)
+{
+    if (!settled->task->first_weights) {
+        assert(settled->sent_weights);
+        return buffer_ref(settled->sent_weights);
+    }
+    struct buffer *flat = buffer_create(settled->layout->floats * sizeof(float));
+    if (!flat) error_fail(err, "no memory for the first weights; give the chief more");
+    if (flat && settled->task->first_weights(settled, flat->data, err)) return flat;
+    buffer_unref(flat);
+    return NULL;
+}
+
+struct snapshot *initial_snapshot(const struct settled_job *settled, struct error *err)
+{
+    struct buffer *flat = first_weights(settled, err);
+    struct snapshot *snapshot = flat ? zeroed_snapshot(settled, err) : NULL;
+    for (uint32_t i = 0; snapshot && i < settled->layout->chunk_count; i++) {
+        const struct chunk *chunk = &settled->layout->chunks[i];
+        memcpy(snapshot->chunks[i]->data, (float *)flat->data + chunk->offset, chunk->count * sizeof(float));
+    }
+    if (snapshot) snapshot->progress = schedule_start(settled->layout);
+    buffer_unref(flat);
+    return snapshot;
+}
+
+static const struct file_tensor *find_part(const struct checkpoint *checkpoint,
+                                           const struct settled_job *settled,
                                            const struct layout_tensor *tensor, uint32_t part)
 {
     char name[PREFIX_BYTES + MAX_TENSOR_NAME_BYTES];
-    format_prefix(plan, part, name);
+    format_prefix(settled, part, name);
     copy_text(name + strlen(name), MAX_TENSOR_NAME_BYTES, tensor->name);
     const struct file_tensor *found = tensor_file_find(checkpoint->file, name);
-    return found && found->type == ELEMENT_F32 && found->count == tensor->count ? found : NULL;
+    bool fits = found && found->type == ELEMENT_F32 && found->rank == tensor->rank;
+    for (uint32_t axis = 0; fits && axis < tensor->rank; axis++)
+        fits = found->shape[axis] == tensor->shape[axis];
+    return fits ? found : NULL;
 }
 
 /* Returns how many tensors had this part in the file. */
-static int restore_part(const struct checkpoint *checkpoint, const struct plan *plan, uint32_t part,
+static int restore_part(const struct checkpoint *checkpoint, const struct settled_job *settled, uint32_t part,
                         struct snapshot *snapshot)
 {
     int restored = 0;
-    for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT; tensor++) {
+    for (const struct layout_tensor *tensor = settled->layout->tensors; tensor->rule != RULE_REPORT;
+         tensor++) {
         const struct file_tensor *found =
-            has_part(tensor, part) ? find_part(checkpoint, plan, tensor, part) : NULL;
+            has_part(tensor, part) ? find_part(checkpoint, settled, tensor, part) : NULL;
         restored += found != NULL;
-        for (struct segment segment = {0}; found && next_segment(plan, snapshot, tensor, part, &segment);)
+        for (struct segment segment = {0}; found && next_segment(settled, snapshot, tensor, part, &segment);)
             file_tensor_read(found, segment.first, segment.count, segment.values);
     }
     return restored;
 }
 
 /* A tensor whose moments the file lacks was frozen, and has missed every update so far. */
-static void restore_missed_updates(const struct checkpoint *checkpoint, const struct plan *plan,
+static void restore_missed_updates(const struct checkpoint *checkpoint, const struct settled_job *settled,
                                    struct snapshot *snapshot)
 {
-    for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT; tensor++) {
+    for (const struct layout_tensor *tensor = settled->layout->tensors; tensor->rule != RULE_REPORT;
+         tensor++) {
         if (!has_part(tensor, 1)) continue;
         char name[sizeof MISSED_UPDATES_PREFIX + MAX_TENSOR_NAME_BYTES];
         snprintf(name, sizeof name, MISSED_UPDATES_PREFIX "%s", tensor->name);
         const struct file_tensor *stated = tensor_file_find(checkpoint->file, name);
-        uint64_t missed = find_part(checkpoint, plan, tensor, 1) ? 0 : snapshot->progress.updates;
+        uint64_t missed = find_part(checkpoint, settled, tensor, 1) ? 0 : snapshot->progress.updates;
         if (stated && stated->bytes == sizeof missed) memcpy(&missed, stated->data, sizeof missed);
         missed = MIN_OF(missed, snapshot->progress.updates);
-        for (struct segment segment = {0}; next_segment(plan, snapshot, tensor, 0, &segment);)
-            memcpy(missed_updates_in(plan, snapshot, tensor, &segment), &missed, sizeof missed);
+        for (struct segment segment = {0}; next_segment(settled, snapshot, tensor, 0, &segment);)
+            memcpy(missed_updates_in(settled, snapshot, tensor, &segment), &missed, sizeof missed);
     }
 }
 
-/* A finished job's model can stand in for its checkpoint, though it is a backbone alone. */
-static int needed_tensors(const struct checkpoint *checkpoint, const struct plan *plan)
+/* A finished job's model can stand in for its checkpoint, though it lacks the tensors that only training
+ * needs. */
+static bool has_needed_tensors(const struct checkpoint *checkpoint, const struct settled_job *settled)
 {
-    bool stands_in = checkpoint->job.objective.kind == plan->job.objective.kind &&
-                     !tensor_file_find(checkpoint->file, MOCO_PREFIX "queue") &&
-                     schedule_finished(plan->layout, &checkpoint->progress);
-    int needed = 0;
-    for (const struct layout_tensor *tensor = plan->layout->tensors; tensor->rule != RULE_REPORT; tensor++)
-        needed += !(stands_in && tensor->checkpoint_only);
-    return needed;
+    bool finished = schedule_finished(settled->layout, &checkpoint->progress);
+    for (const struct layout_tensor *tensor = settled->layout->tensors; tensor->rule != RULE_REPORT;
+         tensor++) {
+        bool left_out =
+            finished && tensor->checkpoint_only && !tensor_file_find(checkpoint->file, tensor->name);
+        if (!left_out && !find_part(checkpoint, settled, tensor, 0)) return false;
+    }
+    return true;
 }
 
-struct description {
-    char text[160];
-};
-
-static struct description describe_tensors(const struct job *job)
+static bool check_tensors(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                          struct error *err)
 {
-    struct description result;
-    const struct objective_settings *moco = &job->objective;
-    if (moco->kind == OBJECTIVE_MOCO)
-        snprintf(result.text, sizeof result.text, "%.64s, %s projection, a queue of %" PRId64,
-                 job->model.name, moco->projection == PROJECTION_MLP ? "mlp" : "linear", moco->queue_size);
-    else
-        snprintf(result.text, sizeof result.text, "%.64s, %" PRId64 " classes", job->model.name,
-                 job->model.num_classes);
-    return result;
+    const struct task *task = settled->task;
+    bool same_task = checkpoint->job.brought == settled->job.brought;
+    if (same_task && strcmp(task->model_name(&checkpoint->job), task->model_name(&settled->job)) == 0 &&
+        has_needed_tensors(checkpoint, settled))
+        return true;
+    char old[TASK_LINE_BYTES] = "of another kind of job", new[TASK_LINE_BYTES];
+    if (same_task) task->describe_tensors(&checkpoint->job, old);
+    task->describe_tensors(&settled->job, new);
+    return error_usage(
+        err,
+        "its tensors (%.200s) do not fit the job's (%.200s); choose another --dir, or start again with "
+        "--overwrite",
+        old, new);
 }
 
-struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const struct plan *plan,
+struct snapshot *checkpoint_restore(const struct checkpoint *checkpoint, const struct settled_job *settled,
                                     struct error *err)
 {
-    struct snapshot *snapshot = zeroed_snapshot(plan, err);
+    struct snapshot *snapshot =
+        check_tensors(checkpoint, settled, err) ? zeroed_snapshot(settled, err) : NULL;
     if (!snapshot) return NULL;
-    if (strcmp(checkpoint->job.model.name, plan->job.model.name) != 0 ||
-        restore_part(checkpoint, plan, 0, snapshot) < needed_tensors(checkpoint, plan)) {
-        error_usage(err,
-                    "its tensors (%s) do not fit the job's (%s); choose another --dir, or start again with "
-                    "--overwrite",
-                    describe_tensors(&checkpoint->job).text, describe_tensors(&plan->job).text);
-        snapshot_destroy(snapshot);
-        return NULL;
-    }
+    restore_part(checkpoint, settled, 0, snapshot);
     snapshot->progress = checkpoint->progress;
     int with_state = 0;
-    for (uint32_t slot = 0; slot < optimizer_slots(plan->layout); slot++)
-        with_state += restore_part(checkpoint, plan, 1 + slot, snapshot);
-    if (with_state == 0 && !schedule_finished(plan->layout, &snapshot->progress)) {
+    for (uint32_t slot = 0; slot < optimizer_slots(settled->layout); slot++)
+        with_state += restore_part(checkpoint, settled, 1 + slot, snapshot);
+    if (with_state == 0 && !schedule_finished(settled->layout, &snapshot->progress)) {
         log_warning("the checkpoint has no state for this optimizer, which starts from zero");
         snapshot->progress.updates = 0;
     }
-    if (optimizer_counts_updates(plan->layout)) restore_missed_updates(checkpoint, plan, snapshot);
+    if (optimizer_counts_updates(settled->layout)) restore_missed_updates(checkpoint, settled, snapshot);
     return snapshot;
 }

@@ -3,8 +3,8 @@
 #include "ps/run/checkpoint.h"
 
 /* Borrows the snapshot until the writer is done. */
-void state_tensors_add(struct safetensors_writer *writer, const struct plan *plan,
+void state_tensors_add(struct safetensors_writer *writer, const struct settled_job *settled,
                        const struct snapshot *snapshot, enum checkpoint_content content);
 
-/* With weights and optimizer state for every chunk of the plan. */
-struct snapshot *zeroed_snapshot(const struct plan *plan, struct error *err);
+/* The state before the first step. */
+struct snapshot *initial_snapshot(const struct settled_job *settled, struct error *err);

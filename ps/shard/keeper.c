@@ -152,10 +152,10 @@ bool keeper_on_chief(struct keeper *keeper, const struct link_event *event)
     return transfer_on_link(&keeper->transfer, event);
 }
 
-bool keeper_open(struct keeper *keeper, const struct run_settings *run, const struct plan *plan,
+bool keeper_open(struct keeper *keeper, const struct run_settings *run, const struct settled_job *settled,
                  struct error *err)
 {
-    return copy_folder_open(&keeper->folder, run, plan, err);
+    return copy_folder_open(&keeper->folder, run, settled, err);
 }
 
 bool keeper_start(struct keeper *keeper, const struct outbox *out,

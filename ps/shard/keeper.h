@@ -18,7 +18,7 @@ struct keeper {
 };
 
 /* Blocks. Borrows `run`. */
-bool keeper_open(struct keeper *keeper, const struct run_settings *run, const struct plan *plan,
+bool keeper_open(struct keeper *keeper, const struct run_settings *run, const struct settled_job *settled,
                  struct error *err);
 /* It calls `refuse` if its folder turns out to hold another run. */
 bool keeper_start(struct keeper *keeper, const struct outbox *out,

@@ -5,7 +5,9 @@
 
 #include "common/host.h"
 #include "common/log.h"
+#include "common/member/member_process.h"
 #include "common/net/trace.h"
+#include "common/process.h"
 #include "common/util.h"
 #include "ps/shard/keeper.h"
 #include "ps/shard/shard.h"
@@ -20,7 +22,8 @@ static struct shard_service {
     struct thread_pool *pool;
     struct shard *shard;
     char description[256];
-    bool keeps_copies;
+    const struct task *builtin;
+    bool keeps_copies, opened_copies;
     struct keeper keeper;
 } the_service;
 
@@ -81,22 +84,35 @@ static void on_chief(void *context, const struct link_event *event)
         shard_on_chief(service->shard, event);
 }
 
-static bool open_copies(void *context, const struct plan *plan, struct error *err)
+/* The keeper compares the copies in its folder with the job, for which it needs the task. */
+static bool open_copies(void *context, const struct joined_job *joined, struct error *err)
 {
     struct shard_service *service = context;
-    return keeper_open(&service->keeper, &service->settings->run, plan, err);
+    if (service->opened_copies) return true;
+    struct job *job = malloc(sizeof *job);
+    if (!job) return error_fail(err, "no memory for the job; free some memory");
+    struct dataset_info data = dataset_from_wire(joined->dataset);
+    struct settled_job *settled = job_from_json(job, joined->settled_text, err)
+                                      ? settled_job_create(task_of(job, service->builtin), job, &data, err)
+                                      : NULL;
+    service->opened_copies = settled && keeper_open(&service->keeper, &service->settings->run, settled, err);
+    settled_job_destroy(settled);
+    json_decref(data.details);
+    free(job);
+    return service->opened_copies;
 }
 
-static bool start(void *context, const struct plan *plan, struct error *err)
+static bool start(void *context, const struct joined_job *job, struct error *err)
 {
     struct shard_service *service = context;
+    if (service->shard) return true;
     struct net *net = member_net(service->member);
     int threads = (int)service->settings->device.threads;
     service->pool = thread_pool_create(
         uv_default_loop(), threads ? threads : MIN_OF(host_cpu_count(), DEFAULT_MAX_THREADS), err);
     if (!service->pool) return false;
     snprintf(service->description, sizeof service->description, "%s", host_cpu_model());
-    service->shard = shard_create(plan->layout, service->description,
+    service->shard = shard_create(job->layout, service->description,
                                   (struct shard_io){net_outbox(net), service, start_update, fail});
     if (!service->shard) return error_fail(err, "no memory for a shard; free some memory");
     net_serve(net, WIRE__SERVICE__SERVICE_SHARD, (struct link_handler){on_worker, service});
@@ -110,20 +126,28 @@ static struct member_role shard_role(const struct settings *settings)
         .role = WIRE__ROLE__ROLE_SHARD, .context = &the_service, .start = start, .on_chief = on_chief};
 }
 
-int shard_main(const struct settings *settings)
+int shard_main(const struct settings *settings, const struct task *builtin)
 {
     struct error err;
     struct member_role role = shard_role(settings);
+    the_service.builtin = builtin;
     the_service.keeps_copies = *settings->run.dir != '\0';
     if (the_service.keeps_copies) role.prepare = open_copies;
-    the_service.member = member_create(settings, &role, &err);
+    the_service.member = member_process_start(settings, &role, &err);
     return the_service.member ? uv_run(uv_default_loop(), UV_RUN_DEFAULT) : log_failure(&err);
+}
+
+/* The chief cannot go on without its own shard. */
+static void on_failure_inside(void *net, const struct error *failure)
+{
+    process_exit(net, log_failure(failure));
 }
 
 bool shard_service_start_inside(const struct settings *settings, struct net *net, const struct address *own,
                                 struct error *err)
 {
     struct member_role role = shard_role(settings);
-    the_service.member = member_create_inside(net, own, &role, err);
+    the_service.member = member_create_inside(uv_default_loop(), net, own, &role,
+                                              (struct member_owner){net, on_failure_inside, NULL}, err);
     return the_service.member != NULL;
 }

@@ -116,12 +116,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     memset(bytes, 0, sizeof bytes);
     memcpy(bytes, input + 1, size - 1);
     /* A bound on the classes keeps a stray large label from making a million of them. */
-    struct job job = {.model.num_classes = 300,
-                      .data = {.image_size = SIDE, .crop_fraction = 1, .max_pixels = 1 << 12}};
-    job.data.first_label = (enum first_label)(input[0] / CHOICES % 3);
-    job.data.val_split_fallback = input[0] & 0x80 ? 0.5 : 0;
-    const char *name = put_files(input[0] % CHOICES, bytes, size - 1, &job.data);
-    copy_text(job.data.path, sizeof job.data.path, path_join(root.text, name).text);
+    struct job job = {0};
+    *vision_of(&job) = (struct vision_options){
+        .model.num_classes = 300, .data = {.image_size = SIDE, .crop_fraction = 1, .max_pixels = 1 << 12}};
+    vision_of(&job)->data.first_label = (enum first_label)(input[0] / CHOICES % 3);
+    vision_of(&job)->data.val_split_fallback = input[0] & 0x80 ? 0.5 : 0;
+    const char *name = put_files(input[0] % CHOICES, bytes, size - 1, &vision_of(&job)->data);
+    copy_text(vision_of(&job)->data.path, sizeof vision_of(&job)->data.path, path_join(root.text, name).text);
 
     struct error err;
     struct dataset *dataset = dataset_open(&job, &err);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/plan.h"
 #include "common/settings/recipe.h"
 #include "ps/optimizer/learning_rate.h"
+#include "vision/plan.h"
 
 static struct error err;
 

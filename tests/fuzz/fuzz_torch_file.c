@@ -1,8 +1,8 @@
 /* What torch.save writes: the pickle, and the storages in both layouts. */
 #include <stdlib.h>
 
-#include "common/weights/formats/torch_file.h"
-#include "common/weights/safetensors.h"
+#include "common/tensor_file/safetensors.h"
+#include "vision/weights/formats/torch_file.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/weights/formats/any_format.h"
 #include "ps/run/checkpoint.h"
+#include "vision/task/task.h"
+#include "vision/weights/formats/any_format.h"
+#include "vision/weights/weights.h"
 
 static struct error err;
 
@@ -44,9 +46,11 @@ static void read_as_checkpoint(json_t *metadata)
     if (!file || !safetensors_checksum_holds(file)) abort();
     bool damaged = false;
     struct checkpoint *checkpoint = checkpoint_from_file(file, &damaged, &err);
-    struct plan *plan = checkpoint ? plan_create(&checkpoint->job, &checkpoint->facts, &err) : NULL;
-    if (plan) checkpoint_list_changes(checkpoint, plan, err.message, sizeof err.message);
-    plan_destroy(plan);
+    struct settled_job *job = checkpoint ? settled_job_create(task_of(&checkpoint->job, &vision_task),
+                                                              &checkpoint->job, &checkpoint->data, &err)
+                                         : NULL;
+    if (job) checkpoint_list_changes(checkpoint, job, err.message, sizeof err.message);
+    settled_job_destroy(job);
     checkpoint_close(checkpoint);
     free(content);
 }

@@ -9,7 +9,7 @@ add_executable(gpu_queues gpu_queues.c)
 target_link_libraries(gpu_queues PRIVATE belfry_worker PkgConfig::cmocka)
 
 add_executable(gpu_tower gpu_tower.c)
-target_link_libraries(gpu_tower PRIVATE belfry_worker)
+target_link_libraries(gpu_tower PRIVATE belfry_worker test_options)
 
 if(NOT BELFRY_SANITIZE)
   add_executable(gpu_plans gpu_plans.c)

@@ -30,12 +30,13 @@ static void check_claim(struct world *world, struct event *event)
         schedule(world, 1, (struct event){.process = event->process, .fire = check_claim});
 }
 
-static const struct plan *make_plan(void *context, const struct data_facts *facts, struct error *err)
+static const struct settled_job *settle(void *context, const struct dataset_info *data, struct error *err)
 {
     (void)err;
     struct world *world = ((struct process *)context)->world;
-    if (!data_facts_equal(facts, &world->plan->facts)) violate(world, "a stale feeder has settled the job");
-    return world->plan;
+    if (data->fingerprint != world->job->data.fingerprint)
+        violate(world, "a stale feeder has settled the job");
+    return world->job;
 }
 
 static double learning_rate(void *context, uint64_t step)
@@ -191,7 +192,7 @@ void chief_start(struct process *process)
         .settings = process->settings,
         .identity = process->identity,
         .finished = world->model_saved,
-        .io = {&process->out, process, make_plan, learning_rate, load, save, log_step, log_eval,
+        .io = {&process->out, process, settle, learning_rate, NULL, load, save, log_step, log_eval,
                on_stop_failed, on_exit_due},
         .engines = newest && draw(world, 2) ? newest->engines : NULL,
         .data_fingerprint = newest ? world->plan->facts.fingerprint : 0,

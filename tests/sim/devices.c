@@ -11,6 +11,14 @@
 
 enum { MAX_SICK_WORKERS = 2 }; /* Three that agree are believed. */
 
+/* One chunk of a sum, or else the end of a tower. */
+struct device_event {
+    struct tower_result result;
+    struct span node;
+    uint32_t chunk;
+    struct buffer *sum;
+};
+
 struct news {
     struct device_event event;
     uint64_t cancellations;
@@ -32,7 +40,11 @@ static void tell(struct world *world, struct event *event)
         event->data = NULL;
         return;
     }
-    protocol_on_device(process->protocol, &news->event, world->now);
+    const struct device_event *said = &news->event;
+    if (said->sum
+            ? !protocol_on_sum(process->protocol, said->result.ticket, said->node, said->chunk, said->sum)
+            : !protocol_on_result(process->protocol, &said->result, world->now))
+        violate(world, "a worker has refused what its devices were asked for");
     news->event.sum = NULL;
 }
 
@@ -118,7 +130,7 @@ void worker_on_lease(struct process *process, const Wire__Lease *lease)
     memcpy(world->leased_engines, process->engines, sizeof process->engines);
 }
 
-static void post_sums(struct process *process, const struct device_task *task, double seconds)
+static void post_sums(struct process *process, const struct tower_work *task, double seconds)
 {
     const struct plan *plan = process->world->plan;
     struct buffer **gradients = need(calloc(task->node.count, sizeof(struct buffer *)));
@@ -134,26 +146,26 @@ static void post_sums(struct process *process, const struct device_task *task, d
         if (spoilt && chunk == job_trained_chunk(plan->layout, 1)) *(float *)sum->data = NAN;
         post(process, seconds / plan->layout->chunk_count,
              (struct device_event){
-                 .kind = DEVICE_SUM, .ticket = task->ticket, .node = task->node, .chunk = chunk, .sum = sum});
+                 .result.ticket = task->ticket, .node = task->node, .chunk = chunk, .sum = sum});
     }
     free(gradients);
     worker_drop_towers(process);
 }
 
-static void run(void *context, const struct device_task *task)
+static void run(void *context, const struct tower_work *task)
 {
     struct process *process = context;
     struct world *world = process->world;
     uint64_t weights_hash = job_hash(task->weights->chunks, task->weights->chunk_count);
-    struct device_event done = {.kind = DEVICE_DONE,
-                                .ticket = task->ticket,
+    struct tower_result done = {.ticket = task->ticket,
                                 .unit = task->key.unit,
                                 .seconds = draw_seconds(world, 0.04, 0.06) * process->slowness};
     double seconds = done.seconds;
     if (task->key.split == SPLIT_VAL) {
-        done.counts = job_slice(world->plan, weights_hash, task->batch);
-        if (isfinite(done.counts.loss_sum) && spoils_result(process))
-            done.counts = (struct eval_counts){.samples = done.counts.samples, .loss_sum = NAN};
+        struct eval_counts counts = job_slice(world->plan, weights_hash, task->batch);
+        if (isfinite(counts.loss_sum) && spoils_result(process))
+            counts = (struct eval_counts){.samples = counts.samples, .loss_sum = NAN};
+        done.metrics = eval_counts_to_sums(&counts);
     } else if (!tree_is_node(task->node, world->plan->towers) ||
                task->key.unit != task->node.first + process->towers.count) {
         violate(world, "the devices were given tower %u out of its node's order", task->key.unit);
@@ -165,7 +177,7 @@ static void run(void *context, const struct device_task *task)
             seconds = 0;
         }
     }
-    post(process, seconds, done);
+    post(process, seconds, (struct device_event){.result = done});
 }
 
 static void fail(void *context, const struct error *err)
@@ -180,13 +192,13 @@ void worker_start(struct process *process)
     process->glitches = !world->scenario.calm && draw(world, 10) == 0 &&
                         (world->population[ROLE_WORKER] == 1 || worker_may_fall_sick(process));
     world->sick_workers += process->glitches;
-    process->protocol = need(
-        protocol_create(&(struct protocol_config){world->plan->layout,
-                                                  process->identity,
-                                                  process->devices,
-                                                  "",
-                                                  {&process->out, process, run, cancel, NULL, NULL, fail}}));
-    if (draw(world, 2)) return;
-    strcpy(process->engines, draw(world, 2) ? "tuned here" : "tuned there");
-    protocol_set_engines(process->protocol, process->engines);
+    process->protocol = need(protocol_create(
+        &(struct protocol_config){world->plan->layout,
+                                  process->identity,
+                                  process->devices,
+                                  NULL,
+                                  {&process->out, process, run, cancel, NULL, NULL, NULL, fail}}));
+    if (!draw(world, 2)) strcpy(process->engines, draw(world, 2) ? "tuned here" : "tuned there");
+    protocol_set_readiness(process->protocol,
+                           (struct readiness){world->plan->layout->digest, "", process->engines});
 }

@@ -22,9 +22,11 @@ void feeder_on_job(struct process *process, const Wire__Job *job)
     bool settled = *job->settled != '\0';
     /* Without a checkpoint, no chief could tell which data are the job's. */
     if (process->stale && !settled && !process_chief(process)->knows_data) return;
-    Wire__Facts facts = facts_to_wire(&process->world->plan->facts);
-    facts.fingerprint += process->stale;
-    outbox_send(&process->out, process->chief_link, ENVELOPE(FACTS, facts, &facts), NULL);
+    Wire__Dataset data = dataset_to_wire(&process->world->job->data);
+    need(data.details);
+    data.fingerprint += process->stale;
+    outbox_send(&process->out, process->chief_link, ENVELOPE(DATASET, dataset, &data), NULL);
+    free(data.details);
     Wire__Ready ready = ready_to_wire("", process->world->plan->layout->digest);
     if (settled && !process->stale)
         outbox_send(&process->out, process->chief_link, ENVELOPE(READY, ready, &ready), NULL);

@@ -6,11 +6,12 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-#include "common/model/moco.h"
 #include "common/util.h"
 #include "ps/optimizer/learning_rate.h"
 #include "ps/run/schedule.h"
 #include "tests/sim/world.h"
+#include "vision/model/moco.h"
+#include "vision/task/task.h"
 
 enum { TOWER_IMAGES = 2, CLASSES = 2, IMAGE_SIZE = 2 };
 
@@ -75,8 +76,9 @@ static void shrink_model(struct world *world)
     struct error err;
     struct builder builder;
     int x = builder_start(&builder, NULL, (struct shape){IMAGE_SIZE, IMAGE_SIZE, IMAGE_CHANNELS});
-    if (plan->job.objective.kind == OBJECTIVE_MOCO)
-        build_moco(&builder, x, build_tiny, NULL, &plan->job.objective, (uint32_t)plan->job.training.batch);
+    if (vision_of(&plan->job)->objective.kind == OBJECTIVE_MOCO)
+        build_moco(&builder, x, build_tiny, NULL, &vision_of(&plan->job)->objective,
+                   (uint32_t)plan->job.training.batch);
     else
         build_loss(&builder,
                    build_linear(&builder, "head", build_tiny(&builder, x, NULL).layer, CLASSES, false));
@@ -277,9 +279,13 @@ void job_draw(struct world *world)
                                .class_count = CLASSES,
                                .class_names = (char *[]){"a", "b"}};
     struct error err;
-    world->plan = plan_create(&world->settings->job, &facts, &err);
-    require(world->plan != NULL, &err);
+    struct dataset_info data = data_facts_to_info(&facts, true);
+    world->job = settled_job_create(&vision_task, &world->settings->job, &data, &err);
+    json_decref(data.details);
+    require(world->job != NULL, &err);
+    world->plan = world->job->state;
     shrink_model(world);
+    world->job->layout = world->plan->layout;
 
     uint64_t steps = world->plan->layout->total_steps;
     world->poisoned_step = draw(world, 4) ? 0 : 1 + draw(world, (uint32_t)steps);
@@ -301,6 +307,6 @@ void job_free(struct world *world)
     free(world->oracle.after);
     free(world->oracle.losses);
     free(world->oracle.evals);
-    plan_destroy(world->plan);
+    settled_job_destroy(world->job);
     free(world->settings);
 }

@@ -1,11 +1,12 @@
 /* world.h: a cluster in one thread: the real state machines on a made-up network, disk and clock.
  * Everything that happens follows from one seed. */
 #pragma once
+#include "client/protocol/protocol.h"
 #include "common/random.h"
 #include "common/vector.h"
 #include "ps/coordinator/coordinator.h"
 #include "ps/shard/shard.h"
-#include "worker/protocol/protocol.h"
+#include "vision/plan.h"
 
 #define SILENCE_SECONDS 5.0
 
@@ -45,7 +46,7 @@ struct end {
 };
 
 struct tower {
-    struct device_task task;
+    struct tower_work task;
     uint64_t weights_hash;
 };
 
@@ -139,7 +140,8 @@ struct world {
     size_t credit_bytes;
 
     struct settings *settings;
-    struct plan *plan;
+    struct settled_job *job;
+    struct plan *plan;      /* Its state. */
     uint64_t poisoned_step; /* Not finite whoever computes it; or 0. */
     struct oracle oracle;
     uint32_t population[ROLE_COUNT];

@@ -5,7 +5,7 @@ if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
   message(FATAL_ERROR "The development files of oneDNN are missing; deploy/install-packages installs them")
 endif()
 
-belfry_library(belfry_cpu EXCLUDE "/simd/[^/]*$" LINK belfry_common ${DNNL_LIBRARY})
+belfry_library(belfry_cpu EXCLUDE "/simd/[^/]*$" LINK belfry_vision ${DNNL_LIBRARY})
 target_include_directories(belfry_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 
 if(BELFRY_SANITIZE MATCHES fuzzer) # No fuzzer comes here, and its counters make the unrolled kernels slow to compile.

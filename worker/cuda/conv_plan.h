@@ -2,7 +2,7 @@
 #pragma once
 #include <cudnn_graph.h>
 
-#include "common/model/model.h"
+#include "vision/model/model.h"
 #include "worker/cuda/layout.h"
 
 enum conv_pass { CONV_FORWARD, CONV_BACKWARD_DATA, CONV_BACKWARD_FILTER, CONV_PASS_COUNT };

@@ -4,7 +4,7 @@
  * shape of convolution on one kind of GPU and cuDNN, and the rank of its engine among those that suit Belfry.
  */
 #pragma once
-#include "common/plan.h"
+#include "common/settings/device.h"
 
 struct engine_list {
     char text[ENGINES_BYTES];

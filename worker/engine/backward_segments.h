@@ -3,7 +3,7 @@
  *
  * Each segment begins where the one before it ended, and every pushed chunk is in exactly one. */
 #pragma once
-#include "common/model/model.h"
+#include "vision/model/model.h"
 
 struct backward_segment {
     int from_layer, to_layer;          /* Backward runs from_layer - 1 down to to_layer. They may be equal. */

@@ -1,9 +1,9 @@
 /* devices.h: a worker's GPUs or CPU threads, which compute towers and sum them along the tree.
  * Safe from any thread. Only create and destroy block. */
 #pragma once
-#include "common/plan.h"
 #include "common/tree.h"
-#include "worker/weight_set.h"
+#include "common/weight_set.h"
+#include "vision/plan.h"
 
 struct backend;
 struct devices;

@@ -7,9 +7,9 @@
  * Any of the GPU's devices may call, each on its thread. The work goes on the caller's QUEUE_IN, after that
  * of the call before. A failure sticks to the device, and shows at its next fence_wait. */
 #pragma once
-#include "common/plan.h"
+#include "common/weight_set.h"
+#include "vision/plan.h"
 #include "worker/engine/passes.h"
-#include "worker/weight_set.h"
 
 struct gpu_weights;
 

@@ -15,8 +15,8 @@ static struct device *open_device(const struct device_group *group, int index, u
                                    .engines = group->engines,
                                    .autotune = group->config.autotune};
     for (int channel = 0; channel < IMAGE_CHANNELS; channel++) {
-        device.mean[channel] = (float)plan->job.data.mean[channel];
-        device.std[channel] = (float)plan->job.data.std[channel];
+        device.mean[channel] = (float)vision_of(&plan->job)->data.mean[channel];
+        device.std[channel] = (float)vision_of(&plan->job)->data.std[channel];
     }
     return group->backend->open(&device, err);
 }

@@ -4,9 +4,9 @@
  * share the work of loading it: first they decode every chunk into a flat vector, and once all chunks are
  * there they pack every layer from that. Safe from any thread. */
 #pragma once
-#include "common/plan.h"
+#include "common/weight_set.h"
+#include "vision/plan.h"
 #include "worker/engine/executor.h"
-#include "worker/weight_set.h"
 
 struct shared_weights;
 

@@ -21,7 +21,7 @@ struct tower_data tower_inputs_locate(const struct plan *plan, const void *block
 {
     const void *labels = (const char *)block + LABELS_OFFSET;
     const void *mix = (const char *)block + mix_offset(plan);
-    return (struct tower_data){block, labels, pixels, plan->job.training.mixup > 0 ? mix : NULL};
+    return (struct tower_data){block, labels, pixels, vision_of(&plan->job)->training.mixup > 0 ? mix : NULL};
 }
 
 /* The logarithm of a Gamma(shape) draw, since a small shape's draws underflow. Marsaglia and Tsang's method
@@ -49,8 +49,8 @@ float mixup_share(uint64_t seed, uint64_t step, uint64_t position, double alpha)
 
 void tower_inputs_fill(const struct plan *plan, const struct device_task *task, void *block)
 {
-    const struct training_settings *training = &plan->job.training;
-    uint64_t seed = (uint64_t)training->seed;
+    const struct vision_training *training = &vision_of(&plan->job)->training;
+    uint64_t seed = (uint64_t)plan->job.training.seed;
     uint32_t images = plan->tower_images;
     *(struct tower_constants *)block = (struct tower_constants){
         .dropout_key = random_stream(seed, RANDOM_DROPOUT, task->key.step, task->key.unit).key,

@@ -6,7 +6,8 @@
 
 static size_t pixel_bytes(const struct plan *plan)
 {
-    return objective_views(&plan->job.objective) * view_bytes(plan->tower_images, plan->image_size);
+    return objective_views(&vision_of(&plan->job)->objective) *
+           view_bytes(plan->tower_images, plan->image_size);
 }
 
 uint64_t uploads_device_bytes(const struct plan *plan)

@@ -3,7 +3,7 @@
  * A failure sticks to the device, and shows at the next fence_wait. */
 #pragma once
 #include "common/buffer.h"
-#include "common/plan.h"
+#include "vision/plan.h"
 #include "worker/engine/device_resources.h"
 
 struct uploads {

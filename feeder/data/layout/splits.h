@@ -1,7 +1,7 @@
 /* splits.h: chooses the training and validation splits among a layout's subsets, and indexes them. */
 #pragma once
-#include "common/facts.h"
 #include "feeder/data/layout/layout.h"
+#include "vision/facts.h"
 
 #define UNLABELLED_CLASS "unlabelled"
 

@@ -1,7 +1,7 @@
 /* columns.h: which columns of a table hold the labels and the splits. */
 #pragma once
-#include "common/settings/data.h"
 #include "feeder/data/table/table.h"
+#include "vision/options/data.h"
 
 enum { NO_COLUMN = -1, MAX_COLUMNS = 4096, MAX_SPLITS = 64 };
 

@@ -1,9 +1,9 @@
 /* finder.h: from a table's cell to an image file. The first rows show how the table is written, which column
  * has the paths, and which folder they start from. */
 #pragma once
-#include "common/settings/data.h"
 #include "feeder/data/stock.h"
 #include "feeder/data/table/table.h"
+#include "vision/options/data.h"
 
 enum { TRIED_ROWS = 24 };
 

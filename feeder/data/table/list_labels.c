@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/facts.h"
 #include "common/util.h"
 #include "feeder/data/several_labels.h"
+#include "vision/facts.h"
 
 static const char *cell_of(const struct list *list, size_t row, int column)
 {

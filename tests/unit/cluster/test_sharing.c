@@ -6,11 +6,11 @@
 
 #include <cmocka.h>
 
-#include "common/plan.h"
 #include "common/util.h"
 #include "ps/coordinator/cut.h"
 #include "ps/coordinator/placement.h"
 #include "ps/report/advice.h"
+#include "vision/plan.h"
 
 static void assert_shares(uint32_t towers, struct bid *bids, size_t count, const uint32_t *expected)
 {

@@ -78,14 +78,12 @@ static struct bench *bench_create(const char *freeze, enum precision precision)
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER};
     struct plan *plan = &bench->plan;
-    *plan = (struct plan){.job = {.model = {.name = "resnet8", .num_classes = CLASSES},
-                                  .data = {.std = {1, 1, 1}},
-                                  .training = {.precision = precision, .mixup = 0.4}},
-                          .towers = TOWERS,
-                          .tower_images = IMAGES,
-                          .image_size = SIDE};
-    copy_text(plan->job.model.freeze, OPTION_TEXT_BYTES, freeze);
-    plan->model = model_create(&plan->job.model, SIDE, &bench->failure);
+    *plan = (struct plan){
+        .job.training.precision = precision, .towers = TOWERS, .tower_images = IMAGES, .image_size = SIDE};
+    *vision_of(&plan->job) = (struct vision_options){
+        .model = {.name = "resnet8", .num_classes = CLASSES}, .data.std = {1, 1, 1}, .training.mixup = 0.4};
+    copy_text(vision_of(&plan->job)->model.freeze, OPTION_TEXT_BYTES, freeze);
+    plan->model = model_create(&vision_of(&plan->job)->model, SIDE, &bench->failure);
     plan->layout = model_layout(plan->model, &plan->job, NULL, &bench->failure);
     assert_non_null(plan->layout);
     for (size_t i = 0; i < COUNT_OF(bench->weights); i++) bench->weights[i] = make_weights(plan, i);

@@ -13,9 +13,9 @@
 
 #include "common/half.h"
 #include "common/log.h"
-#include "common/model/builder.h"
 #include "common/util.h"
 #include "tests/unit/ops/problem.h"
+#include "vision/model/builder.h"
 #include "worker/cuda_loader.h"
 #include "worker/engine/tower_inputs.h"
 
@@ -220,12 +220,13 @@ static void check(const char *graph)
     add_head();
     struct tower *tower = test_array(1, sizeof *tower);
     struct plan *plan = &tower->plan;
-    *plan = (struct plan){.job = {.data = {.mean = {0.5, 0.5, 0.5}, .std = {0.25, 0.25, 0.25}},
-                                  .training = {.precision = precision, .mixup = 0.2}},
+    *plan = (struct plan){.job.training.precision = precision,
                           .model = builder_finish(&b, &tower->failure),
                           .towers = 1,
                           .tower_images = IMAGES,
                           .image_size = SIDE};
+    *vision_of(&plan->job) = (struct vision_options){
+        .data = {.mean = {0.5, 0.5, 0.5}, .std = {0.25, 0.25, 0.25}}, .training.mixup = 0.2};
     if (plan->model) plan->layout = model_layout(plan->model, &plan->job, NULL, &tower->failure);
     if (!plan->layout) fail_msg("%s: %s", graph, tower->failure.message);
     sem_init(&tower->over, 0, 0);

@@ -9,8 +9,8 @@
 
 #include "common/half.h"
 #include "common/layout/encoding.h"
-#include "common/model/model_layout.h"
 #include "common/util.h"
+#include "vision/model/model_layout.h"
 
 static struct model *try_model(const char *name, int64_t classes, uint32_t size, const char *freeze,
                                struct error *err)

@@ -7,9 +7,9 @@
 
 #include <cmocka.h>
 
-#include "common/model/model_layout.h"
 #include "common/random.h"
 #include "common/util.h"
+#include "vision/model/model_layout.h"
 #include "worker/engine/backward_segments.h"
 #include "worker/engine/placement.h"
 #include "worker/engine/tower_inputs.h"

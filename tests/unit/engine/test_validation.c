@@ -5,9 +5,9 @@
 
 #include <cmocka.h>
 
-#include "common/facts.h"
-#include "common/model/builder.h"
 #include "common/util.h"
+#include "vision/facts.h"
+#include "vision/model/builder.h"
 
 enum { SIDE = 8, CHANNELS = 8, CLASSES = 3 };
 

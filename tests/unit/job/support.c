@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/util.h"
-#include "ps/run/initial_state.h"
+#include "vision/task/first_weights.h"
 
 void assert_contains_at(const char *text, const char *part, const char *file, int line)
 {

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "common/plan.h"
+#include "vision/plan.h"
 
 #define TINY_JOB "--model resnet8 --data photos --batch 8 --towers 2 --image-size 8 "
 

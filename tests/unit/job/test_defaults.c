@@ -37,14 +37,14 @@ static void a_released_run_stays_in_fp32_through_every_later_checkpoint(void **s
     (void)state;
     static const char *const commands[] = {"", "--recipe mlperf", "--recipe nvidia-90 --loss-scale 512"};
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        char *record = resume(commands[i], FIRST_DEFAULTS);
+        char *record = resume(commands[i], "{}");
         assert_int_equal(settings.job.training.precision, PRECISION_FP32);
         assert_string_equal(settings.job.training.loss_scale, "128");
         assert_int_equal(precision_after(commands[i], record), PRECISION_FP32);
         free(record);
     }
-    assert_int_equal(precision_after("--precision tf32", FIRST_DEFAULTS), PRECISION_TF32);
-    assert_int_equal(precision_after("--recipe mlperf --precision fp16", FIRST_DEFAULTS), PRECISION_FP16);
+    assert_int_equal(precision_after("--precision tf32", "{}"), PRECISION_TF32);
+    assert_int_equal(precision_after("--recipe mlperf --precision fp16", "{}"), PRECISION_FP16);
 }
 
 static void assert_first_pixels(const struct data_settings *data, bool upright)
@@ -63,20 +63,20 @@ static void a_released_run_keeps_its_pixels(void **state)
     } runs[] = {
         {"", false}, {"--recipe mlperf", false}, {"--recipe finetune", true}, {"--exif-orientation", true}};
     for (size_t i = 0; i < COUNT_OF(runs); i++) {
-        char *record = resume(runs[i].flags, FIRST_DEFAULTS);
-        assert_first_pixels(&settings.job.data, runs[i].upright);
+        char *record = resume(runs[i].flags, "{}");
+        assert_first_pixels(&vision_of(&settings.job)->data, runs[i].upright);
         free(resume(runs[i].flags, record));
-        assert_first_pixels(&settings.job.data, runs[i].upright);
+        assert_first_pixels(&vision_of(&settings.job)->data, runs[i].upright);
         free(record);
     }
     assert_true(job_from_json(&settings.job, "{\"exif-orientation\":\"true\"}", &(struct error){0}));
-    assert_first_pixels(&settings.job.data, true);
+    assert_first_pixels(&vision_of(&settings.job)->data, true);
 }
 
 static void a_run_that_is_moved_to_todays_default_stays_there(void **state)
 {
     (void)state;
-    char *record = resume("--recipe mlperf --precision fp16", FIRST_DEFAULTS);
+    char *record = resume("--recipe mlperf --precision fp16", "{}");
     assert_int_equal(precision_after("--recipe mlperf", record), PRECISION_FP16);
     free(record);
 }
@@ -87,7 +87,8 @@ static void any_changed_default_is_kept_unless_overruled(void **state)
     const char *recorded = "{\"recipe\":\"goyal\",\"epochs\":\"7\",\"momentum\":\"0.5\",\"mixup\":\"junk\"}";
     const struct training_settings *training = &settings.job.training;
     free(resume("--recipe goyal", recorded));
-    assert_true(training->epochs == 7 && training->optimizer.momentum == 0.5 && training->mixup == 0);
+    assert_true(training->epochs == 7 && training->optimizer.momentum == 0.5 &&
+                vision_of(&settings.job)->training.mixup == 0);
     free(resume("--recipe goyal --steps 5 --momentum 0.8", recorded));
     assert_true(training->epochs == 0 && training->optimizer.momentum == 0.8);
     free(resume("--recipe nvidia-90", recorded));
@@ -99,7 +100,7 @@ static void an_option_that_the_user_drops_is_not_taken_for_a_default(void **stat
     (void)state;
     char *record = resume("--mixup 0.2 --precision bf16", NULL);
     assert_int_equal(precision_after("", record), PRECISION_TF32);
-    assert_true(settings.job.training.mixup == 0);
+    assert_true(vision_of(&settings.job)->training.mixup == 0);
     free(record);
 }
 

@@ -13,15 +13,16 @@
 #include "ps/optimizer/optimizer.h"
 #include "ps/run/checkpoint_files.h"
 #include "ps/run/run_folder.h"
-#include "ps/run/run_weights.h"
 #include "ps/run/schedule.h"
 #include "tests/unit/job/support.h"
+#include "vision/task/run_weights.h"
+#include "vision/task/task.h"
 
 static struct error err;
 
 struct chief {
     struct settings settings;
-    struct plan *plan;
+    struct settled_job *job;
     struct run_folder *folder;
     struct snapshot *state;
 };
@@ -31,7 +32,7 @@ static void stop(struct chief *chief)
 {
     snapshot_destroy(chief->state);
     run_folder_close(chief->folder);
-    plan_destroy(chief->plan);
+    settled_job_destroy(chief->job);
     memset(chief, 0, sizeof *chief);
 }
 
@@ -41,9 +42,11 @@ static bool start_on(struct chief *chief, const char *options, struct data_facts
     char flags[300];
     snprintf(flags, sizeof flags, TINY_JOB "--dir run --silence-seconds 1.5 %s", options);
     assert_true(parse_flags(&chief->settings, COMMAND_PS, flags, &err));
-    chief->folder = run_folder_open(&chief->settings, &err);
-    chief->plan = chief->folder ? run_folder_plan(chief->folder, &facts, &err) : NULL;
-    chief->state = chief->plan ? run_folder_load(chief->folder, chief->plan, &err) : NULL;
+    chief->folder = run_folder_open(&chief->settings, &vision_task, &err);
+    struct dataset_info data = data_facts_to_info(&facts, true);
+    chief->job = chief->folder ? run_folder_settle(chief->folder, &data, &err) : NULL;
+    json_decref(data.details);
+    chief->state = chief->job ? run_folder_load(chief->folder, chief->job, &err) : NULL;
     return chief->state != NULL;
 }
 
@@ -65,22 +68,22 @@ static bool step(struct chief *chief)
 {
     struct snapshot *state = chief->state;
     for (uint32_t i = 0; i < state->chunk_count; i++) {
-        if (!chunk_is_pushed(&chief->plan->layout->chunks[i])) continue;
+        if (!chunk_is_pushed(&chief->job->layout->chunks[i])) continue;
         struct buffer *after = buffer_create(state->chunks[i]->bytes);
         struct chunk_update update = {i, state->chunks[i]->data, state->chunks[i]->data, after->data, NULL};
-        assert_true(optimizer_update(chief->plan->layout,
+        assert_true(optimizer_update(chief->job->layout,
                                      &(struct step_hyper){0.1, 1, state->progress.updates}, &update, 1));
         buffer_unref(state->chunks[i]);
         state->chunks[i] = after;
     }
-    schedule_close_step(chief->plan->layout, &state->progress, true);
-    return run_folder_log_step(chief->folder, chief->plan,
-                               &(struct step_record){.step = state->progress.step}, &err);
+    schedule_close_step(chief->job->layout, &state->progress, true);
+    return run_folder_log_step(chief->folder, chief->job, &(struct step_record){.step = state->progress.step},
+                               &err);
 }
 
 static bool save(struct chief *chief)
 {
-    return run_folder_save(chief->folder, chief->plan, chief->state, &err);
+    return run_folder_save(chief->folder, chief->job, chief->state, &err);
 }
 
 static void train(struct chief *chief, int checkpoints)
@@ -93,13 +96,13 @@ static void evaluate(struct chief *chief, uint64_t correct)
     struct eval_record record = {
         .step = chief->state->progress.step,
         .metrics = eval_counts_to_sums(&(struct eval_counts){.samples = 20, .correct1 = correct})};
-    schedule_close_eval(chief->plan->layout, &chief->settings.run, &chief->state->progress, &record.metrics);
-    assert_true(run_folder_log_eval(chief->folder, chief->plan, &record, &err));
+    schedule_close_eval(chief->job->layout, &chief->settings.run, &chief->state->progress, &record.metrics);
+    assert_true(run_folder_log_eval(chief->folder, chief->job, &record, &err));
 }
 
 static void finish(struct chief *chief)
 {
-    assert_true(run_folder_save_model(chief->folder, chief->plan, chief->state, &err));
+    assert_true(run_folder_save_model(chief->folder, chief->job, chief->state, &err));
 }
 
 /* Checkpoints are listed by what follows "checkpoint-", less ".safetensors" at the end. */
@@ -148,14 +151,14 @@ static void a_checkpoint_restores_every_bit_and_cuts_the_log_back(void **state)
     train(&one, 1);
     evaluate(&one, 7);
     train(&one, 1);
-    struct snapshot *loaded = run_folder_load(one.folder, one.plan, &err);
+    struct snapshot *loaded = run_folder_load(one.folder, one.job, &err);
     assert_same_state(loaded, one.state);
     snapshot_destroy(loaded);
 
     evaluate(&one, 8);
     assert_true(step(&one));
     assert_logged("s1 e1 s2 e2 s3 ");
-    snapshot_destroy(run_folder_load(one.folder, one.plan, &err));
+    snapshot_destroy(run_folder_load(one.folder, one.job, &err));
     assert_logged("s1 e1 s2 ");
 }
 
@@ -251,7 +254,7 @@ static void a_changed_job_is_refused_with_old_against_new(void **state)
     assert_checkpoints("");
     assert_logged("");
     train(&one, 1);
-    struct snapshot *rolled_back = run_folder_load(one.folder, one.plan, &err);
+    struct snapshot *rolled_back = run_folder_load(one.folder, one.job, &err);
     assert_int_equal(rolled_back->progress.step, 1);
     snapshot_destroy(rolled_back);
 }
@@ -284,10 +287,9 @@ static void a_higher_target_reopens_a_run(void **state)
     assert_true(save(&one));
     finish(&one);
     start(&one, "--steps 9 --target-accuracy 0.5");
-    assert_true(run_folder_finished(one.folder) && schedule_finished(one.plan->layout, &one.state->progress));
+    assert_true(run_folder_finished(one.folder) && schedule_finished(one.job->layout, &one.state->progress));
     start(&one, "--steps 9 --target-accuracy 0.6");
-    assert_false(run_folder_finished(one.folder) ||
-                 schedule_finished(one.plan->layout, &one.state->progress));
+    assert_false(run_folder_finished(one.folder) || schedule_finished(one.job->layout, &one.state->progress));
 }
 
 static void a_live_chief_keeps_its_folder(void **state)
@@ -312,7 +314,7 @@ static pid_t frozen_chief(void)
         train(&other, 1);
         raise(SIGSTOP);
         bool refused = !step(&other) && !save(&other) && run_folder_lost(other.folder) &&
-                       !run_folder_load(other.folder, other.plan, &err);
+                       !run_folder_load(other.folder, other.job, &err);
         stop(&other);
         _exit(!refused);
     }
@@ -367,9 +369,9 @@ static void format_1_stays_readable(void **state)
     assert_int_equal(start(&one, "--steps 9"), 7);
     const struct progress *progress = &one.state->progress;
     assert_true(progress->updates == 6 && progress->best_step == 5 && progress->best_score == 0.35);
-    const struct chunk *chunk = &one.plan->layout->chunks[0];
+    const struct chunk *chunk = &one.job->layout->chunks[0];
     const float *values = one.state->chunks[0]->data;
-    for (size_t i = 0; i < one.plan->model->tensors[0].count; i++)
+    for (size_t i = 0; i < one.job->layout->tensors[0].count; i++)
         assert_true(values[i] == (float)(i % 4 + 1) && values[chunk->count + i] == -values[i]);
 }
 
@@ -407,7 +409,7 @@ static void overwrite_knows_a_released_run_and_gives_others_todays_defaults(void
 {
     format_1_stays_readable(state);
     assert_int_equal(start(&one, "--steps 9 --overwrite"), 7);
-    assert_int_equal(one.plan->job.training.precision, PRECISION_FP32);
+    assert_int_equal(one.job->job.training.precision, PRECISION_FP32);
     copy_text(one.state->engines, ENGINES_BYTES, "tuned");
     train(&one, 1);
     assert_int_equal(start(&one, "--steps 9 --overwrite --keep-last 1"), 8);
@@ -418,7 +420,7 @@ static void overwrite_knows_a_released_run_and_gives_others_todays_defaults(void
     assert_true(start_on(&one, "--steps 9 --overwrite", facts_of(81)));
     assert_true(one.state->progress.step == 0 && !one.state->engines[0] &&
                 !run_folder_engines(one.folder)[0]);
-    assert_int_equal(one.plan->job.training.precision, PRECISION_TF32);
+    assert_int_equal(one.job->job.training.precision, PRECISION_TF32);
     train(&one, 1);
     assert_true(start_on(&one, "--steps 9", facts_of(81)));
 }

@@ -41,7 +41,7 @@ static void a_stronger_source_displaces_what_it_contradicts(void **state)
     parse(COMMAND_TRAIN, "--recipe goyal --steps 7 --lr 0.5 --towers 2 --schedule cosine --warmup-steps 3");
     assert_true(training->epochs == 0 && training->steps == 7);
     assert_true(training->schedule.lr_per_256 == 0 && training->schedule.warmup_epochs == 0);
-    assert_int_equal(training->tower_images, 0);
+    assert_int_equal(vision_of(&settings.job)->training.tower_images, 0);
     assert_string_equal(training->schedule.drops, "");
     parse(COMMAND_TRAIN, "--recipe goyal --lr-points 0:1");
     assert_int_equal(training->schedule.kind, SCHEDULE_COSINE);
@@ -53,16 +53,16 @@ static void switches_and_arguments_mix_freely(void **state)
 {
     (void)state;
     parse(COMMAND_PREDICT, "a.jpg --json b.jpg --exif-orientation no --batch 1e2 -- --c.jpg");
-    assert_true(settings.tool.json && !settings.job.data.exif_orientation);
+    assert_true(settings.tool.json && !vision_of(&settings.job)->data.exif_orientation);
     assert_int_equal(training->batch, 100);
     assert_int_equal(settings.argument_count, 3);
     assert_string_equal(settings.arguments[1], "b.jpg");
     assert_string_equal(settings.arguments[2], "--c.jpg");
     setenv("HOME", "/home/someone", 1);
     parse(COMMAND_TRAIN, "--no-shuffle --cache 1.5GiB --data=~/photos --seed 9223372036854775807");
-    assert_false(settings.job.data.shuffle);
-    assert_int_equal(settings.feeder.cache_bytes, 3 << 29);
-    assert_string_equal(settings.job.data.path, "/home/someone/photos");
+    assert_false(vision_of(&settings.job)->data.shuffle);
+    assert_int_equal(vision_local(&settings)->feeder.cache_bytes, 3 << 29);
+    assert_string_equal(vision_of(&settings.job)->data.path, "/home/someone/photos");
     assert_int_equal(training->seed, INT64_MAX);
 }
 
@@ -114,7 +114,7 @@ static void all_roles_can_share_one_environment(void **state)
     parse(COMMAND_WORKER, "");
     assert_false(settings_given(&settings, "lr"));
     parse(COMMAND_FEEDER, "");
-    assert_string_equal(settings.job.data.path, "/data");
+    assert_string_equal(vision_of(&settings.job)->data.path, "/data");
     parse(COMMAND_PS, "");
     assert_string_equal(settings.cluster.join, "chief:7464");
     assert_false(settings_given(&settings, "lr"));
@@ -139,8 +139,9 @@ static void recipes_read_as_people_write_them(void **state)
         write_recipe(spellings[i]);
         parse(COMMAND_TRAIN, "--recipe mine.yaml");
         assert_string_equal(training->schedule.points, "0:0.1,3:0.5");
-        assert_true(settings.job.data.mean[1] == 0.25 && !settings.job.data.shuffle);
-        assert_false(settings.job.model.freeze[0] || settings_given(&settings, "join"));
+        assert_true(vision_of(&settings.job)->data.mean[1] == 0.25 &&
+                    !vision_of(&settings.job)->data.shuffle);
+        assert_false(vision_of(&settings.job)->model.freeze[0] || settings_given(&settings, "join"));
     }
 }
 
@@ -185,7 +186,7 @@ static void every_recipe_reaches_a_child_and_a_peer_unchanged(void **state)
         char *sent = job_to_json(&child.job);
         assert_true(job_from_json(&received, sent, &err));
         assert_int_equal(job_digest(&received), job_digest(&settings.job));
-        assert_string_equal(received.data.path, settings.job.data.path);
+        assert_string_equal(vision_of(&received)->data.path, vision_of(&settings.job)->data.path);
         assert_true(received.training.schedule.end_lr == 0.1 + 0.2);
         free(sent);
         free(words);

@@ -11,9 +11,11 @@
 #include "ps/optimizer/learning_rate.h"
 #include "ps/optimizer/optimizer.h"
 #include "ps/run/checkpoint.h"
-#include "ps/run/initial_state.h"
 #include "ps/run/schedule.h"
+#include "ps/run/state_tensors.h"
 #include "tests/unit/job/support.h"
+#include "vision/task/task.h"
+#include "vision/weights/weights.h"
 
 static void require(bool success, const struct error *err)
 {
@@ -52,14 +54,17 @@ static void take_step(const struct plan *plan, struct snapshot *state, const flo
 static void apply_gradients(const struct plan *plan)
 {
     struct error err;
-    struct snapshot *state = initial_snapshot(plan, &err);
+    struct dataset_info data = data_facts_to_info(&plan->facts, true);
+    struct settled_job *job = settled_job_create(&vision_task, &plan->job, &data, &err);
+    json_decref(data.details);
+    struct snapshot *state = job ? initial_snapshot(job, &err) : NULL;
     require(state, &err);
     float *gradient = calloc(plan->model->floats, sizeof *gradient);
     for (int step = 0;; step++) {
         char path[64];
         snprintf(path, sizeof path, "weights-%d.safetensors", step);
         FILE *file = fopen(path, "wb");
-        require(checkpoint_write(file, plan, "{}", (struct run_history){0}, state, WEIGHTS_ONLY, &err), &err);
+        require(checkpoint_write(file, job, "{}", (struct run_history){0}, state, WEIGHTS_ONLY, &err), &err);
         fclose(file);
         snprintf(path, sizeof path, "gradient-%d.safetensors", step + 1);
         if (access(path, F_OK) != 0) break;
@@ -70,6 +75,7 @@ static void apply_gradients(const struct plan *plan)
     }
     free(gradient);
     snapshot_destroy(state);
+    settled_job_destroy(job);
 }
 
 int main(int argc, char **argv)

@@ -1,5 +1,5 @@
 # The suite is a library, so that every backend's tests can link it.
-belfry_library(belfry_op_suite EXCLUDE "/test_[^/]*$" LINK belfry_common PkgConfig::cmocka)
+belfry_library(belfry_op_suite EXCLUDE "/test_[^/]*$" LINK belfry_vision PkgConfig::cmocka)
 belfry_unit_tests(belfry_op_suite belfry_cpu)
 
 # The code that processors with narrower vectors than this one's take.

@@ -1,6 +1,6 @@
 /* cases.h: the layers on which every backend is compared with the reference. */
 #pragma once
-#include "common/model/model.h"
+#include "vision/model/model.h"
 
 struct op_case {
     const char *name; /* Also seeds the inputs. */

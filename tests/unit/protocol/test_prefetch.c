@@ -1,6 +1,6 @@
 /* How many batches a worker fetches ahead, and the room that it asks of a feeder's link. */
+#include "client/protocol/batches.h"
 #include "tests/unit/job/support.h"
-#include "worker/protocol/batches.h"
 
 static struct plan *plan_with(const char *flags)
 {

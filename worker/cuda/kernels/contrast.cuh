@@ -41,7 +41,7 @@ template <typename T> DEVICE void unit_backward(const unit_args &a)
     }
 }
 
-/* As key_place in common/model/model.h. */
+/* As key_place in vision/model/model.h. */
 DEVICE uint32_t key_row(uint32_t image, uint32_t images, uint32_t sub_batches)
 {
     return image % sub_batches * (images / sub_batches) + image / sub_batches;

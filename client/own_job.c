@@ -1,0 +1,183 @@
+#include "client/own_job.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/dataset_info.h"
+#include "common/layout/steps.h"
+#include "common/net/layout_wire.h"
+#include "common/util.h"
+
+_Static_assert((int)BELFRY_MAX_RANK == (int)MAX_RANK, "shapes are copied whole");
+_Static_assert(SLOT_LOSS + 1 + BELFRY_MAX_METRICS == SLOT_SAMPLES, "every metric has a slot");
+
+static bool no_memory(struct error *err)
+{
+    return error_fail(err, "no memory to describe the model; free some and try again");
+}
+
+static bool check_model(const struct belfry_model *model, struct error *err)
+{
+    if (!model->tensors || model->tensor_count == 0 || model->tensor_count >= MAX_TENSORS)
+        return error_usage(err, "the model has %u tensors; give it 1 to %d",
+                           model->tensors ? model->tensor_count : 0, MAX_TENSORS - 1);
+    if (model->metric_count > BELFRY_MAX_METRICS)
+        return error_usage(err, "the model has more than %d metrics; drop some", BELFRY_MAX_METRICS);
+    if ((model->group_count && !model->groups) || (model->metric_count && !model->metrics))
+        return error_usage(err, "the model counts groups or metrics that it does not list; list them");
+    if (model->train_samples > MAX_TRAIN_SAMPLES || model->val_samples > MAX_VAL_SAMPLES)
+        return error_usage(err,
+                           "the model has too many samples; train on at most 2^40, and validate on 2^31 - 1");
+    for (uint32_t i = 0; i < model->tensor_count; i++)
+        if ((unsigned)model->tensors[i].rule > BELFRY_CONSTANT)
+            return error_usage(err, "tensor %u has an unknown rule; give it an enum belfry_rule", i);
+    return true;
+}
+
+static struct layout_tensor describe_tensor(const struct belfry_tensor *tensor)
+{
+    static const enum update_rule rules[] = {[BELFRY_TRAINED] = RULE_TRAINED,
+                                             [BELFRY_AVERAGED] = RULE_AVERAGED,
+                                             [BELFRY_FOLLOWS] = RULE_FOLLOWS,
+                                             [BELFRY_CONSTANT] = RULE_CONSTANT};
+    struct layout_tensor described = {.name = tensor->name,
+                                      .rule = rules[tensor->rule],
+                                      .group = tensor->group,
+                                      .rate = tensor->rate,
+                                      .source = tensor->source,
+                                      .period = tensor->period};
+    for (; described.rank < MAX_RANK && tensor->shape[described.rank]; described.rank++)
+        described.shape[described.rank] = tensor->shape[described.rank];
+    return described;
+}
+
+/* Training and evaluation have the same metrics. Returns their number. */
+static uint32_t describe_metrics(const struct belfry_model *model, struct metric metrics[MAX_METRICS])
+{
+    uint32_t count = 0;
+    for (enum metric_phase phase = PHASE_TRAINING; phase <= PHASE_EVALUATION; phase++) {
+        for (uint32_t slot = SLOT_LOSS; slot <= model->metric_count; slot++, count++) {
+            const char *name = slot == SLOT_LOSS ? LOSS_METRIC : model->metrics[slot - 1];
+            metrics[count] = (struct metric){
+                .phase = phase, .reduction = REDUCE_MEAN, .slot = slot, .weight_slot = SLOT_SAMPLES};
+            /* A name that does not fit is left empty, and refused with the rest of the layout. */
+            if (name && strlen(name) < METRIC_NAME_BYTES)
+                copy_text(metrics[count].name, METRIC_NAME_BYTES, name);
+        }
+    }
+    return count;
+}
+
+/* `description` has all but the tensors, the groups and the metrics. */
+static struct layout *make_layout(const struct belfry_model *model, struct layout description,
+                                  struct error *err)
+{
+    struct metric metrics[MAX_METRICS];
+    description.metrics = metrics;
+    description.metric_count = describe_metrics(model, metrics);
+    description.tensor_count = model->tensor_count + 1;
+    description.group_count = MAX_OF(model->group_count, 1);
+    description.tensors = calloc(description.tensor_count, sizeof *description.tensors);
+    description.groups = calloc(description.group_count, sizeof *description.groups);
+    struct layout *layout = NULL;
+    if (description.tensors && description.groups) {
+        for (uint32_t i = 0; i < model->tensor_count; i++)
+            description.tensors[i] = describe_tensor(&model->tensors[i]);
+        description.tensors[model->tensor_count] =
+            (struct layout_tensor){.name = "report", .rank = 1, .shape = {METRIC_SLOTS}, .rule = RULE_REPORT};
+        description.groups[0] = (struct parameter_group){1, description.optimizer.weight_decay, true};
+        for (uint32_t i = 0; i < model->group_count; i++)
+            description.groups[i] = (struct parameter_group){
+                model->groups[i].rate_factor, model->groups[i].weight_decay, model->groups[i].trust_ratio};
+        layout = layout_create(&description, err);
+    } else {
+        no_memory(err);
+    }
+    free(description.tensors);
+    free(description.groups);
+    return layout;
+}
+
+static bool copy_first_weights(struct own_job *job, const struct belfry_model *model,
+                               const struct layout *layout, struct error *err)
+{
+    job->first_weights = buffer_create(layout->floats * sizeof(float));
+    if (!job->first_weights) return no_memory(err);
+    float *flat = memset(job->first_weights->data, 0, job->first_weights->bytes);
+    for (uint32_t i = 0; i < model->tensor_count; i++)
+        if (model->tensors[i].first_values)
+            memcpy(flat + layout->tensors[i].offset, model->tensors[i].first_values,
+                   layout->tensors[i].count * sizeof *flat);
+    job->proposal.first_weights = XXH3_64bits(flat, job->first_weights->bytes);
+    return true;
+}
+
+/* A checkpoint records a job's options, but not its layout. So the model becomes an option too, as a digest
+ * of its tensors, groups and first weights. It leaves out what the other options decide, and the metrics. */
+static bool digest_model(struct own_job *job, const struct belfry_model *model, struct job *options,
+                         struct error *err)
+{
+    struct belfry_model unmeasured = *model;
+    unmeasured.metric_count = 0;
+    struct layout *bare = make_layout(&unmeasured, layout_without_training(), err);
+    bool copied = bare && copy_first_weights(job, model, bare, err);
+    if (copied)
+        snprintf(
+            options->training.weights_digest, sizeof options->training.weights_digest, "%016" PRIx64,
+            (uint64_t)XXH3_64bits_withSeed(&bare->digest, sizeof bare->digest, job->proposal.first_weights));
+    layout_destroy(bare);
+    return copied;
+}
+
+static bool describe_job(struct own_job *job, const struct belfry_model *model, struct job *options,
+                         struct error *err)
+{
+    struct layout description;
+    options->brought = true;
+    if (!check_model(model, err) || !training_check(&options->training, err) ||
+        !training_settle(&options->training, USUAL_TOWER_SAMPLES, model->train_samples, model->val_samples,
+                         &description, err) ||
+        !digest_model(job, model, options, err))
+        return false;
+    description.task_digest =
+        XXH3_64bits_withSeed(&model->fingerprint, sizeof model->fingerprint, job_digest(options));
+    job->layout = make_layout(model, description, err);
+    if (!job->layout) return false;
+    job->metric_count = model->metric_count;
+    job->dataset.train_samples = model->train_samples;
+    job->dataset.val_samples = model->val_samples;
+    job->dataset.fingerprint = model->fingerprint;
+    job->dataset.proposal = &job->proposal;
+    job->proposal.job = job_to_json(options);
+    job->proposal.layout = layout_to_wire(job->layout);
+    return (job->proposal.job && job->proposal.layout) || no_memory(err);
+}
+
+struct own_job *own_job_create(const struct belfry_model *model, const struct job *options, struct error *err)
+{
+    struct own_job *job = calloc(1, sizeof *job);
+    struct job *settled = malloc(sizeof *settled);
+    bool described = (job && settled) || no_memory(err);
+    if (described) {
+        wire__dataset__init(&job->dataset);
+        wire__proposal__init(&job->proposal);
+        job->proposal.job = NULL;
+        *settled = *options;
+        described = describe_job(job, model, settled, err);
+    }
+    free(settled);
+    if (described) return job;
+    own_job_destroy(job);
+    return NULL;
+}
+
+void own_job_destroy(struct own_job *job)
+{
+    if (!job) return;
+    free(job->proposal.job);
+    free(job->proposal.layout);
+    buffer_unref(job->first_weights);
+    layout_destroy(job->layout);
+    free(job);
+}

@@ -1,0 +1,425 @@
+#include "client/protocol/protocol.h"
+
+#include <stdlib.h>
+
+#include "client/protocol/batches.h"
+#include "client/protocol/exchange.h"
+#include "common/log.h"
+#include "common/util.h"
+
+enum { STEPS_AHEAD = 2, TIMED_TOWERS = 9, ENOUGH_TIMED_TOWERS = 3 };
+
+/* A position in the lease: a span's index, and a unit's within it. */
+struct cursor {
+    size_t span;
+    uint32_t offset;
+};
+
+struct protocol {
+    struct protocol_config config;
+    struct readiness readiness;
+    link_id chief;
+    uint32_t first_weights_owed; /* The chunks below this one are still to be sent. */
+    struct exchange exchange;
+    struct batches batches;
+    double tower_seconds[TIMED_TOWERS]; /* The latest, in a ring. */
+    uint64_t towers_timed;
+    bool said_spare;
+
+    struct version round; /* Zeros without a lease. */
+    uint64_t ticket;
+    VECTOR(struct span) spans;
+    struct span ahead;
+    float loss_scale;
+    struct cursor next; /* The first unit that the devices do not have yet. */
+    struct span node;   /* That of the last tower that they were given. */
+    uint32_t running;
+    size_t said_delivered;
+    double compute_seconds, data_wait_seconds, accounted_until;
+    /* Since then: how many devices have had towers to do, have computed, and have waited for data. */
+    uint32_t shares, busy_share, starved_share;
+};
+
+const struct error worker_out_of_memory = {
+    ERROR_FAILED, "this worker has run out of memory; free some, or give the job more --towers"};
+
+static void fail_for_memory(struct protocol *p)
+{
+    p->config.io.fail(p->config.io.context, &worker_out_of_memory);
+}
+
+static bool has_feeders(const struct protocol *p)
+{
+    return p->config.layout->batch_bytes > 0;
+}
+
+static struct batch_key key_at(const struct protocol *p, struct cursor at)
+{
+    uint32_t unit = p->spans.items[at.span].first + at.offset;
+    return round_is_eval(p->round) ? (struct batch_key){SPLIT_VAL, 0, unit}
+                                   : (struct batch_key){SPLIT_TRAIN, p->round.step, unit};
+}
+
+static struct cursor after(const struct protocol *p, struct cursor at)
+{
+    return at.offset + 1 < p->spans.items[at.span].count ? (struct cursor){at.span, at.offset + 1}
+                                                         : (struct cursor){at.span + 1, 0};
+}
+
+static void start_towers(struct protocol *p)
+{
+    struct weight_set *weights = exchange_input(&p->exchange);
+    for (; weights && p->next.span < p->spans.count; p->next = after(p, p->next)) {
+        struct batch_key key = key_at(p, p->next);
+        struct buffer *batch = has_feeders(p) ? batches_take(&p->batches, key) : NULL;
+        if (has_feeders(p) && !batch) return;
+        if (key.split == SPLIT_TRAIN && (p->next.offset == 0 || key.unit == span_end(p->node))) {
+            struct span rest = {key.unit, p->spans.items[p->next.span].count - p->next.offset};
+            p->node = tree_first_node(rest, p->config.layout->towers);
+        }
+        p->running++;
+        p->config.io.run(p->config.io.context, &(struct tower_work){.ticket = p->ticket,
+                                                                    .key = key,
+                                                                    .node = p->node,
+                                                                    .weights = weights,
+                                                                    .batch = batch,
+                                                                    .loss_scale = p->loss_scale});
+        buffer_unref(batch);
+    }
+}
+
+static void fetch_batches(struct protocol *p, double now)
+{
+    if (!has_feeders(p)) return;
+    struct batch_key keys[MAX_BATCH_REQUESTS];
+    uint32_t room = p->batches.capacity - MIN_OF(p->running, p->batches.capacity);
+    uint32_t count = 0;
+    for (struct cursor at = p->next; at.span < p->spans.count && count < room; at = after(p, at))
+        keys[count++] = key_at(p, at);
+    uint64_t last_step = MIN_OF(p->round.step + STEPS_AHEAD, p->config.layout->total_steps);
+    for (uint64_t step = p->round.step + 1; step <= last_step; step++)
+        for (uint32_t unit = p->ahead.first; unit < span_end(p->ahead) && count < room; unit++)
+            keys[count++] = (struct batch_key){SPLIT_TRAIN, step, unit};
+    batches_want(&p->batches, keys, count, now);
+}
+
+/* A median, so that one hiccup does not cost a worker its towers. 0 while too little is known. */
+static double usual_tower_seconds(const struct protocol *p)
+{
+    size_t count = MIN_OF(p->towers_timed, TIMED_TOWERS);
+    double median = 0;
+    for (size_t i = 0; count >= ENOUGH_TIMED_TOWERS && i < count; i++) {
+        size_t shorter = 0;
+        for (size_t j = 0; j < count; j++) shorter += p->tower_seconds[j] < p->tower_seconds[i];
+        if (shorter <= (count - 1) / 2) median = MAX_OF(median, p->tower_seconds[i]);
+    }
+    return median;
+}
+
+/* Tells the chief how many spans are fully pushed. If a link to a shard breaks, it reports 0, since they must
+ * be sent again. */
+static void report(struct protocol *p)
+{
+    bool all_sent = exchange_all_sent(&p->exchange);
+    bool computed = p->next.span == p->spans.count && p->running == 0;
+    size_t delivered = all_sent ? (computed ? p->spans.count : p->said_delivered) : 0;
+    if (delivered == p->said_delivered) return;
+    p->said_delivered = delivered;
+    Wire__Version round = version_to_wire(p->round);
+    Wire__WorkerStatus status = WIRE__WORKER_STATUS__INIT;
+    status.round = &round;
+    status.spans_delivered = (uint32_t)delivered;
+    status.compute_seconds = p->compute_seconds;
+    status.data_wait_seconds = p->data_wait_seconds;
+    status.seconds_per_tower = usual_tower_seconds(p);
+    outbox_send(p->config.io.out, p->chief, ENVELOPE(WORKER_STATUS, worker_status, &status), NULL);
+}
+
+/* A device that has its weights and a tower to do, yet is idle, waits for data. */
+static void account_for_time(struct protocol *p, double now)
+{
+    if (p->shares) {
+        p->compute_seconds += (now - p->accounted_until) * p->busy_share / p->shares;
+        p->data_wait_seconds += (now - p->accounted_until) * p->starved_share / p->shares;
+    }
+    uint32_t units = 0;
+    for (size_t i = 0; i < p->spans.count; i++) units += p->spans.items[i].count;
+    p->accounted_until = now;
+    p->shares = MIN_OF(units, p->config.devices);
+    p->busy_share = MIN_OF(p->running, p->shares);
+    p->starved_share =
+        p->next.span < p->spans.count && exchange_input(&p->exchange) ? p->shares - p->busy_share : 0;
+}
+
+static void advance(struct protocol *p, double now)
+{
+    start_towers(p);
+    account_for_time(p, now);
+    fetch_batches(p, now);
+    report(p);
+}
+
+static void drop_lease(struct protocol *p)
+{
+    if (p->config.io.cancel) p->config.io.cancel(p->config.io.context);
+    p->ticket++;
+    p->round = (struct version){0};
+    p->spans.count = p->said_delivered = p->running = p->shares = 0;
+    p->compute_seconds = p->data_wait_seconds = 0;
+    p->next = (struct cursor){0};
+    p->ahead = (struct span){0};
+}
+
+static bool on_roster(struct protocol *p, const Wire__Roster *roster)
+{
+    if (!exchange_roster_is_valid(&p->exchange, roster)) return false;
+    if (roster->generation != p->exchange.generation) {
+        drop_lease(p);
+        if (!exchange_begin_generation(&p->exchange, roster)) fail_for_memory(p);
+    }
+    exchange_follow_moves(&p->exchange, roster);
+    return batches_on_roster(&p->batches, roster);
+}
+
+static bool lies_within(struct span span, uint32_t units)
+{
+    return span.first <= units && span.count <= units - span.first;
+}
+
+static bool lease_is_valid(const struct protocol *p, const Wire__Lease *lease)
+{
+    const struct layout *layout = p->config.layout;
+    struct version round = version_from_wire(lease->round);
+    struct version input = version_from_wire(lease->input);
+    uint32_t units = round_is_eval(round) ? layout->eval_slices : layout->towers;
+    if (round.generation != p->exchange.generation || input.generation != round.generation ||
+        round.step > layout->total_steps || (!round_is_eval(round) && round.step <= input.step) ||
+        !lies_within(span_from_wire(lease->ahead), layout->towers) || lease->n_spans > MAX_LEASE_SPANS ||
+        (version_equal(round, p->round) && lease->n_spans < p->spans.count))
+        return false;
+    for (size_t i = 0; i < lease->n_spans; i++) {
+        struct span span = span_from_wire(lease->spans[i]);
+        if (!span.count || !lies_within(span, units)) return false;
+        for (size_t j = 0; j < i; j++)
+            if (span.first < span_end(span_from_wire(lease->spans[j])) &&
+                lease->spans[j]->first < span_end(span))
+                return false;
+    }
+    return true;
+}
+
+static void say_if_spare(struct protocol *p)
+{
+    if (round_is_eval(p->round) || p->spans.count || p->said_spare) return;
+    p->said_spare = true;
+    log_info("standing by as a hot spare: the job's %u towers would be done no sooner with this worker",
+             p->config.layout->towers);
+}
+
+static bool on_lease(struct protocol *p, const Wire__Lease *lease)
+{
+    const struct version none = {0};
+    struct version round = version_from_wire(lease->round);
+    if (!round.generation) {
+        drop_lease(p);
+        return true;
+    }
+    if (!lease_is_valid(p, lease)) return false;
+    bool fresh = !version_equal(round, p->round);
+    if (fresh) drop_lease(p);
+    p->round = round;
+    p->said_delivered = 0; /* A repeated lease asks to hear it again. */
+    p->loss_scale = lease->loss_scale;
+    p->ahead = span_from_wire(lease->ahead);
+    bool ok = true;
+    if (p->spans.count == 0) {
+        /* A spare fetches no weights; one that has towers in the next step keeps them through an evaluation.
+         */
+        bool works = lease->n_spans > 0;
+        ok = exchange_begin_round(&p->exchange,
+                                  works || p->ahead.count ? version_from_wire(lease->input) : none,
+                                  works && !round_is_eval(round) ? round : none);
+    }
+    for (size_t i = p->spans.count; ok && i < lease->n_spans; i++)
+        ok = VECTOR_PUSH(&p->spans, span_from_wire(lease->spans[i]));
+    if (!ok) fail_for_memory(p);
+    say_if_spare(p);
+    return true;
+}
+
+static void send_ready(struct protocol *p)
+{
+    const struct readiness *readiness = &p->readiness;
+    Wire__Ready ready =
+        ready_to_wire(readiness->description ? readiness->description : "", readiness->layout_digest);
+    ready.devices = p->config.devices;
+    if (readiness->engines) ready.engines = (char *)readiness->engines;
+    outbox_send(p->config.io.out, p->chief, ENVELOPE(READY, ready, &ready), NULL);
+}
+
+void protocol_set_readiness(struct protocol *p, struct readiness readiness)
+{
+    p->readiness = readiness;
+}
+
+static void release_buffer(void *buffer)
+{
+    buffer_unref(buffer);
+}
+
+/* As many of the chunks that the chief has asked for as the link has room for. */
+static void send_first_weights(struct protocol *p)
+{
+    struct buffer *flat = p->config.first_weights;
+    while (p->first_weights_owed > 0 && outbox_has_room(p->config.io.out, p->chief)) {
+        Wire__Piece piece = WIRE__PIECE__INIT;
+        piece.chunk = --p->first_weights_owed;
+        const struct chunk *chunk = &p->config.layout->chunks[piece.chunk];
+        struct buffer *values = buffer_wrap((float *)flat->data + chunk->offset, chunk->count * sizeof(float),
+                                            release_buffer, flat);
+        if (!values) {
+            fail_for_memory(p);
+            return;
+        }
+        buffer_ref(flat);
+        outbox_send(p->config.io.out, p->chief, ENVELOPE(FIRST_WEIGHTS, first_weights, &piece), values);
+        buffer_unref(values);
+    }
+}
+
+static bool on_message(struct protocol *p, const Wire__Envelope *message)
+{
+    switch (message->body_case) {
+    case WIRE__ENVELOPE__BODY_ROSTER: return on_roster(p, message->roster);
+    case WIRE__ENVELOPE__BODY_LEASE: return on_lease(p, message->lease);
+    case WIRE__ENVELOPE__BODY_FIRST_WEIGHTS_REQUEST:
+        if (p->config.first_weights) p->first_weights_owed = p->config.layout->chunk_count;
+        return p->config.first_weights != NULL;
+    default: return false;
+    }
+}
+
+void protocol_on_chief(struct protocol *p, const struct link_event *event, double now)
+{
+    if (event->kind == LINK_UP) {
+        p->chief = event->link;
+        send_ready(p);
+    } else if (event->kind == LINK_DOWN) {
+        /* The chief has given these towers to others, and will lease afresh. */
+        drop_lease(p);
+        p->first_weights_owed = 0;
+    } else if (event->kind == LINK_MESSAGE && !on_message(p, event->message)) {
+        p->config.io.out->reject(p->config.io.out->context, event->link,
+                                 "a lease or roster that does not fit the job");
+    }
+    send_first_weights(p);
+    advance(p, now);
+}
+
+/* The chief knows the peer's name, and its log is the one that users read. */
+static void complain(struct protocol *p, uint64_t peer, const char *refusal)
+{
+    Wire__Complaint complaint = WIRE__COMPLAINT__INIT;
+    complaint.peer = peer;
+    complaint.refusal = (char *)refusal;
+    outbox_send(p->config.io.out, p->chief, ENVELOPE(COMPLAINT, complaint, &complaint), NULL);
+}
+
+static void on_hung_feeder(void *protocol, uint64_t feeder)
+{
+    complain(protocol, feeder, "");
+}
+
+static bool check_batch(void *protocol, struct buffer *batch)
+{
+    const struct protocol *p = protocol;
+    return p->config.io.check_batch(p->config.io.context, batch);
+}
+
+void protocol_on_peer(struct protocol *p, const struct link_event *event, double now)
+{
+    if (event->kind == LINK_REFUSED) complain(p, event->callee, event->reason);
+    if (!exchange_on_link(&p->exchange, event, now)) {
+        struct buffer *batch = batches_on_link(&p->batches, event, now);
+        if (batch && p->config.io.on_batch) p->config.io.on_batch(p->config.io.context, batch);
+    }
+    advance(p, now);
+}
+
+static void send_slice(struct protocol *p, const struct tower_result *done)
+{
+    Wire__Version round = version_to_wire(p->round);
+    Wire__SliceResult result = WIRE__SLICE_RESULT__INIT;
+    result.round = &round;
+    result.slice = done->unit;
+    result.n_metrics = METRIC_SLOTS;
+    result.metrics = (double *)done->metrics.slots;
+    outbox_send(p->config.io.out, p->chief, ENVELOPE(SLICE_RESULT, slice_result, &result), NULL);
+}
+
+static bool is_leased(const struct protocol *p, struct span units)
+{
+    for (size_t i = 0; i < p->spans.count; i++)
+        if (lies_within(units, span_end(p->spans.items[i])) && units.first >= p->spans.items[i].first)
+            return true;
+    return false;
+}
+
+bool protocol_on_sum(struct protocol *p, uint64_t ticket, struct span node, uint32_t chunk,
+                     struct buffer *values)
+{
+    bool current = ticket == p->ticket;
+    if (!current || round_is_eval(p->round) || !tree_is_node(node, p->config.layout->towers) ||
+        !is_leased(p, node)) {
+        buffer_unref(values);
+        return !current;
+    }
+    if (!exchange_push(&p->exchange, (struct sum){node, chunk, values})) fail_for_memory(p);
+    return true;
+}
+
+bool protocol_on_result(struct protocol *p, const struct tower_result *result, double now)
+{
+    if (result->ticket != p->ticket) return true;
+    if (p->running == 0 || !is_leased(p, (struct span){result->unit, 1})) return false;
+    p->running--;
+    if (round_is_eval(p->round))
+        send_slice(p, result);
+    else
+        p->tower_seconds[p->towers_timed++ % TIMED_TOWERS] = result->seconds;
+    advance(p, now);
+    return true;
+}
+
+void protocol_on_tick(struct protocol *p, double now)
+{
+    exchange_on_tick(&p->exchange, now);
+    batches_on_tick(&p->batches, now);
+    fetch_batches(p, now);
+}
+
+struct protocol *protocol_create(const struct protocol_config *config)
+{
+    struct protocol *p = calloc(1, sizeof *p);
+    if (!p) return NULL;
+    p->config = *config;
+    p->exchange = (struct exchange){.layout = config->layout,
+                                    .out = config->io.out,
+                                    .identity = config->identity,
+                                    .on_weights = config->io.on_weights,
+                                    .context = config->io.context};
+    batches_init(&p->batches, config->layout, config->io.out, config->identity, config->devices);
+    p->batches.on_hung = on_hung_feeder;
+    p->batches.check = config->io.check_batch ? check_batch : NULL;
+    p->batches.context = p;
+    return p;
+}
+
+void protocol_destroy(struct protocol *p)
+{
+    if (!p) return;
+    exchange_reset(&p->exchange);
+    batches_free(&p->batches);
+    free(p->spans.items);
+    free(p);
+}

@@ -1,0 +1,127 @@
+#include "common/layout/steps.h"
+
+#include <inttypes.h>
+
+#include "common/settings/points.h"
+#include "common/settings/value.h"
+#include "common/util.h"
+
+enum { REFERENCE_BATCH = 256, FIRST_DYNAMIC_LOSS_SCALE = 1 << 16 };
+
+/* The divisor of the batch whose towers come nearest, by ratio, to the wanted size. */
+static int64_t towers_for(int64_t batch, int64_t wanted_samples)
+{
+    int64_t best = 1;
+    double least_ratio = INFINITY;
+    for (int64_t towers = 1; towers <= MIN_OF(batch, MAX_TOWERS); towers++) {
+        /* Statistics over a tower need several samples, so towers of one are never chosen unasked. */
+        if (batch % towers != 0 || (towers == batch && wanted_samples > 1)) continue;
+        double ratio = (double)batch / (double)(towers * wanted_samples);
+        ratio = fmax(ratio, 1 / ratio);
+        if (ratio >= least_ratio) continue;
+        least_ratio = ratio;
+        best = towers;
+    }
+    return best;
+}
+
+int64_t training_towers(const struct training_settings *training, int64_t tower_samples)
+{
+    return training->towers ? training->towers : towers_for(training->batch, tower_samples);
+}
+
+static bool check_towers(const struct training_settings *training, struct error *err)
+{
+    int64_t batch = training->batch;
+    int64_t towers = training->towers;
+    if (towers == 0 || batch % towers == 0) return true;
+    return error_usage(err,
+                       "a batch of %" PRId64 " does not divide into %" PRId64
+                       " equal towers; give --towers %" PRId64 " or --batch %" PRId64,
+                       batch, towers, towers_for(batch, (int64_t)divide_up(batch, towers)),
+                       (int64_t)round_up(batch, towers));
+}
+
+static bool parse_loss_scale(const char *text, double *scale, bool *dynamic, struct error *err)
+{
+    const char *cursor = text;
+    *scale = FIRST_DYNAMIC_LOSS_SCALE;
+    *dynamic = strcmp(text, "dynamic") == 0;
+    if (*dynamic || (value_take_real(&cursor, scale) && !*cursor && *scale >= 0x1p-32 && *scale <= 0x1p64))
+        return true;
+    return error_usage(err, "--loss-scale cannot be '%s'; give a positive number such as 128, or dynamic",
+                       text);
+}
+
+bool training_check(const struct training_settings *training, struct error *err)
+{
+    if (!check_towers(training, err)) return false;
+    if (training->epochs == 0 && training->steps == 0)
+        return error_usage(err, "the job has no length; give --epochs N or --steps N");
+    if (training->schedule.interpolate && !training->schedule.points[0])
+        return error_usage(err, "--lr-interpolate has no points to join; give --lr-points, or drop it");
+    struct points points;
+    double scale = 0;
+    bool dynamic = false;
+    return points_parse(&points, &training->schedule, err) &&
+           parse_loss_scale(training->loss_scale, &scale, &dynamic, err);
+}
+
+uint64_t training_eval_samples(const struct training_settings *training, uint64_t val_samples)
+{
+    return training->eval_samples ? MIN_OF(val_samples, (uint64_t)training->eval_samples) : val_samples;
+}
+
+static void resolve_optimizer(struct training_settings *training)
+{
+    struct optimizer_settings *optimizer = &training->optimizer;
+    bool adam = optimizer->kind == OPTIMIZER_ADAM || optimizer->kind == OPTIMIZER_ADAMW;
+    if (optimizer->epsilon < 0) optimizer->epsilon = adam ? 1e-8 : 0;
+    if (optimizer->form == MOMENTUM_AUTO)
+        optimizer->form = optimizer->kind == OPTIMIZER_LARS ? MOMENTUM_INNER : MOMENTUM_OUTER;
+
+    struct schedule_settings *schedule = &training->schedule;
+    double batches = (double)training->batch / REFERENCE_BATCH;
+    if (schedule->lr_per_256 > 0) schedule->lr = schedule->lr_per_256 * batches;
+    if (schedule->lr < 0) schedule->lr = adam ? 1e-3 : 0.1 * batches;
+    schedule->lr_per_256 = 0;
+}
+
+static bool count_steps(const struct training_settings *training, uint64_t train_samples,
+                        struct layout *description, struct error *err)
+{
+    if (train_samples && train_samples < description->batch)
+        return error_usage(
+            err, "a batch of %" PRId64 " exceeds the %" PRIu64 " training samples; give a smaller --batch",
+            training->batch, train_samples);
+    uint64_t steps_per_pass = train_samples ? train_samples / description->batch : (uint64_t)training->steps;
+    description->epoch_steps = training->epoch_steps ? (uint64_t)training->epoch_steps : steps_per_pass;
+    if (!description->epoch_steps)
+        return error_usage(err, "data without an end has no epochs; give --steps, or --epoch-steps");
+    double steps = training->steps ? (double)training->steps : steps_in_epochs(description, training->epochs);
+    description->total_steps = (uint64_t)fmin(fmax(steps, 1), 0x1p53);
+    return true;
+}
+
+bool training_settle(struct training_settings *training, int64_t tower_samples, uint64_t train_samples,
+                     uint64_t val_samples, struct layout *description, struct error *err)
+{
+    training->towers = training_towers(training, tower_samples);
+    resolve_optimizer(training);
+    uint64_t eval_samples = training_eval_samples(training, val_samples);
+    if (eval_samples > UINT32_MAX)
+        return error_usage(err, "%" PRIu64 " validation samples are too many; give --eval-samples",
+                           eval_samples);
+    *description = (struct layout){
+        .optimizer = training->optimizer,
+        .precision = training->precision,
+        .wire = training->wire,
+        .loss_scale = 1,
+        .batch = (uint64_t)training->batch,
+        .towers = (uint32_t)training->towers,
+        .eval_slices = (uint32_t)divide_up(eval_samples, (uint64_t)(training->batch / training->towers))};
+    return (training->precision != PRECISION_FP16 ||
+            parse_loss_scale(training->loss_scale, &description->loss_scale, &description->dynamic_loss_scale,
+                             err)) &&
+           count_steps(training, train_samples, description, err);
+}

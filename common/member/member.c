@@ -1,0 +1,332 @@
+#include "common/member/member.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/net/endpoint.h"
+#include "common/net/http.h"
+#include "common/net/trace.h"
+#include "common/util.h"
+
+/* The one slow step that may be under way. While it runs, its thread has this struct to itself. */
+struct slow_step {
+    struct work work;
+    struct member *member;
+    struct joined_job job; /* A copy, since the next chief may name other engines meanwhile. */
+    const Wire__Dataset *data;
+    bool succeeded;
+    struct error error;
+};
+
+struct member {
+    struct member_protocol protocol;
+    struct member_role role;
+    struct member_owner owner;
+    const struct cluster_settings *settings; /* NULL inside the chief. */
+    struct net *net;
+    struct thread_pool *pool; /* NULL once the member is being destroyed. */
+    struct slow_step slow;
+    bool started;
+    uv_timer_t tick;
+
+    char name[MAX_NAME_BYTES], host_name[MAX_HOST_BYTES];
+    char *own_paths; /* JSON; see Join in wire.proto. */
+    struct address own, chief;
+    Wire__Address own_message;
+    char chief_text[ADDRESS_TEXT_BYTES];
+    bool advertises_route; /* Its host is whichever address leads to the chief. */
+    bool takes_ipv6;
+};
+
+static void flush_trace(struct member *member)
+{
+    if (member->protocol.phase < MEMBER_LEAVING)
+        trace_flush(net_trace(member->net), net_outbox(member->net), member->protocol.link.id, member->name);
+}
+
+void member_fail(struct member *member, const struct error *err)
+{
+    flush_trace(member);
+    member_protocol_fail(&member->protocol, err, monotonic_seconds());
+}
+
+void member_leave(struct member *member)
+{
+    flush_trace(member);
+    member_protocol_leave(&member->protocol, monotonic_seconds());
+}
+
+static void run_describe_data(struct work *work)
+{
+    struct slow_step *slow = (struct slow_step *)work;
+    const struct member_role *role = &slow->member->role;
+    slow->data = role->describe_data(role->context, &slow->job, &slow->error);
+    slow->succeeded = slow->data != NULL;
+}
+
+static void run_prepare(struct work *work)
+{
+    struct slow_step *slow = (struct slow_step *)work;
+    const struct member_role *role = &slow->member->role;
+    slow->succeeded = !role->prepare || role->prepare(role->context, &slow->job, &slow->error);
+}
+
+static void after_slow_step(struct work *work)
+{
+    struct slow_step *slow = (struct slow_step *)work;
+    struct member *member = slow->member;
+    if (!member->pool || member->protocol.phase >= MEMBER_LEAVING) return;
+    if (slow->succeeded && !slow->data) {
+        slow->succeeded = member->role.start(member->role.context, &slow->job, &slow->error);
+        member->started |= slow->succeeded;
+    }
+    if (!slow->succeeded)
+        member_fail(member, &slow->error);
+    else if (slow->data)
+        member_protocol_on_data(&member->protocol, slow->data);
+    else
+        member_protocol_on_prepared(&member->protocol);
+}
+
+static void begin_slow_step(struct member *member, void (*run)(struct work *), const struct joined_job *job)
+{
+    member->slow =
+        (struct slow_step){.work = {.run = run, .done = after_slow_step}, .member = member, .job = *job};
+    thread_pool_submit(member->pool, &member->slow.work);
+}
+
+static void describe_data(void *context, const struct joined_job *job)
+{
+    begin_slow_step(context, run_describe_data, job);
+}
+
+static void prepare(void *context, const struct joined_job *job)
+{
+    begin_slow_step(context, run_prepare, job);
+}
+
+static bool introduce(void *context, link_id link, Wire__Join *join, struct error *err)
+{
+    struct member *member = context;
+    /* Empty means the chief's own host. */
+    if (member->advertises_route && !net_route_host(member->net, link, member->own.host))
+        *member->own.host = '\0';
+    if (member->advertises_route && !member->takes_ipv6 && strchr(member->own.host, ':'))
+        return error_usage(
+            err, "the chief is reached by IPv6, but --listen takes only IPv4; give --listen [::]:%u",
+            member->own.port);
+    gethostname(member->host_name, sizeof member->host_name - 1);
+    member->own_message = address_to_wire(&member->own);
+    join->name = member->name;
+    join->address = &member->own_message;
+    join->host_name = member->host_name;
+    if (member->own_paths) join->paths = member->own_paths;
+    return true;
+}
+
+static void tell_role(void *context, const struct link_event *event)
+{
+    const struct member *member = context;
+    member->role.on_chief(member->role.context, event);
+}
+
+static void tell_of_failure(void *context, const struct error *failure)
+{
+    const struct member *member = context;
+    member->owner.on_failure(member->owner.context, failure);
+}
+
+static void tell_of_end(void *context, enum member_end how)
+{
+    const struct member *member = context;
+    if (member->owner.on_gone) member->owner.on_gone(member->owner.context, how);
+}
+
+static void on_link(void *context, const struct link_event *event)
+{
+    struct member *member = context;
+    if (event_is(event, WIRE__ENVELOPE__BODY_JOB))
+        trace_choose_steps(net_trace(member->net), event->message->job->first_traced_step,
+                           event->message->job->last_traced_step);
+    if (event_is(event, WIRE__ENVELOPE__BODY_END)) flush_trace(member);
+    member_protocol_on_link(&member->protocol, event, monotonic_seconds());
+}
+
+static void on_tick(uv_timer_t *timer)
+{
+    struct member *member = timer->data;
+    flush_trace(member);
+    if (member->started && member->role.on_tick && member->protocol.phase < MEMBER_LEAVING)
+        member->role.on_tick(member->role.context);
+    member_protocol_on_tick(&member->protocol, monotonic_seconds());
+}
+
+static void process_name(const struct cluster_settings *settings, const char *role, char name[MAX_NAME_BYTES])
+{
+    char host[64] = "";
+    gethostname(host, sizeof host - 1);
+    snprintf(name, MAX_NAME_BYTES, "%s@%s/%d", role, host, (int)getpid());
+    if (*settings->name) copy_text(name, MAX_NAME_BYTES, settings->name);
+}
+
+static bool listen_for_workers(struct member *member, struct error *err)
+{
+    const struct cluster_settings *settings = member->settings;
+    struct address *own = &member->own;
+    struct endpoint endpoint;
+    struct error unresolved;
+    bool chief_is_here =
+        endpoint_resolve(&endpoint, &member->chief, 0, &unresolved) && endpoint_is_loopback(&endpoint);
+    bool stays_here = chief_is_here && !net_may_leave_host(member->net);
+    copy_text(own->host, sizeof own->host, stays_here ? "127.0.0.1" : address_wildcard());
+    if (!address_parse(own, settings->listen, "listen", err) || !net_listen(member->net, own, err))
+        return false;
+
+    member->advertises_route =
+        endpoint_resolve(&endpoint, own, 0, &unresolved) && endpoint_is_wildcard(&endpoint);
+    member->takes_ipv6 = endpoint.socket.ss_family == AF_INET6;
+    struct address advertised = {.port = own->port};
+    if (!address_parse(&advertised, settings->advertise, "advertise", err)) return false;
+    own->port = advertised.port;
+    if (*advertised.host) {
+        copy_text(own->host, sizeof own->host, advertised.host);
+        member->advertises_route = false;
+    }
+    return true;
+}
+
+bool member_is_at_work(const struct member *member)
+{
+    return member_protocol_is_at_work(&member->protocol);
+}
+
+bool member_is_preparing(const struct member *member)
+{
+    return member->protocol.busy;
+}
+
+static bool is_ready(void *member)
+{
+    return member_is_at_work(member);
+}
+
+static struct member *allocate(uv_loop_t *loop, const struct member_role *role, struct member_owner owner,
+                               struct error *err)
+{
+    struct thread_pool *pool = thread_pool_create(loop, 1, err);
+    struct member *member = pool ? calloc(1, sizeof *member) : NULL;
+    if (!member) {
+        if (pool) error_fail(err, "no memory to start; free some memory");
+        thread_pool_destroy(pool);
+        return NULL;
+    }
+    member->role = *role;
+    member->owner = owner;
+    member->pool = pool;
+    uv_timer_init(loop, &member->tick);
+    member->tick.data = member;
+    return member;
+}
+
+static bool dial_chief(struct member *member, struct error *err)
+{
+    address_format(&member->chief, member->chief_text, sizeof member->chief_text);
+    const struct member_protocol_config config = {
+        .role = member->role.role,
+        .brings_job = member->role.brings_job,
+        .inside_chief = !member->settings,
+        .chief = member->chief_text,
+        .give_up_seconds = member->settings ? member->settings->give_up_seconds : 0,
+        .io = {net_outbox(member->net), member, introduce, member->role.describe_data ? describe_data : NULL,
+               prepare, tell_role, tell_of_failure, tell_of_end}};
+    member_protocol_init(&member->protocol, &config, monotonic_seconds());
+    uv_timer_start(&member->tick, on_tick, 0, (uint64_t)(NET_TICK_SECONDS * 1000));
+    return net_dial(member->net, WIRE__SERVICE__SERVICE_COORDINATOR, &member->chief,
+                    member->role.role == WIRE__ROLE__ROLE_SHARD, (struct link_handler){on_link, member}, err);
+}
+
+static bool open_net(struct member *member, uv_loop_t *loop, const struct settings *settings,
+                     struct error *err)
+{
+    member->own_paths = settings_data_paths(settings);
+    if (!member->own_paths) return error_fail(err, "no memory to start; free some memory");
+    member->net = net_create(loop, &settings->cluster, err);
+    if (!member->net) return false;
+    member->own.identity = net_identity(member->net);
+    return (member->role.role == WIRE__ROLE__ROLE_WORKER || listen_for_workers(member, err)) &&
+           http_serve(member->net, settings->watch.http, (struct http_pages){member, is_ready, NULL}, err) &&
+           dial_chief(member, err);
+}
+
+struct member *member_create(uv_loop_t *loop, const struct settings *settings, const struct member_role *role,
+                             struct member_owner owner, struct error *err)
+{
+    static const char *const role_names[] = {"worker", "server", "feeder"};
+    struct address chief = {.host = "127.0.0.1", .port = DEFAULT_CHIEF_PORT};
+    if (!*settings->cluster.join) {
+        error_usage(err, "a %s needs a chief; add --join HOST:PORT, the address of `belfry ps %s`",
+                    role_names[role->role], role->brings_job ? "--dir FOLDER" : "JOB");
+        return NULL;
+    }
+    struct member *member =
+        address_parse(&chief, settings->cluster.join, "join", err) ? allocate(loop, role, owner, err) : NULL;
+    if (!member) return NULL;
+    member->settings = &settings->cluster;
+    member->chief = chief;
+    process_name(member->settings, role_names[role->role], member->name);
+    if (open_net(member, loop, settings, err)) return member;
+    if (member->net)
+        net_remove_local_socket(member->net); /* The caller may exit before the loop's next turn. */
+    member_destroy(member);
+    return NULL;
+}
+
+struct member *member_create_inside(uv_loop_t *loop, struct net *net, const struct address *own,
+                                    const struct member_role *role, struct member_owner owner,
+                                    struct error *err)
+{
+    struct member *member = allocate(loop, role, owner, err);
+    if (!member) return NULL;
+    member->net = net;
+    member->chief = *own;
+    member->own = (struct address){.identity = own->identity, .local_socket = own->local_socket};
+    strcpy(member->name, "chief");
+    if (dial_chief(member, err)) return member;
+    member->net = NULL;
+    member_destroy(member);
+    return NULL;
+}
+
+void member_finish_preparing(struct member *member)
+{
+    struct thread_pool *pool = member->pool;
+    member->pool = NULL;
+    thread_pool_destroy(pool);
+}
+
+static void free_member(uv_handle_t *tick)
+{
+    struct member *member = tick->data;
+    member_protocol_free(&member->protocol);
+    free(member->own_paths);
+    free(member);
+}
+
+void member_destroy(struct member *member)
+{
+    if (!member) return;
+    member_finish_preparing(member);
+    net_destroy(member->net);
+    uv_close((uv_handle_t *)&member->tick, free_member);
+}
+
+struct net *member_net(struct member *member)
+{
+    return member->net;
+}
+
+const struct address *member_chief(const struct member *member)
+{
+    return &member->chief;
+}

@@ -1,0 +1,55 @@
+/* member.h: runs member_protocol.h on a real network, with a thread for its slow steps.
+ * It owns nothing of its process; member_process.h adds signals and the exit. Use it on the loop's thread. */
+#pragma once
+#include "common/member/member_protocol.h"
+#include "common/net/net.h"
+#include "common/settings/settings.h"
+#include "common/thread_pool.h"
+
+struct member;
+
+/* What a worker, a shard or a feeder does with the job. */
+struct member_role {
+    Wire__Role role;
+    bool brings_job; /* A worker with a model of its own. */
+    void *context;
+    /* These two run off the loop, and may be slow or NULL. The first runs once, and its result must last as
+     * long as the member. The second runs each time that the member has reached a chief with a settled job.
+     */
+    const Wire__Dataset *(*describe_data)(void *context, const struct joined_job *job, struct error *err);
+    bool (*prepare)(void *context, const struct joined_job *job, struct error *err);
+    /* On the loop, after each prepare. */
+    bool (*start)(void *context, const struct joined_job *job, struct error *err);
+    /* The link to the chief. It comes up only after start. */
+    void (*on_chief)(void *context, const struct link_event *event);
+    void (*on_tick)(void *context); /* After the first start; may be NULL. */
+};
+
+/* Who hears how the member ends: of a failure at once, and then that it has gone. Neither is logged. */
+struct member_owner {
+    void *context;
+    void (*on_failure)(void *context, const struct error *failure);
+    void (*on_gone)(void *context, enum member_end how); /* May be NULL. */
+};
+
+/* Begins to join the chief at --join, and listens for workers unless it is one. Borrows the settings. */
+struct member *member_create(uv_loop_t *loop, const struct settings *settings, const struct member_role *role,
+                             struct member_owner owner, struct error *err);
+/* The shard inside the chief, whose net listens at `own`. It lives as long as the process. */
+struct member *member_create_inside(uv_loop_t *loop, struct net *net, const struct address *own,
+                                    const struct member_role *role, struct member_owner owner,
+                                    struct error *err);
+
+/* Waits for a describe_data or prepare that is under way. Only member_destroy may follow. */
+void member_finish_preparing(struct member *member);
+/* Does the same, and destroys the net. The loop's next turns free the rest. Accepts NULL. */
+void member_destroy(struct member *member);
+
+struct net *member_net(struct member *member);
+const struct address *member_chief(const struct member *member);
+bool member_is_at_work(const struct member *member);
+bool member_is_preparing(const struct member *member);
+
+/* As member_protocol_leave and member_protocol_fail. */
+void member_leave(struct member *member);
+void member_fail(struct member *member, const struct error *err);

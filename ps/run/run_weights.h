@@ -1,8 +1,0 @@
-/* run_weights.h: opens what a user names as weights: a file, or a folder, which stands for its latest state.
- */
-#pragma once
-#include "common/weights/weights.h"
-
-/* In a folder: its model, unless a valid checkpoint is newer. With `best`,
- * the checkpoint of the best evaluation. `skipped` is --skip-tensors. */
-struct weights *run_weights_open(const char *path, bool best, const char *skipped, struct error *err);

@@ -1,0 +1,211 @@
+"""libbelfry as it is installed: programs of their own, built against it, on a chief without a job."""
+
+import os
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import (
+    TINY_JOB,
+    Process,
+    assert_same_tensors,
+    flags,
+    free_port,
+    read_metrics,
+    read_safetensors,
+    wait_for_step,
+)
+from harness.processes import ROOT
+
+SPIRAL = {"steps": 2000, "batch": 256, "towers": 8, "optimizer": "adam", "lr": 0.02}
+PROBE = {"steps": 12, "batch": 14, "towers": 7, "lr": 0.1, "schedule": "constant"}
+
+
+def output_of(*command, **options):
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(module_belfry):
+    folder = module_belfry.folder / "prefix"
+    output_of("cmake", "--install", module_belfry.build, "--prefix", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def spiral(prefix):
+    """The example, built through the CMake package."""
+    output_of("cmake", "-S", ROOT / "examples", "-B", prefix / "examples", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", prefix / "examples")
+    return prefix / "examples/spiral"
+
+
+@pytest.fixture(scope="module")
+def probe(prefix):
+    """Built through pkg-config, and with the leak checker."""
+    environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    words = shlex.split(output_of("pkg-config", "--cflags", "--libs", "belfry", env=environment))
+    source = Path(__file__).with_name("library_probe.c")
+    output_of("cc", "-Wall", "-Werror", "-fsanitize=address", source, "-o", prefix / "probe", *words)
+    return prefix / "probe"
+
+
+class Chief:
+    def __init__(self, belfry, name="run", **options):
+        self.belfry, self.folder = belfry, belfry.folder / name
+        self.address = f"127.0.0.1:{free_port()}"
+        self.options = {"dir": name, "listen": self.address} | options
+        self.start()
+
+    def start(self, **options):
+        self.process = self.belfry.start("ps", **self.options | options)
+
+    def join(self, *command, **options):
+        process = Process(
+            [*command, *flags(join=self.address, **options)],
+            self.belfry.folder / f"logs/{len(self.belfry.processes):03}-program",
+            env=self.belfry.environment(),
+        )
+        self.belfry.processes.append(process)
+        return process
+
+    def train(self, *command, workers=1, **options):
+        programs = [self.join(*command, **options) for _ in range(workers)]
+        self.process.wait()
+        if workers == 1:  # Of several, one may come too late for a short job.
+            programs[0].wait()
+        return self.folder
+
+
+def test_the_example_learns_and_has_the_same_bits_on_three_workers_with_kills(belfry, spiral):
+    alone = Chief(belfry, "alone").train(spiral, **SPIRAL)
+    assert read_metrics(alone, "eval")[-1]["accuracy"] > 0.95
+
+    chief = Chief(belfry, ps=2, checkpoint_steps=100)
+    server = belfry.start("ps", join=chief.address)
+    workers = [chief.join(spiral, **SPIRAL) for _ in range(3)]
+    wait_for_step(chief.folder, 200, chief.process)
+    workers[0].kill()
+    wait_for_step(chief.folder, 400, chief.process)
+    server.kill()
+    belfry.start("ps", join=chief.address)
+    chief.process.wait()
+    for worker in workers[1:]:
+        worker.wait()
+    assert max(line["workers"] for line in read_metrics(chief.folder, "step")) > 1
+    assert_same_tensors(alone, chief.folder)
+
+
+def probe_in_numpy():
+    first = np.arange(40000) % 101 / 100
+    big, bias, mean, target, fixed = first, first[7:12], np.zeros(5), first, first[20:25]
+    velocity, bias_velocity, factors = 0, 0, np.arange(1, 8) / 3
+    for step in range(12):
+        velocity = 0.9 * velocity + sum(big * f - target / 7 for f in factors) / 14 + 0.01 * big
+        bias_velocity = 0.9 * bias_velocity + sum(bias * f - fixed for f in factors) / 14
+        big, bias = big - 0.1 * velocity, bias - 0.2 * bias_velocity
+        mean = 0.75 * mean + 0.25 * (3 + step)
+        target = (target + big) / 2 if step % 2 else target
+    return {"big": big, "bias": bias, "mean": mean, "target": target, "fixed": fixed}
+
+
+def test_every_rule_and_metric_agrees_with_numpy(belfry, probe):
+    run = Chief(belfry).train(probe, "plain", **PROBE)
+    tensors, expected = read_safetensors(run / "model.safetensors")[0], probe_in_numpy()
+    assert set(tensors) == set(expected) and tensors["big"].shape == (200, 200)
+    for name, values in expected.items():
+        np.testing.assert_allclose(tensors[name].ravel(), values, rtol=1e-5, atol=1e-6, err_msg=name)
+    # A pass over 100 samples has 7 steps, and the 9 for validation come in slices of 2, 2, 2, 2 and 1.
+    assert [line["position"] for line in read_metrics(run, "step")] == [s % 7 * 14 + 6 for s in range(12)]
+    evaluation = read_metrics(run, "eval")[-1]
+    assert evaluation["position"] == pytest.approx((2 * (0 + 2 + 4 + 6) + 8) / 9)
+    assert evaluation["loss"] == pytest.approx(expected["big"][1], rel=1e-5)
+
+
+def test_marking_leaving_and_opening_again_change_no_bit_and_leave_nothing_behind(belfry, probe):
+    job = PROBE | {"steps": 200, "lr": 0.001}
+    plain = Chief(belfry, "plain").train(probe, "plain", **job)
+    assert_same_tensors(plain, Chief(belfry, "marks").train(probe, "marks", workers=3, **job))
+    assert_same_tensors(plain, Chief(belfry, "twice").train(probe, "twice", **job))
+    before, between, after = belfry.processes[-1].stdout.splitlines()
+    files, rest = before.split(" ", 1)
+    assert between == after == f"{int(files) + 2} {rest}"  # libuv keeps one pipe for the whole process.
+
+
+@pytest.mark.parametrize("checkpoint_steps", [None, 50])
+def test_a_new_chief_goes_on_from_a_checkpoint_or_from_the_first_weights(belfry, spiral, checkpoint_steps):
+    alone = Chief(belfry, "alone").train(spiral, **SPIRAL)
+    chief = Chief(belfry, checkpoint_steps=checkpoint_steps, keep_best=False)
+    worker = chief.join(spiral, **SPIRAL)
+    wait_for_step(chief.folder, 200, chief.process)
+    chief.process.kill()
+    chief.start()
+    chief.process.wait()
+    worker.wait()
+    assert ("resuming after step" in chief.process.stderr) == bool(checkpoint_steps)
+    assert_same_tensors(alone, chief.folder)
+
+
+def test_a_finished_run_is_kept_made_longer_or_refused(belfry, probe):
+    whole = Chief(belfry, "whole").train(probe, "plain", **PROBE)
+    run = Chief(belfry).train(probe, "plain", **PROBE | {"steps": 5})
+    model = (run / "model.safetensors").read_bytes()
+    Chief(belfry).train(probe, "plain", **PROBE | {"steps": 5})
+    for mode, options in [("unseeded", {}), ("other-data", {}), ("plain", {"lr": 0.2})]:
+        chief = Chief(belfry)
+        assert "different job" in chief.join(probe, mode, **PROBE | options).wait(1).error_line()
+        chief.process.wait(2)
+    assert "different job" in belfry.refused("train", dir="run", steps=9, device="cpu", **TINY_JOB)
+    assert (run / "model.safetensors").read_bytes() == model
+    assert_same_tensors(whole, Chief(belfry).train(probe, "plain", **PROBE))
+
+
+def test_a_wrong_worker_ends_with_one_line_and_the_job_goes_on(belfry, probe):
+    job = PROBE | {"steps": 10**9, "lr": 0.001}
+    chief = Chief(belfry)
+    for mode, status, words in [
+        ("fails", 1, "the probe gives up"),
+        ("unfinished", 2, "before belfry_finish_tower"),
+        ("no-such-tensor", 2, "a tensor that the model lacks"),
+        ("same-name", 2, "two tensors are called big"),
+        ("bad-metric", 2, "metric 1 needs a name"),
+        ("unseeded", 1, "other first weights"),
+        ("other-data", 1, "other data"),
+    ]:
+        assert words in chief.join(probe, mode, **job).wait(status).error_line()
+    assert "lr 0.001 -> 0.5" in chief.join(probe, "plain", **job | {"lr": 0.5}).wait(1).error_line()
+    assert "--model" in chief.join(probe, "plain", **job, model="resnet8").wait(2).error_line()
+    assert "no length" in chief.join(probe, "plain").wait(2).error_line()
+    for role in ("worker", "feeder"):
+        assert "a program's own model" in belfry.refused(role, join=chief.address)
+    chief.process.wait_for_log("has failed: the probe gives up")
+
+    worker = chief.join(probe, "plain", **job)
+    wait_for_step(chief.folder, 5, chief.process, worker)
+    assert "training" in belfry.run("status", chief.address).stdout
+    belfry.run("stop", chief.folder)
+    worker.wait()
+
+
+def test_a_chief_with_a_job_turns_a_program_away(belfry, probe):
+    chief = Chief(belfry, steps=3, **TINY_JOB)
+    assert "has a job already" in chief.join(probe, "plain", **PROBE).wait(2).error_line()
+    chief.process.signal(signal.SIGTERM)
+    chief.process.wait(128 + signal.SIGTERM)
+
+
+def test_the_library_shows_only_its_header_and_cannot_touch_the_process(prefix):
+    def symbols(kind):
+        lines = output_of("nm", "-D", kind, prefix / "lib/libbelfry.so").splitlines()
+        return {line.split()[-1].split("@")[0] for line in lines}
+
+    header = (prefix / "include/belfry.h").read_text()
+    assert symbols("--defined-only") and all(f"{name}(" in header for name in symbols("--defined-only"))
+    owning = (
+        "exit _exit signal sigaction mallopt setrlimit setenv chdir umask uv_default_loop uv_signal_start"
+    )
+    assert not symbols("--undefined-only") & set(owning.split())

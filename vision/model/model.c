@@ -1,0 +1,58 @@
+#include "vision/model/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void model_destroy(struct model *model)
+{
+    if (!model) return;
+    free(model->layers);
+    free(model->tensors);
+    free(model);
+}
+
+int model_find_tensor(const struct model *model, const char *name)
+{
+    for (int i = 0; i < model->tensor_count; i++)
+        if (strcmp(model->tensors[i].name, name) == 0) return i;
+    return NONE;
+}
+
+/* From the end, since a convolution and the bias after it share a name. */
+int model_find_layer(const struct model *model, const char *name)
+{
+    for (int i = model->layer_count - 1; i >= 0; i--)
+        if (strcmp(model->layers[i].name, name) == 0) return i;
+    return NONE;
+}
+
+int model_count_readers(const struct model *model, int layer)
+{
+    int readers = 0;
+    for (int i = layer + 1; i < model->layer_count; i++)
+        for (int input = 0; input < LAYER_INPUTS; input++) readers += model->layers[i].inputs[input] == layer;
+    return readers;
+}
+
+uint64_t model_parameters(const struct model *model)
+{
+    uint64_t total = 0;
+    for (int i = 0; i < model->tensor_count; i++)
+        if (tensor_is_parameter(&model->tensors[i])) total += model->tensors[i].count;
+    return total;
+}
+
+uint64_t layer_multiply_adds(const struct layer *layer)
+{
+    uint64_t outputs = shape_count(layer->out);
+    if (layer->kind == LAYER_LINEAR) return outputs * layer->in.channels;
+    if (layer->kind != LAYER_CONV) return 0;
+    return outputs * (layer->in.channels / layer->groups) * layer->window.size * layer->window.size;
+}
+
+uint64_t model_multiply_adds(const struct model *model)
+{
+    uint64_t total = 0;
+    for (int i = 0; i < model->layer_count; i++) total += layer_multiply_adds(&model->layers[i]);
+    return total;
+}

@@ -1,0 +1,19 @@
+/* model_layout.h: what the servers are told of a network: its tensors, their update rules, and its metrics.
+ */
+#pragma once
+#include "common/layout/layout.h"
+#include "vision/facts.h"
+#include "vision/model/model.h"
+#include "vision/options/options.h"
+
+/* Tensor i of the layout is tensor i of the model. `counts` supplies the towers, the numbers of steps and
+ * slices, the batch's bytes, the loss scale and the job's digest; tools that do not train give NULL. */
+struct layout *model_layout(const struct model *model, const struct job *job, const struct layout *counts,
+                            struct error *err);
+
+/* Whether --decay-on names the tensor. */
+bool tensor_decays(const struct tensor *tensor, const char *decay_on);
+
+/* An evaluation's counts as the cluster adds them up, and back. */
+struct metric_sums eval_counts_to_sums(const struct eval_counts *counts);
+struct eval_counts eval_counts_from_sums(const struct metric_sums *sums);

@@ -1,0 +1,76 @@
+#include "vision/options/options.h"
+
+#include "common/util.h"
+
+_Static_assert(sizeof(struct vision_options) <= TASK_JOB_BYTES, "raise TASK_JOB_BYTES");
+_Static_assert(sizeof(struct vision_local_options) <= TASK_LOCAL_BYTES, "raise TASK_LOCAL_BYTES");
+
+#define TRAINING(member) .offset = VISION(training.member), .role = OPTION_JOB
+
+/* Rows that are listed with the groups of every task. */
+/* clang-format off */
+static const struct option training[] = {
+    {.name = "tower-images", .type = OPTION_INTEGER, TRAINING(tower_images), .commands = COMMANDS_THAT_COMPUTE, .rival = "towers", .min = 1,
+     .max = 1 << 22, .value_name = "N", .help = "choose --towers so that each has about this many images"},
+    {.name = "label-smoothing", .type = OPTION_REAL, TRAINING(label_smoothing), .commands = COMMANDS_WITH_JOB, .initial = "0", .max = 1,
+     .value_name = "X",
+     LABELLED, .help = "the share of each target that is spread evenly over all classes"},
+    {.name = "mixup", .type = OPTION_REAL, TRAINING(mixup), .commands = COMMANDS_WITH_JOB, .initial = "0", .max = 100, .value_name = "ALPHA",
+     LABELLED, .help = "blend each image with another of its tower, by a share drawn from Beta(ALPHA, ALPHA)"},
+};
+
+static const struct option optimizer[] = {
+    {.name = "decay-on", .type = OPTION_TEXT, TRAINING(decay_on), .commands = COMMANDS_WITH_JOB, .initial = "auto",
+     .initial_help = "no-bn; kernels for lars",
+     .value_name = "all|no-bn|kernels|PATTERN", .help = "the tensors that decay; a pattern is like fc.*,layer4.*.conv*"},
+    {.name = "bn-momentum", .type = OPTION_REAL, TRAINING(bn_momentum), .commands = COMMANDS_WITH_JOB, .initial = "0.1", .max = 1, .value_name = "X",
+     .help = "the share of each step's statistics, averaged over towers, in the running ones"},
+};
+
+static const struct option schedule[] = {
+    {.name = "head-lr-factor", .type = OPTION_REAL, TRAINING(head_lr_factor), .commands = COMMANDS_WITH_JOB, .initial = "1", .max = 1e6,
+     .value_name = "X",
+     LABELLED, .help = "multiplies the rate of the last layer, which in fine-tuning starts from nothing"},
+};
+
+static const struct option tool[] = {
+    {.name = "top-k", .type = OPTION_INTEGER, .offset = VISION_LOCAL(top_k), .commands = COMMAND_PREDICT,
+     .initial = "5", .min = 1, .max = MAX_CLASSES, .value_name = "N",
+     .help = "how many classes to print for each image"},
+    {.name = "dump", .type = OPTION_TEXT, .offset = VISION_LOCAL(dump), .commands = COMMAND_PREDICT,
+     .value_name = "NAME,...",
+     .help = "write these activations to --out FILE.npz: features, logits, or any layer or module"},
+};
+/* clang-format on */
+
+static const struct option_group more_training = {NULL, training, COUNT_OF(training)};
+static const struct option_group more_optimizer = {NULL, optimizer, COUNT_OF(optimizer)};
+static const struct option_group more_schedule = {NULL, schedule, COUNT_OF(schedule)};
+static const struct option_group more_tool = {NULL, tool, COUNT_OF(tool)};
+
+#define FIRST_DEFAULTS                                                                                       \
+    "\"precision\":\"fp32\",\"plain-classes\":\"true\",\"layout\":\"likeliest\",\"split-column\":\"none\","  \
+    "\"transparency\":\"ignore\",\"bit-depth\":\"16\",\"extra-formats\":\"false\""
+
+static const char *first_defaults(const char *recipe)
+{
+    /* In 0.1.0 this one recipe already turned photographs upright. */
+    if (strcmp(recipe, "finetune") == 0) return "{" FIRST_DEFAULTS "}";
+    return "{" FIRST_DEFAULTS ",\"exif-orientation\":\"false\"}";
+}
+
+const struct option_table vision_option_table = {
+    .groups =
+        (const struct option_group *const[]){
+            &recipe_options, &model_options, &objective_options, &data_options, &training_options,
+            &more_training, &optimizer_options, &more_optimizer, &schedule_options, &more_schedule,
+            &run_options, &cluster_options, &watch_options, &device_options, &tool_options, &more_tool, NULL},
+    .recipes = builtin_recipes,
+    .synonyms = (const struct synonym[]){{"arch", "model"},
+                                         {"dataset", "data"},
+                                         {"pretrained", "weights"},
+                                         {"checkpoint", "weights"},
+                                         {0}},
+    .evaluates_with = ONLY_WITH_LABELS,
+    .first_defaults = first_defaults,
+};

@@ -1,0 +1,48 @@
+/* options.h: the options that the vision task adds to those of every task, and where their values lie. */
+#pragma once
+#include "common/settings/settings.h"
+#include "vision/options/data.h"
+#include "vision/options/model.h"
+#include "vision/options/objective.h"
+
+/* What only a network for images needs for training. */
+struct vision_training {
+    int64_t tower_images; /* What the user asked for, and 0 once resolved: read plan->tower_images. */
+    double label_smoothing;
+    double mixup; /* Beta's parameter; 0 turns it off. */
+    char decay_on[OPTION_TEXT_BYTES];
+    double bn_momentum;
+    double head_lr_factor;
+};
+
+/* The task's part of a job. */
+struct vision_options {
+    struct model_settings model;
+    struct objective_settings objective;
+    struct data_settings data;
+    struct vision_training training;
+};
+
+/* The task's options that concern one process alone. */
+struct vision_local_options {
+    struct feeder_settings feeder;
+    int64_t top_k;
+    char dump[OPTION_TEXT_BYTES];
+};
+
+/* Both take a pointer, and give one that is const if that was. */
+#define vision_of(owner)                                                                                     \
+    _Generic((owner), const struct job *: (const struct vision_options *)(const void *)(owner)->task, struct job *: (struct vision_options *)(void *)(owner)->task)
+#define vision_local(owner)                                                                                  \
+    _Generic((owner), const struct settings *: (const struct vision_local_options *)(const void *)(owner)->task, struct settings *: (struct vision_local_options *)(void *)(owner)->task)
+
+/* Every option of the program, for settings_declare. */
+extern const struct option_table vision_option_table;
+/* Those of deploy/recipes/, in the order of their names. The last has none. */
+extern const struct recipe builtin_recipes[];
+
+/* For the rows of the table. */
+#define VISION(member) (SETTING(job.task) + offsetof(struct vision_options, member))
+#define VISION_LOCAL(member) (SETTING(task) + offsetof(struct vision_local_options, member))
+#define ONLY_WITH_LABELS "objective=classify"
+#define LABELLED .only_with = ONLY_WITH_LABELS

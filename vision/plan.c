@@ -1,0 +1,172 @@
+#include "vision/plan.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/layout/steps.h"
+#include "common/util.h"
+
+static int64_t wanted_tower_images(const struct job *job)
+{
+    int64_t given = vision_of(job)->training.tower_images;
+    return given ? given : USUAL_TOWER_SAMPLES;
+}
+
+bool job_check(const struct job *job, struct error *err)
+{
+    const struct vision_options *vision = vision_of(job);
+    const struct training_settings *training = &job->training;
+    uint32_t image_size = 0;
+    if (!vision->model.name[0])
+        return error_usage(err, "no model is chosen; give --model (such as resnet18), --weights or --recipe");
+    if (!model_usual_image_size(vision->model.name, &image_size, err)) return false;
+    if (!vision->data.path[0])
+        return error_usage(err, "no data is chosen; give --data PATH, or --data synthetic");
+    struct objective_settings objective = vision->objective;
+    return training_check(training, err) &&
+           objective_resolve(&objective, training->batch,
+                             training->batch / training_towers(training, wanted_tower_images(job)), err) &&
+           data_settings_check(&vision->data, err);
+}
+
+static bool settle_training(struct plan *plan, struct layout *description, struct error *err)
+{
+    struct training_settings *training = &plan->job.training;
+    const struct data_facts *facts = &plan->facts;
+    plan->steps_per_epoch = facts->train_samples / (uint64_t)training->batch;
+    if (plan->steps_per_epoch == 0)
+        return error_usage(
+            err, "a batch of %" PRId64 " exceeds the %" PRIu64 " training images; give a smaller --batch",
+            training->batch, facts->train_samples);
+    if (!training_settle(training, wanted_tower_images(&plan->job), facts->train_samples, facts->val_samples,
+                         description, err))
+        return false;
+    struct vision_training *own = &vision_of(&plan->job)->training;
+    own->tower_images = 0;
+    /* MLPerf's LARS spares biases too. */
+    if (strcmp(own->decay_on, "auto") == 0)
+        copy_text(own->decay_on, sizeof own->decay_on,
+                  training->optimizer.kind == OPTIMIZER_LARS ? "kernels" : "no-bn");
+    plan->towers = description->towers;
+    plan->tower_images = (uint32_t)(training->batch / training->towers);
+    plan->total_steps = description->total_steps;
+    plan->eval_samples = training_eval_samples(training, facts->val_samples);
+    plan->eval_slices = description->eval_slices;
+    return true;
+}
+
+static bool settle_classes(struct plan *plan, struct error *err)
+{
+    struct model_settings *model = &vision_of(&plan->job)->model;
+    if (model->num_classes == 0) model->num_classes = plan->facts.class_count;
+    if (model->num_classes == 0) return error_fail(err, "the data has no classes; give other --data");
+    return model->num_classes >= plan->facts.class_count ||
+           error_usage(
+               err, "the data has %u classes, more than --num-classes %" PRId64 "; raise it or leave it out",
+               plan->facts.class_count, model->num_classes);
+}
+
+static bool build_model(struct plan *plan, const struct data_facts *facts, struct error *err)
+{
+    struct job *job = &plan->job;
+    uint32_t usual_size = 0;
+    if (!model_usual_image_size(vision_of(job)->model.name, &usual_size, err) ||
+        !data_settings_resolve(&vision_of(job)->data, facts, usual_size, err) ||
+        !objective_resolve(&vision_of(job)->objective, job->training.batch, plan->tower_images, err))
+        return false;
+    uint32_t size = plan->image_size = (uint32_t)vision_of(job)->data.image_size;
+    if (vision_of(job)->objective.kind == OBJECTIVE_MOCO)
+        plan->model = model_create_moco(&vision_of(job)->model, &vision_of(job)->objective, size,
+                                        (uint32_t)job->training.batch, err);
+    else
+        plan->model = (vision_of(job)->model.num_classes ? model_create : model_create_backbone)(
+            &vision_of(job)->model, size, err);
+    return plan->model != NULL;
+}
+
+bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err)
+{
+    if (build_model(plan, facts, err)) plan->layout = model_layout(plan->model, &plan->job, NULL, err);
+    return plan->layout != NULL;
+}
+
+static bool check_decay(const struct plan *plan, struct error *err)
+{
+    const char *decay_on = vision_of(&plan->job)->training.decay_on;
+    bool any = false;
+    for (int i = 0; i < plan->model->tensor_count; i++)
+        any |= tensor_decays(&plan->model->tensors[i], decay_on);
+    return any ||
+           error_usage(
+               err,
+               "--decay-on '%s' matches no tensor of %s; give all, no-bn, kernels or a pattern such as "
+               "'*conv*.weight'",
+               decay_on, vision_of(&plan->job)->model.name);
+}
+
+static uint64_t digest_of(const struct plan *plan)
+{
+    const struct data_facts *facts = &plan->facts;
+    uint64_t numbers[] = {facts->train_samples, facts->val_samples, facts->image_size,
+                          facts->fingerprint,   facts->class_count, plan->eval_samples};
+    uint64_t digest = XXH3_64bits_withSeed(numbers, sizeof numbers, job_digest(&plan->job));
+    for (uint32_t i = 0; i < facts->class_count; i++)
+        digest = XXH3_64bits_withSeed(facts->class_names[i], strlen(facts->class_names[i]) + 1, digest);
+    return digest;
+}
+
+static bool settle(struct plan *plan, struct error *err)
+{
+    struct layout counts;
+    if (!settle_training(plan, &counts, err) || !settle_classes(plan, err) ||
+        !build_model(plan, &plan->facts, err) || !check_decay(plan, err))
+        return false;
+    counts.task_digest = plan->digest = digest_of(plan);
+    counts.batch_bytes = plan_batch_bytes(plan);
+    plan->layout = model_layout(plan->model, &plan->job, &counts, err);
+    return plan->layout != NULL;
+}
+
+struct plan *plan_create(const struct job *job, const struct data_facts *facts, struct error *err)
+{
+    if (!job_check(job, err)) return NULL;
+    struct plan *plan = calloc(1, sizeof *plan);
+    if (!plan) {
+        error_fail(err, "no memory for the job's plan; free some");
+        return NULL;
+    }
+    plan->job = *job;
+    if (data_facts_copy(&plan->facts, facts, err) && settle(plan, err)) return plan;
+    plan_destroy(plan);
+    return NULL;
+}
+
+struct plan *plan_from_info(const struct job *job, const struct dataset_info *info, struct error *err)
+{
+    struct data_facts facts;
+    if (!data_facts_from_info(&facts, info, err)) return NULL;
+    struct plan *plan = plan_create(job, &facts, err);
+    data_facts_free(&facts);
+    return plan;
+}
+
+struct plan *plan_from_json(const char *job, const struct dataset_info *info, struct error *err)
+{
+    struct job *options = malloc(sizeof *options);
+    if (!options) error_fail(err, "no memory for the job's plan; free some");
+    struct plan *plan =
+        options && job_from_json(options, job, err) ? plan_from_info(options, info, err) : NULL;
+    free(options);
+    return plan;
+}
+
+void plan_destroy(struct plan *plan)
+{
+    if (!plan) return;
+    layout_destroy(plan->layout);
+    if (plan->model) model_destroy(plan->model);
+    data_facts_free(&plan->facts);
+    free(plan);
+}

@@ -1,0 +1,41 @@
+/* plan.h: a job with every default settled, and all that follows from it. Immutable once made. */
+#pragma once
+#include "common/dataset_info.h"
+#include "common/layout/encoding.h"
+#include "vision/facts.h"
+#include "vision/model/model_layout.h"
+#include "vision/options/options.h"
+
+struct plan {
+    struct job job;
+    struct data_facts facts;
+    struct model *model;
+    struct layout *layout;
+    uint32_t towers, tower_images, image_size;
+    uint64_t steps_per_epoch; /* Of one pass over the data. */
+    uint64_t total_steps;
+    uint64_t eval_samples; /* Evaluation counts this many, from the first; later ones are padding. */
+    uint32_t eval_slices;  /* Of tower_images each, in index order; 0 without validation data. */
+    uint64_t digest;       /* Of the job and the facts: equal exactly where two processes run one job. */
+};
+
+/* Of one tower or slice. */
+static inline size_t plan_batch_bytes(const struct plan *plan)
+{
+    return batch_bytes(plan->tower_images, objective_views(&vision_of(&plan->job)->objective),
+                       plan->image_size);
+}
+
+/* What can be refused before any data is opened: a missing model, towers that do not divide the batch. */
+bool job_check(const struct job *job, struct error *err);
+
+/* Settles the defaults. Given its own plan->job and plan->facts, it makes the same plan again. */
+struct plan *plan_create(const struct job *job, const struct data_facts *facts, struct error *err);
+struct plan *plan_from_info(const struct job *job, const struct dataset_info *info, struct error *err);
+/* For a member, which is sent the job as JSON. */
+struct plan *plan_from_json(const char *job, const struct dataset_info *info, struct error *err);
+void plan_destroy(struct plan *plan);
+
+/* For tools, which fill a plan only in part: from job (and for MoCo tower_images) to image_size, model and
+ * layout. Without classes the model is a backbone. */
+bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err);

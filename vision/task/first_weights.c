@@ -1,0 +1,145 @@
+#include "vision/task/first_weights.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "ps/run/checkpoint_files.h"
+#include "vision/task/folder_name.h"
+#include "vision/task/run_weights.h"
+#include "vision/task/starting_record.h"
+
+/* The path is missing, or is a folder that has lost its model. */
+static bool weights_are_gone(const char *path)
+{
+    char model[PATH_MAX];
+    model_path_in(path, model);
+    return access(model, F_OK) != 0 && errno == ENOENT;
+}
+
+/* Leaves `found` NULL unless the folder has a run that began from this job's --weights. */
+static bool open_run_of_weights(const struct settings *settings, const char *folder,
+                                struct checkpoint **found, struct error *err)
+{
+    struct checkpoint_search search;
+    char path[PATH_MAX];
+    model_path_in(folder, path);
+    bool read = checkpoint_files_search(folder, &search, err);
+    struct checkpoint *last = search.newest;
+    search.newest = NULL;
+    checkpoint_search_free(&search);
+    if (read && !last) read = checkpoint_open(path, &last, err) != FILE_UNREADABLE;
+    if (!last) return read;
+    /* Without --dir, the model's name is part of the folder's. */
+    struct job job = settings->job;
+    if (!vision_of(&job)->model.name[0])
+        copy_text(vision_of(&job)->model.name, sizeof vision_of(&job)->model.name,
+                  vision_of(&last->job)->model.name);
+    default_folder_name(&job, path);
+    if (strcmp(vision_of(&last->job)->model.weights, vision_of(&job)->model.weights) == 0 &&
+        (settings->run.dir[0] || strcmp(path, folder) == 0))
+        *found = last;
+    else
+        checkpoint_close(last);
+    return true;
+}
+
+static bool find_run_of_weights(const struct settings *settings, struct checkpoint **found, struct error *err)
+{
+    const char *dir = settings->run.dir;
+    if (dir[0]) return access(dir, F_OK) != 0 || open_run_of_weights(settings, dir, found, err);
+    glob_t runs;
+    if (glob(DEFAULT_FOLDERS "/*", 0, NULL, &runs) != 0) return true;
+    /* Another run that cannot be read is none of this job's business. */
+    for (size_t i = 0; !*found && i < runs.gl_pathc; i++)
+        if (may_be_default_folder(&settings->job, runs.gl_pathv[i]))
+            open_run_of_weights(settings, runs.gl_pathv[i], found, err);
+    globfree(&runs);
+    return true;
+}
+
+/* Weights that were trained without EXIF orientation, say, do not turn it off for a run that starts from
+ * them. */
+static void drop_first_defaults(json_t *options)
+{
+    const char *name = NULL;
+    json_t *value = NULL;
+    void *next = NULL;
+    json_t *first = json_loads(vision_option_table.first_defaults(""), 0, NULL);
+    json_object_foreach_safe(options, next, name, value)
+    {
+        if (json_equal(value, json_object_get(first, name))) json_object_del(options, name);
+    }
+    json_decref(first);
+}
+
+bool settings_adopt_weights(struct settings *settings, struct error *err)
+{
+    const char *path = vision_of(&settings->job)->model.weights;
+    if (!path[0]) return true;
+    struct checkpoint *run = NULL;
+    struct weights *weights =
+        run_weights_open(path, false, vision_of(&settings->job)->model.skip_tensors, err);
+    struct error unreadable;
+    if (!weights && weights_are_gone(path) && !find_run_of_weights(settings, &run, &unreadable))
+        *err = unreadable;
+    char *digest = settings->job.training.weights_digest;
+    if (run) {
+        copy_text(digest, OPTION_TEXT_BYTES, run->job.training.weights_digest);
+        weights = weights_from_file(path, run->file, "", err);
+        run->file = NULL;
+        checkpoint_close(run);
+    } else if (weights) {
+        snprintf(digest, OPTION_TEXT_BYTES, "%016" PRIx64, weights->digest);
+    }
+    if (weights) {
+        drop_first_defaults(weights->options);
+        json_object_del(weights->options, "first-label"); /* New training data has its own numbering. */
+    }
+    bool settled = weights && weights_settle(weights, settings, err);
+    weights_close(weights);
+    return settled;
+}
+
+static void warn_of_other_classes(const struct weights *weights, const struct plan *plan)
+{
+    bool head_kept = !plan->model->averages && !weights->head_fault.code &&
+                     weights->outputs == model_head(plan->model)->out.channels;
+    for (uint32_t i = 0; head_kept && i < MIN_OF(weights->class_count, plan->facts.class_count); i++) {
+        if (strcmp(weights->class_names[i], plan->facts.class_names[i]) == 0) continue;
+        log_warning(
+            "class %u is '%s' in %s and '%s' in the data; the head is kept, and must learn the new classes",
+            i, weights->class_names[i], weights->path, plan->facts.class_names[i]);
+        return;
+    }
+}
+
+static bool load_start(const struct plan *plan, float *flat, struct error *err)
+{
+    struct weights *weights = run_weights_open(vision_of(&plan->job)->model.weights, false,
+                                               vision_of(&plan->job)->model.skip_tensors, err);
+    if (!weights) return false;
+    const char *digest = plan->job.training.weights_digest;
+    bool same = !digest[0] || strtoull(digest, NULL, 16) == weights->digest;
+    bool loaded =
+        same ? starting_record_check_weights(weights->file->metadata, plan, err) &&
+                   weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
+             : error_fail(err, "%s has changed since the job began; start the job again", weights->path);
+    if (loaded) {
+        weights_announce_preprocessing(weights, &plan->job, NULL);
+        warn_of_other_classes(weights, plan);
+    }
+    model_start_averages(plan->model, flat);
+    weights_close(weights);
+    return loaded;
+}
+
+bool plan_first_weights(const struct plan *plan, float *flat, struct error *err)
+{
+    model_initialize(plan->model, (uint64_t)plan->job.training.seed, flat);
+    return !vision_of(&plan->job)->model.weights[0] || load_start(plan, flat, err);
+}

@@ -1,0 +1,77 @@
+#include "vision/task/run_weights.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "ps/run/checkpoint_files.h"
+
+/* Whether any checkpoint's name has a step beyond `step`. */
+static bool has_later_checkpoint(const char *folder, uint64_t step, bool *answer, struct error *err)
+{
+    struct step_list list;
+    if (!checkpoint_files_store(folder).list(folder, &list, err)) return false;
+    *answer = list.count > 0 && list.steps[list.count - 1] > step;
+    free(list.steps);
+    return true;
+}
+
+static bool find_latest(const char *folder, bool best, char path[PATH_MAX], struct error *err)
+{
+    struct checkpoint_header model;
+    bool later = false;
+    model_path_in(folder, path);
+    enum file_state state = checkpoint_peek(path, &model, err);
+    if (state == FILE_FOREIGN || state == FILE_DAMAGED) return true;
+    if (state == FILE_UNREADABLE || !has_later_checkpoint(folder, model.step, &later, err)) return false;
+    if (!later) return true;
+
+    struct checkpoint_search search;
+    bool found = checkpoint_files_search(folder, &search, err);
+    const struct checkpoint *newest = search.newest;
+    /* Older weights than the user expects must not pass unnoticed. */
+    if (found && search.damaged.count)
+        found = error_fail(err, "the newest checkpoint in %s is damaged; name an earlier one by its path",
+                           folder);
+    if (found && newest && newest->progress.step > model.step) {
+        checkpoint_path_in(folder, newest->progress.step, path);
+        if (!best) log_info("the run has not ended; using %s", path);
+    }
+    checkpoint_search_free(&search);
+    return found;
+}
+
+static bool find_best(const char *folder, char path[PATH_MAX], struct error *err)
+{
+    struct checkpoint_header header;
+    enum file_state state = checkpoint_peek(path, &header, err);
+    if (state == FILE_ABSENT || state == FILE_FOREIGN)
+        return error_fail(err, "%s holds no checkpoint; give a run's folder", folder);
+    if (state != FILE_VALID) return false;
+    if (header.best_step == 0)
+        return error_fail(err,
+                          "the run in %s has no best: it has had no evaluation, or only on a test split and "
+                          "without --keep-best; take its last",
+                          folder);
+    if (header.best_step == header.step) return true;
+    checkpoint_path_in(folder, header.best_step, path);
+    state = checkpoint_peek(path, &header, err);
+    if (state == FILE_UNREADABLE || state == FILE_DAMAGED) return false;
+    return state == FILE_VALID ||
+           error_fail(err, "the best checkpoint, %s, was not kept; take the last", path);
+}
+
+struct weights *run_weights_open(const char *path, bool best, const char *skipped, struct error *err)
+{
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) {
+        if (!best) return weights_open(path, skipped, err);
+        error_usage(err, "--best chooses among a run's checkpoints, and %s is no folder; name the run's",
+                    path);
+        return NULL;
+    }
+    char file[PATH_MAX];
+    if (!find_latest(path, best, file, err) || (best && !find_best(path, file, err))) return NULL;
+    return weights_open(has_suffix(file, MODEL_FILE) ? path : file, skipped, err);
+}

@@ -1,0 +1,162 @@
+#include "vision/task/task.h"
+
+#include <inttypes.h>
+
+#include "common/util.h"
+#include "ps/run/checkpoint.h"
+#include "vision/image_record.h"
+#include "vision/task/first_weights.h"
+#include "vision/task/folder_name.h"
+#include "vision/task/starting_record.h"
+#include "vision/task/wording.h"
+#include "vision/weights/weights.h"
+
+static bool settle(struct settled_job *settled, const struct job *requested, const struct dataset_info *data,
+                   struct error *err)
+{
+    const struct plan *plan = settled->state = plan_from_info(requested, data, err);
+    if (!plan) return false;
+    settled->job = plan->job;
+    settled->layout = plan->layout;
+    settled->digest = plan->digest;
+    settled->evaluates_test_split = plan->facts.val_is_test;
+    settled->weights_path = vision_of(&plan->job)->model.weights;
+    /* Members do without the image record, which can be large. */
+    struct data_facts shared = plan->facts;
+    shared.image_record = NULL;
+    settled->data = data_facts_to_info(&shared, true);
+    return settled->data.details || error_fail(err, "no memory to settle the job; free some");
+}
+
+static void release(void *plan)
+{
+    plan_destroy(plan);
+}
+
+static bool first_weights(const struct settled_job *settled, float *flat, struct error *err)
+{
+    return plan_first_weights(settled->state, flat, err);
+}
+
+static bool admits(const struct settled_job *settled, const struct dataset_info *data, struct error *err)
+{
+    const struct data_facts *known = &((const struct plan *)settled->state)->facts;
+    struct data_facts facts;
+    if (!data_facts_from_info(&facts, data, err)) return false;
+    bool equal =
+        data_facts_equal(&facts, known) ||
+        error_fail(
+            err,
+            "this feeder sees other data than the job's: %" PRIu64 " training images, %" PRIu64
+            " for validation and %u classes, against %" PRIu64 ", %" PRIu64
+            " and %u (names, sizes and labels count too); give it the same files with --data and --val",
+            facts.train_samples, facts.val_samples, facts.class_count, known->train_samples,
+            known->val_samples, known->class_count);
+    data_facts_free(&facts);
+    return equal;
+}
+
+static json_t *describe(const struct settled_job *settled)
+{
+    const struct plan *plan = settled->state;
+    json_t *metadata = weights_describe(&plan->job, NULL, 0);
+    if (json_object_update_new(metadata, data_facts_to_info(&plan->facts, false).details) == 0)
+        return metadata;
+    json_decref(metadata);
+    return NULL;
+}
+
+static void add_tensors(const struct settled_job *settled, struct safetensors_writer *writer,
+                        const uint64_t *updates)
+{
+    weights_add_counters(writer, ((const struct plan *)settled->state)->model, updates);
+}
+
+static void list_changes(const struct data_facts *old, const struct data_facts *new,
+                         char list[CHANGE_LIST_BYTES])
+{
+    if (old->class_count != new->class_count)
+        snprintf(list, CHANGE_LIST_BYTES, "classes %u -> %u", old->class_count, new->class_count);
+    if (old->train_samples != new->train_samples || old->val_samples != new->val_samples) return;
+    for (uint32_t i = 0; !list[0] && i < old->class_count; i++)
+        if (strcmp(old->class_names[i], new->class_names[i]) != 0)
+            snprintf(list, CHANGE_LIST_BYTES, "class %u '%.80s' -> '%.80s'", i, old->class_names[i],
+                     new->class_names[i]);
+    if (!list[0] && !data_facts_equal(old, new))
+        snprintf(list, CHANGE_LIST_BYTES,
+                 "the data's names, bytes, labels or split (fingerprint %016" PRIx64 " -> %016" PRIx64 ")",
+                 old->fingerprint, new->fingerprint);
+}
+
+static bool list_data_changes(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                              bool unbriefed, char list[CHANGE_LIST_BYTES])
+{
+    const struct data_facts *new = &((const struct plan *)settled->state)->facts;
+    struct data_facts old;
+    if (!data_facts_from_info(&old, &checkpoint->data, &(struct error){0})) {
+        copy_text(list, CHANGE_LIST_BYTES, "the classes");
+        return false;
+    }
+    bool only_split =
+        unbriefed && old.index_fingerprint == new->index_fingerprint &&old.fingerprint != new->fingerprint;
+    if (only_split)
+        copy_text(list, CHANGE_LIST_BYTES, OTHER_SPLIT);
+    else
+        list_changes(&old, new, list);
+    data_facts_free(&old);
+    return only_split;
+}
+
+static bool check_resume(const struct checkpoint *checkpoint, const struct settled_job *settled,
+                         struct error *err)
+{
+    const struct plan *plan = settled->state;
+    struct data_facts old;
+    if (!data_facts_from_info(&old, &checkpoint->data, err)) return false;
+    bool may = (vision_of(&plan->job)->objective.kind == OBJECTIVE_MOCO ||
+                data_facts_keep_labels(&old, &plan->facts, err)) &&
+               starting_record_check_run(checkpoint, &old, plan, err);
+    data_facts_free(&old);
+    return may;
+}
+
+/* 0.1.0 took other samples for --eval-samples. A run that they have ended stays ended. */
+static bool evaluates_alike(const struct checkpoint *checkpoint, const struct settled_job *settled)
+{
+    const struct plan *plan = settled->state;
+    return plan->eval_samples == plan->facts.val_samples ||
+           json_object_get(checkpoint->file->metadata, IMAGE_RECORD_KEY) ||
+           checkpoint->progress.target_reached;
+}
+
+static const char *model_name(const struct job *job)
+{
+    return vision_of(job)->model.name;
+}
+
+static json_t *mlperf_keys(const struct settled_job *settled)
+{
+    const struct plan *plan = settled->state;
+    return json_pack(
+        "{ss sI}", "submission_benchmark", "resnet", "model_bn_span",
+        (json_int_t)(plan->tower_images / MAX_OF(vision_of(&plan->job)->objective.sub_batches, 1)));
+}
+
+const struct task vision_task = {.samples = "images",
+                                 .speed_unit = "img/s",
+                                 .settle = settle,
+                                 .release = release,
+                                 .first_weights = first_weights,
+                                 .admits = admits,
+                                 .describe = describe,
+                                 .add_tensors = add_tensors,
+                                 .brief_feeders = starting_record,
+                                 .list_data_changes = list_data_changes,
+                                 .check_resume = check_resume,
+                                 .evaluates_alike = evaluates_alike,
+                                 .model_name = model_name,
+                                 .describe_tensors = vision_describe_tensors,
+                                 .name_folder = default_folder_name,
+                                 .introduce = vision_introduce,
+                                 .describe_eval = vision_describe_eval,
+                                 .mlperf_keys = mlperf_keys};

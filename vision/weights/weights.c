@@ -1,0 +1,284 @@
+/* Opens a file of weights and works out what it is. */
+#include "vision/weights/weights.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/json_text.h"
+#include "common/settings/defaults.h"
+#include "common/util.h"
+#include "vision/weights/foreign/foreign.h"
+#include "vision/weights/formats/any_format.h"
+
+/* The options that using the weights depends on. */
+static const char *const remembered[] = {
+    "model", "background-class", "padding",          "image-size",   "crop-fraction", "mean",
+    "std",   "interpolation",    "exif-orientation", "transparency", "bit-depth",     "first-label"};
+static const char counter_suffix[] = ".num_batches_tracked";
+
+static void drop_bookkeeping(struct tensor_file *file, bool ours)
+{
+    for (struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
+        if (!has_suffix(tensor->name, counter_suffix) && !(ours && name_is_mocos(tensor->name)) &&
+            !has_prefix(tensor->name, OPTIMIZER_PREFIX))
+            continue;
+        free(tensor->name);
+        tensor->name = NULL;
+    }
+}
+
+void weights_note(struct weights *weights, const char *format, ...)
+{
+    char note[sizeof weights->head_fault.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    json_array_append_new(weights->notes, json_string_nocheck(note));
+}
+
+/* A pattern names a tensor, or a module and so all tensors within it. */
+static bool names_tensor(const char *pattern, const char *name)
+{
+    char within[OPTION_TEXT_BYTES + 2];
+    snprintf(within, sizeof within, "%s.*", pattern);
+    return fnmatch(pattern, name, 0) == 0 || fnmatch(within, name, 0) == 0;
+}
+
+static bool mark_skipped(const struct tensor_file *file, const char *patterns, bool *skipped,
+                         struct error *err)
+{
+    char list[OPTION_TEXT_BYTES], *rest = NULL;
+    copy_text(list, sizeof list, patterns);
+    for (char *pattern = strtok_r(list, ", ", &rest); pattern; pattern = strtok_r(NULL, ", ", &rest)) {
+        bool keeps = pattern[0] == '!', matched = false;
+        for (size_t i = 0; i < file->count; i++) {
+            if (!names_tensor(pattern + keeps, file->tensors[i].name)) continue;
+            skipped[i] = !keeps;
+            matched = true;
+        }
+        if (!matched)
+            return error_usage(err,
+                               "--skip-tensors '%.100s' names none of its tensors, such as %.100s; mend it",
+                               pattern, file->count ? file->tensors->name : "none");
+    }
+    return true;
+}
+
+static bool drop_skipped(struct tensor_file *file, const char *patterns, struct error *err)
+{
+    bool *skipped = calloc(file->count + 1, sizeof *skipped);
+    if (!skipped) return error_fail(err, "no memory to read it; free some");
+    bool valid = mark_skipped(file, patterns, skipped, err);
+    for (size_t i = 0; valid && i < file->count; i++) {
+        if (!skipped[i]) continue;
+        free(file->tensors[i].name);
+        file->tensors[i].name = NULL;
+    }
+    free(skipped);
+    return valid && tensor_file_sort(file, err);
+}
+
+bool weights_set_classes(struct weights *weights, const json_t *names, struct error *err)
+{
+    size_t count = json_array_size(names);
+    if (count == 0 || count > MAX_CLASSES) return true;
+    return json_to_texts(names, &weights->class_names, &weights->class_count) ||
+           error_fail(err, "its class names are not all strings; mend them");
+}
+
+static bool read_own_metadata(struct weights *weights, struct error *err)
+{
+    json_t *metadata = weights->file->metadata,
+           *first = json_loads(vision_option_table.first_defaults(""), 0, NULL);
+    for (size_t i = 0; i < COUNT_OF(remembered); i++) {
+        json_t *value = json_object_get(metadata, remembered[i]);
+        /* A file that lacks an option is older than the option. */
+        if (!value) value = json_object_get(first, remembered[i]);
+        if (value) json_object_set(weights->options, remembered[i], value);
+    }
+    json_decref(first);
+    const char *classes = json_string_value(json_object_get(metadata, "classes"));
+    json_t *names = classes ? json_loads(classes, 0, NULL) : NULL;
+    bool valid = weights_set_classes(weights, names, err);
+    json_decref(names);
+    return valid;
+}
+
+/* Returns what the names of the head's tensors begin with; NULL if there is no head. */
+static const char *count_outputs(struct weights *weights)
+{
+    static const char *const heads[] = {"fc.", "head.fc.", "fc2."};
+    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+        char name[TENSOR_NAME_BYTES];
+        snprintf(name, sizeof name, "%sweight", heads[i]);
+        const struct file_tensor *kernel = tensor_file_find(weights->file, name);
+        if (!kernel || kernel->rank < 2) continue;
+        weights->outputs = (uint32_t)MIN_OF(kernel->shape[0], UINT32_MAX);
+        return heads[i];
+    }
+    return NULL;
+}
+
+static bool prepend_zeros(struct file_tensor *tensor)
+{
+    float *values = calloc(2 * tensor->count + 1, sizeof *values);
+    if (!values) return false;
+    file_tensor_read(tensor, 0, tensor->count, values + tensor->count);
+    free(tensor->owned);
+    tensor->data = tensor->owned = values;
+    tensor->type = ELEMENT_F32;
+    tensor->shape[0] *= 2;
+    tensor->count *= 2;
+    tensor->bytes = tensor->count * sizeof *values;
+    return true;
+}
+
+/* The softmax of (0, x) is (1 - sigmoid x, sigmoid x). */
+static bool widen_sigmoid_head(struct weights *weights, const char *head, struct error *err)
+{
+    struct tensor_file *file = weights->file;
+    for (struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
+        if (has_prefix(tensor->name, head) && tensor->type != ELEMENT_OTHER && tensor->shape[0] == 1 &&
+            !prepend_zeros(tensor))
+            return error_fail(err, "no memory to read it; free some");
+    weights->outputs = 2;
+    weights->is_sigmoid = true;
+    weights_note(weights,
+                 "its head has one output, whose sigmoid is taken as the probability of class 1 of two");
+    return true;
+}
+
+static bool interpret(struct weights *weights, const char *skipped, struct error *err)
+{
+    struct tensor_file *file = weights->file;
+    bool ours = json_object_get(file->metadata, "belfry") != NULL;
+    if (ours && json_object_get(file->metadata, "checksum") && !safetensors_checksum_holds(file))
+        return error_fail(err,
+                          "it has been damaged or edited, for its checksum differs; copy it again, or if "
+                          "you edited it, save it without the \"checksum\" in its metadata");
+    if (!drop_skipped(file, skipped, err)) return false;
+    drop_bookkeeping(file, ours);
+    if (!tensor_file_sort(file, err)) return false;
+    if (ours) {
+        weights->digest = safetensors_tensor_digest(file);
+        count_outputs(weights);
+        return read_own_metadata(weights, err);
+    }
+    if (!tensorpack_translate(weights, err) || !network_extract(weights, err)) return false;
+    const char *head = count_outputs(weights);
+    if (weights->outputs > MAX_CLASSES + 1)
+        return error_fail(err, "its head has more than %d classes; use other weights", MAX_CLASSES);
+    if (weights->outputs == 1 && !widen_sigmoid_head(weights, head, err)) return false;
+    /* No tool keeps a config.json for an .npz, so one that lies beside it is another model's. */
+    return has_suffix(weights->path, ".npz") || config_read(weights, err);
+}
+
+struct weights *weights_from_file(const char *path, struct tensor_file *file, const char *skipped,
+                                  struct error *err)
+{
+    struct weights *weights = calloc(1, sizeof *weights);
+    if (!weights)
+        tensor_file_close(file);
+    else
+        *weights = (struct weights){.path = strdup(path),
+                                    .file = file,
+                                    .options = json_object(),
+                                    .unsupported = json_object(),
+                                    .notes = json_array()};
+    if (!weights || !weights->path || !weights->options || !weights->unsupported || !weights->notes)
+        error_fail(err, "no memory to read it; free some");
+    else if (interpret(weights, skipped, err))
+        return weights;
+    error_prefix(err, "%s", path);
+    weights_close(weights);
+    return NULL;
+}
+
+/* Older models on Hugging Face's hub have only pytorch_model.bin. */
+static void choose_in_folder(const char *folder, char path[PATH_MAX])
+{
+    const char *slash = has_suffix(folder, "/") ? "" : "/";
+    char pickled[PATH_MAX];
+    snprintf(path, PATH_MAX, "%s%s" MODEL_FILE, folder, slash);
+    snprintf(pickled, sizeof pickled, "%s%spytorch_model.bin", folder, slash);
+    if (access(path, F_OK) != 0 && access(pickled, F_OK) == 0) copy_text(path, PATH_MAX, pickled);
+}
+
+struct weights *weights_open(const char *path, const char *skipped, struct error *err)
+{
+    struct stat status;
+    char within[PATH_MAX];
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
+        choose_in_folder(path, within);
+        path = within;
+    }
+    struct tensor_file *file = tensor_file_open(path, any_format_parse, err);
+    return file ? weights_from_file(path, file, skipped, err) : NULL;
+}
+
+void weights_close(struct weights *weights)
+{
+    if (!weights) return;
+    for (uint32_t i = 0; i < weights->class_count; i++) free(weights->class_names[i]);
+    free(weights->class_names);
+    json_decref(weights->options);
+    json_decref(weights->unsupported);
+    json_decref(weights->notes);
+    tensor_file_close(weights->file);
+    free(weights->path);
+    free(weights);
+}
+
+json_t *weights_describe(const struct job *job, char *const *class_names, uint32_t class_count)
+{
+    char *text = job_to_json(job);
+    json_t *options = json_loads(text, 0, NULL);
+    free(text);
+    json_t *metadata = json_pack("{ssssso}", "format", "pt", "belfry", BELFRY_VERSION, "classes",
+                                 class_names_to_metadata(class_names, class_count));
+    bool complete = true;
+    for (size_t i = 0; complete && i < COUNT_OF(remembered); i++)
+        complete = json_object_set(metadata, remembered[i], json_object_get(options, remembered[i])) == 0;
+    json_decref(options);
+    if (complete) return metadata;
+    json_decref(metadata);
+    return NULL;
+}
+
+void weights_declare(struct safetensors_writer *writer, const char *prefix, const struct tensor *tensor)
+{
+    char name[2 * TENSOR_NAME_BYTES];
+    snprintf(name, sizeof name, "%s%s", prefix, tensor->name);
+    safetensors_declare(writer, name, "F32", tensor->rank, tensor->shape);
+}
+
+void weights_add_counters(struct safetensors_writer *writer, const struct model *model, const uint64_t *steps)
+{
+    for (int i = 0; i < model->layer_count; i++) {
+        if (model->layers[i].kind != LAYER_NORM || name_is_mocos(model->layers[i].name)) continue;
+        char name[TENSOR_NAME_BYTES + sizeof counter_suffix];
+        snprintf(name, sizeof name, "%s%s", model->layers[i].name, counter_suffix);
+        safetensors_declare(writer, name, "I64", 0, NULL);
+        safetensors_append(writer, steps, sizeof *steps);
+    }
+}
+
+bool weights_write(FILE *stream, const struct model *model, const float *flat, json_t *metadata,
+                   struct error *err)
+{
+    static const uint64_t no_steps = 0;
+    struct safetensors_writer writer = {0};
+    weights_add_counters(&writer, model, &no_steps);
+    for (const struct tensor *tensor = model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
+        weights_declare(&writer, "", tensor);
+        safetensors_append(&writer, flat + tensor->offset, tensor->count * sizeof *flat);
+    }
+    bool written = safetensors_write(&writer, metadata, stream, err);
+    safetensors_writer_free(&writer);
+    return written;
+}
