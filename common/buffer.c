@@ -73,7 +73,7 @@ size_t buffer_live_bytes(void)
 
 void buffer_keep_freed_memory(void)
 {
-    /* A thread's heap holds blocks of up to 64 MiB, such as a batch of 256 images that ZeroMQ receives.
+    /* A thread's heap holds blocks of up to 64 MiB, such as a large batch that ZeroMQ receives.
      * Before 2.35, glibc refuses a threshold above half of that. */
     if (!mallopt(M_MMAP_THRESHOLD, 64 << 20)) mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, INT_MAX);

@@ -108,10 +108,10 @@ static void write_response(const struct caller *caller, FILE *out)
         struct traffic traffic = net_traffic(server->net);
         fprintf(out, "HTTP/1.1 200 OK\r\n%s", head);
         http_metric(out, "ready", "Whether this process is at work on a job.", ready);
-        http_metric(out, "sent_bytes_total", "Tensors and images sent.", (double)traffic.sent_bytes);
-        http_metric(out, "received_bytes_total", "Tensors and images received.",
+        http_metric(out, "sent_bytes_total", "Tensors and batches sent.", (double)traffic.sent_bytes);
+        http_metric(out, "received_bytes_total", "Tensors and batches received.",
                     (double)traffic.received_bytes);
-        http_metric(out, "buffer_bytes", "Memory in tensors and images that are held or on their way.",
+        http_metric(out, "buffer_bytes", "Memory in tensors and batches that are held or on their way.",
                     (double)buffer_live_bytes());
         if (pages->write_metrics) pages->write_metrics(pages->context, out);
     } else if (asks_for(request, "/healthz") || (asks_for(request, "/readyz") && ready)) {

@@ -8,7 +8,7 @@ static const struct option options[] = {
      .help = "print results as JSON, one object a line"},
     {.name = "out", .type = OPTION_TEXT, .offset = SETTING(tool.out),
      .commands = COMMAND_EVAL | COMMAND_PREDICT | COMMAND_EXPORT | COMMAND_DATA | COMMAND_KEYGEN,
-     .value_name = "PATH", .help = "where to write the result; for eval and predict, FILE.csv gets a row for each image"},
+     .value_name = "PATH", .help = "where to write the result; for eval and predict, FILE.csv gets a row for each input"},
     {.name = "best", .type = OPTION_BOOL, .offset = SETTING(tool.best), .commands = COMMAND_EXPORT,
      .help = "take the run's best model instead of its last"},
     {.name = "verbose", .type = OPTION_BOOL, .offset = SETTING(tool.verbose), .commands = COMMAND_TRAIN,

@@ -20,7 +20,7 @@ struct member_entry {
 
     bool has_jobs_data; /* A feeder whose data are the job's. */
     bool ready;         /* Its Ready was accepted, so it can be given work. */
-    bool uses_engines;  /* A worker whose GPUs use the run's convolution engines. */
+    bool uses_engines;  /* A worker whose GPUs use the run's engines. */
     bool leaving;       /* A shard that has asked to leave once its state is saved. */
     double quiet_until; /* Complaints about it are not logged before then. */
 

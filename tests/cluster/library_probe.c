@@ -64,6 +64,19 @@ static void compute(struct belfry *belfry, const struct belfry_tower *tower)
     if (!is_mode("unfinished")) belfry_finish_tower(belfry, sums);
 }
 
+static bool prepare_another_model(void *context, const struct belfry_job *job,
+                                  struct belfry_readiness *readiness)
+{
+    (void)context;
+    readiness->layout_digest = job->layout_digest + 1;
+    return true;
+}
+
+static void start_nothing(void *context, const struct belfry_work *work)
+{
+    (void)context, (void)work;
+}
+
 static int count_entries(const char *path)
 {
     int count = 0;
@@ -96,7 +109,11 @@ int main(int argc, char **argv)
         if (!belfry_next_tower(belfry) || belfry_close(belfry) != BELFRY_LEFT) return 10;
         print_process();
     }
-    struct belfry *belfry = open_library(argc - 2, options);
+    const struct belfry_driver driver = {.prepare = prepare_another_model, .start = start_nothing};
+    bool drives = is_mode("other-build");
+    struct belfry *belfry =
+        drives ? belfry_open_driver(&driver, NULL, argc - 2, options) : open_library(argc - 2, options);
+    if (drives) belfry_wait(belfry);
     for (const struct belfry_tower *tower; (tower = belfry_next_tower(belfry));) compute(belfry, tower);
     if (belfry_error(belfry)) fprintf(stderr, "probe: error: %s\n", belfry_error(belfry));
     int status = (int)belfry_close(belfry);

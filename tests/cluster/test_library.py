@@ -191,9 +191,11 @@ def test_a_wrong_worker_ends_with_one_line_and_the_job_goes_on(belfry, probe):
     worker.wait()
 
 
-def test_a_chief_with_a_job_turns_a_program_away(belfry, probe):
+def test_a_chief_with_a_job_turns_away_a_program_and_a_build_with_another_model(belfry, probe):
     chief = Chief(belfry, steps=3, **TINY_JOB)
     assert "has a job already" in chief.join(probe, "plain", **PROBE).wait(2).error_line()
+    belfry.start("feeder", join=chief.address)
+    assert "would compute another model" in chief.join(probe, "other-build").wait(1).error_line()
     chief.process.signal(signal.SIGTERM)
     chief.process.wait(128 + signal.SIGTERM)
 
