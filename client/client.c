@@ -242,7 +242,7 @@ void belfry_interrupt(struct belfry *belfry)
 
 /* ---- The worker as a member ---- */
 
-static const Wire__Dataset *propose(void *context, const struct joined_job *job, struct error *err)
+static const Wire__Dataset *describe_own_job(void *context, const struct joined_job *job, struct error *err)
 {
     (void)job, (void)err;
     return &((const struct belfry *)context)->own_job->dataset;
@@ -299,7 +299,7 @@ static void on_peer(void *context, const struct link_event *event)
     protocol_on_peer(belfry->protocol, event, now);
 }
 
-static bool start(void *context, const struct joined_job *job, struct error *err)
+static bool start_protocol(void *context, const struct joined_job *job, struct error *err)
 {
     struct belfry *belfry = context;
     const struct belfry_readiness *readiness = &belfry->readiness;
@@ -394,9 +394,9 @@ static bool start_thread(struct belfry *belfry, struct error *err)
     const struct member_role role = {.role = WIRE__ROLE__ROLE_WORKER,
                                      .brings_job = belfry->own_job != NULL,
                                      .context = belfry,
-                                     .describe_data = belfry->own_job ? propose : NULL,
+                                     .describe_data = belfry->own_job ? describe_own_job : NULL,
                                      .prepare = prepare,
-                                     .start = start,
+                                     .start = start_protocol,
                                      .on_chief = on_chief,
                                      .on_tick = on_tick};
     belfry->mailbox = thread_pool_create(&belfry->loop, 0, err);

@@ -61,7 +61,7 @@ static void answer(struct feeder_server *server, struct client *client)
     }
 }
 
-static void on_made(struct work *work)
+static void queue_answer(struct work *work)
 {
     struct request *request = (struct request *)work;
     struct feeder_server *server = request->server;
@@ -78,6 +78,7 @@ static void on_made(struct work *work)
     answer(server, client);
 }
 
+/* On a thread of the loader. queue_answer goes on from here, on the event loop. */
 static void on_loaded(void *context, struct buffer *batch, const struct error *err)
 {
     struct request *request = context;
@@ -101,7 +102,7 @@ static bool on_request(struct feeder_server *server, struct client *client, cons
     struct error err;
     struct request *request = malloc(sizeof *request);
     if (request)
-        *request = (struct request){.work.done = on_made,
+        *request = (struct request){.work.done = queue_answer,
                                     .server = server,
                                     .link = client->link,
                                     .key = key,

@@ -29,7 +29,7 @@ static void release_buffer(void *buffer)
     buffer_unref(buffer);
 }
 
-/* The same bytes as the engine takes them. NULL when memory is short. */
+/* The payload as a buffer for the engine, without a copy. NULL when memory is short. */
 static struct buffer *wrap(struct belfry_payload *payload)
 {
     struct buffer *buffer = buffer_wrap((void *)belfry_payload_data(payload), belfry_payload_bytes(payload),
@@ -54,7 +54,7 @@ static bool take_weights(struct worker *worker, const struct belfry_work *work)
     return true;
 }
 
-static void start(void *context, const struct belfry_work *work)
+static void queue_work(void *context, const struct belfry_work *work)
 {
     struct worker *worker = context;
     struct batch_key key = work->evaluates ? (struct batch_key){SPLIT_VAL, 0, work->index}
@@ -107,7 +107,7 @@ static void preload_batch(void *context, struct belfry_payload *payload)
 }
 
 /* On the devices' threads. */
-static void on_device(void *context, const struct device_event *event)
+static void on_device_event(void *context, const struct device_event *event)
 {
     (void)context;
     struct belfry *belfry = driver_process_belfry();
@@ -152,7 +152,7 @@ static bool open_devices(struct worker *worker, const struct belfry_job *job, st
     devices_destroy(worker->devices);
     worker->devices = devices_open(&(struct devices_config){.plan = worker->plan,
                                                             .settings = &worker->settings->device,
-                                                            .callback = on_device,
+                                                            .callback = on_device_event,
                                                             .engines = job->engines,
                                                             .autotune = autotune},
                                    err);
@@ -185,7 +185,7 @@ int worker_main(const struct settings *settings)
     struct worker worker = {.settings = settings};
     driver_process_run(settings, &(struct belfry_driver){.context = &worker,
                                                          .prepare = prepare,
-                                                         .start = start,
+                                                         .start = queue_work,
                                                          .cancel = cancel,
                                                          .check_batch = check_batch,
                                                          .on_weights = preload_weights,

@@ -33,8 +33,8 @@ struct batches {
 
     struct request {
         struct batch_key key;
-        link_id asked; /* The last feeder that was; 0 if none. */
-        link_id late;  /* The first, once another has been asked as well; else 0. */
+        link_id asked; /* The feeder that was asked last; 0 if none. */
+        link_id late;  /* The one that was asked first, if another has been since; else 0. */
         double asked_at;
         struct buffer *batch;
     } requests[MAX_BATCH_REQUESTS];

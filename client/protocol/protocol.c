@@ -26,18 +26,19 @@ struct protocol {
     uint64_t towers_timed;
     bool said_spare;
 
-    struct version round; /* Zeros without a lease. */
-    uint64_t ticket;
-    VECTOR(struct span) spans;
-    struct span ahead;
+    struct version round;      /* Zeros without a lease. */
+    uint64_t ticket;           /* Marks the work of this lease; see protocol.h. */
+    VECTOR(struct span) spans; /* The leased units: towers in a step, slices in an evaluation. */
+    struct span ahead;         /* Its likely towers in the coming steps, whose batches it fetches early. */
     float loss_scale;
     struct cursor next; /* The first unit that the devices do not have yet. */
-    struct span node;   /* That of the last tower that they were given. */
+    struct span node;   /* The tree node of the tower that was started last. */
     uint32_t running;
     size_t said_delivered;
     double compute_seconds, data_wait_seconds, accounted_until;
-    /* Since then: how many devices have had towers to do, have computed, and have waited for data. */
-    uint32_t shares, busy_share, starved_share;
+    /* Since accounted_until: the devices that the lease has work for, and how many of those have been
+     * computing or waiting for data. */
+    uint32_t leased_devices, busy_devices, starved_devices;
 };
 
 const struct error worker_out_of_memory = {
@@ -118,7 +119,7 @@ static double usual_tower_seconds(const struct protocol *p)
 
 /* Tells the chief how many spans are fully pushed. If a link to a shard breaks, it reports 0, since they must
  * be sent again. */
-static void report(struct protocol *p)
+static void send_status_if_changed(struct protocol *p)
 {
     bool all_sent = exchange_all_sent(&p->exchange);
     bool computed = p->next.span == p->spans.count && p->running == 0;
@@ -138,17 +139,18 @@ static void report(struct protocol *p)
 /* A device that has its weights and a tower to do, yet is idle, waits for data. */
 static void account_for_time(struct protocol *p, double now)
 {
-    if (p->shares) {
-        p->compute_seconds += (now - p->accounted_until) * p->busy_share / p->shares;
-        p->data_wait_seconds += (now - p->accounted_until) * p->starved_share / p->shares;
+    if (p->leased_devices) {
+        p->compute_seconds += (now - p->accounted_until) * p->busy_devices / p->leased_devices;
+        p->data_wait_seconds += (now - p->accounted_until) * p->starved_devices / p->leased_devices;
     }
     uint32_t units = 0;
     for (size_t i = 0; i < p->spans.count; i++) units += p->spans.items[i].count;
     p->accounted_until = now;
-    p->shares = MIN_OF(units, p->config.devices);
-    p->busy_share = MIN_OF(p->running, p->shares);
-    p->starved_share =
-        p->next.span < p->spans.count && exchange_input(&p->exchange) ? p->shares - p->busy_share : 0;
+    p->leased_devices = MIN_OF(units, p->config.devices);
+    p->busy_devices = MIN_OF(p->running, p->leased_devices);
+    p->starved_devices = p->next.span < p->spans.count && exchange_input(&p->exchange)
+                             ? p->leased_devices - p->busy_devices
+                             : 0;
 }
 
 static void advance(struct protocol *p, double now)
@@ -156,7 +158,7 @@ static void advance(struct protocol *p, double now)
     start_towers(p);
     account_for_time(p, now);
     fetch_batches(p, now);
-    report(p);
+    send_status_if_changed(p);
 }
 
 static void drop_lease(struct protocol *p)
@@ -164,7 +166,7 @@ static void drop_lease(struct protocol *p)
     if (p->config.io.cancel) p->config.io.cancel(p->config.io.context);
     p->ticket++;
     p->round = (struct version){0};
-    p->spans.count = p->said_delivered = p->running = p->shares = 0;
+    p->spans.count = p->said_delivered = p->running = p->leased_devices = 0;
     p->compute_seconds = p->data_wait_seconds = 0;
     p->next = (struct cursor){0};
     p->ahead = (struct span){0};
@@ -228,13 +230,13 @@ static bool on_lease(struct protocol *p, const Wire__Lease *lease)
     bool fresh = !version_equal(round, p->round);
     if (fresh) drop_lease(p);
     p->round = round;
-    p->said_delivered = 0; /* A repeated lease asks to hear it again. */
+    p->said_delivered = 0; /* A repeated lease asks for the status again. */
     p->loss_scale = lease->loss_scale;
     p->ahead = span_from_wire(lease->ahead);
     bool ok = true;
     if (p->spans.count == 0) {
-        /* A spare fetches no weights; one that has towers in the next step keeps them through an evaluation.
-         */
+        /* A spare fetches no weights. But a worker that is idle only in this round keeps its weights, since
+         * it has towers in the next step. */
         bool works = lease->n_spans > 0;
         ok = exchange_begin_round(&p->exchange,
                                   works || p->ahead.count ? version_from_wire(lease->input) : none,

@@ -2,15 +2,16 @@
  * work for the driver, come out.
  *
  * How it works
- *   The chief sends a roster of shards and feeders, and then a lease for each round. For the lease's towers
- * the worker fetches weights (exchange.h) and batches (batches.h), and starts each tower once it has both.
- * Sums go to the shards as the driver reports them. When all are sent, the worker tells the chief that it is
- * idle.
+ *   The chief sends a roster of shards and feeders, and then a lease for each round. For the lease's
+ *   towers the worker fetches weights (exchange.h) and batches (batches.h), and starts each tower once it
+ *   has both. Sums go to the shards as the driver hands them over. When all are sent, the worker tells the
+ *   chief that it is idle.
  *
  * What always holds
  *   - A tower starts only with a complete set of the weights that its lease names.
  *   - Towers start in the order of the lease, so those of one tree node follow one another.
- *   - Dropping a lease changes the ticket, and whatever comes back with an older ticket is ignored. */
+ *   - Work carries a ticket, a number that rises whenever a lease is dropped. Whatever the driver hands
+ *     back with an older ticket is ignored. */
 #pragma once
 #include "common/layout/layout.h"
 #include "common/net/link.h"
@@ -35,7 +36,8 @@ struct tower_result {
     struct metric_sums metrics; /* Evaluation only. */
 };
 
-/* These mean what their counterparts in struct belfry_driver do. All but `run` and `fail` may be NULL. */
+/* client.c passes these on to struct belfry_driver, which explains them; `run` is its `start`. `fail` ends
+ * the worker. All but `run` and `fail` may be NULL. */
 struct protocol_io {
     const struct outbox *out;
     void *context;

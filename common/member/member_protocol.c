@@ -64,7 +64,7 @@ void member_protocol_leave(struct member_protocol *m, double now)
     }
 }
 
-/* The chief is about to refuse a member for which this is false, and will say why. */
+/* Whether the member sees the same data as the settled job. If not, the chief will refuse it and say why. */
 static bool has_jobs_data(const struct member_protocol *m)
 {
     const Wire__Dataset *own = m->data, *jobs = m->job.dataset;

@@ -3,9 +3,11 @@
  * How it works
  *   Each time that its link to the chief comes up, a member sends Join, and the chief answers with the Job. A
  *   member that knows the data describes it, from which the chief settles the job and sends it again. The
- *   member then prepares for it, and from there on the link belongs to its role, which begins by sending
- * Ready. To leave, a member sends Leave and waits a moment for the chief to close the link. A shard that is
- * asked to leave first serves on until the chief has saved its state.
+ *   member then prepares for it. From there on the link belongs to its role, the code of the worker, shard
+ *   or feeder, which gets LINK_UP through `on_chief` and answers with Ready.
+ *
+ *   To leave, a member sends Leave and waits a moment for the chief to close the link. A shard goes on
+ *   serving until the chief has saved its state.
  *
  * What always holds
  *   - The role sees a link only after a `prepare` that began while that link was up, and with the same job.

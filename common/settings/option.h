@@ -62,7 +62,7 @@ struct option {
     const char *help;
     const char *rival; /* Another way to say the same. The stronger source wins; equal ones are an error. */
     const char *only_with; /* "schedule=step" or "optimizer=adam|adamw": where the option means anything. */
-    bool evaluates;        /* Its only_with is the table's `evaluates_with`. */
+    bool evaluates;        /* It means something only in jobs that evaluate; see `evaluates_with`. */
     bool locates_data;     /* A path, which a feeder may be given for its own host. */
 };
 

@@ -58,7 +58,7 @@ static bool has_begun(const struct chief *chief)
 }
 
 /* Starting without a copy that is known to exist would throw its steps away. */
-static void load_after_recovery(void *context)
+static void load_after_fetching_copies(void *context)
 {
     struct chief *chief = context;
     if (chief->copies.failure.code)
@@ -81,7 +81,7 @@ static void load(void *context)
     if (chief->loaded)
         chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
     else
-        copies_recover(&chief->copies, chief->settled, load_after_recovery);
+        copies_recover(&chief->copies, chief->settled, load_after_fetching_copies);
 }
 
 static void save(void *context, struct snapshot *snapshot, bool last)
@@ -119,7 +119,7 @@ static void on_exit_due(void *context, enum job_end outcome, int failure_status)
     chief->closing = true;
 }
 
-static void introduce(struct chief *chief, const struct disk_work *load)
+static void on_first_load(struct chief *chief, const struct disk_work *load)
 {
     const struct progress *progress = &load->snapshot->progress;
     display_job(chief->display, chief->run_path);
@@ -167,7 +167,7 @@ static void on_loaded(struct chief *chief, struct disk_work *work, double now)
     }
     chief->saved_step = work->snapshot->progress.step;
     chief->copies.history = work->history;
-    if (!chief->loaded) introduce(chief, work);
+    if (!chief->loaded) on_first_load(chief, work);
     coordinator_on_loaded(chief->coordinator, work->snapshot, net_random(), now);
     reports_on_loaded(chief);
 }

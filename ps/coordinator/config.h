@@ -10,7 +10,8 @@ enum stop_kind { STOP_ALONE /* The members stay, for the next chief. */, STOP_WI
 
 enum job_end { JOB_DONE, JOB_STOPPED, JOB_FAILED };
 
-/* What the coordinator asks of the chief. None of these may call the coordinator before it returns. */
+/* What the coordinator asks of the chief, which fills it in `start` in ps/chief/chief.c. None of these may
+ * call the coordinator before it returns. */
 struct coordinator_io {
     const struct outbox *out;
     void *context;

@@ -56,7 +56,7 @@ static void advance_job(struct coordinator *c)
     if (is_stopping(&c->lifecycle)) {
         stop_advance(&c->stop);
     } else if (is_running(&c->lifecycle) && !slots_some_holder_is_leaving(&c->slots)) {
-        if (c->slots.origin.generation)
+        if (c->slots.origin.generation) /* A checkpoint or the first weights have been loaded. */
             training_advance(&c->training);
         else
             recovery_advance(&c->recovery);

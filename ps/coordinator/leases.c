@@ -234,7 +234,8 @@ static bool grant(struct leases *leases, struct worker *worker, struct span unit
     return false;
 }
 
-/* Sets the workers' usual towers anew if the bidders do not have them all, or if that saves enough time.
+/* Shares out the usual towers anew if workers have come or gone, if some towers belong to a worker that is
+ * no bidder, or if that saves enough time.
  * Moving towers wastes prefetched batches and weights, so a small gain is not worth it. */
 static void recut_if_due(struct leases *leases, struct bids *bids)
 {

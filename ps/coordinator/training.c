@@ -305,7 +305,7 @@ static void fail_as_diverged(struct training *training)
     lifecycle_fail(training->lifecycle, &err);
 }
 
-/* Opens the next step, with a checkpoint of the last one if that is due. */
+/* Opens the next step. If a checkpoint of the step before is due, the same orders begin that too. */
 static void checkpoint_and_step(struct training *training)
 {
     const struct context *context = training->context;

@@ -1,5 +1,5 @@
 /* devices.h: a worker's GPUs or CPU threads, which compute towers and sum them along the tree.
- * Safe from any thread. Only create and destroy block. */
+ * Safe from any thread. Only opening, measuring and destroying block. */
 #pragma once
 #include "common/tree.h"
 #include "common/weight_set.h"
@@ -76,7 +76,7 @@ bool devices_measure(const struct devices_config *config, struct memory_needs *n
 /* Accepts NULL. No event comes after it returns. */
 void devices_destroy(struct devices *devices);
 
-/* How many towers take no longer than one: the GPUs. CPU threads share all work, and so count as one. */
+/* The number of GPUs, or 1 for CPU threads, which share all work. The chief sizes leases by it. */
 uint32_t devices_count(const struct devices *devices);
 uint32_t devices_towers_at_once(const struct devices *devices);
 /* Processor and library versions: equal wherever bits are. */

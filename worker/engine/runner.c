@@ -1,9 +1,9 @@
 /* Runs one task on one device: a tower to train on, or a slice to evaluate.
  *
  * Training loads the weights and inputs, and runs forward. Then, for each backward segment, it runs those
- * layers, adds the segment along the tree (sums.h), and reports its chunks if this tower completed the leased
- * node. A CPU does each step when it is called, and so reports segment by segment. A GPU is given the whole
- * tower first, and its segments are reported as their fences pass.
+ * layers, adds the segment along the tree (sums.h), and hands its chunks to the callback if this tower
+ * completed the leased node. A CPU computes during each call, and so hands over segment by segment. A GPU
+ * is given the whole tower first, and each segment is handed over once its fence has passed.
  *
  * Between tasks, a runner holds no gradient buffer, and no queued work reads another runner's. */
 #include <assert.h>
@@ -134,8 +134,8 @@ static struct buffer *as_pushed(const struct plan *plan, struct gradient_buffer 
     return rounded;
 }
 
-static bool report_segment(struct runner *runner, const struct running *running, uint32_t index,
-                           struct error *err)
+static bool hand_over_segment(struct runner *runner, const struct running *running, uint32_t index,
+                              struct error *err)
 {
     if (!preload_until(runner, running, runner->summed[index], err)) return false;
     if (!runner->reached_target[index] || cancelled(runner)) return true;
@@ -162,10 +162,10 @@ static bool train(struct runner *runner, struct running *running, struct error *
     passes_forward(&runner->passes, true);
     for (uint32_t i = 0; i < count && runner_should_continue(runner); i++) {
         if (!queue_segment(runner, running, i, err)) return false;
-        if (immediate && !report_segment(runner, running, i, err)) return false;
+        if (immediate && !hand_over_segment(runner, running, i, err)) return false;
     }
     for (uint32_t i = 0; i < count && !immediate; i++)
-        if (!report_segment(runner, running, i, err)) return false;
+        if (!hand_over_segment(runner, running, i, err)) return false;
     return true;
 }
 

@@ -5,7 +5,8 @@
  * Otherwise it leaves its own sum waiting and goes back to computing, so no device ever waits for another.
  * The tree fixes which two values are added, and a + b equals b + a, so the bits do not depend on timing.
  *
- * A round lasts from one cancellation to the next. Only sums of the current round ever wait here.
+ * In the engine, a round is a count of cancellations, and not the coordinator's name for an attempt. A worker
+ * cancels whenever it drops a lease. Only sums of the current round ever wait here.
  * Safe from any thread. */
 #pragma once
 #include "common/tree.h"
