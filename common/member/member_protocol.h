@@ -77,21 +77,20 @@ struct member_protocol {
     double leave_by;
 };
 
-void member_protocol_init(struct member_protocol *protocol, const struct member_protocol_config *config,
-                          double now);
-void member_protocol_free(struct member_protocol *protocol);
+void member_protocol_init(struct member_protocol *m, const struct member_protocol_config *config, double now);
+void member_protocol_free(struct member_protocol *m);
 
-void member_protocol_on_link(struct member_protocol *protocol, const struct link_event *event, double now);
-void member_protocol_on_tick(struct member_protocol *protocol, double now); /* Several times a second. */
-void member_protocol_on_data(struct member_protocol *protocol, const Wire__Dataset *data);
-void member_protocol_on_prepared(struct member_protocol *protocol);
+void member_protocol_on_link(struct member_protocol *m, const struct link_event *event, double now);
+void member_protocol_on_tick(struct member_protocol *m, double now); /* Several times a second. */
+void member_protocol_on_data(struct member_protocol *m, const Wire__Dataset *data);
+void member_protocol_on_prepared(struct member_protocol *m);
 
 /* A shard at work hands its state over first; a second call cuts that short. */
-void member_protocol_leave(struct member_protocol *protocol, double now);
+void member_protocol_leave(struct member_protocol *m, double now);
 /* Tells the chief why, and leaves. */
-void member_protocol_fail(struct member_protocol *protocol, const struct error *err, double now);
+void member_protocol_fail(struct member_protocol *m, const struct error *err, double now);
 
-static inline bool member_protocol_is_at_work(const struct member_protocol *protocol)
+static inline bool member_protocol_is_at_work(const struct member_protocol *m)
 {
-    return protocol->phase == MEMBER_AT_WORK || protocol->phase == MEMBER_HANDING_OVER;
+    return m->phase == MEMBER_AT_WORK || m->phase == MEMBER_HANDING_OVER;
 }
