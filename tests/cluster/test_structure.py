@@ -77,3 +77,10 @@ def test_the_files_and_functions_that_the_docs_name_exist(page):
     assert paths and not [path for path in paths if not (ROOT / path).exists()]
     for name, path in re.findall(r"`(\w+)`\s+in\s+`([\w/]+\.[ch])`", text):
         assert re.search(rf"\b{name}\b", (ROOT / path).read_text()), f"{path} has no {name}"
+
+
+def test_the_container_build_is_sent_every_folder_of_the_program():
+    parts = re.search(r"foreach\(part (.*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
+    assert {f"!{part}" for part in parts} <= set(
+        (ROOT / "docker/Dockerfile.dockerignore").read_text().split()
+    )
