@@ -46,8 +46,8 @@ int data_main(const struct settings *settings)
                                                                                              : SPLIT_TRAIN};
     vision_local(&resolved)->feeder.retry_seconds = 0;
     bool ok = dataset &&
-              data_settings_resolve(&vision_of(&resolved.job)->data, dataset_facts(dataset), USUAL_IMAGE_SIZE,
-                                    &err) &&
+              data_settings_resolve(&vision_of(&resolved.job)->data, dataset_describe(dataset),
+                                    USUAL_IMAGE_SIZE, &err) &&
               action->run(&inspection, &err);
     dataset_close(dataset);
     return ok ? 0 : log_failure(&err);

@@ -53,7 +53,7 @@ static struct buffer *load_slice(void *context, uint32_t slice, struct error *er
 static void add_rows(const struct evaluation *evaluation, const struct slice_result *result)
 {
     const struct plan *plan = evaluation->plan;
-    const struct data_facts *facts = dataset_facts(evaluation->dataset);
+    const struct image_data_info *data_info = dataset_describe(evaluation->dataset);
     const struct split_index *split = &evaluation->dataset->splits[SPLIT_VAL];
     uint32_t outputs = model_head(plan->model)->out.channels, first = plan->model->first_class;
     for (size_t i = 0; i < plan->tower_images && result->labels[i] != LABEL_PADDING; i++) {
@@ -63,13 +63,14 @@ static void add_rows(const struct evaluation *evaluation, const struct slice_res
         const char *prediction = NULL;
         if (result->labels[i] >= 0 && guesses_rank(result->taps[0] + i * outputs, outputs, &top, 1)) {
             snprintf(number, sizeof number, "%u", top.index - first);
-            prediction = top.index < first                        ? "(background)"
-                         : top.index - first < facts->class_count ? facts->class_names[top.index - first]
-                                                                  : number;
+            prediction = top.index < first ? "(background)"
+                         : top.index - first < data_info->class_count
+                             ? data_info->class_names[top.index - first]
+                             : number;
         }
         prediction_table_add(evaluation->table, sample_title(split->set, sample).text,
-                             sample->label == NO_LABEL ? "" : facts->class_names[sample->label], prediction,
-                             top.probability);
+                             sample->label == NO_LABEL ? "" : data_info->class_names[sample->label],
+                             prediction, top.probability);
     }
 }
 
@@ -104,13 +105,13 @@ static bool print_result(const struct trained *trained, const struct dataset *da
                          const struct eval_counts *total, struct error *err)
 {
     struct eval_means means = eval_means(total);
-    const struct data_facts *facts = dataset_facts(dataset);
-    bool all_trained = dataset->trained_in_val == facts->val_samples;
+    const struct image_data_info *data_info = dataset_describe(dataset);
+    bool all_trained = dataset->trained_in_val == data_info->val_samples;
     if (trained->settings.tool.json) {
         json_t *line = json_pack(
             "{ss sI so sI sI sI sf sf sf sI sI}", "event", "eval", "step",
             (json_int_t)step_of(trained->weights), "split",
-            json_from_text(all_trained ? "train" : data_facts_val_name(facts)), "samples",
+            json_from_text(all_trained ? "train" : data_info_val_name(data_info)), "samples",
             (json_int_t)total->samples, "correct1", (json_int_t)total->correct1, "correct5",
             (json_int_t)total->correct5, "loss", means.loss, "top1", means.top1, "top5", means.top5,
             "damaged", (json_int_t)total->damaged, "trained_on", (json_int_t)dataset->trained_in_val);
@@ -123,9 +124,9 @@ static bool print_result(const struct trained *trained, const struct dataset *da
         if (dataset->trained_in_val > 0) {
             printf(all_trained ? " that the weights were trained on"
                                : ", some of which the weights were trained on");
-        } else if (facts->val_name[0]) {
+        } else if (data_info->val_name[0]) {
             fputs(" of the split ", stdout);
-            print_text(facts->val_name);
+            print_text(data_info->val_name);
         }
     }
     putchar('\n');
@@ -136,12 +137,12 @@ static bool print_result(const struct trained *trained, const struct dataset *da
 static bool evaluate(struct trained *trained, struct dataset *dataset, struct prediction_table *table,
                      struct error *err)
 {
-    const struct data_facts *facts = dataset_facts(dataset);
+    const struct image_data_info *data_info = dataset_describe(dataset);
     uint64_t limit = (uint64_t)trained->settings.job.training.eval_samples;
     if (table->file.stream && !dataset->splits[SPLIT_VAL].set)
         return error_usage(err, "synthetic data has no files to list; leave out --out");
-    if (!trained_build(trained, facts, err) ||
-        !inference_plan(trained, limit ? MIN_OF(limit, facts->val_samples) : facts->val_samples, err))
+    if (!trained_build(trained, data_info, err) ||
+        !inference_plan(trained, limit ? MIN_OF(limit, data_info->val_samples) : data_info->val_samples, err))
         return false;
     struct evaluation evaluation = {
         .plan = &trained->plan, .dataset = dataset, .table = table, .reported = monotonic_seconds()};

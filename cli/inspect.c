@@ -190,8 +190,8 @@ static bool show_built_in(const struct settings *settings, const char *name, boo
     if (vision_of(&plan.job)->model.num_classes == 0)
         vision_of(&plan.job)->model.num_classes =
             usual_size <= SMALL_IMAGE_SIZE ? SMALL_IMAGE_CLASSES : IMAGENET_CLASSES;
-    struct data_facts facts = {.image_size = usual_size <= SMALL_IMAGE_SIZE ? usual_size : 0};
-    bool shown = plan_build_model(&plan, &facts, err) &&
+    struct image_data_info data_info = {.image_size = usual_size <= SMALL_IMAGE_SIZE ? usual_size : 0};
+    bool shown = plan_build_model(&plan, &data_info, err) &&
                  (briefly ? show_size(&plan, settings->tool.json, err) : show_model(&plan, settings, err));
     layout_destroy(plan.layout);
     model_destroy(plan.model);

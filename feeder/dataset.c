@@ -186,9 +186,9 @@ static void take_classes(struct dataset *dataset, struct names *classes)
         names_free(classes);
         return;
     }
-    dataset->facts = (struct data_facts){.zero_based = dataset->sets[SPLIT_TRAIN].zero_based,
-                                         .class_count = (uint32_t)classes->count,
-                                         .class_names = classes->items};
+    dataset->data_info = (struct image_data_info){.zero_based = dataset->sets[SPLIT_TRAIN].zero_based,
+                                                  .class_count = (uint32_t)classes->count,
+                                                  .class_names = classes->items};
 }
 
 /* For data that no record divides. */
@@ -197,8 +197,8 @@ static bool survey_as_it_is(struct dataset *dataset, const struct data_settings 
     struct survey_result survey = {0};
     size_t counts[] = {dataset->splits[SPLIT_TRAIN].count, dataset->splits[SPLIT_VAL].count};
     bool ok = survey_sets(dataset->sets, counts, data, &survey, err);
-    dataset->facts.fingerprint = dataset->facts.index_fingerprint = survey.fingerprint;
-    dataset->facts.image_size = survey.image_size;
+    dataset->data_info.fingerprint = dataset->data_info.index_fingerprint = survey.fingerprint;
+    dataset->data_info.image_size = survey.image_size;
     return ok;
 }
 
@@ -212,8 +212,8 @@ static void name_validation(struct dataset *dataset, const char *path)
     struct path stem = path_stem(trimmed.text);
     if (!name[0] && split_hint_within(stem.text) == HINT_TEST) name = stem.text;
     if (dataset->is_hold_out || split_hint_exact(name) == HINT_VAL) name = "";
-    copy_text(dataset->facts.val_name, sizeof dataset->facts.val_name, name);
-    dataset->facts.val_is_test = split_hint_within(name) == HINT_TEST;
+    copy_text(dataset->data_info.val_name, sizeof dataset->data_info.val_name, name);
+    dataset->data_info.val_is_test = split_hint_within(name) == HINT_TEST;
 }
 
 /* On failure, frees everything. */
@@ -223,8 +223,8 @@ static struct dataset *finish(struct dataset *dataset, bool ok, const struct job
         dataset_close(dataset);
         return NULL;
     }
-    dataset->facts.train_samples = dataset->splits[SPLIT_TRAIN].count;
-    dataset->facts.val_samples = dataset->splits[SPLIT_VAL].count;
+    dataset->data_info.train_samples = dataset->splits[SPLIT_TRAIN].count;
+    dataset->data_info.val_samples = dataset->splits[SPLIT_VAL].count;
     return dataset;
 }
 
@@ -269,9 +269,9 @@ struct dataset *dataset_open_for_job(const struct job *job, const char *text, st
     struct image_record record;
     if (!image_record_parse(&record, text, err)) return NULL;
     struct dataset *dataset = open_for_training(job, false, &record, err);
-    if (dataset) dataset->facts.image_record = format_record(&record, text, err);
+    if (dataset) dataset->data_info.image_record = format_record(&record, text, err);
     image_record_free(&record);
-    if (!dataset || dataset->facts.image_record) return dataset;
+    if (!dataset || dataset->data_info.image_record) return dataset;
     dataset_close(dataset);
     return NULL;
 }
@@ -342,9 +342,9 @@ struct dataset *dataset_open_for_eval(const struct job *job, const struct eval_r
     return dataset;
 }
 
-const struct data_facts *dataset_facts(const struct dataset *dataset)
+const struct image_data_info *dataset_describe(const struct dataset *dataset)
 {
-    return &dataset->facts;
+    return &dataset->data_info;
 }
 
 void dataset_close(struct dataset *dataset)
@@ -355,6 +355,6 @@ void dataset_close(struct dataset *dataset)
         samples_free(&dataset->sets[split]);
     }
     reading_free(&dataset->reading);
-    data_facts_free(&dataset->facts);
+    data_info_free(&dataset->data_info);
     free(dataset);
 }

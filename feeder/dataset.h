@@ -13,7 +13,7 @@ struct split_index {
 };
 
 struct dataset {
-    struct data_facts facts;
+    struct image_data_info data_info;
     struct split_index splits[SPLIT_COUNT];
     struct sample_set sets[SPLIT_COUNT];
     struct reading reading;
@@ -43,7 +43,7 @@ static inline const struct sample *split_sample(const struct split_index *split,
 struct dataset *dataset_open(const struct job *job, struct error *err);
 
 /* The same for a feeder. `text` is that of the starting weights' image_record, and may be empty. The
- * facts get the record that the job's weights will have. */
+ * data info gets the record that the job's weights will have. */
 struct dataset *dataset_open_for_job(const struct job *job, const char *text, struct error *err);
 
 struct eval_request {
@@ -60,7 +60,7 @@ struct eval_request {
 struct dataset *dataset_open_for_eval(const struct job *job, const struct eval_request *request,
                                       struct error *err);
 
-const struct data_facts *dataset_facts(const struct dataset *dataset);
+const struct image_data_info *dataset_describe(const struct dataset *dataset);
 void dataset_close(struct dataset *dataset);
 
 /* Logs what was understood: the source of each split, the first classes, and what was left out.

@@ -28,7 +28,7 @@ static void explain_split(const struct dataset *dataset, enum split split, struc
     const char *source = dataset->reading.sources[split];
     if (index->count == 0) return;
     say(lines, LOG_INFO, "%s: %zu image%s %s%s",
-        split == SPLIT_TRAIN ? "training" : data_facts_val_name(&dataset->facts), index->count,
+        split == SPLIT_TRAIN ? "training" : data_info_val_name(&dataset->data_info), index->count,
         index->count == 1 ? "" : "s",
         !source[0]             ? "held out from the training data"
         : dataset->is_hold_out ? "that the weights' run held out from "
@@ -39,7 +39,7 @@ static void explain_split(const struct dataset *dataset, enum split split, struc
 static void explain_validation(const struct dataset *dataset, struct names *lines)
 {
     const struct split_index *val = &dataset->splits[SPLIT_VAL];
-    const char *name = data_facts_val_name(&dataset->facts);
+    const char *name = data_info_val_name(&dataset->data_info);
     if (dataset->left_out_of_val > 0)
         say(lines, LOG_WARNING,
             "left out: %zu of the %zu %s images, such as %s, since the same images are or were trained on%s",
@@ -66,24 +66,25 @@ static void explain_validation(const struct dataset *dataset, struct names *line
 
 static void explain_classes(const struct dataset *dataset, struct names *lines)
 {
-    const struct data_facts *facts = &dataset->facts;
-    enum split split = facts->train_samples > 0 ? SPLIT_TRAIN : SPLIT_VAL;
-    size_t *counts = calloc(facts->class_count, sizeof *counts), shown = 0;
+    const struct image_data_info *data_info = &dataset->data_info;
+    enum split split = data_info->train_samples > 0 ? SPLIT_TRAIN : SPLIT_VAL;
+    size_t *counts = calloc(data_info->class_count, sizeof *counts), shown = 0;
     if (!counts) return;
     for (size_t i = 0; i < dataset->splits[split].count; i++) {
         int32_t label = split_sample(&dataset->splits[split], i)->label;
         if (label != NO_LABEL) counts[label]++;
     }
     char text[1024] = "";
-    for (uint32_t i = 0; i < facts->class_count && shown <= SHOWN_CLASSES; i++) {
+    for (uint32_t i = 0; i < data_info->class_count && shown <= SHOWN_CLASSES; i++) {
         if (counts[i] == 0) continue;
         if (shown++ < SHOWN_CLASSES)
-            append_text(text, sizeof text, "%s\"%.100s\" (%zu)", shown > 1 ? ", " : "", facts->class_names[i],
-                        counts[i]);
+            append_text(text, sizeof text, "%s\"%.100s\" (%zu)", shown > 1 ? ", " : "",
+                        data_info->class_names[i], counts[i]);
         else
             append_text(text, sizeof text, ", ...");
     }
-    say(lines, LOG_INFO, "%u class%s: %s", facts->class_count, facts->class_count == 1 ? "" : "es", text);
+    say(lines, LOG_INFO, "%u class%s: %s", data_info->class_count, data_info->class_count == 1 ? "" : "es",
+        text);
     free(counts);
 }
 
@@ -114,5 +115,5 @@ bool dataset_check_classes(const struct dataset *dataset, struct error *err)
            error_usage(err,
                        "the training images are all of one class, \"%s\"; give two classes or more, or "
                        "pre-train with --recipe moco-v2",
-                       dataset->facts.class_names[only]);
+                       dataset->data_info.class_names[only]);
 }

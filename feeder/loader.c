@@ -39,7 +39,7 @@ struct pending_batch {
 
 struct loader {
     const struct plan *plan;
-    const struct data_facts *facts;
+    const struct image_data_info *data_info;
     struct pipeline *pipeline;
     struct recycler *buffers; /* For requests that bring none. */
     loader_callback *done;
@@ -182,12 +182,12 @@ struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
     uint32_t side = plan->image_size;
     *loader = (struct loader){
         .plan = plan,
-        .facts = &dataset->facts,
+        .data_info = &dataset->data_info,
         .pipeline = pipeline_create(dataset, &plan->job, &vision_local(settings)->feeder, err),
         .buffers = buffers,
         .done = done,
         .side = side,
-        .run_images = dataset->facts.image_size ? MAX_OF(RUN_PIXELS / (side * side), 1) : 1,
+        .run_images = dataset->data_info.image_size ? MAX_OF(RUN_PIXELS / (side * side), 1) : 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
         .has_unread = PTHREAD_COND_INITIALIZER};
@@ -204,16 +204,16 @@ static bool find_images(const struct loader *loader, struct batch_key key, struc
     const struct plan *plan = loader->plan;
     *images = (struct image_range){key.split, 0, (uint64_t)key.unit * plan->tower_images, plan->tower_images};
     if (key.split == SPLIT_VAL) {
-        uint64_t count = loader->facts->val_samples;
+        uint64_t count = loader->data_info->val_samples;
         if (plan->eval_samples > 0) count = MIN_OF(count, plan->eval_samples);
         images->count = (uint32_t)MIN_OF(count - images->first, images->count);
         return images->first < count;
     }
     uint64_t batch = (uint64_t)plan->towers * plan->tower_images;
     if (key.split != SPLIT_TRAIN || key.step == 0 || key.unit >= plan->towers ||
-        batch > loader->facts->train_samples)
+        batch > loader->data_info->train_samples)
         return false;
-    uint64_t steps_per_pass = loader->facts->train_samples / batch;
+    uint64_t steps_per_pass = loader->data_info->train_samples / batch;
     images->pass = (key.step - 1) / steps_per_pass;
     images->first += (key.step - 1) % steps_per_pass * batch;
     return true;

@@ -6,7 +6,7 @@
 
 struct loader;
 
-/* Called once for each request, on any thread. Hands over `batch`, laid out as facts.h states;
+/* Called once for each request, on any thread. Hands over `batch`, laid out as vision/batch.h states;
  * or NULL and an error that must end the job. */
 typedef void loader_callback(void *request, struct buffer *batch, const struct error *err);
 

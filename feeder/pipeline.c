@@ -151,7 +151,7 @@ static enum outcome load_image(struct pipeline *pipeline, struct workspace *work
     if (!split->set) {
         for (size_t i = 0; i < wanted->views.count; i++)
             *label = synthetic_image(pipeline->seed, wanted->split, wanted->index,
-                                     pipeline->dataset->facts.class_count, (uint32_t)data->image_size,
+                                     pipeline->dataset->data_info.class_count, (uint32_t)data->image_size,
                                      wanted->views.to[i]);
         return OUTCOME_OK;
     }

@@ -36,7 +36,7 @@ static const Wire__Dataset *open_data(void *context, const struct joined_job *jo
     if (!process->dataset) return NULL;
     dataset_explain(process->dataset, &process->reading);
     if (!dataset_check_classes(process->dataset, err)) return NULL;
-    struct dataset_info info = data_facts_to_info(dataset_facts(process->dataset), true);
+    struct dataset_info info = data_info_pack(dataset_describe(process->dataset), true);
     process->report = dataset_to_wire(&info);
     process->report.reading = process->reading.items;
     process->report.n_reading = process->reading.count;

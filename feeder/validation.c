@@ -192,7 +192,7 @@ static bool use_marks_as_hold_out(struct splitter *s, struct error *err)
 static struct hold_out_request request_for(struct splitter *s, double fraction, uint64_t seed)
 {
     return (struct hold_out_request){.set = &s->dataset->sets[SPLIT_TRAIN],
-                                     .class_count = s->dataset->facts.class_count,
+                                     .class_count = s->dataset->data_info.class_count,
                                      .fraction = fraction,
                                      .seed = seed,
                                      .identities = s->identities[SPLIT_TRAIN],
@@ -241,11 +241,11 @@ static bool recall_first_split(struct splitter *s, bool *found, struct error *er
 static bool shares_unlisted_classes(const struct splitter *s)
 {
     const struct key_set *unlisted = &s->record->unlisted_classes;
-    const struct data_facts *facts = &s->dataset->facts;
+    const struct image_data_info *data_info = &s->dataset->data_info;
     size_t shared = 0;
-    for (uint32_t i = 0; i < facts->class_count; i++)
-        shared += key_set_has(unlisted, class_key(facts->class_names[i]));
-    return shared > 0 && 2 * shared >= MIN_OF(unlisted->count, facts->class_count);
+    for (uint32_t i = 0; i < data_info->class_count; i++)
+        shared += key_set_has(unlisted, class_key(data_info->class_names[i]));
+    return shared > 0 && 2 * shared >= MIN_OF(unlisted->count, data_info->class_count);
 }
 
 static bool draw(struct splitter *s, const struct job *job, double fraction, struct error *err)
@@ -298,7 +298,7 @@ static bool leave_out_marked(struct splitter *s, struct error *err)
 static uint64_t fingerprint_of(const struct splitter *s)
 {
     const struct dataset *dataset = s->dataset;
-    uint64_t hash = dataset->facts.index_fingerprint;
+    uint64_t hash = dataset->data_info.index_fingerprint;
     for (int set = 0; set < SPLIT_COUNT; set++)
         for (size_t i = 0; s->level > KEY_OF_NAME && i < dataset->sets[set].count; i++)
             hash = XXH3_64bits_withSeed(&s->identities[set][i].keys[s->level], sizeof(uint64_t), hash);
@@ -315,19 +315,19 @@ static bool split_anew(struct splitter *s, const struct job *job, double fractio
     if ((fraction > 0 && !draw(s, job, fraction, err)) || !record_splits(s, fraction > 0, err) ||
         (!s->data->score_trained && s->dataset->trained_in_val > 0 && !leave_out_marked(s, err)))
         return false;
-    s->dataset->facts.fingerprint = fingerprint_of(s);
+    s->dataset->data_info.fingerprint = fingerprint_of(s);
     return true;
 }
 
 static bool split(struct splitter *s, const struct job *job, double fraction, struct error *err)
 {
-    struct data_facts *facts = &s->dataset->facts;
+    struct image_data_info *data_info = &s->dataset->data_info;
     struct first_split *first = &s->record->first;
     struct survey_result survey;
     bool found = false;
     if (!survey_as_first(s, fraction, &survey, err) || !recall_first_split(s, &found, err)) return false;
-    facts->fingerprint = facts->index_fingerprint = survey.fingerprint;
-    facts->image_size = survey.image_size;
+    data_info->fingerprint = data_info->index_fingerprint = survey.fingerprint;
+    data_info->image_size = survey.image_size;
     if (found && first->use == FIRST_SPLIT_OF_RUN && fraction == first_fraction(s) &&
         (fraction == 0 || first->seed == (uint64_t)job->training.seed))
         return true;

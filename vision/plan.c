@@ -34,14 +34,14 @@ bool job_check(const struct job *job, struct error *err)
 static bool settle_training(struct plan *plan, struct layout *description, struct error *err)
 {
     struct training_settings *training = &plan->job.training;
-    const struct data_facts *facts = &plan->facts;
-    plan->steps_per_epoch = facts->train_samples / (uint64_t)training->batch;
+    const struct image_data_info *data_info = &plan->data_info;
+    plan->steps_per_epoch = data_info->train_samples / (uint64_t)training->batch;
     if (plan->steps_per_epoch == 0)
         return error_usage(
             err, "a batch of %" PRId64 " exceeds the %" PRIu64 " training images; give a smaller --batch",
-            training->batch, facts->train_samples);
-    if (!training_settle(training, wanted_tower_images(&plan->job), facts->train_samples, facts->val_samples,
-                         description, err))
+            training->batch, data_info->train_samples);
+    if (!training_settle(training, wanted_tower_images(&plan->job), data_info->train_samples,
+                         data_info->val_samples, description, err))
         return false;
     struct vision_training *own = &vision_of(&plan->job)->training;
     own->tower_images = 0;
@@ -52,7 +52,7 @@ static bool settle_training(struct plan *plan, struct layout *description, struc
     plan->towers = description->towers;
     plan->tower_images = (uint32_t)(training->batch / training->towers);
     plan->total_steps = description->total_steps;
-    plan->eval_samples = training_eval_samples(training, facts->val_samples);
+    plan->eval_samples = training_eval_samples(training, data_info->val_samples);
     plan->eval_slices = description->eval_slices;
     return true;
 }
@@ -60,20 +60,20 @@ static bool settle_training(struct plan *plan, struct layout *description, struc
 static bool settle_classes(struct plan *plan, struct error *err)
 {
     struct model_settings *model = &vision_of(&plan->job)->model;
-    if (model->num_classes == 0) model->num_classes = plan->facts.class_count;
+    if (model->num_classes == 0) model->num_classes = plan->data_info.class_count;
     if (model->num_classes == 0) return error_fail(err, "the data has no classes; give other --data");
-    return model->num_classes >= plan->facts.class_count ||
+    return model->num_classes >= plan->data_info.class_count ||
            error_usage(
                err, "the data has %u classes, more than --num-classes %" PRId64 "; raise it or leave it out",
-               plan->facts.class_count, model->num_classes);
+               plan->data_info.class_count, model->num_classes);
 }
 
-static bool build_model(struct plan *plan, const struct data_facts *facts, struct error *err)
+static bool build_model(struct plan *plan, const struct image_data_info *data_info, struct error *err)
 {
     struct job *job = &plan->job;
     uint32_t usual_size = 0;
     if (!model_usual_image_size(vision_of(job)->model.name, &usual_size, err) ||
-        !data_settings_resolve(&vision_of(job)->data, facts, usual_size, err) ||
+        !data_settings_resolve(&vision_of(job)->data, data_info, usual_size, err) ||
         !objective_resolve(&vision_of(job)->objective, job->training.batch, plan->tower_images, err))
         return false;
     uint32_t size = plan->image_size = (uint32_t)vision_of(job)->data.image_size;
@@ -86,9 +86,9 @@ static bool build_model(struct plan *plan, const struct data_facts *facts, struc
     return plan->model != NULL;
 }
 
-bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err)
+bool plan_build_model(struct plan *plan, const struct image_data_info *data_info, struct error *err)
 {
-    if (build_model(plan, facts, err)) plan->layout = model_layout(plan->model, &plan->job, NULL, err);
+    if (build_model(plan, data_info, err)) plan->layout = model_layout(plan->model, &plan->job, NULL, err);
     return plan->layout != NULL;
 }
 
@@ -108,12 +108,13 @@ static bool check_decay(const struct plan *plan, struct error *err)
 
 static uint64_t digest_of(const struct plan *plan)
 {
-    const struct data_facts *facts = &plan->facts;
-    uint64_t numbers[] = {facts->train_samples, facts->val_samples, facts->image_size,
-                          facts->fingerprint,   facts->class_count, plan->eval_samples};
+    const struct image_data_info *data_info = &plan->data_info;
+    uint64_t numbers[] = {data_info->train_samples, data_info->val_samples, data_info->image_size,
+                          data_info->fingerprint,   data_info->class_count, plan->eval_samples};
     uint64_t digest = XXH3_64bits_withSeed(numbers, sizeof numbers, job_digest(&plan->job));
-    for (uint32_t i = 0; i < facts->class_count; i++)
-        digest = XXH3_64bits_withSeed(facts->class_names[i], strlen(facts->class_names[i]) + 1, digest);
+    for (uint32_t i = 0; i < data_info->class_count; i++)
+        digest =
+            XXH3_64bits_withSeed(data_info->class_names[i], strlen(data_info->class_names[i]) + 1, digest);
     return digest;
 }
 
@@ -121,7 +122,7 @@ static bool settle(struct plan *plan, struct error *err)
 {
     struct layout counts;
     if (!settle_training(plan, &counts, err) || !settle_classes(plan, err) ||
-        !build_model(plan, &plan->facts, err) || !check_decay(plan, err))
+        !build_model(plan, &plan->data_info, err) || !check_decay(plan, err))
         return false;
     counts.task_digest = plan->digest = digest_of(plan);
     counts.batch_bytes = plan_batch_bytes(plan);
@@ -129,7 +130,7 @@ static bool settle(struct plan *plan, struct error *err)
     return plan->layout != NULL;
 }
 
-struct plan *plan_create(const struct job *job, const struct data_facts *facts, struct error *err)
+struct plan *plan_create(const struct job *job, const struct image_data_info *data_info, struct error *err)
 {
     if (!job_check(job, err)) return NULL;
     struct plan *plan = calloc(1, sizeof *plan);
@@ -138,17 +139,17 @@ struct plan *plan_create(const struct job *job, const struct data_facts *facts, 
         return NULL;
     }
     plan->job = *job;
-    if (data_facts_copy(&plan->facts, facts, err) && settle(plan, err)) return plan;
+    if (data_info_copy(&plan->data_info, data_info, err) && settle(plan, err)) return plan;
     plan_destroy(plan);
     return NULL;
 }
 
 struct plan *plan_from_info(const struct job *job, const struct dataset_info *info, struct error *err)
 {
-    struct data_facts facts;
-    if (!data_facts_from_info(&facts, info, err)) return NULL;
-    struct plan *plan = plan_create(job, &facts, err);
-    data_facts_free(&facts);
+    struct image_data_info data_info;
+    if (!data_info_unpack(&data_info, info, err)) return NULL;
+    struct plan *plan = plan_create(job, &data_info, err);
+    data_info_free(&data_info);
     return plan;
 }
 
@@ -167,6 +168,6 @@ void plan_destroy(struct plan *plan)
     if (!plan) return;
     layout_destroy(plan->layout);
     if (plan->model) model_destroy(plan->model);
-    data_facts_free(&plan->facts);
+    data_info_free(&plan->data_info);
     free(plan);
 }

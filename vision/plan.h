@@ -2,13 +2,13 @@
 #pragma once
 #include "common/dataset_info.h"
 #include "common/layout/encoding.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 #include "vision/model/model_layout.h"
 #include "vision/options/options.h"
 
 struct plan {
     struct job job;
-    struct data_facts facts;
+    struct image_data_info data_info;
     struct model *model;
     struct layout *layout;
     uint32_t towers, tower_images, image_size;
@@ -16,7 +16,7 @@ struct plan {
     uint64_t total_steps;
     uint64_t eval_samples; /* Evaluation counts this many, from the first; later ones are padding. */
     uint32_t eval_slices;  /* Of tower_images each, in index order; 0 without validation data. */
-    uint64_t digest;       /* Of the job and the facts: equal exactly where two processes run one job. */
+    uint64_t digest;       /* Of the job and the data: equal exactly where two processes run one job. */
 };
 
 /* Of one tower or slice. */
@@ -29,8 +29,8 @@ static inline size_t plan_batch_bytes(const struct plan *plan)
 /* What can be refused before any data is opened: a missing model, towers that do not divide the batch. */
 bool job_check(const struct job *job, struct error *err);
 
-/* Settles the defaults. Given its own plan->job and plan->facts, it makes the same plan again. */
-struct plan *plan_create(const struct job *job, const struct data_facts *facts, struct error *err);
+/* Settles the defaults. Given its own plan->job and plan->data_info, it makes the same plan again. */
+struct plan *plan_create(const struct job *job, const struct image_data_info *data_info, struct error *err);
 struct plan *plan_from_info(const struct job *job, const struct dataset_info *info, struct error *err);
 /* For a member, which is sent the job as JSON. */
 struct plan *plan_from_json(const char *job, const struct dataset_info *info, struct error *err);
@@ -38,4 +38,4 @@ void plan_destroy(struct plan *plan);
 
 /* For tools, which fill a plan only in part: from job (and for MoCo tower_images) to image_size, model and
  * layout. Without classes the model is a backbone. */
-bool plan_build_model(struct plan *plan, const struct data_facts *facts, struct error *err);
+bool plan_build_model(struct plan *plan, const struct image_data_info *data_info, struct error *err);

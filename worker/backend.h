@@ -6,7 +6,7 @@
  * thread count, unless `autotune` asks for timing. */
 #pragma once
 #include "common/layout/encoding.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 #include "vision/model/model.h"
 
 struct device;    /* Computes one tower at a time. Several may be opened on one GPU. */

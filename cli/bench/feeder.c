@@ -42,16 +42,17 @@ static void stop_serving(uv_signal_t *handle, int number)
     process_exit(handle->data, 0);
 }
 
-static bool make_plan(struct plan *plan, const struct job *job, const struct data_facts *facts,
+static bool make_plan(struct plan *plan, const struct job *job, const struct image_data_info *data_info,
                       struct error *err)
 {
     *plan = (struct plan){.job = *job,
                           .towers = 1,
-                          .tower_images = (uint32_t)MIN_OF(BATCH_IMAGES, facts->train_samples),
+                          .tower_images = (uint32_t)MIN_OF(BATCH_IMAGES, data_info->train_samples),
                           .total_steps = UINT64_MAX};
-    if (facts->train_samples == 0) return error_usage(err, "there are no training images; lower --val-split");
+    if (data_info->train_samples == 0)
+        return error_usage(err, "there are no training images; lower --val-split");
     vision_of(&plan->job)->objective.sub_batches = 1;
-    bool resolved = data_settings_resolve(&vision_of(&plan->job)->data, facts, USUAL_IMAGE_SIZE, err);
+    bool resolved = data_settings_resolve(&vision_of(&plan->job)->data, data_info, USUAL_IMAGE_SIZE, err);
     plan->image_size = (uint32_t)vision_of(&plan->job)->data.image_size;
     return resolved;
 }
@@ -62,7 +63,7 @@ static int serve(const struct settings *settings, int to_parent)
     struct plan plan;
     struct offer offer = {.address.host = "127.0.0.1"};
     struct dataset *dataset = dataset_open(&settings->job, &err);
-    if (!dataset || !make_plan(&plan, &settings->job, dataset_facts(dataset), &err)) {
+    if (!dataset || !make_plan(&plan, &settings->job, dataset_describe(dataset), &err)) {
         dataset_close(dataset);
         return log_failure(&err);
     }
@@ -79,7 +80,7 @@ static int serve(const struct settings *settings, int to_parent)
     offer.batch_images = plan.tower_images;
     offer.image_size = plan.image_size;
     offer.batch_bytes = plan_batch_bytes(&plan);
-    offer.batches_per_pass = dataset_facts(dataset)->train_samples / plan.tower_images;
+    offer.batches_per_pass = dataset_describe(dataset)->train_samples / plan.tower_images;
     if (write(to_parent, &offer, sizeof offer) != sizeof offer) process_exit(net, ERROR_FAILED);
     process_exit(net, uv_run(uv_default_loop(), UV_RUN_DEFAULT));
 }

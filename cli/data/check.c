@@ -93,9 +93,9 @@ static void print_table(const struct check *check)
 {
     const struct dataset *dataset = check->inspection->dataset;
     printf("%7s %9s %9s  class\n", "label", split_names[SPLIT_TRAIN], split_names[SPLIT_VAL]);
-    for (uint32_t i = 0; i < dataset->facts.class_count; i++) {
+    for (uint32_t i = 0; i < dataset->data_info.class_count; i++) {
         printf("%7u %9zu %9zu  ", i, check->counts[i][SPLIT_TRAIN], check->counts[i][SPLIT_VAL]);
-        print_text(dataset->facts.class_names[i]);
+        print_text(dataset->data_info.class_names[i]);
         putchar('\n');
     }
     for (int split = 0; split < SPLIT_COUNT; split++)
@@ -111,19 +111,19 @@ static void print_table(const struct check *check)
     }
     copies_print("in both splits", check->in_both_splits);
     copies_print("two labels", check->with_two_labels);
-    printf("%u class%s, %zu damaged images\n", dataset->facts.class_count,
-           dataset->facts.class_count == 1 ? "" : "es", check->damaged);
+    printf("%u class%s, %zu damaged images\n", dataset->data_info.class_count,
+           dataset->data_info.class_count == 1 ? "" : "es", check->damaged);
 }
 
 static void print_json(const struct check *check)
 {
     const struct dataset *dataset = check->inspection->dataset;
     json_t *classes = json_array(), *damaged = json_array();
-    for (uint32_t i = 0; i < dataset->facts.class_count; i++)
-        json_array_append_new(classes,
-                              json_pack("{so sI sI}", "name", json_from_text(dataset->facts.class_names[i]),
-                                        "train", (json_int_t)check->counts[i][SPLIT_TRAIN], "val",
-                                        (json_int_t)check->counts[i][SPLIT_VAL]));
+    for (uint32_t i = 0; i < dataset->data_info.class_count; i++)
+        json_array_append_new(classes, json_pack("{so sI sI}", "name",
+                                                 json_from_text(dataset->data_info.class_names[i]), "train",
+                                                 (json_int_t)check->counts[i][SPLIT_TRAIN], "val",
+                                                 (json_int_t)check->counts[i][SPLIT_VAL]));
     for (size_t i = 0; i < check->total; i++) {
         if (!check->faults[i]) continue;
         struct located at = locate(check, i);
@@ -132,12 +132,12 @@ static void print_json(const struct check *check)
                                "split", split_names[at.split], "cause", json_from_text(check->faults[i])));
     }
     char fingerprint[20];
-    snprintf(fingerprint, sizeof fingerprint, "%016llx", (unsigned long long)dataset->facts.fingerprint);
-    json_t *result =
-        json_pack("{ss sI sI ss so so sO sO}", "format", dataset->sets[SPLIT_TRAIN].format, "train",
-                  (json_int_t)dataset->facts.train_samples, "val", (json_int_t)check->splits[SPLIT_VAL].count,
-                  "fingerprint", fingerprint, "classes", classes, "damaged", damaged, "in_both_splits",
-                  check->in_both_splits, "two_labels", check->with_two_labels);
+    snprintf(fingerprint, sizeof fingerprint, "%016llx", (unsigned long long)dataset->data_info.fingerprint);
+    json_t *result = json_pack("{ss sI sI ss so so sO sO}", "format", dataset->sets[SPLIT_TRAIN].format,
+                               "train", (json_int_t)dataset->data_info.train_samples, "val",
+                               (json_int_t)check->splits[SPLIT_VAL].count, "fingerprint", fingerprint,
+                               "classes", classes, "damaged", damaged, "in_both_splits",
+                               check->in_both_splits, "two_labels", check->with_two_labels);
     if (json_dumpf(result, stdout, JSON_COMPACT) == 0) putchar('\n');
     json_decref(result);
 }
@@ -147,7 +147,7 @@ static bool check_all(struct check *check, struct error *err)
     check->started = check->shown = monotonic_seconds();
     bool ok = parallel_for(check->inspection->threads, check->total, check_image, check, err);
     if (check->on_terminal) fputs("\r\033[K", stderr);
-    if (!ok || !copies_find(check->images, check->total, dataset_facts(check->inspection->dataset),
+    if (!ok || !copies_find(check->images, check->total, dataset_describe(check->inspection->dataset),
                             check->in_both_splits, check->with_two_labels, err))
         return false;
     for (size_t i = 0; i < check->total; i++) {
@@ -165,7 +165,7 @@ static bool check_all(struct check *check, struct error *err)
 bool data_check(const struct inspection *inspection, struct error *err)
 {
     const struct dataset *dataset = inspection->dataset;
-    const struct data_facts *facts = &dataset->facts;
+    const struct image_data_info *data_info = &dataset->data_info;
     if (!inspection->dataset->splits[SPLIT_TRAIN].set)
         return error_usage(err, "synthetic data has no files to check; give --data PATH");
     dataset_explain(inspection->dataset, NULL);
@@ -180,7 +180,7 @@ bool data_check(const struct inspection *inspection, struct error *err)
     check.images = calloc(check.total, sizeof *check.images);
     check.workspaces = calloc((size_t)inspection->threads, sizeof *check.workspaces);
     check.faults = calloc(check.total, sizeof *check.faults);
-    check.counts = calloc(facts->class_count, sizeof *check.counts);
+    check.counts = calloc(data_info->class_count, sizeof *check.counts);
     bool ok = check.images && check.workspaces && check.faults && check.counts
                   ? check_all(&check, err)
                   : error_fail(err, "no memory to check %zu images; free some memory", check.total);

@@ -8,22 +8,22 @@
 #include "feeder/identity.h"
 
 static json_t *describe(const struct listed_image *images, const struct keyed_sample *copies, size_t count,
-                        const struct data_facts *facts)
+                        const struct image_data_info *data_info)
 {
     json_t *entry = json_array();
     for (size_t i = 0; i < count; i++) {
         const struct listed_image *image = &images[copies[i].index];
         int32_t label = image->sample->label;
-        json_array_append_new(entry,
-                              json_pack("{so ss so}", "file",
-                                        json_from_text(sample_title(image->set, image->sample).text), "split",
-                                        image->split == SPLIT_TRAIN ? "train" : "val", "label",
-                                        json_from_text(label == NO_LABEL ? "" : facts->class_names[label])));
+        json_array_append_new(
+            entry,
+            json_pack("{so ss so}", "file", json_from_text(sample_title(image->set, image->sample).text),
+                      "split", image->split == SPLIT_TRAIN ? "train" : "val", "label",
+                      json_from_text(label == NO_LABEL ? "" : data_info->class_names[label])));
     }
     return entry;
 }
 
-bool copies_find(const struct listed_image *images, size_t count, const struct data_facts *facts,
+bool copies_find(const struct listed_image *images, size_t count, const struct image_data_info *data_info,
                  json_t *in_both_splits, json_t *with_two_labels, struct error *err)
 {
     struct keyed_sample *order = malloc((count + 1) * sizeof *order);
@@ -37,7 +37,7 @@ bool copies_find(const struct listed_image *images, size_t count, const struct d
             two_labels |= images[order[end].index].sample->label != image->sample->label;
         }
         if (image->key == 0 || !(two_splits || two_labels)) continue;
-        json_t *entry = describe(images, order + first, end - first, facts);
+        json_t *entry = describe(images, order + first, end - first, data_info);
         enough_memory = (!two_splits || json_array_append(in_both_splits, entry) == 0) &&
                         (!two_labels || json_array_append(with_two_labels, entry) == 0);
         json_decref(entry);

@@ -11,7 +11,7 @@ struct listed_image {
 
 /* Appends to the two arrays an entry for each such image: an array of its copies, each with "file", "split"
  * and "label". Warns of how many there are. */
-bool copies_find(const struct listed_image *images, size_t count, const struct data_facts *facts,
+bool copies_find(const struct listed_image *images, size_t count, const struct image_data_info *data_info,
                  json_t *in_both_splits, json_t *with_two_labels, struct error *err);
 
 /* One line for each entry of such an array. */

@@ -139,7 +139,7 @@ static void print_labels(const struct inspection *inspection, const struct pictu
     json_t *names = json_array();
     for (size_t i = 0; i < pictures->count; i++) {
         int64_t label = pictures->labels[i];
-        const char *name = label < 0 ? "(damaged)" : inspection->dataset->facts.class_names[label];
+        const char *name = label < 0 ? "(damaged)" : inspection->dataset->data_info.class_names[label];
         json_array_append_new(names, json_from_text(name));
         if (json || vision_of(&inspection->settings->job)->objective.kind == OBJECTIVE_MOCO) continue;
         print_text(name);

@@ -13,7 +13,7 @@ struct slice_result {
 struct inference {
     const int *taps; /* Layers. */
     size_t tap_count;
-    /* Makes a batch as facts.h lays it out, and may block. Called on several threads at once. */
+    /* Makes a batch as vision/batch.h lays it out, and may block. Called on several threads at once. */
     struct buffer *(*produce)(void *context, uint32_t slice, struct error *err);
     /* Called for each slice in order, one at a time. */
     bool (*consume)(void *context, const struct slice_result *result, struct error *err);

@@ -83,11 +83,11 @@ struct trained *trained_open(const struct settings *settings, const char *path, 
     return NULL;
 }
 
-bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err)
+bool trained_build(struct trained *trained, const struct image_data_info *data_info, struct error *err)
 {
     struct plan *plan = &trained->plan;
     plan->job = trained->settings.job;
-    if (!plan_build_model(plan, facts ? facts : &(struct data_facts){0}, err)) return false;
+    if (!plan_build_model(plan, data_info ? data_info : &(struct image_data_info){0}, err)) return false;
     trained->flat = calloc(plan->model->floats, sizeof *trained->flat);
     if (!trained->flat) return error_fail(err, "no memory for the weights; free some");
     const struct weights *weights = trained->weights;

@@ -18,8 +18,8 @@ const char *trained_path(const struct settings *settings, struct error *err);
  * not, or with --best for its best. */
 struct trained *trained_open(const struct settings *settings, const char *path, struct error *err);
 bool trained_require_head(const struct trained *trained, struct error *err);
-/* Makes the model and loads it. `facts` help where the file states no image size, and may be NULL. */
-bool trained_build(struct trained *trained, const struct data_facts *facts, struct error *err);
+/* Makes the model and loads it. `data_info` helps where the file states no image size, and may be NULL. */
+bool trained_build(struct trained *trained, const struct image_data_info *data_info, struct error *err);
 void trained_close(struct trained *trained); /* Accepts NULL. */
 
 /* The images that a device takes at once: what --batch, --towers and --tower-images come to, or 32. */

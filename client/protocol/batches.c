@@ -154,7 +154,7 @@ struct buffer *batches_on_link(struct batches *batches, const struct link_event 
     return request->batch;
 }
 
-static bool has_sound_feeder(const struct batches *batches)
+static bool has_healthy_feeder(const struct batches *batches)
 {
     for (uint32_t i = 0; i < batches->feeder_count; i++)
         if (batches->feeders[i].link && !batches->feeders[i].hung) return true;
@@ -203,7 +203,7 @@ static bool is_due(struct batches *batches, const struct request *request, const
                    double now)
 {
     const struct feeder *asked = feeder_on_link(batches, request->asked);
-    if (!asked) return !other->hung || !has_sound_feeder(batches);
+    if (!asked) return !other->hung || !has_healthy_feeder(batches);
     double waited = now - request->asked_at;
     if (waited >= ASK_ANY_AFTER_SECONDS) return true;
     return !other->hung && (asked->hung || (!other->unanswered && waited >= ASK_IDLE_AFTER_SECONDS));

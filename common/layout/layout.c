@@ -141,12 +141,12 @@ static bool check_rules(const struct layout *layout, struct error *err)
 /* Only a peer can get these wrong, since the options that they come from have been checked. */
 static bool check_job(const struct layout *layout, struct error *err)
 {
-    bool sound = (unsigned)layout->optimizer.kind <= OPTIMIZER_ADAMW &&
+    bool valid = (unsigned)layout->optimizer.kind <= OPTIMIZER_ADAMW &&
                  (unsigned)layout->optimizer.form <= MOMENTUM_INNER &&
                  (unsigned)layout->precision <= PRECISION_FP16 && (unsigned)layout->wire <= WIRE_BF16 &&
                  layout->towers >= 1 && layout->towers <= MAX_TOWERS && layout->epoch_steps >= 1 &&
                  layout->batch_bytes <= max_floats;
-    return sound || error_fail(err, "the layout's counts are out of range; run the same build everywhere");
+    return valid || error_fail(err, "the layout's counts are out of range; run the same build everywhere");
 }
 
 /* Every number here is exact as a double, and so no padding of a struct gets into the digest. */

@@ -6,7 +6,7 @@
 
 #include "common/util.h"
 #include "feeder/data/text.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 
 enum { MAX_LABEL_BYTES = 1000 };
 

@@ -49,7 +49,7 @@ struct sample_set {
     struct names class_names; /* What a file beside the data calls the numbers. */
     bool usually_from_one;    /* The format's custom is to number classes from 1. */
     bool zero_based;          /* classes_assign found that this set departs from that custom. */
-    bool ignores_labels;      /* Set before indexing: readers then give every sound sample label 0. */
+    bool ignores_labels;      /* Set before indexing: readers then give every valid sample label 0. */
     bool trusts_labels;       /* Set before indexing: none is suspected of being a slip, or several. */
     bool lacks_labels;        /* Indexing failed because the very first record has no label. */
     const char *format;

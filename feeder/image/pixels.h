@@ -1,7 +1,7 @@
 /* pixels.h: a borrowed rectangle of RGB bytes, readable for SLACK_BYTES past its last pixel. */
 #pragma once
 #include "feeder/scratch.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 
 struct rect {
     uint32_t x, y, width, height;

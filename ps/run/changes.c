@@ -18,7 +18,7 @@ struct change changes_at(const struct changes *changes, uint64_t step)
     return (struct change){.rate = -1, .scale = 1};
 }
 
-static bool is_sound(double value)
+static bool is_valid(double value)
 {
     return value >= 0 && value <= MAX_VALUE;
 }
@@ -29,15 +29,15 @@ static bool parse_line(struct changes *changes, const char *line, size_t length)
     json_t *rate = NULL;
     json_int_t step = 0;
     double scale = 0;
-    bool sound = object &&
+    bool valid = object &&
                  json_unpack(object, "{sI so sF}", "step", &step, "lr", &rate, "lr_scale", &scale) == 0 &&
-                 step > 0 && (uint64_t)step >= changes_at(changes, UINT64_MAX).step && is_sound(scale) &&
-                 (json_is_null(rate) || (json_is_number(rate) && is_sound(json_number_value(rate)))) &&
+                 step > 0 && (uint64_t)step >= changes_at(changes, UINT64_MAX).step && is_valid(scale) &&
+                 (json_is_null(rate) || (json_is_number(rate) && is_valid(json_number_value(rate)))) &&
                  VECTOR_PUSH(&changes->list,
                              (struct change){(uint64_t)step,
                                              json_is_null(rate) ? -1 : json_number_value(rate), scale});
     json_decref(object);
-    return sound;
+    return valid;
 }
 
 bool changes_parse(struct changes *changes, const char *text, struct error *err)
@@ -94,7 +94,7 @@ static bool apply_word(struct change *change, const char *word, struct error *er
     const char *cursor = strchr(word, '=') + 1;
     double value = -1;
     if (!(is_rate && strcmp(cursor, "schedule") == 0) &&
-        (!value_take_real(&cursor, &value) || *cursor || !is_sound(value)))
+        (!value_take_real(&cursor, &value) || *cursor || !is_valid(value)))
         return error_usage(err, "'%.100s' gives no number from 0 to %g; write it like lr=0.01", word,
                            MAX_VALUE);
     if (is_rate)

@@ -36,7 +36,7 @@ bool run_folder_take(struct run_folder *folder, struct error *err);
 /* Whether this very job had ended here when the folder was opened, with its final model on disk. */
 bool run_folder_finished(const struct run_folder *folder);
 
-/* The newest sound checkpoint, after naming damaged ones; with none, the initial state from the seed or
+/* The newest valid checkpoint, after naming damaged ones; with none, the initial state from the seed or
  * --weights. Refuses a changed job or data set unless allowed. The first call applies --overwrite, once
  * it has the state. Cuts the metrics back to that state. */
 struct snapshot *run_folder_load(struct run_folder *folder, const struct settled_job *settled,

@@ -42,7 +42,7 @@ def test_the_wires_version_changes_with_its_fields():
 @pytest.mark.parametrize(
     ("source", "allowed", "refused"),
     [
-        (folder, "common/error.h", ["vision/facts.h", "worker/process.h", "feeder/process.h"])
+        (folder, "common/error.h", ["vision/data_info.h", "worker/process.h", "feeder/process.h"])
         for folder in ("common/error.c", "ps/run/task.c", "client/payload.c")
     ]
     + [("worker/idle.c", "client/belfry.h", ["client/client.h", "client/protocol/protocol.h"])],

@@ -97,11 +97,11 @@ static void read_samples(const struct dataset *dataset, const struct job *job)
     struct error err;
     struct workspace workspace = {0};
     struct pipeline *pipeline = pipeline_create(dataset, job, &(struct feeder_settings){0}, &err);
-    for (size_t i = 0; pipeline && i < MIN_OF(dataset->facts.train_samples, 8); i++) {
+    for (size_t i = 0; pipeline && i < MIN_OF(dataset->data_info.train_samples, 8); i++) {
         int32_t label;
         uint8_t pixels[SIDE * SIDE * IMAGE_CHANNELS];
         if (pipeline_evaluate(pipeline, &workspace, SPLIT_TRAIN, i, &label, pixels, &err) &&
-            label != LABEL_DAMAGED && (uint32_t)label >= dataset->facts.class_count)
+            label != LABEL_DAMAGED && (uint32_t)label >= dataset->data_info.class_count)
             abort();
     }
     pipeline_destroy(pipeline);

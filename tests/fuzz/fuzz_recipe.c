@@ -14,9 +14,9 @@ static void check_job(const struct job *job)
 {
     static struct job received;
     static char *names[] = {"a", "b"};
-    struct data_facts facts = {
+    struct image_data_info data_info = {
         .train_samples = 10000, .val_samples = 7, .class_count = 2, .class_names = names};
-    struct plan *plan = plan_create(job, &facts, &err);
+    struct plan *plan = plan_create(job, &data_info, &err);
     char *text = job_to_json(plan ? &plan->job : job);
     if (!job_from_json(&received, text, &err) || job_digest(&received) != job_digest(plan ? &plan->job : job))
         abort();

@@ -195,7 +195,7 @@ void chief_start(struct process *process)
         .io = {&process->out, process, settle, learning_rate, NULL, load, save, log_step, log_eval,
                on_stop_failed, on_exit_due},
         .engines = newest && draw(world, 2) ? newest->engines : NULL,
-        .data_fingerprint = newest ? world->plan->facts.fingerprint : 0,
+        .data_fingerprint = newest ? world->plan->data_info.fingerprint : 0,
         .host_name = "the chief's",
     };
     process->coordinator = need(coordinator_create(&config, world->now));

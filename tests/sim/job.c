@@ -272,14 +272,14 @@ void job_draw(struct world *world)
     world->credit_bytes = (size_t)64 << draw(world, 6);
     draw_settings(world, scenario->towers ? scenario->towers : 1 + draw(world, draw(world, 8) ? 8 : 24));
 
-    struct data_facts facts = {.train_samples = 100000,
-                               .val_samples = draw(world, 4) ? 1 + draw(world, 20) : 0,
-                               .image_size = 32,
-                               .fingerprint = 7,
-                               .class_count = CLASSES,
-                               .class_names = (char *[]){"a", "b"}};
+    struct image_data_info data_info = {.train_samples = 100000,
+                                        .val_samples = draw(world, 4) ? 1 + draw(world, 20) : 0,
+                                        .image_size = 32,
+                                        .fingerprint = 7,
+                                        .class_count = CLASSES,
+                                        .class_names = (char *[]){"a", "b"}};
     struct error err;
-    struct dataset_info data = data_facts_to_info(&facts, true);
+    struct dataset_info data = data_info_pack(&data_info, true);
     world->job = settled_job_create(&vision_task, &world->settings->job, &data, &err);
     json_decref(data.details);
     require(world->job != NULL, &err);

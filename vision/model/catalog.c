@@ -1,7 +1,7 @@
 /* The built-in models by name. */
 #include "common/suggest.h"
 #include "common/util.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 #include "vision/model/moco.h"
 
 struct entry {

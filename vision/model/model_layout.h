@@ -2,7 +2,7 @@
  */
 #pragma once
 #include "common/layout/layout.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 #include "vision/model/model.h"
 #include "vision/options/options.h"
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "common/util.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 #include "vision/model/model.h"
 
 /* Inputs below `required` must be there, and those from `allowed` on must not. */

@@ -169,11 +169,11 @@ bool data_settings_check(const struct data_settings *data, struct error *err)
            check_range("blur-sigma", augment->blur_sigma, err);
 }
 
-bool data_settings_resolve(struct data_settings *data, const struct data_facts *facts,
+bool data_settings_resolve(struct data_settings *data, const struct image_data_info *data_info,
                            uint32_t model_image_size, struct error *err)
 {
-    bool small = facts->image_size > 0;
-    if (data->image_size == 0) data->image_size = small ? facts->image_size : model_image_size;
+    bool small = data_info->image_size > 0;
+    if (data->image_size == 0) data->image_size = small ? data_info->image_size : model_image_size;
     if (data->crop_fraction == 0) data->crop_fraction = small ? 1 : 0.875;
     if (data->augment.kind == AUGMENT_AUTO)
         data->augment.kind = small ? AUGMENT_PAD_CROP : AUGMENT_RESIZED_CROP;

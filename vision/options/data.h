@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "common/settings/option.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 
 enum interpolation { INTERPOLATION_BILINEAR, INTERPOLATION_BICUBIC };
 enum transparency { TRANSPARENCY_GREY, TRANSPARENCY_WHITE, TRANSPARENCY_BLACK, TRANSPARENCY_IGNORE };
@@ -114,5 +114,5 @@ extern const struct option_group data_options;
 bool data_settings_check(const struct data_settings *data, struct error *err);
 
 /* Fills in the defaults that depend on the data. The model is made for a side of `model_image_size`. */
-bool data_settings_resolve(struct data_settings *data, const struct data_facts *facts,
+bool data_settings_resolve(struct data_settings *data, const struct image_data_info *data_info,
                            uint32_t model_image_size, struct error *err);

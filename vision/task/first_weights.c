@@ -109,11 +109,11 @@ static void warn_of_other_classes(const struct weights *weights, const struct pl
 {
     bool head_kept = !plan->model->averages && !weights->head_fault.code &&
                      weights->outputs == model_head(plan->model)->out.channels;
-    for (uint32_t i = 0; head_kept && i < MIN_OF(weights->class_count, plan->facts.class_count); i++) {
-        if (strcmp(weights->class_names[i], plan->facts.class_names[i]) == 0) continue;
+    for (uint32_t i = 0; head_kept && i < MIN_OF(weights->class_count, plan->data_info.class_count); i++) {
+        if (strcmp(weights->class_names[i], plan->data_info.class_names[i]) == 0) continue;
         log_warning(
             "class %u is '%s' in %s and '%s' in the data; the head is kept, and must learn the new classes",
-            i, weights->class_names[i], weights->path, plan->facts.class_names[i]);
+            i, weights->class_names[i], weights->path, plan->data_info.class_names[i]);
         return;
     }
 }

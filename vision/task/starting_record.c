@@ -47,7 +47,7 @@ char *starting_record(const struct settings *settings, const struct checkpoint *
 static bool feeders_knew(struct image_record *earlier, const struct plan *plan, struct error *err)
 {
     struct image_record later = {0};
-    bool known = image_record_parse(&later, plan->facts.image_record, err) &&
+    bool known = image_record_parse(&later, plan->data_info.image_record, err) &&
                  (image_record_continues(&later, earlier) ||
                   error_fail(err, "the feeders have split the data without knowing which images the weights "
                                   "were trained on; nothing is lost, "
@@ -57,11 +57,12 @@ static bool feeders_knew(struct image_record *earlier, const struct plan *plan, 
     return known;
 }
 
-bool starting_record_check_run(const struct checkpoint *checkpoint, const struct data_facts *its_facts,
-                               const struct plan *plan, struct error *err)
+bool starting_record_check_run(const struct checkpoint *checkpoint,
+                               const struct image_data_info *its_data_info, const struct plan *plan,
+                               struct error *err)
 {
-    /* Equal facts mean the checkpoint's own split. */
-    if (data_facts_equal(its_facts, &plan->facts)) return true;
+    /* Equal data means the checkpoint's own split. */
+    if (data_info_equal(its_data_info, &plan->data_info)) return true;
     struct image_record record;
     return read_of_run(&record, checkpoint, err) && feeders_knew(&record, plan, err);
 }

@@ -8,6 +8,7 @@ char *starting_record(const struct settings *settings, const struct checkpoint *
 
 /* These fail if the feeders have split the data without knowing what a checkpoint, or the weights with this
  * metadata, were trained on. Feeders may have outlived a chief that started from other weights. */
-bool starting_record_check_run(const struct checkpoint *checkpoint, const struct data_facts *its_facts,
-                               const struct plan *plan, struct error *err);
+bool starting_record_check_run(const struct checkpoint *checkpoint,
+                               const struct image_data_info *its_data_info, const struct plan *plan,
+                               struct error *err);
 bool starting_record_check_weights(const json_t *metadata, const struct plan *plan, struct error *err);

@@ -19,12 +19,12 @@ static bool settle(struct settled_job *settled, const struct job *requested, con
     settled->job = plan->job;
     settled->layout = plan->layout;
     settled->digest = plan->digest;
-    settled->evaluates_test_split = plan->facts.val_is_test;
+    settled->evaluates_test_split = plan->data_info.val_is_test;
     settled->weights_path = vision_of(&plan->job)->model.weights;
     /* Members do without the image record, which can be large. */
-    struct data_facts shared = plan->facts;
+    struct image_data_info shared = plan->data_info;
     shared.image_record = NULL;
-    settled->data = data_facts_to_info(&shared, true);
+    settled->data = data_info_pack(&shared, true);
     return settled->data.details || error_fail(err, "no memory to settle the job; free some");
 }
 
@@ -40,19 +40,19 @@ static bool first_weights(const struct settled_job *settled, float *flat, struct
 
 static bool admits(const struct settled_job *settled, const struct dataset_info *data, struct error *err)
 {
-    const struct data_facts *known = &((const struct plan *)settled->state)->facts;
-    struct data_facts facts;
-    if (!data_facts_from_info(&facts, data, err)) return false;
+    const struct image_data_info *known = &((const struct plan *)settled->state)->data_info;
+    struct image_data_info data_info;
+    if (!data_info_unpack(&data_info, data, err)) return false;
     bool equal =
-        data_facts_equal(&facts, known) ||
+        data_info_equal(&data_info, known) ||
         error_fail(
             err,
             "this feeder sees other data than the job's: %" PRIu64 " training images, %" PRIu64
             " for validation and %u classes, against %" PRIu64 ", %" PRIu64
             " and %u (names, sizes and labels count too); give it the same files with --data and --val",
-            facts.train_samples, facts.val_samples, facts.class_count, known->train_samples,
+            data_info.train_samples, data_info.val_samples, data_info.class_count, known->train_samples,
             known->val_samples, known->class_count);
-    data_facts_free(&facts);
+    data_info_free(&data_info);
     return equal;
 }
 
@@ -60,7 +60,7 @@ static json_t *describe(const struct settled_job *settled)
 {
     const struct plan *plan = settled->state;
     json_t *metadata = weights_describe(&plan->job, NULL, 0);
-    if (json_object_update_new(metadata, data_facts_to_info(&plan->facts, false).details) == 0)
+    if (json_object_update_new(metadata, data_info_pack(&plan->data_info, false).details) == 0)
         return metadata;
     json_decref(metadata);
     return NULL;
@@ -72,7 +72,7 @@ static void add_tensors(const struct settled_job *settled, struct safetensors_wr
     weights_add_counters(writer, ((const struct plan *)settled->state)->model, updates);
 }
 
-static void list_changes(const struct data_facts *old, const struct data_facts *new,
+static void list_changes(const struct image_data_info *old, const struct image_data_info *new,
                          char list[CHANGE_LIST_BYTES])
 {
     if (old->class_count != new->class_count)
@@ -82,7 +82,7 @@ static void list_changes(const struct data_facts *old, const struct data_facts *
         if (strcmp(old->class_names[i], new->class_names[i]) != 0)
             snprintf(list, CHANGE_LIST_BYTES, "class %u '%.80s' -> '%.80s'", i, old->class_names[i],
                      new->class_names[i]);
-    if (!list[0] && !data_facts_equal(old, new))
+    if (!list[0] && !data_info_equal(old, new))
         snprintf(list, CHANGE_LIST_BYTES,
                  "the data's names, bytes, labels or split (fingerprint %016" PRIx64 " -> %016" PRIx64 ")",
                  old->fingerprint, new->fingerprint);
@@ -91,9 +91,9 @@ static void list_changes(const struct data_facts *old, const struct data_facts *
 static bool list_data_changes(const struct checkpoint *checkpoint, const struct settled_job *settled,
                               bool unbriefed, char list[CHANGE_LIST_BYTES])
 {
-    const struct data_facts *new = &((const struct plan *)settled->state)->facts;
-    struct data_facts old;
-    if (!data_facts_from_info(&old, &checkpoint->data, &(struct error){0})) {
+    const struct image_data_info *new = &((const struct plan *)settled->state)->data_info;
+    struct image_data_info old;
+    if (!data_info_unpack(&old, &checkpoint->data, &(struct error){0})) {
         copy_text(list, CHANGE_LIST_BYTES, "the classes");
         return false;
     }
@@ -103,7 +103,7 @@ static bool list_data_changes(const struct checkpoint *checkpoint, const struct 
         copy_text(list, CHANGE_LIST_BYTES, OTHER_SPLIT);
     else
         list_changes(&old, new, list);
-    data_facts_free(&old);
+    data_info_free(&old);
     return only_split;
 }
 
@@ -111,12 +111,12 @@ static bool check_resume(const struct checkpoint *checkpoint, const struct settl
                          struct error *err)
 {
     const struct plan *plan = settled->state;
-    struct data_facts old;
-    if (!data_facts_from_info(&old, &checkpoint->data, err)) return false;
+    struct image_data_info old;
+    if (!data_info_unpack(&old, &checkpoint->data, err)) return false;
     bool may = (vision_of(&plan->job)->objective.kind == OBJECTIVE_MOCO ||
-                data_facts_keep_labels(&old, &plan->facts, err)) &&
+                data_info_keep_labels(&old, &plan->data_info, err)) &&
                starting_record_check_run(checkpoint, &old, plan, err);
-    data_facts_free(&old);
+    data_info_free(&old);
     return may;
 }
 
@@ -124,7 +124,7 @@ static bool check_resume(const struct checkpoint *checkpoint, const struct settl
 static bool evaluates_alike(const struct checkpoint *checkpoint, const struct settled_job *settled)
 {
     const struct plan *plan = settled->state;
-    return plan->eval_samples == plan->facts.val_samples ||
+    return plan->eval_samples == plan->data_info.val_samples ||
            json_object_get(checkpoint->file->metadata, IMAGE_RECORD_KEY) ||
            checkpoint->progress.target_reached;
 }

@@ -11,8 +11,8 @@ static void print_classification(const struct plan *plan)
 {
     console_print("Training %s on %s\n", vision_of(&plan->job)->model.name, vision_of(&plan->job)->data.path);
     console_print("  %" PRIu64 " training and %" PRIu64 " %s images, %" PRIu32 " classes, %" PRIu32 " px\n",
-                  plan->facts.train_samples, plan->facts.val_samples, data_facts_val_name(&plan->facts),
-                  plan->facts.class_count, plan->image_size);
+                  plan->data_info.train_samples, plan->data_info.val_samples,
+                  data_info_val_name(&plan->data_info), plan->data_info.class_count, plan->image_size);
 }
 
 static void print_moco(const struct plan *plan)
@@ -22,18 +22,18 @@ static void print_moco(const struct plan *plan)
                   vision_of(&plan->job)->data.path);
     console_print("  %" PRIu64 " images, %" PRIu32 " px, a queue of %" PRId64 " keys, sub-batches of %" PRId64
                   "\n",
-                  plan->facts.train_samples, plan->image_size, moco->queue_size,
+                  plan->data_info.train_samples, plan->image_size, moco->queue_size,
                   plan->tower_images / moco->sub_batches);
     if (moco->sub_batches == 1)
         log_warning("with one sub-batch, batch norm can leak the answer; give --sub-batches 2 or more");
     if (vision_of(&plan->job)->data.augment.kind <= AUGMENT_FLIP)
         log_warning(
             "without crops an image's two views are too alike to learn from; give --augment resized-crop");
-    if ((uint64_t)moco->queue_size > plan->facts.train_samples)
+    if ((uint64_t)moco->queue_size > plan->data_info.train_samples)
         log_warning(
             "the queue is longer than the data, so every image meets its own old keys as wrong answers; "
             "give a --queue-size well below %" PRIu64,
-            plan->facts.train_samples);
+            plan->data_info.train_samples);
 }
 
 void vision_introduce(const struct settled_job *settled)
@@ -50,12 +50,12 @@ void vision_describe_eval(const struct settled_job *settled, const struct metric
     const struct eval_counts counts = eval_counts_from_sums(sums);
     double samples = (double)MAX_OF(counts.samples, 1);
     char top5[32] = "", damaged[64] = "";
-    if (plan->facts.class_count > TOP)
+    if (plan->data_info.class_count > TOP)
         snprintf(top5, sizeof top5, ", top-5 %.2f%%", 100 * (double)counts.correct5 / samples);
     if (counts.damaged) snprintf(damaged, sizeof damaged, " (%" PRIu64 " damaged, left out)", counts.damaged);
     snprintf(text, TASK_LINE_BYTES, "top-1 %.2f%%%s, loss %.4f on %" PRIu64 " %s images%s",
              100 * (double)counts.correct1 / samples, top5, counts.loss_sum / samples, counts.samples,
-             data_facts_val_name(&plan->facts), damaged);
+             data_info_val_name(&plan->data_info), damaged);
 }
 
 void vision_describe_tensors(const struct job *job, char text[TASK_LINE_BYTES])

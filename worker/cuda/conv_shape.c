@@ -1,5 +1,5 @@
 /* conv_shape.c: a layer in the form that tensor cores accept. */
-#include "vision/facts.h"
+#include "vision/data_info.h"
 #include "worker/cuda/conv_plan.h"
 
 /* Tensor cores want whole packs of channels in every group, so narrow groups are merged until they have them.

@@ -1,7 +1,7 @@
 /* splits.h: chooses the training and validation splits among a layout's subsets, and indexes them. */
 #pragma once
 #include "feeder/data/layout/layout.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 
 #define UNLABELLED_CLASS "unlabelled"
 

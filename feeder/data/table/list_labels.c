@@ -5,7 +5,7 @@
 
 #include "common/util.h"
 #include "feeder/data/several_labels.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 
 static const char *cell_of(const struct list *list, size_t row, int column)
 {

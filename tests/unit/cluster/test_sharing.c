@@ -44,8 +44,9 @@ static void up_to_8_shards_of_resnet50_are_within_a_tenth_of_each_other(void **s
     assert_true(settings_set(&settings, "model", "resnet50", &err) &&
                 settings_set(&settings, "data", "synthetic", &err) &&
                 settings_set(&settings, "steps", "1", &err));
-    struct data_facts facts = {.train_samples = 1000, .class_count = 1, .class_names = (char *[]){"only"}};
-    struct plan *plan = plan_create(&settings.job, &facts, &err);
+    struct image_data_info data_info = {
+        .train_samples = 1000, .class_count = 1, .class_names = (char *[]){"only"}};
+    struct plan *plan = plan_create(&settings.job, &data_info, &err);
     uint32_t owners[512];
     assert_in_range(plan->layout->chunk_count, 32, COUNT_OF(owners));
     for (uint32_t shards = 2; shards <= 8; shards++) {

@@ -6,7 +6,7 @@
 #include <cmocka.h>
 
 #include "common/util.h"
-#include "vision/facts.h"
+#include "vision/data_info.h"
 #include "vision/model/builder.h"
 
 enum { SIDE = 8, CHANNELS = 8, CLASSES = 3 };

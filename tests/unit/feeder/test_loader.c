@@ -128,7 +128,7 @@ static void start(struct feeder *feeder, uint32_t towers)
         (struct feeder){.plan = {.job = settings.job, .towers = towers, .tower_images = BATCH / towers}};
     feeder->dataset = dataset_open(&settings.job, &err);
     assert_non_null(feeder->dataset);
-    assert_true(data_settings_resolve(&vision_of(&feeder->plan.job)->data, dataset_facts(feeder->dataset),
+    assert_true(data_settings_resolve(&vision_of(&feeder->plan.job)->data, dataset_describe(feeder->dataset),
                                       SIDE, &err));
     feeder->plan.image_size = (uint32_t)vision_of(&feeder->plan.job)->data.image_size;
     feeder->loader = loader_create(feeder->dataset, &feeder->plan, &settings, on_batch, &err);

@@ -23,23 +23,23 @@ bool parse_flags(struct settings *settings, enum command command, const char *fl
     return settings_parse(settings, command, count, words, err);
 }
 
-struct data_facts facts_of(uint64_t train_samples)
+struct image_data_info data_info_of(uint64_t train_samples)
 {
     static char *names[] = {"cat", "d\xc3\xb6g", "latin-\xe9", "\"quoted\"\n"};
-    return (struct data_facts){.train_samples = train_samples,
-                               .val_samples = 20,
-                               .fingerprint = UINT64_MAX - 1,
-                               .class_count = COUNT_OF(names),
-                               .class_names = names};
+    return (struct image_data_info){.train_samples = train_samples,
+                                    .val_samples = 20,
+                                    .fingerprint = UINT64_MAX - 1,
+                                    .class_count = COUNT_OF(names),
+                                    .class_names = names};
 }
 
 struct plan *try_plan(const char *flags, uint64_t train_samples, struct error *err)
 {
     static struct settings settings;
-    struct data_facts facts = facts_of(train_samples);
+    struct image_data_info data_info = data_info_of(train_samples);
     if (!parse_flags(&settings, COMMAND_TRAIN, flags, err) || !settings_adopt_weights(&settings, err))
         return NULL;
-    return plan_create(&settings.job, &facts, err);
+    return plan_create(&settings.job, &data_info, err);
 }
 
 struct plan *plan_of(const char *flags)

@@ -18,7 +18,7 @@ void assert_contains_at(const char *text, const char *part, const char *file, in
 bool parse_flags(struct settings *settings, enum command command, const char *flags, struct error *err);
 
 /* Of four classes and 20 validation images; it owns nothing. */
-struct data_facts facts_of(uint64_t train_samples);
+struct image_data_info data_info_of(uint64_t train_samples);
 /* NULL and `err` if the flags or the plan are refused. */
 struct plan *try_plan(const char *flags, uint64_t train_samples, struct error *err);
 /* With 80 training images, so 10 steps to TINY_JOB's epoch. Fails the test if refused. */

@@ -25,10 +25,10 @@ static void a_plan_remakes_itself(void **state)
     struct plan *plan = plan_of("--recipe mlperf --model resnet8 --data x --batch 12 --eval-samples 13");
     assert_int_equal(plan->layout->total_steps, 42 * 6);
     assert_int_equal(plan->eval_slices, 2);
-    struct plan *again = plan_create(&plan->job, &plan->facts, &err);
+    struct plan *again = plan_create(&plan->job, &plan->data_info, &err);
     assert_int_equal(again->digest, plan->digest);
-    plan->facts.class_names[3][0] = 'x';
-    struct plan *other = plan_create(&plan->job, &plan->facts, &err);
+    plan->data_info.class_names[3][0] = 'x';
+    struct plan *other = plan_create(&plan->job, &plan->data_info, &err);
     assert_int_not_equal(other->digest, plan->digest);
     plan_destroy(other);
     plan_destroy(again);

@@ -36,14 +36,14 @@ static void stop(struct chief *chief)
     memset(chief, 0, sizeof *chief);
 }
 
-static bool start_on(struct chief *chief, const char *options, struct data_facts facts)
+static bool start_on(struct chief *chief, const char *options, struct image_data_info data_info)
 {
     stop(chief);
     char flags[300];
     snprintf(flags, sizeof flags, TINY_JOB "--dir run --silence-seconds 1.5 %s", options);
     assert_true(parse_flags(&chief->settings, COMMAND_PS, flags, &err));
     chief->folder = run_folder_open(&chief->settings, &vision_task, &err);
-    struct dataset_info data = data_facts_to_info(&facts, true);
+    struct dataset_info data = data_info_pack(&data_info, true);
     chief->job = chief->folder ? run_folder_settle(chief->folder, &data, &err) : NULL;
     json_decref(data.details);
     chief->state = chief->job ? run_folder_load(chief->folder, chief->job, &err) : NULL;
@@ -52,14 +52,14 @@ static bool start_on(struct chief *chief, const char *options, struct data_facts
 
 static uint64_t start(struct chief *chief, const char *options)
 {
-    if (start_on(chief, options, facts_of(80))) return chief->state->progress.step;
+    if (start_on(chief, options, data_info_of(80))) return chief->state->progress.step;
     fail_msg("%s", err.message);
     abort();
 }
 
 static void assert_refused(const char *options, const char *message)
 {
-    assert_false(start_on(&one, options, facts_of(80)));
+    assert_false(start_on(&one, options, data_info_of(80)));
     assert_contains(err.message, message);
 }
 
@@ -234,9 +234,9 @@ static void a_changed_job_is_refused_with_old_against_new(void **state)
     train(&one, 2);
     assert_refused("--epochs 2 --lr 0.05",
                    "(epochs 1 -> 2, lr 0.1 -> 0.05); go on from it with --allow-changes");
-    assert_false(start_on(&one, "--epochs 1 --lr 0.1", facts_of(81)));
+    assert_false(start_on(&one, "--epochs 1 --lr 0.1", data_info_of(81)));
     assert_contains(err.message, "training images 80 -> 81");
-    struct data_facts relabelled = facts_of(80);
+    struct image_data_info relabelled = data_info_of(80);
     relabelled.fingerprint = 5;
     assert_false(start_on(&one, "--epochs 1 --lr 0.1", relabelled));
     assert_contains(err.message, "fingerprint");
@@ -417,12 +417,12 @@ static void overwrite_knows_a_released_run_and_gives_others_todays_defaults(void
     train(&one, 1);
     assert_checkpoints("9 ");
 
-    assert_true(start_on(&one, "--steps 9 --overwrite", facts_of(81)));
+    assert_true(start_on(&one, "--steps 9 --overwrite", data_info_of(81)));
     assert_true(one.state->progress.step == 0 && !one.state->engines[0] &&
                 !run_folder_engines(one.folder)[0]);
     assert_int_equal(one.job->job.training.precision, PRECISION_TF32);
     train(&one, 1);
-    assert_true(start_on(&one, "--steps 9", facts_of(81)));
+    assert_true(start_on(&one, "--steps 9", data_info_of(81)));
 }
 
 static int stop_all(void **state)

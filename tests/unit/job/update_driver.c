@@ -54,7 +54,7 @@ static void take_step(const struct plan *plan, struct snapshot *state, const flo
 static void apply_gradients(const struct plan *plan)
 {
     struct error err;
-    struct dataset_info data = data_facts_to_info(&plan->facts, true);
+    struct dataset_info data = data_info_pack(&plan->data_info, true);
     struct settled_job *job = settled_job_create(&vision_task, &plan->job, &data, &err);
     json_decref(data.details);
     struct snapshot *state = job ? initial_snapshot(job, &err) : NULL;

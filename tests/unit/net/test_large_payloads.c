@@ -49,7 +49,7 @@ static int start_both_ends(void **state)
                             "--steps 100 --threads 2 --silence-seconds 120",
                             &err));
     struct dataset *dataset = dataset_open(&settings.job, &err);
-    plan = plan_create(&settings.job, dataset_facts(dataset), &err);
+    plan = plan_create(&settings.job, dataset_describe(dataset), &err);
     process_prepare();
     listener = net_create(uv_default_loop(), &settings.cluster, &err);
     caller = net_create(uv_default_loop(), &settings.cluster, &err);

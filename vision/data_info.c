@@ -1,4 +1,4 @@
-#include "vision/facts.h"
+#include "vision/data_info.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,19 +19,20 @@ json_t *class_names_to_metadata(char *const *names, uint32_t count)
     return string;
 }
 
-struct dataset_info data_facts_to_info(const struct data_facts *facts, bool val_name)
+struct dataset_info data_info_pack(const struct image_data_info *data_info, bool val_name)
 {
-    json_t *details =
-        json_pack("{so so so ss}", "classes", class_names_to_metadata(facts->class_names, facts->class_count),
-                  "data-image-size", json_sprintf("%u", facts->image_size), "data-index-fingerprint",
-                  json_sprintf("%" PRIu64, facts->index_fingerprint), IMAGE_RECORD_KEY,
-                  facts->image_record ? facts->image_record : "");
+    json_t *details = json_pack(
+        "{so so so ss}", "classes", class_names_to_metadata(data_info->class_names, data_info->class_count),
+        "data-image-size", json_sprintf("%u", data_info->image_size), "data-index-fingerprint",
+        json_sprintf("%" PRIu64, data_info->index_fingerprint), IMAGE_RECORD_KEY,
+        data_info->image_record ? data_info->image_record : "");
     /* Validation data without a label 0 could not tell how labels are numbered. */
-    int failed = facts->zero_based && json_object_set_new(details, "first-label", json_string("0"));
-    failed |= val_name && json_object_set_new(details, "val-name", json_from_text(facts->val_name));
-    failed |= val_name && json_object_set_new(details, "val-is-test", json_sprintf("%d", facts->val_is_test));
+    int failed = data_info->zero_based && json_object_set_new(details, "first-label", json_string("0"));
+    failed |= val_name && json_object_set_new(details, "val-name", json_from_text(data_info->val_name));
+    failed |=
+        val_name && json_object_set_new(details, "val-is-test", json_sprintf("%d", data_info->val_is_test));
     if (failed) json_decref(details);
-    return (struct dataset_info){facts->train_samples, facts->val_samples, facts->fingerprint,
+    return (struct dataset_info){data_info->train_samples, data_info->val_samples, data_info->fingerprint,
                                  failed ? NULL : details, NULL};
 }
 
@@ -40,32 +41,32 @@ static uint64_t number_at(const json_t *details, const char *key)
     return strtoull(json_string_at(details, key), NULL, 10);
 }
 
-bool data_facts_from_info(struct data_facts *facts, const struct dataset_info *info, struct error *err)
+bool data_info_unpack(struct image_data_info *data_info, const struct dataset_info *info, struct error *err)
 {
     const json_t *details = info->details;
     uint64_t index = number_at(details, "data-index-fingerprint");
-    *facts = (struct data_facts){.train_samples = info->train_samples,
-                                 .val_samples = info->val_samples,
-                                 .image_size =
-                                     (uint32_t)MIN_OF(number_at(details, "data-image-size"), MAX_IMAGE_SIZE),
-                                 .fingerprint = info->fingerprint,
-                                 .index_fingerprint = index ? index : info->fingerprint,
-                                 .zero_based = strcmp(json_string_at(details, "first-label"), "0") == 0,
-                                 .val_is_test = number_at(details, "val-is-test") != 0,
-                                 .image_record = strdup(json_string_at(details, IMAGE_RECORD_KEY))};
+    *data_info = (struct image_data_info){
+        .train_samples = info->train_samples,
+        .val_samples = info->val_samples,
+        .image_size = (uint32_t)MIN_OF(number_at(details, "data-image-size"), MAX_IMAGE_SIZE),
+        .fingerprint = info->fingerprint,
+        .index_fingerprint = index ? index : info->fingerprint,
+        .zero_based = strcmp(json_string_at(details, "first-label"), "0") == 0,
+        .val_is_test = number_at(details, "val-is-test") != 0,
+        .image_record = strdup(json_string_at(details, IMAGE_RECORD_KEY))};
     char *val_name = json_to_text(json_object_get(details, "val-name"));
-    if (val_name) copy_text(facts->val_name, sizeof facts->val_name, val_name);
+    if (val_name) copy_text(data_info->val_name, sizeof data_info->val_name, val_name);
     free(val_name);
     json_t *names = json_loads(json_string_at(details, "classes"), 0, NULL);
-    bool read = facts->image_record && json_is_array(names) && json_array_size(names) <= MAX_CLASSES &&
-                json_to_texts(names, &facts->class_names, &facts->class_count);
+    bool read = data_info->image_record && json_is_array(names) && json_array_size(names) <= MAX_CLASSES &&
+                json_to_texts(names, &data_info->class_names, &data_info->class_count);
     json_decref(names);
-    if (!read) data_facts_free(facts);
+    if (!read) data_info_free(data_info);
     return read ||
            error_fail(err, "the data's description has no list of classes; run the same build everywhere");
 }
 
-bool data_facts_copy(struct data_facts *to, const struct data_facts *from, struct error *err)
+bool data_info_copy(struct image_data_info *to, const struct image_data_info *from, struct error *err)
 {
     *to = *from;
     to->class_names = calloc((size_t)from->class_count + 1, sizeof *to->class_names);
@@ -76,19 +77,20 @@ bool data_facts_copy(struct data_facts *to, const struct data_facts *from, struc
         copied = to->class_names[i] != NULL;
     }
     if (copied) return true;
-    data_facts_free(to);
+    data_info_free(to);
     return error_fail(err, "no memory for %u class names; free some memory", from->class_count);
 }
 
-void data_facts_free(struct data_facts *facts)
+void data_info_free(struct image_data_info *data_info)
 {
-    for (uint32_t i = 0; facts->class_names && i < facts->class_count; i++) free(facts->class_names[i]);
-    free(facts->class_names);
-    free(facts->image_record);
-    *facts = (struct data_facts){0};
+    for (uint32_t i = 0; data_info->class_names && i < data_info->class_count; i++)
+        free(data_info->class_names[i]);
+    free(data_info->class_names);
+    free(data_info->image_record);
+    *data_info = (struct image_data_info){0};
 }
 
-bool data_facts_equal(const struct data_facts *a, const struct data_facts *b)
+bool data_info_equal(const struct image_data_info *a, const struct image_data_info *b)
 {
     bool equal = a->train_samples == b->train_samples && a->val_samples == b->val_samples &&
                  a->image_size == b->image_size && a->fingerprint == b->fingerprint &&
@@ -98,7 +100,8 @@ bool data_facts_equal(const struct data_facts *a, const struct data_facts *b)
     return equal;
 }
 
-bool data_facts_keep_labels(const struct data_facts *old, const struct data_facts *new, struct error *err)
+bool data_info_keep_labels(const struct image_data_info *old, const struct image_data_info *new,
+                           struct error *err)
 {
     json_t *labels = json_object();
     bool kept = true;
