@@ -10,13 +10,15 @@ pytestmark = needs_stand_in
 TOLERANCES = {"default": (5e-3, 0.25), "bf16": (2e-2, 0.5)}
 # Norms over so few values make the gradient chaotic, unless the blocks start as the identity.
 SMALL = {"image_size": 64, "batch": 8, "towers": 2, "eval_samples": 8, "zero_init_residual": True}
+# At the default size and rate, training is chaotic from the third step on: rounding the first weights to tf32
+# just once, on the CPU, moves the second loss by 0.07% and the third by 0.3%. So that size takes two steps.
 
 
 @pytest.mark.parametrize(
     "size",
     [
         pytest.param(SMALL, id="small"),
-        pytest.param({"eval_samples": 64, "timeout": 3600}, id="default", marks=pytest.mark.long),
+        pytest.param({"eval_samples": 64, "steps": 2, "timeout": 3600}, id="default", marks=pytest.mark.long),
     ],
 )
 def test_the_gpu_follows_the_cpu_with_any_number_of_towers_at_once(belfry, real_data, size):
