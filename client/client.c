@@ -313,8 +313,14 @@ static bool start_protocol(void *context, const struct joined_job *job, struct e
             .identity = net_identity(net),
             .devices = readiness->devices,
             .first_weights = belfry->own_job ? belfry->own_job->first_weights : NULL,
-            .io = {net_outbox(net), belfry, start_work, cancel_work, check_batch, announce_weights,
-                   announce_batch, on_protocol_failure},
+            .io = {.out = net_outbox(net),
+                   .context = belfry,
+                   .run = start_work,
+                   .cancel = cancel_work,
+                   .check_batch = check_batch,
+                   .on_weights = announce_weights,
+                   .on_batch = announce_batch,
+                   .fail = on_protocol_failure},
         });
         net_route_dialled(net, member_chief(belfry->member), (struct link_handler){on_peer, belfry});
     }

@@ -238,8 +238,14 @@ static bool dial_chief(struct member *member, struct error *err)
         .inside_chief = !member->settings,
         .chief = member->chief_text,
         .give_up_seconds = member->settings ? member->settings->give_up_seconds : 0,
-        .io = {net_outbox(member->net), member, introduce, member->role.describe_data ? describe_data : NULL,
-               prepare, tell_role, tell_of_failure, tell_of_end}};
+        .io = {.out = net_outbox(member->net),
+               .context = member,
+               .introduce = introduce,
+               .describe_data = member->role.describe_data ? describe_data : NULL,
+               .prepare = prepare,
+               .on_chief = tell_role,
+               .on_failure = tell_of_failure,
+               .gone = tell_of_end}};
     member_protocol_init(&member->protocol, &config, monotonic_seconds());
     uv_timer_start(&member->tick, on_tick, 0, (uint64_t)(NET_TICK_SECONDS * 1000));
     return net_dial(member->net, WIRE__SERVICE__SERVICE_COORDINATOR, &member->chief,
