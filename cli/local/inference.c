@@ -8,24 +8,24 @@
 #include "common/util.h"
 #include "worker/engine/devices.h"
 
-struct depot;
+struct inference_state;
 
-struct courier {
-    struct depot *depot;
-    pthread_t thread;
+struct slice_thread {
+    struct inference_state *state;
+    pthread_t id;
     struct slice_result result;
     float **taps;
     bool computing;
 };
 
-/* What the couriers share. */
-struct depot {
+/* What the slice threads share. */
+struct inference_state {
     const struct plan *plan;
     const struct inference *inference;
     struct devices *devices;
     struct weight_set *weights;
-    struct courier *couriers;
-    uint32_t courier_count;
+    struct slice_thread *threads;
+    uint32_t thread_count;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -45,82 +45,82 @@ bool inference_plan(struct trained *trained, uint64_t samples, struct error *err
     return true;
 }
 
-static size_t tap_bytes(const struct depot *depot, size_t tap)
+static size_t tap_bytes(const struct inference_state *state, size_t tap)
 {
-    const struct layer *layer = &depot->plan->model->layers[depot->inference->taps[tap]];
-    return depot->plan->tower_images * shape_count(layer->out) * sizeof(float);
+    const struct layer *layer = &state->plan->model->layers[state->inference->taps[tap]];
+    return state->plan->tower_images * shape_count(layer->out) * sizeof(float);
 }
 
-static void fail(struct depot *depot, const struct error *err)
+static void fail(struct inference_state *state, const struct error *err)
 {
-    pthread_mutex_lock(&depot->lock);
-    if (!depot->error.code) depot->error = *err;
-    pthread_cond_broadcast(&depot->changed);
-    pthread_mutex_unlock(&depot->lock);
+    pthread_mutex_lock(&state->lock);
+    if (!state->error.code) state->error = *err;
+    pthread_cond_broadcast(&state->changed);
+    pthread_mutex_unlock(&state->lock);
 }
 
 static void on_event(void *context, const struct device_event *event)
 {
-    struct depot *depot = context;
-    if (event->kind == DEVICE_FAILED) fail(depot, event->error);
+    struct inference_state *state = context;
+    if (event->kind == DEVICE_FAILED) fail(state, event->error);
     if (event->kind != DEVICE_DONE) return;
-    pthread_mutex_lock(&depot->lock);
-    struct courier *courier = depot->couriers;
-    while (!courier->computing || courier->result.slice != event->unit) courier++;
-    for (size_t i = 0; i < depot->inference->tap_count; i++)
-        memcpy(courier->taps[i], event->taps[i], tap_bytes(depot, i));
-    courier->result.counts = event->counts;
-    courier->computing = false;
-    pthread_cond_broadcast(&depot->changed);
-    pthread_mutex_unlock(&depot->lock);
+    pthread_mutex_lock(&state->lock);
+    struct slice_thread *thread = state->threads;
+    while (!thread->computing || thread->result.slice != event->unit) thread++;
+    for (size_t i = 0; i < state->inference->tap_count; i++)
+        memcpy(thread->taps[i], event->taps[i], tap_bytes(state, i));
+    thread->result.counts = event->counts;
+    thread->computing = false;
+    pthread_cond_broadcast(&state->changed);
+    pthread_mutex_unlock(&state->lock);
 }
 
-static bool take_slice(struct courier *courier)
+static bool take_slice(struct slice_thread *thread)
 {
-    struct depot *depot = courier->depot;
-    pthread_mutex_lock(&depot->lock);
-    bool taken = !depot->error.code && depot->started < depot->plan->eval_slices;
+    struct inference_state *state = thread->state;
+    pthread_mutex_lock(&state->lock);
+    bool taken = !state->error.code && state->started < state->plan->eval_slices;
     if (taken) {
-        courier->result = (struct slice_result){.slice = depot->started++, .taps = courier->taps};
-        courier->computing = true;
+        thread->result = (struct slice_result){.slice = state->started++, .taps = thread->taps};
+        thread->computing = true;
     }
-    pthread_mutex_unlock(&depot->lock);
+    pthread_mutex_unlock(&state->lock);
     return taken;
 }
 
-static void deliver(struct courier *courier)
+static void deliver(struct slice_thread *thread)
 {
-    struct depot *depot = courier->depot;
-    pthread_mutex_lock(&depot->lock);
-    while (!depot->error.code && (courier->computing || depot->consumed != courier->result.slice))
-        pthread_cond_wait(&depot->changed, &depot->lock);
-    bool failed = depot->error.code;
-    pthread_mutex_unlock(&depot->lock);
+    struct inference_state *state = thread->state;
+    pthread_mutex_lock(&state->lock);
+    while (!state->error.code && (thread->computing || state->consumed != thread->result.slice))
+        pthread_cond_wait(&state->changed, &state->lock);
+    bool failed = state->error.code;
+    pthread_mutex_unlock(&state->lock);
     if (failed) return;
 
     struct error err;
-    if (!depot->inference->consume(depot->inference->context, &courier->result, &err)) fail(depot, &err);
-    pthread_mutex_lock(&depot->lock);
-    depot->consumed++;
-    pthread_cond_broadcast(&depot->changed);
-    pthread_mutex_unlock(&depot->lock);
+    if (!state->inference->consume(state->inference->context, &thread->result, &err)) fail(state, &err);
+    pthread_mutex_lock(&state->lock);
+    state->consumed++;
+    pthread_cond_broadcast(&state->changed);
+    pthread_mutex_unlock(&state->lock);
 }
 
-static void *courier_main(void *context)
+static void *slice_thread_main(void *context)
 {
-    struct courier *courier = context;
-    struct depot *depot = courier->depot;
-    while (take_slice(courier)) {
+    struct slice_thread *thread = context;
+    struct inference_state *state = thread->state;
+    while (take_slice(thread)) {
         struct error err;
-        struct device_task task = {.key = {SPLIT_VAL, 0, courier->result.slice}, .weights = depot->weights};
-        task.batch = depot->inference->produce(depot->inference->context, task.key.unit, &err);
+        struct device_task task = {.key = {SPLIT_VAL, 0, thread->result.slice}, .weights = state->weights};
+        task.batch = state->inference->produce(state->inference->context, task.key.unit, &err);
         if (!task.batch) {
-            fail(depot, &err);
+            fail(state, &err);
             break;
         }
-        courier->result.labels = batch_labels(task.batch->data);
-        devices_run(depot->devices, &task);
-        deliver(courier);
+        thread->result.labels = batch_labels(task.batch->data);
+        devices_run(state->devices, &task);
+        deliver(thread);
         buffer_unref(task.batch);
     }
     return NULL;
@@ -143,71 +143,71 @@ static struct weight_set *encode_weights(const struct plan *plan, const float *f
     return set;
 }
 
-static bool make_couriers(struct depot *depot, const struct device_settings *settings)
+static bool make_threads(struct inference_state *state, const struct device_settings *settings)
 {
     /* Enough to keep every device fed, and every core decoding where the devices are GPUs. */
     uint32_t cores = (uint32_t)device_threads(settings);
     uint32_t count =
-        MIN_OF(MAX_OF(devices_towers_at_once(depot->devices) + 2, cores), depot->plan->eval_slices);
-    depot->couriers = calloc(count, sizeof *depot->couriers);
-    if (!depot->couriers) return false;
-    depot->courier_count = count;
-    for (struct courier *courier = depot->couriers; courier < depot->couriers + count; courier++) {
-        courier->depot = depot;
-        courier->taps = calloc(depot->inference->tap_count + 1, sizeof *courier->taps);
-        if (!courier->taps) return false;
-        for (size_t i = 0; i < depot->inference->tap_count; i++)
-            if (!(courier->taps[i] = malloc(tap_bytes(depot, i)))) return false;
+        MIN_OF(MAX_OF(devices_towers_at_once(state->devices) + 2, cores), state->plan->eval_slices);
+    state->threads = calloc(count, sizeof *state->threads);
+    if (!state->threads) return false;
+    state->thread_count = count;
+    for (struct slice_thread *thread = state->threads; thread < state->threads + count; thread++) {
+        thread->state = state;
+        thread->taps = calloc(state->inference->tap_count + 1, sizeof *thread->taps);
+        if (!thread->taps) return false;
+        for (size_t i = 0; i < state->inference->tap_count; i++)
+            if (!(thread->taps[i] = malloc(tap_bytes(state, i)))) return false;
     }
     return true;
 }
 
-static void free_couriers(struct depot *depot)
+static void free_threads(struct inference_state *state)
 {
-    for (uint32_t i = 0; i < depot->courier_count; i++) {
-        for (float **tap = depot->couriers[i].taps; tap && *tap; tap++) free(*tap);
-        free(depot->couriers[i].taps);
+    for (uint32_t i = 0; i < state->thread_count; i++) {
+        for (float **tap = state->threads[i].taps; tap && *tap; tap++) free(*tap);
+        free(state->threads[i].taps);
     }
-    free(depot->couriers);
+    free(state->threads);
 }
 
-/* The calling thread is the first courier; if others cannot start, it does more itself. */
-static void run_couriers(struct depot *depot)
+/* The calling thread is the first of them; if others cannot start, it does more itself. */
+static void run_threads(struct inference_state *state)
 {
-    struct courier *couriers = depot->couriers;
+    struct slice_thread *threads = state->threads;
     uint32_t started = 1;
-    while (started < depot->courier_count &&
-           pthread_create(&couriers[started].thread, NULL, courier_main, &couriers[started]) == 0)
+    while (started < state->thread_count &&
+           pthread_create(&threads[started].id, NULL, slice_thread_main, &threads[started]) == 0)
         started++;
-    courier_main(couriers);
-    while (--started > 0) pthread_join(couriers[started].thread, NULL);
+    slice_thread_main(threads);
+    while (--started > 0) pthread_join(threads[started].id, NULL);
 }
 
 bool inference_run(const struct trained *trained, const struct inference *inference, struct error *err)
 {
-    struct depot depot = {.plan = &trained->plan,
-                          .inference = inference,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER};
-    struct devices_config config = {.plan = depot.plan,
+    struct inference_state state = {.plan = &trained->plan,
+                                    .inference = inference,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .changed = PTHREAD_COND_INITIALIZER};
+    struct devices_config config = {.plan = state.plan,
                                     .settings = &trained->settings.device,
                                     .callback = on_event,
-                                    .context = &depot,
+                                    .context = &state,
                                     .autotune = trained->settings.device.autotune,
                                     .only_evaluates = true,
                                     .taps = inference->taps,
                                     .tap_count = inference->tap_count};
-    depot.devices = devices_open(&config, err);
-    if (!depot.devices) return false;
-    depot.weights = encode_weights(depot.plan, trained->flat);
-    if (depot.weights && make_couriers(&depot, config.settings))
-        run_couriers(&depot);
+    state.devices = devices_open(&config, err);
+    if (!state.devices) return false;
+    state.weights = encode_weights(state.plan, trained->flat);
+    if (state.weights && make_threads(&state, config.settings))
+        run_threads(&state);
     else
-        error_fail(&depot.error, "no memory to run the model; free some, or lower --tower-images");
+        error_fail(&state.error, "no memory to run the model; free some, or lower --tower-images");
 
-    devices_destroy(depot.devices);
-    free_couriers(&depot);
-    weight_set_unref(depot.weights);
-    if (depot.error.code) *err = depot.error;
-    return !depot.error.code;
+    devices_destroy(state.devices);
+    free_threads(&state);
+    weight_set_unref(state.weights);
+    if (state.error.code) *err = state.error;
+    return !state.error.code;
 }

@@ -79,19 +79,19 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
     return true;
 }
 
-static void send_want(struct exchange *exchange, const struct server *server)
+static void send_subscription(struct exchange *exchange, const struct server *server)
 {
     Wire__Version input = version_to_wire(exchange->input.version);
     Wire__Version result = version_to_wire(exchange->result.version);
-    Wire__Want want = WIRE__WANT__INIT;
-    want.input = &input;
-    want.result = &result;
-    want.missing = exchange->missing;
+    Wire__Subscription subscription = WIRE__SUBSCRIPTION__INIT;
+    subscription.input = &input;
+    subscription.result = &result;
+    subscription.missing = exchange->missing;
     const struct weight_set *set = exchange->input.set;
     for (uint32_t chunk = 0; set && set->missing && chunk < set->chunk_count; chunk++)
         if (!set->chunks[chunk] && &exchange->servers[exchange->owners[chunk]] == server)
-            want.missing[want.n_missing++] = chunk;
-    outbox_send(exchange->out, server->link, ENVELOPE(WANT, want, &want), NULL);
+            subscription.missing[subscription.n_missing++] = chunk;
+    outbox_send(exchange->out, server->link, ENVELOPE(SUBSCRIPTION, subscription, &subscription), NULL);
 }
 
 static void put(struct exchange *exchange, struct weight_set *set, uint32_t chunk, struct buffer *values)
@@ -132,7 +132,7 @@ bool exchange_begin_round(struct exchange *exchange, struct version input, struc
     for (uint32_t chunk = 0; chunk < exchange->layout->chunk_count; chunk++) carry_over(exchange, chunk);
     for (size_t i = 0; i < exchange->server_count; i++) {
         drop_sums(&exchange->servers[i]);
-        send_want(exchange, &exchange->servers[i]);
+        send_subscription(exchange, &exchange->servers[i]);
     }
     return held;
 }
@@ -227,7 +227,7 @@ bool exchange_on_link(struct exchange *exchange, const struct link_event *event,
     struct server *server = &exchange->servers[index];
     if (event->kind == LINK_UP) {
         server->link = event->link;
-        send_want(exchange, server);
+        send_subscription(exchange, server);
     } else if (event->kind == LINK_DOWN) {
         lose_link(server);
     } else if (event->kind == LINK_REFUSED) {

@@ -118,31 +118,34 @@ static struct buffer *weights_of(const struct shard *shard, struct version versi
 
 static void send_queued(struct shard *shard, struct subscriber *subscriber)
 {
-    for (struct want *want = subscriber->wants; want < subscriber->wants + WANT_KINDS; want++) {
-        Wire__Version version = version_to_wire(want->version);
-        while (want->queued > 0 && outbox_has_room(shard->io.out, subscriber->link)) {
-            Wire__Piece piece = make_piece(&version, want_take(want), 0);
-            struct buffer *weights = weights_of(shard, want->version, piece.chunk);
+    for (struct subscription *subscription = subscriber->subscriptions;
+         subscription < subscriber->subscriptions + SUBSCRIPTION_KINDS; subscription++) {
+        Wire__Version version = version_to_wire(subscription->version);
+        while (subscription->queued > 0 && outbox_has_room(shard->io.out, subscriber->link)) {
+            Wire__Piece piece = make_piece(&version, subscription_take(subscription), 0);
+            struct buffer *weights = weights_of(shard, subscription->version, piece.chunk);
             assert(weights); /* The queues are made anew whenever the shard's versions change. */
             outbox_send(shard->io.out, subscriber->link, ENVELOPE(WEIGHTS, weights, &piece), weights);
         }
     }
 }
 
-/* For when the worker's wants or the shard's versions have changed. A worker that wants the open step's
- * result is told, once, that it may push. This looks at every chunk, so it must not be called for each. */
+/* For when the worker's subscriptions or the shard's versions have changed. A worker that wants the open
+ * step's result is told, once, that it may push. This looks at every chunk, so it must not be called for
+ * each. */
 static void requeue_and_send(struct shard *shard, struct subscriber *subscriber)
 {
-    if (is_open(shard, subscriber->wants[WANT_RESULT].version) &&
+    if (is_open(shard, subscriber->subscriptions[TO_RESULT].version) &&
         !is_open(shard, subscriber->accepted_step)) {
         subscriber->accepted_step = shard->open;
         Wire__Version open = version_to_wire(shard->open);
         outbox_send(shard->io.out, subscriber->link, ENVELOPE(ACCEPTING, accepting, &open), NULL);
     }
-    for (struct want *want = subscriber->wants; want < subscriber->wants + WANT_KINDS; want++) {
-        want_clear_queue(want);
+    for (struct subscription *subscription = subscriber->subscriptions;
+         subscription < subscriber->subscriptions + SUBSCRIPTION_KINDS; subscription++) {
+        subscription_clear_queue(subscription);
         for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++)
-            if (weights_of(shard, want->version, chunk)) want_offer(want, chunk);
+            if (weights_of(shard, subscription->version, chunk)) subscription_offer(subscription, chunk);
     }
     send_queued(shard, subscriber);
 }
@@ -152,9 +155,10 @@ static void publish_result(struct shard *shard, uint32_t chunk, struct chunk_val
     assert(shard->chunks[chunk].owned && !shard->chunks[chunk].result.state);
     shard->chunks[chunk].result = chunk_value_share(result);
     for (size_t i = 0; i < shard->subscribers.count; i++) {
-        struct want *wants = shard->subscribers.items[i].wants;
-        for (struct want *want = wants; want < wants + WANT_KINDS; want++)
-            if (is_open(shard, want->version)) want_offer(want, chunk);
+        struct subscription *both = shard->subscribers.items[i].subscriptions;
+        for (struct subscription *subscription = both; subscription < both + SUBSCRIPTION_KINDS;
+             subscription++)
+            if (is_open(shard, subscription->version)) subscription_offer(subscription, chunk);
     }
 }
 
@@ -387,9 +391,10 @@ static bool on_push(struct shard *shard, const struct link_event *event)
     return true;
 }
 
-static bool on_want(struct shard *shard, struct subscriber *subscriber, const Wire__Want *want)
+static bool on_subscription(struct shard *shard, struct subscriber *subscriber,
+                            const Wire__Subscription *message)
 {
-    if (!subscriber_on_want(subscriber, shard->layout, want)) return false;
+    if (!subscriber_on_subscription(subscriber, shard->layout, message)) return false;
     requeue_and_send(shard, subscriber);
     return true;
 }
@@ -420,8 +425,8 @@ void shard_on_worker(struct shard *shard, const struct link_event *event)
         const Wire__Envelope *message = event->message;
         bool valid = message->body_case == WIRE__ENVELOPE__BODY_PUSH
                          ? on_push(shard, event)
-                         : message->body_case == WIRE__ENVELOPE__BODY_WANT &&
-                               on_want(shard, subscriber, message->want);
+                         : message->body_case == WIRE__ENVELOPE__BODY_SUBSCRIPTION &&
+                               on_subscription(shard, subscriber, message->subscription);
         if (!valid) reject(shard, event->link, "a gradient or a request that does not fit the job");
     }
 }

@@ -8,36 +8,40 @@ enum { WANTED = 1, QUEUED = 2, SENT = 4 };
 bool subscriber_init(struct subscriber *subscriber, link_id link, const struct layout *layout)
 {
     *subscriber = (struct subscriber){.link = link, .chunk_count = layout->chunk_count};
-    for (struct want *want = subscriber->wants; want < subscriber->wants + WANT_KINDS; want++) {
-        want->marks = calloc(layout->chunk_count, sizeof *want->marks);
-        want->queue = calloc(layout->chunk_count, sizeof *want->queue);
-        if (!want->marks || !want->queue) return false;
+    for (struct subscription *subscription = subscriber->subscriptions;
+         subscription < subscriber->subscriptions + SUBSCRIPTION_KINDS; subscription++) {
+        subscription->marks = calloc(layout->chunk_count, sizeof *subscription->marks);
+        subscription->queue = calloc(layout->chunk_count, sizeof *subscription->queue);
+        if (!subscription->marks || !subscription->queue) return false;
     }
     return true;
 }
 
 void subscriber_free(struct subscriber *subscriber)
 {
-    for (struct want *want = subscriber->wants; want < subscriber->wants + WANT_KINDS; want++) {
-        free(want->marks);
-        free(want->queue);
+    for (struct subscription *subscription = subscriber->subscriptions;
+         subscription < subscriber->subscriptions + SUBSCRIPTION_KINDS; subscription++) {
+        free(subscription->marks);
+        free(subscription->queue);
     }
 }
 
-/* SENT if the chunk was sent for that version under either want. Both are asked, since the last round's
- * result becomes this round's input. */
+/* SENT if the chunk was sent for that version under either subscription. Both are asked, since the last
+ * round's result becomes this round's input. */
 static uint8_t sent_mark(const struct subscriber *subscriber, struct version version, uint32_t chunk)
 {
     uint8_t mark = 0;
-    for (const struct want *want = subscriber->wants; want < subscriber->wants + WANT_KINDS; want++)
-        if (version_equal(want->version, version)) mark |= want->marks[chunk] & SENT;
+    for (const struct subscription *subscription = subscriber->subscriptions;
+         subscription < subscriber->subscriptions + SUBSCRIPTION_KINDS; subscription++)
+        if (version_equal(subscription->version, version)) mark |= subscription->marks[chunk] & SENT;
     return mark;
 }
 
-bool subscriber_on_want(struct subscriber *subscriber, const struct layout *layout, const Wire__Want *message)
+bool subscriber_on_subscription(struct subscriber *subscriber, const struct layout *layout,
+                                const Wire__Subscription *message)
 {
-    struct want *input = &subscriber->wants[WANT_INPUT];
-    struct want *result = &subscriber->wants[WANT_RESULT];
+    struct subscription *input = &subscriber->subscriptions[TO_INPUT];
+    struct subscription *result = &subscriber->subscriptions[TO_RESULT];
     struct version next_input = version_from_wire(message->input);
     struct version next_result = version_from_wire(message->result);
     for (uint32_t chunk = 0; chunk < layout->chunk_count; chunk++) {
@@ -59,41 +63,44 @@ bool subscriber_on_want(struct subscriber *subscriber, const struct layout *layo
 
 void subscriber_forget_sent(struct subscriber *subscriber)
 {
-    for (struct want *want = subscriber->wants; want < subscriber->wants + WANT_KINDS; want++) {
-        want->queued = 0;
-        for (uint32_t chunk = 0; chunk < subscriber->chunk_count; chunk++) want->marks[chunk] &= WANTED;
+    for (struct subscription *subscription = subscriber->subscriptions;
+         subscription < subscriber->subscriptions + SUBSCRIPTION_KINDS; subscription++) {
+        subscription->queued = 0;
+        for (uint32_t chunk = 0; chunk < subscriber->chunk_count; chunk++)
+            subscription->marks[chunk] &= WANTED;
     }
 }
 
-void want_offer(struct want *want, uint32_t chunk)
+void subscription_offer(struct subscription *subscription, uint32_t chunk)
 {
-    if (want->marks[chunk] != WANTED) return;
-    want->marks[chunk] |= QUEUED;
-    uint32_t at = want->queued++;
-    for (; at > 0 && want->queue[(at - 1) / 2] > chunk; at = (at - 1) / 2)
-        want->queue[at] = want->queue[(at - 1) / 2];
-    want->queue[at] = chunk;
+    if (subscription->marks[chunk] != WANTED) return;
+    subscription->marks[chunk] |= QUEUED;
+    uint32_t at = subscription->queued++;
+    for (; at > 0 && subscription->queue[(at - 1) / 2] > chunk; at = (at - 1) / 2)
+        subscription->queue[at] = subscription->queue[(at - 1) / 2];
+    subscription->queue[at] = chunk;
 }
 
-uint32_t want_take(struct want *want)
+uint32_t subscription_take(struct subscription *subscription)
 {
-    assert(want->queued > 0);
-    uint32_t *heap = want->queue;
+    assert(subscription->queued > 0);
+    uint32_t *heap = subscription->queue;
     uint32_t lowest = heap[0];
-    uint32_t last = heap[--want->queued];
+    uint32_t last = heap[--subscription->queued];
     uint32_t at = 0;
-    for (uint32_t child = 1; child < want->queued; at = child, child = 2 * at + 1) {
-        child += child + 1 < want->queued && heap[child + 1] < heap[child];
+    for (uint32_t child = 1; child < subscription->queued; at = child, child = 2 * at + 1) {
+        child += child + 1 < subscription->queued && heap[child + 1] < heap[child];
         if (last < heap[child]) break;
         heap[at] = heap[child];
     }
     heap[at] = last;
-    assert(want->marks[lowest] == (WANTED | QUEUED));
-    want->marks[lowest] = WANTED | SENT;
+    assert(subscription->marks[lowest] == (WANTED | QUEUED));
+    subscription->marks[lowest] = WANTED | SENT;
     return lowest;
 }
 
-void want_clear_queue(struct want *want)
+void subscription_clear_queue(struct subscription *subscription)
 {
-    while (want->queued > 0) want->marks[want->queue[--want->queued]] = WANTED;
+    while (subscription->queued > 0)
+        subscription->marks[subscription->queue[--subscription->queued]] = WANTED;
 }
