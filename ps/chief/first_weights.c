@@ -4,6 +4,13 @@
 #include <string.h>
 #include <xxhash.h>
 
+void first_weights_free(struct first_weights *fetch)
+{
+    buffer_unref(fetch->flat);
+    free(fetch->workers.items);
+    *fetch = (struct first_weights){0};
+}
+
 static void forget_worker(struct first_weights *fetch, link_id link)
 {
     for (size_t i = fetch->workers.count; i-- > 0;)
@@ -26,9 +33,8 @@ static bool take_piece(struct first_weights *fetch, struct settled_job *settled,
     if (++fetch->received < layout->chunk_count) return true;
     if (XXH3_64bits(fetch->flat->data, fetch->flat->bytes) != settled->data.proposal->first_weights)
         return false;
-    settled->sent_weights = fetch->flat;
-    free(fetch->workers.items);
-    *fetch = (struct first_weights){0};
+    settled->sent_weights = buffer_ref(fetch->flat);
+    first_weights_free(fetch);
     return true;
 }
 

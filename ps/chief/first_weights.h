@@ -19,3 +19,5 @@ struct first_weights {
  * `sent_weights`. Fails only when memory is short. */
 bool first_weights_on_link(struct first_weights *fetch, struct settled_job *settled, const struct outbox *out,
                            const struct link_event *event, struct error *err);
+/* Drops a fetch that is under way, and leaves zeros. */
+void first_weights_free(struct first_weights *fetch);

@@ -43,6 +43,9 @@ plant_bug(spare_seated_at_once ps/coordinator/shard_slots.c "slots->context->now
 plant_bug(sick_worker_believed ps/coordinator/suspects.c "ENOUGH_WITNESSES = 3" "ENOUGH_WITNESSES = 1")
 plant_bug(hung_feeder_forgiven client/protocol/batches.c "feeder->hung = true;" "" --steps 30)
 plant_bug(stale_queue client/protocol/exchange.c "[chunk], result->version.step))" "[chunk], input->version.step))")
+plant_bug(prepared_for_an_earlier_link common/member/member_protocol.c
+  "m->link = (__typeof__(m->link)){0};" "m->link = (__typeof__(m->link)){.prepare_began = m->busy && m->link.prepare_began};")
+plant_bug(first_weights_awaited_from_the_dead ps/chief/first_weights.c "if (fetch->asked == link) fetch->asked = 0;" "")
 plant_bug(read_error_taken_for_damage ps/run/checkpoint_store.c "state == FILE_DAMAGED" "state != FILE_VALID")
 plant_bug(pruning_without_the_best ps/run/checkpoint_store.c
   "&newest, err) != FILE_VALID) return false" "&newest, err) != FILE_VALID) newest.step = step")

@@ -32,11 +32,25 @@ static void check_claim(struct world *world, struct event *event)
 
 static const struct settled_job *settle(void *context, const struct dataset_info *data, struct error *err)
 {
-    (void)err;
-    struct world *world = ((struct process *)context)->world;
+    struct process *process = context;
+    struct world *world = process->world;
     if (data->fingerprint != world->job->data.fingerprint)
-        violate(world, "a stale feeder has settled the job");
-    return world->job;
+        violate(world, "a member with other data has settled the job");
+    if (!world->brought) return world->job;
+    process->own_job = settled_job_create(&program_task, &process->settings->job, data, err);
+    if (process->own_job && process->own_job->layout->digest != world->plan->layout->digest)
+        violate(world, "the chief has made another layout of the workers' proposal");
+    return process->own_job;
+}
+
+static bool may_load(void *context)
+{
+    const struct process *process = context;
+    if (!process->own_job) return true;
+    const struct buffer *sent = process->own_job->sent_weights;
+    if (sent && memcmp(sent->data, process->world->first_weights->data, sent->bytes) != 0)
+        violate(process->world, "the chief has taken other first weights than the workers'");
+    return sent != NULL;
 }
 
 static double learning_rate(void *context, uint64_t step)
@@ -177,6 +191,25 @@ static void on_exit_due(void *context, enum job_end outcome, int failure_status)
     process_kill(process, false);
 }
 
+void chief_on_link(struct process *process, const struct link_event *event)
+{
+    if (!event_is(event, WIRE__ENVELOPE__BODY_FIRST_WEIGHTS) || !process->own_job)
+        coordinator_on_link(process->coordinator, event, process->world->now);
+    struct error err;
+    if (process->own_job &&
+        !first_weights_on_link(&process->first_weights, process->own_job, &process->out, event, &err))
+        violate(process->world, "%s", err.message);
+}
+
+void chief_free(struct process *process)
+{
+    coordinator_destroy(process->coordinator);
+    settled_job_destroy(process->own_job);
+    first_weights_free(&process->first_weights);
+    process->coordinator = NULL;
+    process->own_job = NULL;
+}
+
 void chief_start(struct process *process)
 {
     struct world *world = process->world;
@@ -192,7 +225,7 @@ void chief_start(struct process *process)
         .settings = process->settings,
         .identity = process->identity,
         .finished = world->model_saved,
-        .io = {&process->out, process, settle, learning_rate, NULL, load, save, log_step, log_eval,
+        .io = {&process->out, process, settle, learning_rate, may_load, load, save, log_step, log_eval,
                on_stop_failed, on_exit_due},
         .engines = newest && draw(world, 2) ? newest->engines : NULL,
         .data_fingerprint = newest ? world->plan->data_info.fingerprint : 0,

@@ -85,7 +85,7 @@ static bool has_been_sick(const struct process *process)
 bool worker_may_fall_sick(const struct process *process)
 {
     const struct world *world = process->world;
-    return !has_been_sick(process) && !world->has_stuck_worker &&
+    return !process->misfit && !has_been_sick(process) && !world->has_stuck_worker &&
            world->sick_workers < MIN_OF(MAX_SICK_WORKERS, world->population[ROLE_WORKER] - 1);
 }
 
@@ -106,16 +106,11 @@ bool sick_worker_may_be_believed(const struct process *chief, double round_secon
 void worker_on_tick(struct process *process)
 {
     struct world *world = process->world;
-    struct process *chief = process->knows_job ? network_peer(world, process->chief_link) : NULL;
+    struct process *chief =
+        member_protocol_is_at_work(&process->member) ? network_peer(world, process->chief_link) : NULL;
     if (chief && !has_been_sick(process) && process->stuck_until <= world->now)
         chief->saw_healthy_worker_at = world->now;
     protocol_on_tick(process->protocol, world->now);
-}
-
-void worker_on_job(struct process *process, const Wire__Job *job)
-{
-    if (*process->engines && *job->engines)
-        copy_text(process->engines, sizeof process->engines, job->engines);
 }
 
 void worker_on_lease(struct process *process, const Wire__Lease *lease)
@@ -152,9 +147,8 @@ static void post_sums(struct process *process, const struct tower_work *task, do
     worker_drop_towers(process);
 }
 
-static void run(void *context, const struct tower_work *task)
+static void compute(struct process *process, const struct tower_work *task)
 {
-    struct process *process = context;
     struct world *world = process->world;
     uint64_t weights_hash = job_hash(task->weights->chunks, task->weights->chunk_count);
     struct tower_result done = {.ticket = task->ticket,
@@ -180,6 +174,17 @@ static void run(void *context, const struct tower_work *task)
     post(process, seconds, (struct device_event){.result = done});
 }
 
+/* A program's worker loads its own batches. */
+static void run(void *context, const struct tower_work *work)
+{
+    struct process *process = context;
+    struct tower_work task = *work;
+    task.batch =
+        process->world->brought ? job_batch(process->world->plan, work->key) : buffer_ref(work->batch);
+    compute(process, &task);
+    buffer_unref(task.batch);
+}
+
 static void fail(void *context, const struct error *err)
 {
     violate(((struct process *)context)->world, "a worker failed: %s", err->message);
@@ -189,14 +194,14 @@ void worker_start(struct process *process)
 {
     struct world *world = process->world;
     process->devices = world->scenario.workers || draw(world, 4) ? 1 : 2 + draw(world, 3);
-    process->glitches = !world->scenario.calm && draw(world, 10) == 0 &&
+    process->glitches = !world->scenario.calm && !process->misfit && draw(world, 10) == 0 &&
                         (world->population[ROLE_WORKER] == 1 || worker_may_fall_sick(process));
     world->sick_workers += process->glitches;
     process->protocol = need(protocol_create(
         &(struct protocol_config){world->plan->layout,
                                   process->identity,
                                   process->devices,
-                                  NULL,
+                                  world->brought ? world->first_weights : NULL,
                                   {&process->out, process, run, cancel, NULL, NULL, NULL, fail}}));
     if (!draw(world, 2)) strcpy(process->engines, draw(world, 2) ? "tuned here" : "tuned there");
     protocol_set_readiness(process->protocol,

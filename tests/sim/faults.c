@@ -6,13 +6,16 @@
 #include "common/util.h"
 #include "tests/sim/world.h"
 
+enum { MAX_JOINERS_STRUCK = 4 };
+
 static struct process *draw_process(struct world *world, enum role role)
 {
     struct process *chosen = NULL;
     uint32_t seen = 0;
     for (size_t i = 0; i < world->processes.count; i++) {
         struct process *process = world->processes.items[i];
-        if (process->alive && process->role == role && draw(world, ++seen) == 0) chosen = process;
+        if (process->alive && !process->misfit && process->role == role && draw(world, ++seen) == 0)
+            chosen = process;
     }
     return chosen;
 }
@@ -38,7 +41,7 @@ static void freeze(struct process *process)
 {
     extend(process->world, &process->frozen_until);
     if (process == process->world->claimant && draw(process->world, 2))
-        process_start(process->world, ROLE_CHIEF);
+        process_start(process->world, ROLE_CHIEF, FITS);
 }
 
 /* One shard dies, and another is out of touch with the chief while the first is replaced. If it is frozen, it
@@ -114,13 +117,19 @@ static void get_refused(struct process *process)
     if (end->open && end->service != WIRE__SERVICE__SERVICE_COORDINATOR) network_refuse(world, link);
 }
 
-/* A spare shard, or a feeder with other data. */
+/* A spare shard, or a member that does not fit the job. */
 static void add_member(struct process *process)
 {
     struct world *world = process->world;
-    if (process->role == ROLE_SHARD) process_start(world, ROLE_SHARD);
-    if (process->role == ROLE_FEEDER || process->role == ROLE_CHIEF)
-        process_start(world, ROLE_FEEDER)->stale = true;
+    if (process->role == ROLE_SHARD) {
+        process_start(world, ROLE_SHARD, draw(world, 8) ? FITS : OTHER_JOB);
+    } else if (process->role != ROLE_WORKER) {
+        process_start(world, world->brought ? ROLE_WORKER : ROLE_FEEDER, OTHER_DATA);
+    } else if (world->brought && draw(world, 2)) {
+        process_start(world, ROLE_FEEDER, OTHER_KIND);
+    } else {
+        process_start(world, ROLE_WORKER, draw(world, 2) ? OTHER_KIND : OTHER_JOB);
+    }
 }
 
 static void stop_chief(struct process *process)
@@ -132,13 +141,31 @@ static void stop_chief(struct process *process)
     coordinator_stop(chief->coordinator, by_command ? STOP_WITH_MEMBERS : STOP_ALONE, chief->world->now);
 }
 
-static void give_notice(struct process *process)
+static void on_signal(struct world *world, struct event *event)
 {
-    if (process->role != ROLE_SHARD || !process->knows_job) return;
-    Wire__Leave notice = WIRE__LEAVE__INIT;
-    notice.after_checkpoint = true;
-    outbox_send(&process->out, process->chief_link, ENVELOPE(LEAVE, leave, &notice), NULL);
-    process->leaving = true;
+    world->troubled_until = MAX_OF(world->troubled_until, world->now);
+    if (event->process->role == ROLE_CHIEF)
+        coordinator_stop(event->process->coordinator, STOP_ALONE, world->now);
+    else
+        joining_signal(event->process);
+}
+
+static void signal_once(struct process *process)
+{
+    schedule(process->world, 0, (struct event){.process = process, .fire = on_signal});
+}
+
+static void signal_twice(struct process *process)
+{
+    signal_once(process);
+    schedule(process->world, draw_seconds(process->world, 1e-4, 1),
+             (struct event){.process = process, .fire = on_signal});
+}
+
+static void break_down(struct process *process)
+{
+    if (process->role != ROLE_CHIEF && process->frozen_until <= process->world->now)
+        joining_break_down(process);
 }
 
 static void spoil_disk(struct process *process)
@@ -171,8 +198,51 @@ static const struct {
     {"sees the chief stopped", stop_chief},
     {"sees the disk fail", spoil_disk},
     {"sees the disk fail", spoil_disk},
-    {"gets SIGTERM", give_notice},
+    {"gets a signal", signal_once},
+    {"gets two signals", signal_twice},
+    {"breaks down", break_down},
 };
+
+static void strike_with(struct process *victim, const char *name, void (*fault)(struct process *))
+{
+    struct world *world = victim->world;
+    log_info("[%.3f s] %s (%llu) %s", world->now, victim->name, (unsigned long long)victim->identity, name);
+    world->troubled_until = MAX_OF(world->troubled_until, world->now);
+    world->faults++;
+    fault(victim);
+}
+
+static void strike_joiner(struct world *world, struct event *event)
+{
+    struct process *process = event->process;
+    switch (draw(world, 4)) {
+    case 0: strike_with(process_chief(process), "killed", kill_loudly); break;
+    case 1: strike_with(process, "gets a signal", signal_once); break;
+    case 2: strike_with(process, "breaks down", break_down); break;
+    default: strike_with(process, "has a link break", break_link);
+    }
+}
+
+void faults_strike_joiner(struct process *process, double within_seconds)
+{
+    if (process->world->joiners_struck++ < MAX_JOINERS_STRUCK)
+        schedule(process->world, draw_seconds(process->world, 1e-3, within_seconds),
+                 (struct event){.process = process, .fire = strike_joiner});
+}
+
+static void strike_asked_worker(struct world *world, struct event *event)
+{
+    strike_with(event->process, "dies while it sends the first weights",
+                draw(world, 2) ? kill_loudly : kill_with_its_host);
+}
+
+void faults_on_first_weights_request(struct process *worker)
+{
+    struct world *world = worker->world;
+    if (!world->scenario.calm && draw(world, 4) == 0)
+        schedule(world, draw_seconds(world, 1e-4, 0.02),
+                 (struct event){.process = worker, .fire = strike_asked_worker});
+}
 
 static void strike(struct world *world)
 {
@@ -180,12 +250,7 @@ static void strike(struct world *world)
                                       ROLE_WORKER, ROLE_WORKER, ROLE_FEEDER};
     struct process *victim = draw_process(world, roles[draw(world, COUNT_OF(roles))]);
     uint32_t fault = draw(world, COUNT_OF(faults));
-    if (!victim) return;
-    log_info("[%.3f s] %s (%llu) %s", world->now, victim->name, (unsigned long long)victim->identity,
-             faults[fault].name);
-    world->troubled_until = MAX_OF(world->troubled_until, world->now);
-    world->faults++;
-    faults[fault].strike(victim);
+    if (victim) strike_with(victim, faults[fault].name, faults[fault].strike);
 }
 
 static uint64_t messages_until_next(struct world *world)
@@ -214,7 +279,7 @@ static void await_next_fault(struct world *world, struct event *event)
 
 static void start(struct world *world, struct event *event)
 {
-    struct process *process = process_start(world, (enum role)event->number);
+    struct process *process = process_start(world, (enum role)event->number, FITS);
     if (!world->scenario.calm && draw(world, 10) == 0) fall_sick(process);
 }
 

@@ -1,4 +1,4 @@
-/* feeder.c: what stands in for a feeder, whose disk may hang or hold other data. */
+/* feeder.c: what stands in for a feeder, whose disk may hang. */
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -12,24 +12,16 @@ enum { MAX_STALLS = 3 }; /* On one link, once all other faults have passed. */
 void feeder_hang(struct process *process)
 {
     struct world *world = process->world;
-    if (process->stale || world->population[ROLE_FEEDER] == 1 || world->has_hung_feeder) return;
+    if (process->misfit || world->population[ROLE_FEEDER] == 1 || world->has_hung_feeder) return;
     world->has_hung_feeder = true;
     process->hangs_one_in = draw(world, 2) ? 1 : 5;
 }
 
-void feeder_on_job(struct process *process, const Wire__Job *job)
+void feeder_on_chief(struct process *process, const struct link_event *event)
 {
-    bool settled = *job->settled != '\0';
-    /* Without a checkpoint, no chief could tell which data are the job's. */
-    if (process->stale && !settled && !process_chief(process)->knows_data) return;
-    Wire__Dataset data = dataset_to_wire(&process->world->job->data);
-    need(data.details);
-    data.fingerprint += process->stale;
-    outbox_send(&process->out, process->chief_link, ENVELOPE(DATASET, dataset, &data), NULL);
-    free(data.details);
+    if (event->kind != LINK_UP) return;
     Wire__Ready ready = ready_to_wire("", process->world->plan->layout->digest);
-    if (settled && !process->stale)
-        outbox_send(&process->out, process->chief_link, ENVELOPE(READY, ready, &ready), NULL);
+    outbox_send(&process->out, event->link, ENVELOPE(READY, ready, &ready), NULL);
 }
 
 static void send_batch(struct world *world, struct event *event)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "common/net/layout_wire.h"
 #include "common/util.h"
 #include "ps/optimizer/learning_rate.h"
 #include "ps/run/schedule.h"
@@ -88,7 +89,7 @@ static void shrink_model(struct world *world)
     plan->model->tensors[plan->model->averages].frozen = draw(world, 3) == 0;
     plan->image_size = IMAGE_SIZE;
     struct layout *full_size = plan->layout;
-    full_size->batch_bytes = plan_batch_bytes(plan);
+    full_size->batch_bytes = world->brought ? 0 : plan_batch_bytes(plan);
     plan->layout = model_layout(plan->model, &plan->job, full_size, &err);
     require(plan->layout != NULL, &err);
     layout_destroy(full_size);
@@ -159,11 +160,26 @@ struct buffer *job_sum(struct buffer *const *towers, uint32_t count)
     return towers[0];
 }
 
-static struct snapshot *initial_state(const struct plan *plan)
+/* What members tell the chief. A program's workers propose the very job that the built-in task has made. */
+static void describe_job(struct world *world)
+{
+    const struct plan *plan = world->plan;
+    struct buffer *flat = world->first_weights = need(buffer_create(plan->layout->floats * sizeof(float)));
+    model_initialize(plan->model, 0, memset(flat->data, 0, flat->bytes));
+    world->data = dataset_to_wire(&world->job->data);
+    need(world->data.details);
+    if (!world->brought) return;
+    world->settings->job.brought = world->job->job.brought = true;
+    wire__proposal__init(&world->proposal);
+    world->proposal.job = need(job_to_json(&world->job->job));
+    world->proposal.layout = need(layout_to_wire(plan->layout));
+    world->proposal.first_weights = XXH3_64bits(flat->data, flat->bytes);
+    world->data.proposal = &world->proposal;
+}
+
+static struct snapshot *initial_state(const struct plan *plan, const float *weights)
 {
     struct snapshot *snapshot = need(snapshot_create(plan->layout->chunk_count));
-    float *weights = need(calloc(plan->model->floats, sizeof *weights));
-    model_initialize(plan->model, 0, weights);
     snapshot->progress = schedule_start(plan->layout);
     for (uint32_t i = 0; i < plan->layout->chunk_count; i++) {
         struct buffer *state = snapshot->chunks[i] = need(buffer_create(chunk_state_bytes(plan->layout, i)));
@@ -171,7 +187,6 @@ static struct snapshot *initial_state(const struct plan *plan)
         memcpy(state->data, weights + plan->layout->chunks[i].offset,
                plan->layout->chunks[i].count * sizeof *weights);
     }
-    free(weights);
     return snapshot;
 }
 
@@ -268,7 +283,8 @@ void job_draw(struct world *world)
     world->population[ROLE_CHIEF] = 1;
     world->population[ROLE_SHARD] = draw(world, 4);
     world->population[ROLE_WORKER] = scenario->workers ? scenario->workers : 1 + draw(world, 5);
-    world->population[ROLE_FEEDER] = 1 + draw(world, 3);
+    world->brought = draw(world, 4) == 0;
+    world->population[ROLE_FEEDER] = world->brought ? 0 : 1 + draw(world, 3);
     world->credit_bytes = (size_t)64 << draw(world, 6);
     draw_settings(world, scenario->towers ? scenario->towers : 1 + draw(world, draw(world, 8) ? 8 : 24));
 
@@ -286,6 +302,7 @@ void job_draw(struct world *world)
     world->plan = world->job->state;
     shrink_model(world);
     world->job->layout = world->plan->layout;
+    describe_job(world);
 
     uint64_t steps = world->plan->layout->total_steps;
     world->poisoned_step = draw(world, 4) ? 0 : 1 + draw(world, (uint32_t)steps);
@@ -293,7 +310,7 @@ void job_draw(struct world *world)
     oracle->after = need(calloc(steps + 1, sizeof(struct snapshot *)));
     oracle->losses = need(calloc(steps + 1, sizeof *oracle->losses));
     oracle->evals = need(calloc(steps + 1, sizeof *oracle->evals));
-    oracle->after[0] = initial_state(world->plan);
+    oracle->after[0] = initial_state(world->plan, world->first_weights->data);
     for (uint64_t step = 1; step <= steps; step++) {
         oracle->after[step] = take_step(world, oracle->after[step - 1]);
         oracle->evals[step] = evaluate(world->plan, oracle->after[step]);
@@ -307,6 +324,10 @@ void job_free(struct world *world)
     free(world->oracle.after);
     free(world->oracle.losses);
     free(world->oracle.evals);
+    free(world->data.details);
+    free(world->proposal.job);
+    free(world->proposal.layout);
+    buffer_unref(world->first_weights);
     settled_job_destroy(world->job);
     free(world->settings);
 }

@@ -249,18 +249,32 @@ static bool on_has_room(void *context, link_id link)
     return end && end->bytes_in_flight < process->world->credit_bytes;
 }
 
+/* The caller may hear that its link is down before it hears why. */
+static void on_refused(struct world *world, struct event *event)
+{
+    if (!end_of(world, event->number)->open || is_held_up(world, event)) return;
+    if (draw(world, 2))
+        raise_event(world, event->number, (struct link_event){.kind = LINK_DOWN, .reason = "refused"});
+    network_refuse(world, event->number);
+}
+
 static void on_close(void *context, link_id link, const char *refusal)
 {
     struct process *process = context;
-    if (refusal && !process->world->scenario.tamper &&
-        !end_of(process->world, end_of(process->world, link)->other)->process->stale)
-        violate(process->world, "a healthy member was refused: %s", refusal);
-    close_link(process->world, link);
+    struct world *world = process->world;
+    struct end *end = open_end(process, link);
+    if (!end) return;
+    if (refusal && !world->scenario.tamper && !end_of(world, end->other)->process->misfit)
+        violate(world, "a healthy member was refused: %s", refusal);
+    if (refusal && !end->dialer) send_in_order(world, end, (struct event){.fire = on_refused});
+    close_link(world, link);
 }
 
 static void on_reject(void *context, link_id link, const char *fault)
 {
-    on_close(context, link, fault);
+    struct world *world = ((struct process *)context)->world;
+    if (!world->scenario.tamper) violate(world, "a peer was rejected for %s", fault);
+    close_link(world, link);
 }
 
 static void on_dial(void *process, Wire__Service service, const struct address *address,

@@ -1,4 +1,4 @@
-/* roles.c: processes' lives, and what stands in for member.c and a shard's threads. */
+/* roles.c: processes' lives, and what stands in for a shard's threads. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -35,12 +35,13 @@ static void on_tick(struct world *world, struct event *event)
 {
     struct process *process = event->process;
     network_notice_silence(process);
+    joining_on_tick(process);
     if (process->protocol) worker_on_tick(process);
     if (process->coordinator) coordinator_on_tick(process->coordinator, world->now);
     schedule(world, process->coordinator ? 0.2 : 1, (struct event){.process = process, .fire = on_tick});
 }
 
-struct process *process_start(struct world *world, enum role role)
+struct process *process_start(struct world *world, enum role role, enum misfit misfit)
 {
     struct process *process = need(calloc(1, sizeof *process));
     PUSH(&world->processes, process);
@@ -48,6 +49,7 @@ struct process *process_start(struct world *world, enum role role)
                                 .role = role,
                                 .identity = world->processes.count,
                                 .alive = true,
+                                .misfit = misfit,
                                 .slowness = draw(world, 8) ? 1 : draw_seconds(world, 1, 30),
                                 .out = network_outbox(process)};
     snprintf(process->name, sizeof process->name, "%s-%llu",
@@ -60,18 +62,17 @@ struct process *process_start(struct world *world, enum role role)
         process->shard =
             need(shard_create(world->plan->layout, "",
                               (struct shard_io){&process->out, process, start_update, on_shard_failure}));
-    network_dial(process, WIRE__SERVICE__SERVICE_COORDINATOR, 0);
+    joining_start(process);
     schedule(world, 0, (struct event){.process = process, .fire = on_tick});
     return process;
 }
 
 static void free_machines(struct process *process)
 {
-    coordinator_destroy(process->coordinator);
+    chief_free(process);
     shard_destroy(process->shard);
     protocol_destroy(process->protocol);
     worker_drop_towers(process);
-    process->coordinator = NULL;
     process->shard = NULL;
     process->protocol = NULL;
 }
@@ -79,6 +80,7 @@ static void free_machines(struct process *process)
 void process_free(struct process *process)
 {
     free_machines(process);
+    member_protocol_free(&process->member);
     for (size_t i = 0; i < process->dialers.count; i++) free(process->dialers.items[i]);
     free(process->dialers.items);
     free(process->ends.items);
@@ -102,8 +104,10 @@ static void bury(struct world *world, struct event *event)
 static void replace(struct world *world, struct event *event)
 {
     struct process *process = event->data;
-    if (process->stale || (process->role == ROLE_CHIEF && world->claimant != process)) return;
-    struct process *successor = process_start(world, process->role);
+    if (process->misfit || process->job_is_done ||
+        (process->role == ROLE_CHIEF && world->claimant != process))
+        return;
+    struct process *successor = process_start(world, process->role, FITS);
     /* A supervisor starts it under the same name. */
     if (draw(world, 2)) memcpy(successor->name, process->name, sizeof process->name);
 }
@@ -119,74 +123,21 @@ void process_kill(struct process *process, bool silently)
     schedule(world, draw_seconds(world, 0.01, 10), (struct event){.fire = replace, .data = process});
 }
 
-static void send_join(struct process *process)
+void role_on_chief(struct process *process, const struct link_event *event)
 {
-    static const Wire__Role roles[] = {WIRE__ROLE__ROLE_SHARD, WIRE__ROLE__ROLE_SHARD,
-                                       WIRE__ROLE__ROLE_WORKER, WIRE__ROLE__ROLE_FEEDER};
-    Wire__Address address = WIRE__ADDRESS__INIT;
-    address.identity = process->identity;
-    address.host = draw(process->world, 4) ? "" : "another-route";
-    Wire__Join join = WIRE__JOIN__INIT;
-    join.role = roles[process->role];
-    join.name = process->name;
-    join.address = &address;
-    outbox_send(&process->out, process->chief_link, ENVELOPE(JOIN, join, &join), NULL);
-}
-
-static void tell_machine(struct process *process, const struct link_event *event)
-{
-    if (!process->knows_job) return;
+    if (event_is(event, WIRE__ENVELOPE__BODY_LEASE)) worker_on_lease(process, event->message->lease);
+    if (event_is(event, WIRE__ENVELOPE__BODY_ASSIGNMENT))
+        rollbacks_on_assignment_taken(process, process_chief(process));
+    if (event_is(event, WIRE__ENVELOPE__BODY_FIRST_WEIGHTS_REQUEST)) faults_on_first_weights_request(process);
     if (process->shard) shard_on_chief(process->shard, event);
     if (process->protocol) protocol_on_chief(process->protocol, event, process->world->now);
-}
-
-static void on_job(struct process *process, const Wire__Job *job)
-{
-    if (process->knows_job) return;
-    if (process->role == ROLE_FEEDER) feeder_on_job(process, job);
-    if (process->role == ROLE_WORKER) worker_on_job(process, job);
-    process->knows_job = *job->settled != '\0';
-    tell_machine(process, &(struct link_event){.kind = LINK_UP, .link = process->chief_link});
-}
-
-static void on_end(struct process *process, const Wire__End *end)
-{
-    bool stopped = process_chief(process)->told_to_stop;
-    if (!process->world->scenario.tamper && (*end->failure || !(process->world->model_saved || stopped)))
-        violate(process->world, "the chief ended the job early: %s", end->failure);
-    Wire__Leave leave = WIRE__LEAVE__INIT;
-    outbox_send(&process->out, process->chief_link, ENVELOPE(LEAVE, leave, &leave), NULL);
-    process->out.hang_up(process, 0);
-    /* The same commands start the job again. */
-    if (stopped && process->role != ROLE_CHIEF) process_kill(process, false);
-}
-
-static void on_chief(struct process *process, const struct link_event *event)
-{
-    Wire__Envelope__BodyCase body =
-        event->message ? event->message->body_case : WIRE__ENVELOPE__BODY__NOT_SET;
-    if (event->kind == LINK_DOWN && (process->leaving || (process->stale && process->knows_job))) {
-        process_kill(process, false);
-    } else if (event->kind == LINK_UP) {
-        process->chief_link = event->link;
-        process->knows_job = false;
-        send_join(process);
-    } else if (body == WIRE__ENVELOPE__BODY_JOB) {
-        on_job(process, event->message->job);
-    } else if (body == WIRE__ENVELOPE__BODY_END) {
-        on_end(process, event->message->end);
-    } else {
-        if (body == WIRE__ENVELOPE__BODY_LEASE) worker_on_lease(process, event->message->lease);
-        if (body == WIRE__ENVELOPE__BODY_ASSIGNMENT)
-            rollbacks_on_assignment_taken(process, process_chief(process));
-        tell_machine(process, event);
-    }
+    if (process->role == ROLE_FEEDER) feeder_on_chief(process, event);
 }
 
 static void on_member(struct process *chief, const struct end *end, const struct link_event *event)
 {
     rollbacks_on_link(chief, chief->world->ends.items[end->other - 1].process, event);
-    coordinator_on_link(chief->coordinator, event, chief->world->now);
+    chief_on_link(chief, event);
 }
 
 void process_on_link(struct process *process, const struct end *end, const struct link_event *event)
@@ -194,7 +145,7 @@ void process_on_link(struct process *process, const struct end *end, const struc
     double now = process->world->now;
     if (!process->alive) return;
     if (end->service == WIRE__SERVICE__SERVICE_COORDINATOR && end->dialer)
-        on_chief(process, event);
+        joining_on_link(process, event);
     else if (end->service == WIRE__SERVICE__SERVICE_COORDINATOR)
         on_member(process, end, event);
     else if (end->dialer)

@@ -2,8 +2,10 @@
  * Everything that happens follows from one seed. */
 #pragma once
 #include "client/protocol/protocol.h"
+#include "common/member/member_protocol.h"
 #include "common/random.h"
 #include "common/vector.h"
+#include "ps/chief/first_weights.h"
 #include "ps/coordinator/coordinator.h"
 #include "ps/shard/shard.h"
 #include "vision/plan.h"
@@ -11,6 +13,14 @@
 #define SILENCE_SECONDS 5.0
 
 enum role { ROLE_CHIEF, ROLE_SHARD, ROLE_WORKER, ROLE_FEEDER, ROLE_COUNT };
+
+/* Why a process must never get to work on the job. */
+enum misfit {
+    FITS,
+    OTHER_DATA,
+    OTHER_JOB,  /* It has joined another job before. */
+    OTHER_KIND, /* It is a program's and the job is the built-in task's, or the other way round. */
+};
 
 struct world;
 struct process;
@@ -58,6 +68,18 @@ struct holder {
     bool stayed_away;       /* For longer than the silence. */
 };
 
+/* What has gone into and come out of a process's member protocol. It is kept apart from the protocol's own
+ * state, which it serves to check. */
+struct observed {
+    link_id link;         /* To a chief; 0 while there is none. */
+    link_id prepared_for; /* The link that was up when the last `prepare` began. */
+    link_id roles_link;   /* The one that the role has been given. */
+    double alone_since;
+    double gone_by; /* 0 until it has cause to go at once. */
+    uint32_t signals;
+    bool busy, described, told_of_failure, failed, gone;
+};
+
 /* One life of a program. A restart is another process. */
 struct process {
     struct world *world;
@@ -65,16 +87,25 @@ struct process {
     uint64_t identity;
     char name[32];
     bool alive;
-    bool leaving; /* A shard that has had SIGTERM. */
+    bool leaving;     /* It has had a signal, has failed or has been dismissed. */
+    bool job_is_done; /* So nothing takes its place. */
+    enum misfit misfit;
     double frozen_until, isolated_until;
     double slowness; /* Multiplies its links' delays and its towers' time. */
     struct outbox out;
     VECTOR(struct dialer *) dialers;
     VECTOR(link_id) ends;
 
-    link_id chief_link;
-    bool knows_job;
-    struct settings *settings; /* A chief's. */
+    struct member_protocol member;
+    struct observed observed;
+    link_id chief_link; /* The last that came up. */
+    Wire__Address address;
+    Wire__Dataset data; /* Borrows from the world's. */
+
+    /* A chief's. */
+    struct settings *settings;
+    struct settled_job *own_job; /* Settled from a worker's proposal. */
+    struct first_weights first_weights;
     struct coordinator *coordinator;
     double disk_free_at;
     VECTOR(struct holder) holders; /* Since its last load. */
@@ -82,6 +113,8 @@ struct process {
     uint64_t saved_step;
     bool told_to_stop; /* By `belfry stop`. */
     bool knows_data;   /* From a checkpoint. */
+    bool may_fail;     /* It has met a fault that ends a job. */
+
     struct shard *shard;
     const struct process *serves; /* The last chief that gave this shard a slot. */
     uint32_t chiefs_served;
@@ -89,7 +122,6 @@ struct process {
 
     /* A feeder's disk. */
     uint32_t hangs_one_in; /* Of so many requests, one is never answered; or 0. */
-    bool stale;            /* It has other data than the job's. */
 
     /* A worker's devices. */
     VECTOR(struct tower) towers;
@@ -141,11 +173,16 @@ struct world {
 
     struct settings *settings;
     struct settled_job *job;
-    struct plan *plan;      /* Its state. */
-    uint64_t poisoned_step; /* Not finite whoever computes it; or 0. */
+    struct plan *plan;  /* Its state. */
+    bool brought;       /* It runs as a program's own: there are no feeders, and workers propose it. */
+    Wire__Dataset data; /* What feeders report, or else workers. */
+    Wire__Proposal proposal;
+    struct buffer *first_weights; /* The flat vector. */
+    uint64_t poisoned_step;       /* Not finite whoever computes it; or 0. */
     struct oracle oracle;
     uint32_t population[ROLE_COUNT];
     uint32_t sick_workers; /* Those that have ever been. */
+    uint32_t joiners_struck;
     bool has_stuck_worker, has_hung_feeder, has_slow_feeder;
     double troubled_until; /* When the last fault that passes will have passed. */
     uint64_t leased_generation;
@@ -188,14 +225,24 @@ void network_refuse(struct world *world, link_id link);          /* The link is 
 struct process *network_peer(struct world *world, link_id link); /* NULL unless the link works. */
 
 /* roles.c */
-struct process *process_start(struct world *world, enum role role);
+struct process *process_start(struct world *world, enum role role, enum misfit misfit);
 void process_kill(struct process *process, bool silently); /* Something takes its place later. */
 void process_free(struct process *process);
 struct process *process_chief(const struct process *process); /* At the other end of its last link to one. */
 void process_on_link(struct process *process, const struct end *end, const struct link_event *event);
+void role_on_chief(struct process *process, const struct link_event *event);
+
+/* joining.c */
+void joining_start(struct process *process);
+void joining_on_link(struct process *process, const struct link_event *event);
+void joining_on_tick(struct process *process);
+void joining_signal(struct process *process);
+void joining_break_down(struct process *process);
 
 /* chief.c */
 void chief_start(struct process *process);
+void chief_on_link(struct process *process, const struct link_event *event);
+void chief_free(struct process *process);
 
 /* disk.c. The snapshots are borrowed. */
 const struct snapshot *disk_newest(const struct world *world); /* Of the valid ones; NULL if there is none. */
@@ -209,14 +256,13 @@ void worker_start(struct process *process);
 void worker_drop_towers(struct process *process);
 bool worker_may_fall_sick(const struct process *process);
 void worker_on_tick(struct process *process);
-void worker_on_job(struct process *process, const Wire__Job *job);
 void worker_on_lease(struct process *process, const Wire__Lease *lease);
 /* Whether the chief has been without a healthy worker for so long that it may believe a sick one. */
 bool sick_worker_may_be_believed(const struct process *chief, double round_seconds);
 
 /* feeder.c */
 void feeder_hang(struct process *process); /* For good, if another feeder stays healthy. */
-void feeder_on_job(struct process *process, const Wire__Job *job);
+void feeder_on_chief(struct process *process, const struct link_event *event);
 void feeder_on_worker(struct process *process, const struct link_event *event);
 
 /* rollbacks.c */
@@ -239,3 +285,5 @@ struct buffer *job_sum(struct buffer *const *towers, uint32_t count);
 
 /* faults.c */
 void faults_plan(struct world *world);
+void faults_strike_joiner(struct process *process, double within_seconds); /* During its slow step. */
+void faults_on_first_weights_request(struct process *worker);
