@@ -51,7 +51,7 @@ static const struct subcommand subcommands[] = {
     {"data", data_main, COMMAND_DATA, "check a data set, or look at what the network sees of it",
      {"check --data PATH", "preview --data PATH --out FILE.png", "dump --data PATH --out FILE.npz"}},
     {"ps", ps_main, COMMAND_PS, "run a parameter server: the chief of a job, or a further shard",
-     {"--recipe NAME|FILE", "--model NAME --data PATH --epochs N", "--join HOST:PORT"}},
+     {"--model NAME --data PATH --epochs N", "--join HOST:PORT", "--dir RUN"}},
     {"worker", worker_main, COMMAND_WORKER, "compute gradients for a chief, on GPUs or on the CPU",
      {"--join HOST:PORT"}},
     {"feeder", feeder_main, COMMAND_FEEDER, "read, decode and augment images for a chief's workers",
@@ -122,16 +122,29 @@ static bool asks_for_help(int argc, char **argv, const char **topic)
     return false;
 }
 
+/* A chief with a folder, and with neither a model nor data, waits for a program to bring the job. */
+static bool await_program(struct settings *settings, struct error *err)
+{
+    settings->job.brought = true;
+    if (settings_describe_job(settings))
+        return error_usage(err,
+                           "no model is chosen; give --model and --data, or for a program's own model give "
+                           "the job's options to that program, and not to the chief");
+    return !settings_given(settings, "target-accuracy") ||
+           error_usage(err, "a program's job has no top-1 accuracy for --target-accuracy; drop it");
+}
+
 static bool read_settings(struct settings *settings, const struct subcommand *subcommand, int argc,
                           char **argv, struct error *err)
 {
     if (!settings_parse(settings, subcommand->command, argc, argv, err)) return false;
     bool has_job = subcommand->command & COMMANDS_WITH_JOB && !settings->cluster.join[0];
-    /* A chief with a folder and no job waits for a program to bring one. */
-    settings->job.brought = has_job && subcommand->command == COMMAND_PS && settings->run.dir[0] &&
-                            !settings_describe_job(settings);
-    return !has_job || settings->job.brought ||
-           (settings_adopt_weights(settings, err) && job_check(&settings->job, err));
+    if (!has_job) return true;
+    const struct vision_options *vision = vision_of(&settings->job);
+    if (subcommand->command == COMMAND_PS && settings->run.dir[0] && !vision->model.name[0] &&
+        !vision->model.weights[0] && !vision->data.path[0])
+        return await_program(settings, err);
+    return settings_adopt_weights(settings, err) && job_check(&settings->job, err);
 }
 
 static int run_subcommand(const struct subcommand *subcommand, int argc, char **argv)

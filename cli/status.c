@@ -72,9 +72,11 @@ static void print_figures(const json_t *status)
         printf("loss        %.4f at lr %.4g\n", number(status, "loss"), number(status, "lr"));
     if (status_is_live(status) && number(status, "seconds_left") > 0) print_pace(status);
     const json_t *eval = json_object_get(status, "eval");
-    if (json_is_object(eval))
+    if (json_is_object(eval) && json_object_get(status, "images_per_s"))
         printf("evaluation  top-1 %.2f%%, top-5 %.2f%% at step %.0f\n", 100 * number(eval, "top1"),
                100 * number(eval, "top5"), number(eval, "step"));
+    else if (json_is_object(eval))
+        printf("evaluation  loss %.4g at step %.0f\n", number(eval, "loss"), number(eval, "step"));
     const json_t *checkpoint = json_object_get(status, "checkpoint");
     if (!json_is_object(checkpoint)) {
         puts("checkpoint  none yet");

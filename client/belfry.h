@@ -41,23 +41,27 @@ enum belfry_rule {
     BELFRY_CONSTANT,
 };
 
-enum { BELFRY_MAX_RANK = 8, BELFRY_MAX_METRICS = 14 };
+enum { BELFRY_MAX_TENSORS = 16383, BELFRY_MAX_RANK = 8, BELFRY_MAX_METRICS = 14 };
 
 /* A tensor of floats. Fields that its rule does not need stay zero. */
 struct belfry_tensor {
-    const char *name;                /* Its name in checkpoints and in model.safetensors. */
+    /* Its name in checkpoints and in model.safetensors: up to 255 bytes of UTF-8. It must not be
+     * "__metadata__", or begin with "optimizer.". */
+    const char *name;
     uint32_t shape[BELFRY_MAX_RANK]; /* The first zero ends it. */
-    const float *first_values;       /* The same in every worker. NULL stands for zeros. */
+    /* The same in every worker; NULL stands for zeros. A run that resumes keeps its own values, whatever the
+     * rule. */
+    const float *first_values;
     enum belfry_rule rule;
-    uint32_t group; /* BELFRY_TRAINED: an index into the model's groups. */
-    double rate;    /* BELFRY_AVERAGED and BELFRY_FOLLOWS: from 0 to 1. */
-    uint32_t source, period;
+    uint32_t group;          /* BELFRY_TRAINED: an index into the model's groups. */
+    double rate;             /* BELFRY_AVERAGED and BELFRY_FOLLOWS: from 0 to 1. */
+    uint32_t source, period; /* BELFRY_FOLLOWS. The source is an index, and is no follower itself. */
 };
 
 /* How the optimizer treats some of the trained tensors. */
 struct belfry_group {
     double rate_factor;  /* Multiplies the step's learning rate. */
-    double weight_decay; /* Takes the place of --weight-decay. */
+    double weight_decay; /* A model with groups does not take --weight-decay. */
     bool trust_ratio;    /* Whether LARS scales the rate of each tensor. */
 };
 
@@ -68,6 +72,7 @@ struct belfry_model {
     const struct belfry_group *groups;
     uint32_t group_count;
     /* Names of the figures that towers report besides the loss. The logs show their means over the samples.
+     * A name has up to 31 letters, digits and underscores, and is not one of the keys of metrics.jsonl.
      */
     const char *const *metrics;
     uint32_t metric_count;
@@ -130,6 +135,8 @@ struct belfry_tower {
  * fault, a tower may be leased again, to this worker or another. */
 const struct belfry_tower *belfry_next_tower(struct belfry *belfry);
 
+/* The next four need a tower. Called without one, they fail the worker, and the first two return NULL. */
+
 /* The tower's weights, by the tensor's index in the model. The address is the same for every tower. */
 const float *belfry_weights(struct belfry *belfry, uint32_t tensor);
 
@@ -165,7 +172,10 @@ struct belfry_chunk {
     size_t gradient_bytes; /* 4 for each float, or 2 with --wire bf16. 0 if the chunk is never pushed. */
 };
 
-enum { BELFRY_REPORT_SLOTS = 16, BELFRY_ERROR_BYTES = 1024 };
+/* For a model of your own, the report's slot 0 holds the sum of the samples' losses, the next slots those of
+ * the model's metrics, and the last slot the number of samples. The others hold zeros. */
+enum { BELFRY_REPORT_SLOTS = 16, BELFRY_SAMPLES_SLOT = 15 };
+enum { BELFRY_ERROR_BYTES = 1024 };
 
 /* What the chief says of the job. Only `engines` and `autotune` can differ from one chief to the next. */
 struct belfry_job {
@@ -227,7 +237,7 @@ struct belfry_driver {
 struct belfry *belfry_open_driver(const struct belfry_driver *driver, const struct belfry_model *model,
                                   int option_count, const char *const *options);
 
-/* Waits until the job is over for this worker. Stop all other calls before belfry_close. */
+/* For drivers only: waits until the job is over for this worker. Stop all other calls before belfry_close. */
 enum belfry_status belfry_wait(struct belfry *belfry);
 
 /* One chunk of the sum of a node's gradients. */

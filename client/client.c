@@ -154,7 +154,9 @@ static void mark_trace(const struct posting *posting, uint64_t ticket, const cha
 static void refuse_call(struct belfry *belfry, const char *call)
 {
     struct error err;
-    error_usage(&err, "%s was called for work that this worker was not given; see belfry.h", call);
+    error_usage(
+        &err, "%s was called for work that this worker was not given, or before all its pushes; see belfry.h",
+        call);
     member_fail(belfry->member, &err);
 }
 
@@ -443,7 +445,7 @@ struct belfry *client_create(const struct belfry_model *model, int option_count,
     pthread_cond_init(&belfry->changed, NULL);
     struct error err;
     if (!read_options(belfry, option_count, options, &err) ||
-        (model && !(belfry->own_job = own_job_create(model, &belfry->settings.job, &err))))
+        (model && !(belfry->own_job = own_job_create(model, &belfry->settings, &err))))
         end(belfry, (enum belfry_status)err.code, &err);
     return belfry;
 }
@@ -477,13 +479,22 @@ void *client_own_driver(const struct belfry *belfry)
     return belfry && belfry->hooks.destroy ? belfry->driver.context : NULL;
 }
 
-enum belfry_status belfry_wait(struct belfry *belfry)
+static enum belfry_status wait_for_end(struct belfry *belfry)
 {
     if (!belfry) return BELFRY_FAILED;
     pthread_mutex_lock(&belfry->lock);
     while (!belfry->ended) pthread_cond_wait(&belfry->changed, &belfry->lock);
     pthread_mutex_unlock(&belfry->lock);
     return belfry->status;
+}
+
+enum belfry_status belfry_wait(struct belfry *belfry)
+{
+    static const struct error no_driver = {
+        ERROR_USAGE,
+        "belfry_wait was called without a driver, so nothing would compute; call belfry_next_tower"};
+    if (client_own_driver(belfry)) client_fail(belfry, &no_driver);
+    return wait_for_end(belfry);
 }
 
 const char *belfry_error(struct belfry *belfry)
@@ -499,7 +510,7 @@ const char *belfry_error(struct belfry *belfry)
 enum belfry_status belfry_close(struct belfry *belfry)
 {
     belfry_interrupt(belfry);
-    enum belfry_status status = belfry_wait(belfry);
+    enum belfry_status status = wait_for_end(belfry);
     if (!belfry) return status;
     if (belfry->has_thread) {
         /* Under the lock, so that the loop cannot see the flag and close the handle before it is woken. */

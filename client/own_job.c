@@ -10,7 +10,8 @@
 #include "common/util.h"
 
 _Static_assert((int)BELFRY_MAX_RANK == (int)MAX_RANK, "shapes are copied whole");
-_Static_assert(SLOT_LOSS + 1 + BELFRY_MAX_METRICS == SLOT_SAMPLES, "every metric has a slot");
+_Static_assert(BELFRY_MAX_TENSORS + 1 == MAX_TENSORS, "the report is one more");
+_Static_assert(LOSS_SLOT + 1 + BELFRY_MAX_METRICS == BELFRY_SAMPLES_SLOT, "every metric has a slot");
 
 static bool no_memory(struct error *err)
 {
@@ -57,10 +58,10 @@ static uint32_t describe_metrics(const struct belfry_model *model, struct metric
 {
     uint32_t count = 0;
     for (enum metric_phase phase = PHASE_TRAINING; phase <= PHASE_EVALUATION; phase++) {
-        for (uint32_t slot = SLOT_LOSS; slot <= model->metric_count; slot++, count++) {
-            const char *name = slot == SLOT_LOSS ? LOSS_METRIC : model->metrics[slot - 1];
+        for (uint32_t slot = LOSS_SLOT; slot <= model->metric_count; slot++, count++) {
+            const char *name = slot == LOSS_SLOT ? LOSS_METRIC : model->metrics[slot - 1];
             metrics[count] = (struct metric){
-                .phase = phase, .reduction = REDUCE_MEAN, .slot = slot, .weight_slot = SLOT_SAMPLES};
+                .phase = phase, .reduction = REDUCE_MEAN, .slot = slot, .weight_slot = BELFRY_SAMPLES_SLOT};
             /* A name that does not fit is left empty, and refused with the rest of the layout. */
             if (name && strlen(name) < METRIC_NAME_BYTES)
                 copy_text(metrics[count].name, METRIC_NAME_BYTES, name);
@@ -154,8 +155,13 @@ static bool describe_job(struct own_job *job, const struct belfry_model *model, 
     return (job->proposal.job && job->proposal.layout) || no_memory(err);
 }
 
-struct own_job *own_job_create(const struct belfry_model *model, const struct job *options, struct error *err)
+struct own_job *own_job_create(const struct belfry_model *model, const struct settings *settings,
+                               struct error *err)
 {
+    if (model->group_count && settings_given(settings, "weight-decay")) {
+        error_usage(err, "this model's groups state their own weight decay; drop --weight-decay");
+        return NULL;
+    }
     struct own_job *job = calloc(1, sizeof *job);
     struct job *settled = malloc(sizeof *settled);
     bool described = (job && settled) || no_memory(err);
@@ -163,7 +169,7 @@ struct own_job *own_job_create(const struct belfry_model *model, const struct jo
         wire__dataset__init(&job->dataset);
         wire__proposal__init(&job->proposal);
         job->proposal.job = NULL;
-        *settled = *options;
+        *settled = settings->job;
         described = describe_job(job, model, settled, err);
     }
     free(settled);

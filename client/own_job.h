@@ -6,9 +6,6 @@
 #include "common/settings/settings.h"
 #include "proto/wire.pb-c.h"
 
-/* The slots of a tower's report. The model's metrics follow the loss. */
-enum { SLOT_LOSS = 0, SLOT_SAMPLES = METRIC_SLOTS - 1 };
-
 /* Immutable once made. */
 struct own_job {
     struct layout *layout;        /* The model's tensors in their order, and then the report. */
@@ -18,6 +15,6 @@ struct own_job {
     Wire__Proposal proposal;
 };
 
-struct own_job *own_job_create(const struct belfry_model *model, const struct job *options,
+struct own_job *own_job_create(const struct belfry_model *model, const struct settings *settings,
                                struct error *err);
 void own_job_destroy(struct own_job *job); /* Accepts NULL. */

@@ -275,8 +275,8 @@ void belfry_finish_tower(struct belfry *belfry, const double *sums)
     if (!towers || belfry_error(belfry)) return;
     struct belfry_result result = {
         .ticket = towers->work.ticket, .index = towers->work.index, .started = towers->started};
-    memcpy(&result.report[SLOT_LOSS], sums, (1 + towers->job->metric_count) * sizeof *sums);
-    result.report[SLOT_SAMPLES] = towers->tower.samples;
+    memcpy(&result.report[LOSS_SLOT], sums, (1 + towers->job->metric_count) * sizeof *sums);
+    result.report[BELFRY_SAMPLES_SLOT] = towers->tower.samples;
     float *report = (float *)towers->sum.gradient->data + layout_report(towers->layout)->offset;
     for (size_t i = 0; i < METRIC_SLOTS; i++) report[i] = (float)result.report[i];
     for (uint32_t tensor = towers->layout->tensor_count; tensor-- > 0;) mark_final(towers, tensor);

@@ -34,6 +34,8 @@ struct protocol {
     struct cursor next; /* The first unit that the devices do not have yet. */
     struct span node;   /* The tree node of the tower that was started last. */
     uint32_t running;
+    uint32_t pushed_chunks; /* Of the layout. */
+    int64_t sums_owed;      /* By the driver, for the nodes that it has been given. */
     size_t said_delivered;
     double compute_seconds, data_wait_seconds, accounted_until;
     /* Since accounted_until: the devices that the lease has work for, and how many of those have been
@@ -77,6 +79,7 @@ static void start_towers(struct protocol *p)
         if (key.split == SPLIT_TRAIN && (p->next.offset == 0 || key.unit == span_end(p->node))) {
             struct span rest = {key.unit, p->spans.items[p->next.span].count - p->next.offset};
             p->node = tree_first_node(rest, p->config.layout->towers);
+            p->sums_owed += p->pushed_chunks;
         }
         p->running++;
         p->config.io.run(p->config.io.context, &(struct tower_work){.ticket = p->ticket,
@@ -165,6 +168,7 @@ static void drop_lease(struct protocol *p)
 {
     if (p->config.io.cancel) p->config.io.cancel(p->config.io.context);
     p->ticket++;
+    p->sums_owed = 0;
     p->round = (struct version){0};
     p->spans.count = p->said_delivered = p->running = p->leased_devices = 0;
     p->compute_seconds = p->data_wait_seconds = 0;
@@ -376,6 +380,7 @@ bool protocol_on_sum(struct protocol *p, uint64_t ticket, struct span node, uint
         buffer_unref(values);
         return !current;
     }
+    p->sums_owed--;
     if (!exchange_push(&p->exchange, (struct sum){node, chunk, values})) fail_for_memory(p);
     return true;
 }
@@ -384,6 +389,7 @@ bool protocol_on_result(struct protocol *p, const struct tower_result *result, d
 {
     if (result->ticket != p->ticket) return true;
     if (p->running == 0 || !is_leased(p, (struct span){result->unit, 1})) return false;
+    if (p->running == 1 && p->next.span == p->spans.count && p->sums_owed > 0) return false;
     p->running--;
     if (round_is_eval(p->round))
         send_slice(p, result);
@@ -405,6 +411,8 @@ struct protocol *protocol_create(const struct protocol_config *config)
     struct protocol *p = calloc(1, sizeof *p);
     if (!p) return NULL;
     p->config = *config;
+    for (uint32_t i = 0; i < config->layout->chunk_count; i++)
+        p->pushed_chunks += chunk_is_pushed(&config->layout->chunks[i]);
     p->exchange = (struct exchange){.layout = config->layout,
                                     .out = config->io.out,
                                     .identity = config->identity,

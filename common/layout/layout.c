@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "common/utf8.h"
 #include "common/util.h"
 
 /* 256 GiB of weights. */
@@ -38,15 +39,30 @@ static bool copy_description(struct layout *layout, const struct layout *descrip
     return true;
 }
 
+/* A name must be able to stand in a checkpoint. */
+static bool check_name(const char *name, uint32_t index, struct error *err)
+{
+    size_t length = strlen(name), valid = 0;
+    uint32_t code = 0;
+    for (size_t bytes; valid < length && (bytes = utf8_read(name + valid, &code));) valid += bytes;
+    if (length == 0 || length >= MAX_TENSOR_NAME_BYTES || valid < length)
+        return error_usage(err, "tensor %u needs a name of 1 to %d bytes of UTF-8; give it one", index,
+                           MAX_TENSOR_NAME_BYTES - 1);
+    if (has_prefix(name, OPTIMIZER_PREFIX) || strcmp(name, "__metadata__") == 0)
+        return error_usage(err,
+                           "checkpoints keep __metadata__ and " OPTIMIZER_PREFIX
+                           "* for themselves; rename the tensor %s",
+                           name);
+    return true;
+}
+
 /* Sets the offsets and counts. */
 static bool place_tensors(struct layout *layout, struct error *err)
 {
     layout->floats = 0;
     for (uint32_t i = 0; i < layout->tensor_count; i++) {
         struct layout_tensor *tensor = &layout->tensors[i];
-        if (!*tensor->name || strlen(tensor->name) >= MAX_TENSOR_NAME_BYTES)
-            return error_usage(err, "tensor %u needs a name of 1 to %d bytes; give it one", i,
-                               MAX_TENSOR_NAME_BYTES - 1);
+        if (!check_name(tensor->name, i, err)) return false;
         if (tensor->rank > MAX_RANK)
             return error_usage(err, "tensor %s has more than %d axes; merge some", tensor->name, MAX_RANK);
         double count = 1;

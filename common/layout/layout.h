@@ -19,7 +19,12 @@
 #include "common/layout/metrics.h"
 #include "common/settings/training.h"
 
-enum { TENSOR_ALIGNMENT = 16, MAX_RANK = 8, MAX_TENSORS = 1 << 16, MAX_TENSOR_NAME_BYTES = 256 };
+enum { TENSOR_ALIGNMENT = 16, MAX_RANK = 8, MAX_TENSOR_NAME_BYTES = 256 };
+/* A checkpoint has up to four tensors for each, and must stay within MAX_FILE_TENSORS. */
+enum { MAX_TENSORS = 1 << 14 };
+
+/* The tensors of a checkpoint that are not weights begin so, and those of a layout never do. */
+#define OPTIMIZER_PREFIX "optimizer."
 
 enum update_rule {
     /* The optimizer moves it along the sum of the towers' gradients. */

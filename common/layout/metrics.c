@@ -15,9 +15,9 @@ static bool is_plain_name(const char name[METRIC_NAME_BYTES])
 /* What the run's logs write beside the metrics. */
 static bool is_reserved_name(const char *name)
 {
-    static const char *const reserved[] = {"event",      "step",    "time",          "job",
-                                           "epoch",      "lr",      "learning_rate", "total_loss",
-                                           "loss_scale", "seconds", "workers",       "weight_decay_term"};
+    static const char *const reserved[] = {
+        "event", "step",          "time",       "job",        "branch",  "split",   "epoch",
+        "lr",    "learning_rate", "total_loss", "loss_scale", "seconds", "workers", "weight_decay_term"};
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (strcmp(name, reserved[i]) == 0) return true;
     return has_suffix(name, "_s");
@@ -37,7 +37,8 @@ bool metrics_check(const struct metric *metrics, uint32_t count, struct error *e
             return error_usage(err, "the run's logs already use the name %s; rename that metric",
                                metric->name);
         if ((unsigned)metric->phase > PHASE_EVALUATION || (unsigned)metric->reduction > REDUCE_MEAN ||
-            metric->slot >= METRIC_SLOTS || metric->weight_slot >= METRIC_SLOTS)
+            metric->slot >= METRIC_SLOTS || metric->weight_slot >= METRIC_SLOTS ||
+            (strcmp(metric->name, LOSS_METRIC) == 0 && metric->slot != LOSS_SLOT))
             return error_usage(err, "the metric %s is malformed; run the same build everywhere",
                                metric->name);
     }
@@ -64,11 +65,4 @@ double metric_value(const struct metric *metric, const struct metric_sums *sums)
 void metric_sums_add(struct metric_sums *total, const struct metric_sums *addend)
 {
     for (size_t i = 0; i < METRIC_SLOTS; i++) total->slots[i] += addend->slots[i];
-}
-
-bool metric_sums_are_finite(const struct metric_sums *sums)
-{
-    for (size_t i = 0; i < METRIC_SLOTS; i++)
-        if (!isfinite(sums->slots[i])) return false;
-    return true;
 }

@@ -9,8 +9,10 @@
 
 enum { METRIC_SLOTS = 16, METRIC_NAME_BYTES = 32, MAX_METRICS = 2 * METRIC_SLOTS };
 
-/* Each phase has a metric of this name. */
+/* Each phase has a metric of this name, in this slot. It alone must be finite for a result to count: another
+ * may well be 0/0. */
 #define LOSS_METRIC "loss"
+enum { LOSS_SLOT = 0 };
 
 struct metric_sums {
     double slots[METRIC_SLOTS];
@@ -40,4 +42,3 @@ const struct metric *metrics_find(const struct metric *metrics, uint32_t count, 
 double metric_value(const struct metric *metric, const struct metric_sums *sums);
 
 void metric_sums_add(struct metric_sums *total, const struct metric_sums *addend);
-bool metric_sums_are_finite(const struct metric_sums *sums);

@@ -87,6 +87,18 @@ static void resolve_optimizer(struct training_settings *training)
     schedule->lr_per_256 = 0;
 }
 
+/* The option by which the job's length or schedule depends on what an epoch is; NULL if there is none. */
+static const char *option_in_epochs(const struct training_settings *training)
+{
+    const struct schedule_settings *schedule = &training->schedule;
+    if (!training->steps) return "--epochs";
+    if (schedule->warmup_epochs > 0) return "--warmup-epochs";
+    if (schedule->cooldown_epochs > 0) return "--cooldown-epochs";
+    if (schedule->per_epoch) return "--lr-per-epoch";
+    bool drops = schedule->drop_every > 0 || (schedule->drops[0] && strcmp(schedule->drops, NO_DROPS) != 0);
+    return schedule->unit == UNIT_EPOCHS && (drops || schedule->points[0]) ? "--lr-unit epochs" : NULL;
+}
+
 static bool count_steps(const struct training_settings *training, uint64_t train_samples,
                         struct layout *description, struct error *err)
 {
@@ -96,8 +108,10 @@ static bool count_steps(const struct training_settings *training, uint64_t train
             training->batch, train_samples);
     uint64_t steps_per_pass = train_samples ? train_samples / description->batch : (uint64_t)training->steps;
     description->epoch_steps = training->epoch_steps ? (uint64_t)training->epoch_steps : steps_per_pass;
-    if (!description->epoch_steps)
-        return error_usage(err, "data without an end has no epochs; give --steps, or --epoch-steps");
+    if (!train_samples && !training->epoch_steps && option_in_epochs(training))
+        return error_usage(err,
+                           "data without an end has no epochs for %s; count in steps, or give --epoch-steps",
+                           option_in_epochs(training));
     double steps = training->steps ? (double)training->steps : steps_in_epochs(description, training->epochs);
     description->total_steps = (uint64_t)fmin(fmax(steps, 1), 0x1p53);
     return true;

@@ -43,7 +43,7 @@ bool round_add_slice_result(struct round *round, struct sick_list *sick, uint64_
     if (slice->finite) return true;
     bool is_first = slice->suspects.count == 0;
     round->slices_answered += is_first;
-    slice->finite = metric_sums_are_finite(&metrics);
+    slice->finite = isfinite(metrics.slots[LOSS_SLOT]);
     if (slice->finite || is_first) slice->metrics = metrics;
     if (slice->finite) {
         round->slices_in_doubt -= !is_first;

@@ -128,6 +128,14 @@ static const float *gradient_block(const struct chunk_update *update, size_t fir
     return update->gradient ? update->gradient + first : parts_sum(update->parts, first, count, room);
 }
 
+/* Of the report, only the metrics that the loss does not need may be so. */
+static bool may_be_nan(const struct layout *layout, size_t index)
+{
+    const struct metric *loss =
+        metrics_find(layout->metrics, layout->metric_count, PHASE_TRAINING, LOSS_METRIC);
+    return index < METRIC_SLOTS && index != loss->slot && index != loss->weight_slot;
+}
+
 /* For a tensor that is constant, averaged or the report, none of which has optimizer state. */
 static bool update_without_state(const struct layout *layout, const struct layout_tensor *tensor,
                                  const struct chunk_update *update, struct piece piece)
@@ -141,7 +149,8 @@ static bool update_without_state(const struct layout *layout, const struct layou
         size_t count = MIN_OF(end - at, BLOCK_FLOATS);
         const float *sums = gradient_block(update, at, count, room);
         for (size_t i = 0; i < count; i++) {
-            finite &= isfinite(sums[i]) != 0;
+            finite &= isfinite(sums[i]) ||
+                      (tensor->rule == RULE_REPORT && may_be_nan(layout, at + i - piece.start));
             if (tensor->rule == RULE_AVERAGED)
                 update->after[at + i] =
                     (float)((1 - share) * update->before[at + i] + share * sums[i] / layout->towers);

@@ -13,6 +13,8 @@
 
 enum { PREFIX_BYTES = 32 };
 
+_Static_assert(4 * MAX_TENSORS <= MAX_FILE_TENSORS, "a checkpoint must be readable");
+
 /* What one chunk holds of one tensor's part. next_segment walks them in order; start it with zeros. */
 struct segment {
     uint32_t chunk;

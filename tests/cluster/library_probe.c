@@ -6,8 +6,11 @@
  * library again and trains. Every other mode makes the mistake that it names. */
 #include <belfry.h>
 #include <dirent.h>
+#include <math.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { BIG, BIAS, MEAN, TARGET, FIXED, TENSORS };
@@ -20,29 +23,34 @@ static bool is_mode(const char *name)
     return strcmp(mode, name) == 0;
 }
 
-static struct belfry *open_library(int count, const char *const *options)
+static const char *text_or(const char *variable, const char *usual)
+{
+    const char *text = getenv(variable);
+    return text ? text : usual;
+}
+
+static struct belfry *open_library(const struct belfry_driver *driver, int count, const char *const *options)
 {
     static float first[BIG_COUNT];
     for (int i = 0; i < BIG_COUNT; i++) first[i] = (float)(i % 101) / 100 + (is_mode("unseeded") ? 1.0F : 0);
     const struct belfry_tensor tensors[TENSORS] = {
         {"big", {200, 200}, first, BELFRY_TRAINED, .group = 0},
-        {is_mode("same-name") ? "big" : "bias", {SMALL_COUNT}, first + 7, BELFRY_TRAINED, .group = 1},
+        {text_or("PROBE_TENSOR", "bias"), {SMALL_COUNT}, first + 7, BELFRY_TRAINED, .group = 1},
         {"mean", {SMALL_COUNT}, NULL, BELFRY_AVERAGED, .rate = 0.25},
         {"target", {200, 200}, first, BELFRY_FOLLOWS, .rate = 0.5, .source = BIG, .period = 2},
         {"fixed", {SMALL_COUNT}, first + 20, BELFRY_CONSTANT, .group = 0},
     };
-    const struct belfry_group groups[] = {{1, 0.01, false}, {2, 0, false}};
+    const struct belfry_group groups[] = {{1, 0.01, false}, {is_mode("other-group") ? 3 : 2, 0, false}};
     const struct belfry_model model = {.tensors = tensors,
                                        .tensor_count = TENSORS,
                                        .groups = groups,
                                        .group_count = 2,
-                                       .metrics =
-                                           (const char *[]){is_mode("bad-metric") ? "a b" : "position"},
+                                       .metrics = (const char *[]){text_or("PROBE_METRIC", "position")},
                                        .metric_count = 1,
-                                       .train_samples = 100,
+                                       .train_samples = is_mode("endless") ? 0 : 100,
                                        .val_samples = 9,
                                        .fingerprint = is_mode("other-data")};
-    return belfry_open(&model, count, options);
+    return driver ? belfry_open_driver(driver, &model, count, options) : belfry_open(&model, count, options);
 }
 
 static void compute(struct belfry *belfry, const struct belfry_tower *tower)
@@ -60,21 +68,26 @@ static void compute(struct belfry *belfry, const struct belfry_tower *tower)
     if (is_mode("marks")) belfry_mark_final(belfry, BIG);
     if (is_mode("no-such-tensor")) belfry_mark_final(belfry, TENSORS);
     if (is_mode("fails")) belfry_fail(belfry, "the probe gives up");
-    const double sums[] = {(double)big[1] * tower->samples, (double)tower->first_sample * tower->samples};
+    const double sums[] = {(double)big[1] * tower->samples,
+                           is_mode("nan-metric") ? (double)NAN
+                                                 : (double)tower->first_sample * tower->samples};
     if (!is_mode("unfinished")) belfry_finish_tower(belfry, sums);
 }
 
-static bool prepare_another_model(void *context, const struct belfry_job *job,
-                                  struct belfry_readiness *readiness)
+static _Atomic(struct belfry *) driven;
+
+static bool prepare(void *context, const struct belfry_job *job, struct belfry_readiness *readiness)
 {
     (void)context;
-    readiness->layout_digest = job->layout_digest + 1;
+    readiness->layout_digest = job->layout_digest + is_mode("other-build");
+    while (!driven) continue;
     return true;
 }
 
-static void start_nothing(void *context, const struct belfry_work *work)
+static void push_nothing(void *context, const struct belfry_work *work)
 {
-    (void)context, (void)work;
+    (void)context;
+    belfry_done(driven, &(struct belfry_result){.ticket = work->ticket, .index = work->index});
 }
 
 static int count_entries(const char *path)
@@ -104,16 +117,17 @@ int main(int argc, char **argv)
     mode = argv[1];
     print_process();
     if (is_mode("twice")) {
-        struct belfry *belfry = open_library(argc - 2, options);
+        struct belfry *belfry = open_library(NULL, argc - 2, options);
         for (int i = 0; i < 9; i++) compute(belfry, belfry_next_tower(belfry));
         if (!belfry_next_tower(belfry) || belfry_close(belfry) != BELFRY_LEFT) return 10;
         print_process();
     }
-    const struct belfry_driver driver = {.prepare = prepare_another_model, .start = start_nothing};
-    bool drives = is_mode("other-build");
-    struct belfry *belfry =
-        drives ? belfry_open_driver(&driver, NULL, argc - 2, options) : open_library(argc - 2, options);
-    if (drives) belfry_wait(belfry);
+    const struct belfry_driver driver = {.prepare = prepare, .start = push_nothing};
+    struct belfry *belfry = is_mode("other-build")
+                                ? belfry_open_driver(&driver, NULL, argc - 2, options)
+                                : open_library(is_mode("no-push") ? &driver : NULL, argc - 2, options);
+    driven = belfry;
+    if (is_mode("other-build") || is_mode("no-push") || is_mode("waits")) belfry_wait(belfry);
     for (const struct belfry_tower *tower; (tower = belfry_next_tower(belfry));) compute(belfry, tower);
     if (belfry_error(belfry)) fprintf(stderr, "probe: error: %s\n", belfry_error(belfry));
     int status = (int)belfry_close(belfry);

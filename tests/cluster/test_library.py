@@ -64,11 +64,11 @@ class Chief:
     def start(self, **options):
         self.process = self.belfry.start("ps", **self.options | options)
 
-    def join(self, *command, **options):
+    def join(self, *command, env=None, **options):
         process = Process(
             [*command, *flags(join=self.address, **options)],
             self.belfry.folder / f"logs/{len(self.belfry.processes):03}-program",
-            env=self.belfry.environment(),
+            env=self.belfry.environment() | (env or {}),
         )
         self.belfry.processes.append(process)
         return process
@@ -171,8 +171,9 @@ def test_a_wrong_worker_ends_with_one_line_and_the_job_goes_on(belfry, probe):
         ("fails", 1, "the probe gives up"),
         ("unfinished", 2, "before belfry_finish_tower"),
         ("no-such-tensor", 2, "a tensor that the model lacks"),
-        ("same-name", 2, "two tensors are called big"),
-        ("bad-metric", 2, "metric 1 needs a name"),
+        ("waits", 2, "without a driver"),
+        ("no-push", 2, "before all its pushes"),
+        ("other-group", 1, "other tensors, groups or metrics"),
         ("unseeded", 1, "other first weights"),
         ("other-data", 1, "other data"),
     ]:
@@ -189,6 +190,38 @@ def test_a_wrong_worker_ends_with_one_line_and_the_job_goes_on(belfry, probe):
     assert "training" in belfry.run("status", chief.address).stdout
     belfry.run("stop", chief.folder)
     worker.wait()
+
+
+def test_what_would_spoil_a_checkpoint_a_log_or_the_schedule_is_refused(belfry, probe):
+    chief = Chief(belfry)
+    run = chief.train(probe, "plain", **PROBE)
+
+    def refusal(mode="plain", env=None, **options):
+        return chief.join(probe, mode, env=env, **PROBE | options).wait(2).error_line()
+
+    for name in ["big", "", "caf\udce9", "x" * 256, "__metadata__", "optimizer.momentum_buffer.big"]:
+        assert "name" in refusal(env={"PROBE_TENSOR": name})
+    logged = {key for line in read_metrics(run) for key in line} - {"position"}
+    for name in sorted(logged | {"branch", "a b"}):
+        assert "rename" in refusal(env={"PROBE_METRIC": name})
+    for options in [
+        {"steps": None, "epochs": 1},
+        {"warmup_epochs": 0.5},
+        {"schedule": "step", "lr_drops": 2},
+        {"schedule": "step", "lr_drop_every": 2},
+        {"schedule": "cosine", "lr_per_epoch": True},
+    ]:
+        assert "has no epochs" in refusal("endless", **options)
+    assert "groups" in refusal(weight_decay=0.1)
+    assert "to that program" in belfry.refused("ps", dir="other", lr=0.5)
+    assert "top-1" in belfry.refused("ps", dir="other", target_accuracy=0.5)
+
+
+def test_a_metric_that_is_not_finite_costs_no_step(belfry, probe):
+    run = Chief(belfry).train(probe, "nan-metric", **PROBE)
+    assert {line["position"] for line in read_metrics(run)} == {None}
+    assert f"evaluation  loss {read_metrics(run, 'eval')[-1]['loss']:.4g}" in belfry.run("status", run).stdout
+    assert_same_tensors(run, Chief(belfry, "plain").train(probe, "plain", **PROBE))
 
 
 def test_a_chief_with_a_job_turns_away_a_program_and_a_build_with_another_model(belfry, probe):
