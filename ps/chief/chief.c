@@ -133,7 +133,7 @@ static void on_first_load(struct chief *chief, const struct disk_work *load)
     else if (chief->settings->run.overwrite)
         log_info("--overwrite: %s holds this very job, unfinished, so it goes on; to start it again, delete "
                  "that folder%s",
-                 chief->run_path, chief->copies.keepers.count ? " and each further server's --dir" : "");
+                 chief->run_path, chief->copies.mirrors.count ? " and each further server's --dir" : "");
     copies_begin_run(&chief->copies, load->discarded);
     chief->was_finished = chief->was_finished && schedule_finished(chief->settled->layout, progress);
     chief->loaded = true;
@@ -268,6 +268,12 @@ static bool open_ports(struct chief *chief, struct error *err)
                       (struct http_pages){chief, is_ready, status_as_metrics}, err);
 }
 
+static double read_clock(void *context)
+{
+    (void)context;
+    return monotonic_seconds();
+}
+
 static bool open_folder(struct chief *chief, struct settings *settings, struct error *err)
 {
     chief->disk = (struct disk){.settings = chief->settings,
@@ -278,7 +284,8 @@ static bool open_folder(struct chief *chief, struct settings *settings, struct e
     if (!chief->disk.folder) return false;
     copy_text(chief->run_path, sizeof chief->run_path, run_folder_path(chief->disk.folder));
     chief->disk.thread = thread_pool_create(uv_default_loop(), 1, err);
-    copies_init(&chief->copies, &chief->disk, chief->run_path, net_outbox(chief->net), chief);
+    copies_init(&chief->copies, &(struct copies_config){chief->settings, net_outbox(chief->net),
+                                                        disk_for_copies(&chief->disk), chief, read_clock});
     return chief->disk.thread != NULL;
 }
 

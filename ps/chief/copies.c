@@ -4,17 +4,16 @@
 
 #include "common/log.h"
 #include "common/util.h"
-#include "ps/run/checkpoint_files.h"
 #include "ps/run/resume.h"
-#include "ps/run/run_files.h"
 #include "ps/run/side_files.h"
 
-/* For a keeper that asks for no further block and gives no answer: its disk may hang. */
+/* For a mirror that asks for no further block and gives no answer: its disk may hang. */
 #define PATIENCE_SECONDS 30.0
 
 static bool holds_claim(void *context)
 {
-    return run_folder_take(((struct copies *)context)->disk->folder, &(struct error){0});
+    const struct copies_disk *disk = &((struct copies *)context)->config.disk;
+    return disk->take_claim(disk->context);
 }
 
 static void on_fetched(void *context, const struct error *failure)
@@ -25,222 +24,223 @@ static void on_fetched(void *context, const struct error *failure)
     if (!failure)
         log_info("recovered the checkpoint of step %llu from a server's copy",
                  (unsigned long long)copies->transfer.wanted.step);
-    copies->recovery.then(copies->context);
+    copies->recovery.then(copies->config.context);
 }
 
-void copies_init(struct copies *copies, struct disk *disk, const char *folder, const struct outbox *out,
-                 void *context)
+void copies_init(struct copies *copies, const struct copies_config *config)
 {
-    *copies = (struct copies){.disk = disk,
-                              .context = context,
-                              .transfer = {.out = out,
-                                           .disk = disk->thread,
-                                           .folder = folder,
+    *copies = (struct copies){.config = *config,
+                              .transfer = {.out = config->out,
+                                           .disk = config->disk.files,
                                            .context = copies,
                                            .may_write = holds_claim,
                                            .fetched = on_fetched}};
 }
 
-static void begin(struct copies *copies, struct errand *errand, struct errand fresh)
+static void free_texts(struct known_mirror *mirror)
 {
-    free(errand->changes);
-    *errand = fresh;
-    errand->copies = copies;
-    if (copies->keepers.count)
-        thread_pool_submit(copies->disk->thread, &errand->work);
+    free(mirror->changes);
+    free(mirror->differences);
+    free(mirror->defaults);
+}
+
+void copies_free(struct copies *copies)
+{
+    transfer_free(&copies->transfer);
+    for (size_t i = 0; i < copies->mirrors.count; i++) free_texts(&copies->mirrors.items[i]);
+    free(copies->mirrors.items);
+    free(copies->recovery.changes);
+    free(copies->checkpoint.changes);
+    free(copies->change.changes);
+}
+
+static double now(const struct copies *copies)
+{
+    return copies->config.now(copies->config.context);
+}
+
+static void begin(struct copies *copies, struct disk_task *task, struct disk_task fresh)
+{
+    free(task->changes);
+    *task = fresh;
+    task->copies = copies;
+    if (copies->mirrors.count)
+        copy_disk_submit(&copies->config.disk.files, &task->work);
     else
-        errand->then(copies->context);
+        task->then(copies->config.context);
 }
 
-static bool foresee_history(struct errand *errand, const struct checkpoint *last)
+static void inspect_folder(struct work *work)
 {
-    const struct copies *copies = errand->copies;
-    struct run_history history = last->history;
-    if (!checkpoint_is_of_job(last, copies->settled))
-        history_change_job(&history, last->progress.step, copies->settled->digest);
-    struct changes changes = {0};
-    bool read = changes_read(&changes, copies->transfer.folder, &errand->error);
-    errand->history = history_steered(&history, last->progress.step, &changes, UINT64_MAX);
-    free(changes.list.items);
-    /* --overwrite may be about to delete changes that make no sense. */
-    return read || (copies->disk->settings->run.overwrite && errand->error.code == ERROR_USAGE);
+    struct disk_task *task = (struct disk_task *)work;
+    const struct copies_disk *disk = &task->copies->config.disk;
+    task->failed =
+        !disk->inspect(disk->context, task->copies->settled, &task->file.step, &task->history, &task->error);
 }
 
-static void take_stock(struct work *work)
+static bool began_with_other_defaults(const struct disk_task *recovery, const struct known_mirror *mirror)
 {
-    struct errand *errand = (struct errand *)work;
-    const char *folder = errand->copies->transfer.folder;
-    struct checkpoint_search search;
-    struct checkpoint *model = NULL;
-    char path[PATH_MAX];
-    model_path_in(folder, path);
-    errand->failed = !checkpoint_files_search(folder, &search, &errand->error) ||
-                     (!search.newest && checkpoint_open(path, &model, &errand->error) == FILE_UNREADABLE);
-    const struct checkpoint *newest = search.newest;
-    errand->file.step = newest ? newest->progress.step : 0;
-    if (newest || model) errand->failed = !foresee_history(errand, newest ? newest : model);
-    checkpoint_close(model);
-    checkpoint_search_free(&search);
-}
-
-static bool began_with_other_defaults(const struct errand *stock, const struct known_keeper *keeper)
-{
-    const struct copies *copies = stock->copies;
-    return !stock->history.origin && keeper->differences && keeper->defaults &&
-           resume_differs_only_in_defaults(copies->disk->settings, copies->settled, keeper->defaults,
-                                           keeper->differences);
+    const struct copies *copies = recovery->copies;
+    return !recovery->history.origin && mirror->differences && mirror->defaults &&
+           resume_differs_only_in_defaults(copies->config.settings, copies->settled, mirror->defaults,
+                                           mirror->differences);
 }
 
 /* Without a checkpoint of its own, the chief can only go by the job. */
-static bool keeps_this_run(const struct errand *stock, const struct known_keeper *keeper)
+static bool keeps_this_run(const struct disk_task *recovery, const struct known_mirror *mirror)
 {
-    if (!keeper->history.origin) return true;
-    if (stock->history.origin) return history_agrees(&stock->history, &keeper->history, keeper->newest.step);
-    return !keeper->differences || stock->copies->disk->settings->run.allow_changes ||
-           began_with_other_defaults(stock, keeper);
+    if (!mirror->history.origin) return true;
+    if (recovery->history.origin)
+        return history_agrees(&recovery->history, &mirror->history, mirror->newest.step);
+    return !mirror->differences || recovery->copies->config.settings->run.allow_changes ||
+           began_with_other_defaults(recovery, mirror);
 }
 
 /* --overwrite goes on only with an unfinished run of the very same job. */
-static bool is_overwritten(const struct errand *stock, const struct known_keeper *keeper)
+static bool is_overwritten(const struct disk_task *recovery, const struct known_mirror *mirror)
 {
-    return stock->copies->disk->settings->run.overwrite &&
-           (keeper->finished || (keeper->differences && !began_with_other_defaults(stock, keeper)));
+    return recovery->copies->config.settings->run.overwrite &&
+           (mirror->finished || (mirror->differences && !began_with_other_defaults(recovery, mirror)));
 }
 
 /* The one with the newest copy that is ahead of the run folder, or NULL. */
-static const struct known_keeper *best_keeper(const struct errand *errand)
+static const struct known_mirror *best_mirror(const struct disk_task *task)
 {
-    const struct copies *copies = errand->copies;
-    const struct known_keeper *best = NULL;
-    for (size_t i = 0; i < copies->keepers.count; i++) {
-        const struct known_keeper *keeper = &copies->keepers.items[i];
-        if (keeps_this_run(errand, keeper) && !is_overwritten(errand, keeper) &&
-            keeper->newest.step > (best ? best->newest : errand->file).step)
-            best = keeper;
+    const struct copies *copies = task->copies;
+    const struct known_mirror *best = NULL;
+    for (size_t i = 0; i < copies->mirrors.count; i++) {
+        const struct known_mirror *mirror = &copies->mirrors.items[i];
+        if (keeps_this_run(task, mirror) && !is_overwritten(task, mirror) &&
+            mirror->newest.step > (best ? best->newest : task->file).step)
+            best = mirror;
     }
     return best;
 }
 
 static void fetch_if_newer(struct work *work)
 {
-    struct errand *errand = (struct errand *)work;
-    struct copies *copies = errand->copies;
-    const struct known_keeper *best = best_keeper(errand);
-    if (errand->failed) copies->failure = errand->error;
+    struct disk_task *task = (struct disk_task *)work;
+    struct copies *copies = task->copies;
+    const struct known_mirror *best = best_mirror(task);
+    if (task->failed) copies->failure = task->error;
     /* The members have been told the job under today's defaults. The next chief finds the run's in the copy.
      */
     copies->restart.code = ERROR_NONE;
-    if (best && began_with_other_defaults(errand, best))
+    if (best && began_with_other_defaults(task, best))
         error_fail(&copies->restart,
                    "the recovered run began with other defaults or another split than today's (%s), and "
                    "keeps them; nothing is lost, "
                    "so start all its processes again by the same commands",
                    best->differences);
-    if (best && !errand->failed)
+    /* Mirrors may have gone or come during the disk tasks. One that has gone may be back in a moment, and one
+     * that has come has not been compared with the folder's records. */
+    bool newest_is_lost = copies->lost_step > (best ? best->newest : task->file).step;
+    copies->interrupted = newest_is_lost || (best && best->newest.step != task->copy.step);
+    if (best && !task->failed && !copies->interrupted)
         transfer_fetch(&copies->transfer, best->link, best->newest);
     else
-        errand->then(copies->context);
+        task->then(copies->config.context);
 }
 
-/* Only an empty folder takes a keeper's changes: elsewhere the user may have deleted them on purpose. */
+/* Only an empty folder takes a mirror's changes: elsewhere the user may have deleted them on purpose. */
 static void take_changes(struct work *work)
 {
-    struct errand *errand = (struct errand *)work;
-    const char *folder = errand->copies->transfer.folder;
+    struct disk_task *task = (struct disk_task *)work;
+    const struct copies_config *config = &task->copies->config;
+    const struct copy_disk *files = &config->disk.files;
     /* A copy must not land among another run's logs. */
-    if (!errand->failed && errand->copy.step && !errand->copies->disk->settings->run.overwrite)
-        errand->failed =
-            !run_files_check_records(folder, &errand->copy.history, errand->copy.step, false, &errand->error);
-    if (errand->failed || !errand->changes || errand->file.step) return;
+    if (!task->failed && task->copy.step && !config->settings->run.overwrite)
+        task->failed = !config->disk.check_records(config->disk.context, &task->copy, &task->error);
+    if (task->failed || !task->changes || task->file.step) return;
     char *own = NULL;
-    errand->failed = !side_file_read(folder, CHANGES_FILE, &own, &errand->error) ||
-                     (!own && holds_claim(errand->copies) &&
-                      !side_file_write(folder, CHANGES_FILE, errand->changes, true, &errand->error));
+    task->failed = !files->read_changes(files->context, &own, &task->error) ||
+                   (!own && holds_claim(task->copies) &&
+                    !files->write_changes(files->context, task->changes, &task->error));
     free(own);
 }
 
 /* Changes are only ever appended, so a longer list of the same run is newer. */
-static const char *newest_changes(const struct errand *stock, const struct known_keeper *best)
+static const char *newest_changes(const struct disk_task *recovery, const struct known_mirror *best)
 {
-    const struct copies *copies = stock->copies;
+    const struct copies *copies = recovery->copies;
     uint64_t origin = best ? best->history.origin : copies->settled->digest;
     const char *newest = best && best->changes ? best->changes : "";
-    for (size_t i = 0; i < copies->keepers.count; i++) {
-        const struct known_keeper *keeper = &copies->keepers.items[i];
-        bool same_run = !keeper->newest.step ||
-                        (best && history_agrees(&best->history, &keeper->history, keeper->newest.step));
-        if (same_run && keeper->changes && side_file_digest(keeper->changes, "job") == origin &&
-            has_prefix(keeper->changes, newest))
-            newest = keeper->changes;
+    for (size_t i = 0; i < copies->mirrors.count; i++) {
+        const struct known_mirror *mirror = &copies->mirrors.items[i];
+        bool same_run = !mirror->newest.step ||
+                        (best && history_agrees(&best->history, &mirror->history, mirror->newest.step));
+        if (same_run && mirror->changes && side_file_digest(mirror->changes, "job") == origin &&
+            has_prefix(mirror->changes, newest))
+            newest = mirror->changes;
     }
     return newest;
 }
 
-static const char *how_it_differs(const struct errand *stock, const struct known_keeper *keeper)
+static const char *how_it_differs(const struct disk_task *recovery, const struct known_mirror *mirror)
 {
-    if (keeper->history.origin == stock->history.origin)
+    if (mirror->history.origin == recovery->history.origin)
         return "it began as this one, but --allow-changes or `belfry set` took it another way";
-    return keeper->differences ? keeper->differences : "it began as another job";
+    return mirror->differences ? mirror->differences : "it began as another job";
 }
 
-static void compare_stock(struct work *work)
+static void compare_with_mirrors(struct work *work)
 {
-    struct errand *errand = (struct errand *)work;
-    struct copies *copies = errand->copies;
-    for (size_t i = 0; !errand->failed && i < copies->keepers.count; i++) {
-        const struct known_keeper *keeper = &copies->keepers.items[i];
-        if (!keeps_this_run(errand, keeper) && !copies->disk->settings->run.overwrite &&
-            !keeper->overwrites) {
-            errand->failed = true;
+    struct disk_task *task = (struct disk_task *)work;
+    struct copies *copies = task->copies;
+    for (size_t i = 0; !task->failed && i < copies->mirrors.count; i++) {
+        const struct known_mirror *mirror = &copies->mirrors.items[i];
+        if (!keeps_this_run(task, mirror) && !copies->config.settings->run.overwrite && !mirror->overwrites) {
+            task->failed = true;
             error_usage(
-                &errand->error,
+                &task->error,
                 "a server's own --dir holds step %llu of another run (%.600s); give that server another "
                 "--dir, or start it with --overwrite",
-                (unsigned long long)keeper->newest.step, how_it_differs(errand, keeper));
+                (unsigned long long)mirror->newest.step, how_it_differs(task, mirror));
         }
     }
-    const struct known_keeper *best = best_keeper(errand);
-    if (best) errand->copy = (struct checkpoint_header){.history = best->history, .step = best->newest.step};
-    const char *changes = newest_changes(errand, best);
-    errand->changes = *changes ? strdup(changes) : NULL;
-    errand->work = (struct work){take_changes, fetch_if_newer, NULL};
-    thread_pool_submit(copies->disk->thread, &errand->work);
+    const struct known_mirror *best = best_mirror(task);
+    if (best) task->copy = (struct checkpoint_header){.history = best->history, .step = best->newest.step};
+    const char *changes = newest_changes(task, best);
+    task->changes = *changes ? strdup(changes) : NULL;
+    task->work = (struct work){take_changes, fetch_if_newer, NULL};
+    copy_disk_submit(&copies->config.disk.files, &task->work);
 }
 
 void copies_recover(struct copies *copies, const struct settled_job *settled, void (*then)(void *context))
 {
     copies->settled = settled;
     copies->interrupted = false;
+    copies->lost_step = 0;
     begin(copies, &copies->recovery,
-          (struct errand){.work = {take_stock, compare_stock, NULL}, .then = then});
+          (struct disk_task){.work = {inspect_folder, compare_with_mirrors, NULL}, .then = then});
 }
 
 static void describe_folder(struct work *work)
 {
-    struct errand *errand = (struct errand *)work;
-    const char *folder = errand->copies->transfer.folder;
-    if (errand->file.step && !(errand->file = checkpoint_id_at(folder, errand->file.step)).bytes)
+    struct disk_task *task = (struct disk_task *)work;
+    const struct copy_disk *files = &task->copies->config.disk.files;
+    if (task->file.step && !(task->file = files->identify(files->context, task->file.step)).bytes)
         log_warning("the new checkpoint cannot be read, so the servers get no copy of it");
     struct error err;
-    /* An offer without the changes would have the keepers delete theirs. */
-    errand->failed = !side_file_read(folder, CHANGES_FILE, &errand->changes, &err);
-    if (errand->failed) log_warning("%s. The servers' copies are not renewed this time", err.message);
+    /* An offer without the changes would have the mirrors delete theirs. */
+    task->failed = !files->read_changes(files->context, &task->changes, &err);
+    if (task->failed) log_warning("%s. The servers' copies are not renewed this time", err.message);
 }
 
 static void offer_to_all(struct work *work)
 {
-    struct errand *errand = (struct errand *)work;
-    struct copies *copies = errand->copies;
-    errand->awaited = ++copies->offers;
-    for (size_t i = 0; !errand->failed && i < copies->keepers.count; i++) {
-        struct known_keeper *keeper = &copies->keepers.items[i];
-        keeper->offered = errand->awaited;
-        keeper->heard_at = monotonic_seconds();
-        transfer_offer(&copies->transfer, keeper->link,
-                       (struct offer){.number = errand->awaited,
-                                      .file = errand->file,
-                                      .changes = errand->changes,
-                                      .discards = errand->discards,
+    struct disk_task *task = (struct disk_task *)work;
+    struct copies *copies = task->copies;
+    task->awaited = ++copies->offers;
+    for (size_t i = 0; !task->failed && i < copies->mirrors.count; i++) {
+        struct known_mirror *mirror = &copies->mirrors.items[i];
+        mirror->offered = task->awaited;
+        mirror->heard_at = now(copies);
+        transfer_offer(&copies->transfer, mirror->link,
+                       (struct offer){.number = task->awaited,
+                                      .file = task->file,
+                                      .changes = task->changes,
+                                      .discards = task->discards,
                                       .history = copies->history});
     }
     copies_on_tick(copies);
@@ -249,13 +249,13 @@ static void offer_to_all(struct work *work)
 void copies_spread(struct copies *copies, uint64_t step, void (*then)(void *context))
 {
     begin(copies, &copies->checkpoint,
-          (struct errand){.work = {describe_folder, offer_to_all, NULL}, .then = then, .file.step = step});
+          (struct disk_task){.work = {describe_folder, offer_to_all, NULL}, .then = then, .file.step = step});
 }
 
 void copies_spread_changes(struct copies *copies, void (*then)(void *context))
 {
     begin(copies, &copies->change,
-          (struct errand){.work = {describe_folder, offer_to_all, NULL}, .then = then});
+          (struct disk_task){.work = {describe_folder, offer_to_all, NULL}, .then = then});
 }
 
 static void go_on(void *context)
@@ -266,22 +266,22 @@ static void go_on(void *context)
 void copies_begin_run(struct copies *copies, bool discarded)
 {
     copies->discarded = discarded;
-    begin(
-        copies, &copies->recovery,
-        (struct errand){.work = {describe_folder, offer_to_all, NULL}, .then = go_on, .discards = discarded});
+    begin(copies, &copies->recovery,
+          (struct disk_task){
+              .work = {describe_folder, offer_to_all, NULL}, .then = go_on, .discards = discarded});
 }
 
-static void end_if_answered(struct copies *copies, struct errand *errand)
+static void end_if_answered(struct copies *copies, struct disk_task *task)
 {
-    if (!errand->awaited) return;
-    for (size_t i = 0; i < copies->keepers.count; i++) {
-        const struct known_keeper *keeper = &copies->keepers.items[i];
-        if (keeper->offered >= errand->awaited && keeper->answered < errand->awaited &&
-            monotonic_seconds() - keeper->heard_at < PATIENCE_SECONDS)
+    if (!task->awaited) return;
+    for (size_t i = 0; i < copies->mirrors.count; i++) {
+        const struct known_mirror *mirror = &copies->mirrors.items[i];
+        if (mirror->offered >= task->awaited && mirror->answered < task->awaited &&
+            now(copies) - mirror->heard_at < PATIENCE_SECONDS)
             return;
     }
-    errand->awaited = 0;
-    errand->then(copies->context);
+    task->awaited = 0;
+    task->then(copies->config.context);
 }
 
 void copies_on_tick(struct copies *copies)
@@ -293,36 +293,35 @@ void copies_on_tick(struct copies *copies)
 bool copies_on_link(struct copies *copies, const struct link_event *event)
 {
     size_t index = 0;
-    while (index < copies->keepers.count && copies->keepers.items[index].link != event->link) index++;
+    while (index < copies->mirrors.count && copies->mirrors.items[index].link != event->link) index++;
     bool is_offer = event_is(event, WIRE__ENVELOPE__BODY_FILE_OFFER);
-    if (index == copies->keepers.count &&
-        !(is_offer && VECTOR_PUSH(&copies->keepers, (struct known_keeper){.link = event->link})))
+    if (index == copies->mirrors.count &&
+        !(is_offer && VECTOR_PUSH(&copies->mirrors, (struct known_mirror){.link = event->link})))
         return is_offer;
-    struct known_keeper *keeper = &copies->keepers.items[index];
+    struct known_mirror *mirror = &copies->mirrors.items[index];
     bool is_transfer = transfer_on_link(&copies->transfer, event);
-    if (is_transfer) keeper->heard_at = monotonic_seconds();
-    if (is_offer || event->kind == LINK_DOWN) {
-        free(keeper->changes);
-        free(keeper->differences);
-        free(keeper->defaults);
-    }
+    if (is_transfer) mirror->heard_at = now(copies);
+    if (is_offer || event->kind == LINK_DOWN) free_texts(mirror);
     if (is_offer) {
         const Wire__FileBlock *offer = event->message->file_offer;
-        keeper->newest = checkpoint_id_from_wire(offer);
-        keeper->changes = strdup(offer->changes);
-        keeper->history = history_from_wire(offer);
-        keeper->finished = offer->finished;
-        keeper->overwrites = offer->discards;
-        keeper->differences = *offer->differences ? strdup(offer->differences) : NULL;
-        keeper->defaults = *offer->defaults ? strdup(offer->defaults) : NULL;
-        keeper->answered = offer->number;
-        bool same_run = history_agrees(&copies->history, &keeper->history, keeper->newest.step);
+        mirror->newest = checkpoint_id_from_wire(offer);
+        mirror->changes = strdup(offer->changes);
+        mirror->history = history_from_wire(offer);
+        mirror->finished = offer->finished;
+        mirror->overwrites = offer->discards;
+        mirror->differences = *offer->differences ? strdup(offer->differences) : NULL;
+        mirror->defaults = *offer->defaults ? strdup(offer->defaults) : NULL;
+        mirror->answered = offer->number;
+        bool same_run = history_agrees(&copies->history, &mirror->history, mirror->newest.step);
         if (!offer->number && copies->history.origin)
             transfer_offer(
-                &copies->transfer, keeper->link,
+                &copies->transfer, mirror->link,
                 (struct offer){.history = copies->history, .discards = copies->discarded && !same_run});
     }
-    if (event->kind == LINK_DOWN) VECTOR_REMOVE(&copies->keepers, index);
+    if (event->kind == LINK_DOWN) {
+        copies->lost_step = MAX_OF(copies->lost_step, mirror->newest.step);
+        VECTOR_REMOVE(&copies->mirrors, index);
+    }
     copies_on_tick(copies);
     return is_offer || is_transfer;
 }

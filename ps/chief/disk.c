@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "common/json_text.h"
+#include "ps/run/checkpoint_files.h"
+#include "ps/run/run_files.h"
 #include "ps/run/side_files.h"
 
 static bool load(struct disk *disk, struct disk_work *work)
@@ -128,4 +130,55 @@ bool disk_submit(struct disk *disk, const struct disk_work *work)
     copy->disk = disk;
     thread_pool_submit(disk->thread, &copy->work);
     return true;
+}
+
+static bool foresee_history(const struct disk *disk, const struct checkpoint *last,
+                            const struct settled_job *settled, struct run_history *foreseen,
+                            struct error *err)
+{
+    struct run_history history = last->history;
+    if (!checkpoint_is_of_job(last, settled))
+        history_change_job(&history, last->progress.step, settled->digest);
+    struct changes changes = {0};
+    bool read = changes_read(&changes, disk->files.folder, err);
+    *foreseen = history_steered(&history, last->progress.step, &changes, UINT64_MAX);
+    free(changes.list.items);
+    /* --overwrite may be about to delete changes that make no sense. */
+    return read || (disk->settings->run.overwrite && err->code == ERROR_USAGE);
+}
+
+static bool inspect(void *context, const struct settled_job *settled, uint64_t *step,
+                    struct run_history *history, struct error *err)
+{
+    const struct disk *disk = context;
+    struct checkpoint_search search;
+    struct checkpoint *model = NULL;
+    char path[PATH_MAX];
+    model_path_in(disk->files.folder, path);
+    bool read = checkpoint_files_search(disk->files.folder, &search, err) &&
+                (search.newest || checkpoint_open(path, &model, err) != FILE_UNREADABLE);
+    const struct checkpoint *newest = search.newest;
+    if (newest) *step = newest->progress.step;
+    if (newest || model) read = foresee_history(disk, newest ? newest : model, settled, history, err);
+    checkpoint_close(model);
+    checkpoint_search_free(&search);
+    return read;
+}
+
+static bool check_records(void *context, const struct checkpoint_header *copy, struct error *err)
+{
+    const struct disk *disk = context;
+    return run_files_check_records(disk->files.folder, &copy->history, copy->step, false, err);
+}
+
+static bool take_claim(void *context)
+{
+    const struct disk *disk = context;
+    return run_folder_take(disk->folder, &(struct error){0});
+}
+
+struct copies_disk disk_for_copies(struct disk *disk)
+{
+    disk->files = (struct copy_files){.folder = run_folder_path(disk->folder), .thread = disk->thread};
+    return (struct copies_disk){copy_files_disk(&disk->files), disk, inspect, check_records, take_claim};
 }

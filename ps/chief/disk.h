@@ -1,7 +1,9 @@
 /* disk.h: the one thread that works on the run folder, in the order asked. */
 #pragma once
 #include "common/thread_pool.h"
+#include "ps/chief/copies.h"
 #include "ps/report/tensorboard.h"
+#include "ps/run/copy_files.h"
 
 enum disk_action {
     DISK_LOAD,
@@ -42,8 +44,12 @@ struct disk {
 
     /* The thread's own. */
     struct tensorboard board;
+    struct copy_files files;
     char *status; /* As it was last written. */
 };
 
 /* Copies the work. False when memory is short. */
 bool disk_submit(struct disk *disk, const struct disk_work *work);
+
+/* The same folder and thread, for the copies of checkpoints. Call it once both are set. */
+struct copies_disk disk_for_copies(struct disk *disk);

@@ -4,6 +4,7 @@
 
 #include "common/net/net.h"
 #include "ps/chief/copies.h"
+#include "ps/chief/disk.h"
 #include "ps/chief/first_weights.h"
 #include "ps/coordinator/coordinator.h"
 #include "ps/report/advice.h"

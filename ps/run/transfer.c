@@ -1,58 +1,11 @@
 #include "ps/run/transfer.h"
 
-#include <fcntl.h>
+#include <assert.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
-#include <xxhash.h>
 
 #include "common/settings/cluster.h"
 #include "common/util.h"
 #include "ps/run/checkpoint_files.h"
-
-enum { BLOCK_BYTES = 4 << 20, MAX_HEADER_BYTES = 100 << 20 };
-
-struct block_work {
-    struct work work;
-    struct transfer *transfer;
-    link_id link;
-    uint64_t step, offset;
-    struct buffer *bytes; /* NULL where reading has failed, or the fetch has. */
-    struct error error;
-};
-
-/* Up to `bytes`, fewer at the file's end; NULL if there are none. */
-static struct buffer *read_block(const char *folder, uint64_t step, uint64_t offset, uint64_t bytes,
-                                 uint64_t *file_bytes)
-{
-    char path[PATH_MAX];
-    checkpoint_path_in(folder, step, path);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return NULL;
-    struct stat status;
-    *file_bytes = fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
-    struct buffer *block = offset < *file_bytes ? buffer_create(MIN_OF(bytes, *file_bytes - offset)) : NULL;
-    bool whole = block && pread(fd, block->data, block->bytes, (off_t)offset) == (ssize_t)block->bytes;
-    close(fd);
-    if (!whole) buffer_unref(block);
-    return whole ? block : NULL;
-}
-
-struct checkpoint_id checkpoint_id_at(const char *folder, uint64_t step)
-{
-    struct checkpoint_id file = {.step = step};
-    uint64_t header_bytes = 0;
-    struct buffer *length = read_block(folder, step, 0, sizeof header_bytes, &file.bytes);
-    if (!length) return (struct checkpoint_id){0};
-    memcpy(&header_bytes, length->data, length->bytes);
-    buffer_unref(length);
-    struct buffer *header =
-        read_block(folder, step, sizeof header_bytes, MIN_OF(header_bytes, MAX_HEADER_BYTES), &file.bytes);
-    if (!header) return (struct checkpoint_id){0};
-    file.digest = XXH3_64bits(header->data, header->bytes);
-    buffer_unref(header);
-    return file;
-}
 
 static Wire__FileBlock describe(struct checkpoint_id file, uint64_t offset)
 {
@@ -93,46 +46,54 @@ struct checkpoint_id checkpoint_id_from_wire(const Wire__FileBlock *offer)
                              : (struct checkpoint_id){0};
 }
 
-static bool submit(struct block_work work)
+static void drop_oldest_read(struct transfer *transfer)
 {
-    struct block_work *copy = malloc(sizeof *copy);
-    if (!copy) return false;
-    *copy = work;
-    buffer_ref(copy->bytes);
-    thread_pool_submit(copy->transfer->disk, &copy->work);
-    return true;
+    struct block_task *task = transfer->reads;
+    transfer->reads = task->next_read;
+    buffer_unref(task->bytes);
+    free(task);
 }
 
-static void read_requested(struct work *base)
+void transfer_free(struct transfer *transfer)
 {
-    struct block_work *work = (struct block_work *)base;
-    uint64_t file_bytes = 0;
-    work->bytes = read_block(work->transfer->folder, work->step, work->offset, BLOCK_BYTES, &file_bytes);
+    while (transfer->reads) drop_oldest_read(transfer);
+    buffer_unref(transfer->write.bytes);
 }
 
-static void send_requested(struct work *base)
+static void read_requested(struct work *work)
 {
-    struct block_work *work = (struct block_work *)base;
-    Wire__FileBlock block = describe((struct checkpoint_id){.step = work->step}, work->offset);
-    outbox_send(work->transfer->out, work->link, ENVELOPE(FILE_BLOCK, file_block, &block), work->bytes);
-    work->transfer->reads_under_way--;
-    buffer_unref(work->bytes);
-    free(work);
+    struct block_task *task = (struct block_task *)work;
+    const struct copy_disk *disk = &task->transfer->disk;
+    task->bytes = disk->read_block(disk->context, task->step, task->offset);
+}
+
+static void send_requested(struct work *work)
+{
+    struct block_task *task = (struct block_task *)work;
+    assert(task == task->transfer->reads);
+    Wire__FileBlock block = describe((struct checkpoint_id){.step = task->step}, task->offset);
+    outbox_send(task->transfer->out, task->link, ENVELOPE(FILE_BLOCK, file_block, &block), task->bytes);
+    drop_oldest_read(task->transfer);
 }
 
 static void on_request(struct transfer *transfer, const struct link_event *event)
 {
+    struct block_task **last = &transfer->reads;
+    unsigned under_way = 0;
+    for (; *last; last = &(*last)->next_read) under_way++;
     /* Each peer waits for one block before it asks for the next. */
-    const Wire__FileBlock *request = event->message->file_request;
-    if (transfer->reads_under_way < MAX_SHARDS && outbox_has_room(transfer->out, event->link) &&
-        submit((struct block_work){.work = {read_requested, send_requested, NULL},
-                                   .transfer = transfer,
-                                   .link = event->link,
-                                   .step = request->step,
-                                   .offset = request->offset}))
-        transfer->reads_under_way++;
-    else
+    if (under_way < MAX_SHARDS && outbox_has_room(transfer->out, event->link)) *last = malloc(sizeof **last);
+    if (!*last) {
         transfer->out->close(transfer->out->context, event->link, NULL);
+        return;
+    }
+    const Wire__FileBlock *request = event->message->file_request;
+    **last = (struct block_task){.work = {read_requested, send_requested, NULL},
+                                 .transfer = transfer,
+                                 .link = event->link,
+                                 .step = request->step,
+                                 .offset = request->offset};
+    copy_disk_submit(&transfer->disk, &(*last)->work);
 }
 
 static void request_next(struct transfer *transfer)
@@ -143,6 +104,7 @@ static void request_next(struct transfer *transfer)
 
 void transfer_fetch(struct transfer *transfer, link_id link, struct checkpoint_id file)
 {
+    assert(!transfer->fetching && file.bytes > 0);
     transfer->fetching = true;
     transfer->source = link;
     transfer->wanted = file;
@@ -150,55 +112,52 @@ void transfer_fetch(struct transfer *transfer, link_id link, struct checkpoint_i
     request_next(transfer);
 }
 
-static void write_received(struct work *base)
+static void write_received(struct work *work)
 {
-    struct block_work *work = (struct block_work *)base;
-    struct transfer *transfer = work->transfer;
-    char path[PATH_MAX];
-    checkpoint_path_in(transfer->folder, work->step, path);
-    if (!work->bytes || (transfer->may_write && !transfer->may_write(transfer->context))) {
-        error_fail(&work->error, "the copy of %s was cut short", path);
-        if (work->offset > 0) durable_file_discard(&transfer->file);
-    } else if (work->offset > 0 || durable_file_begin(&transfer->file, path, &work->error)) {
-        fwrite(work->bytes->data, 1, work->bytes->bytes, transfer->file.stream);
-        if (work->offset + work->bytes->bytes == transfer->wanted.bytes)
-            durable_file_finish(&transfer->file, &work->error);
+    struct block_task *task = (struct block_task *)work;
+    const struct transfer *transfer = task->transfer;
+    const struct copy_disk *disk = &transfer->disk;
+    if (task->bytes && (!transfer->may_write || transfer->may_write(transfer->context))) {
+        disk->write_block(disk->context, transfer->wanted, task->offset, task->bytes, &task->error);
+        return;
     }
+    char path[PATH_MAX];
+    checkpoint_path_in(disk->path, task->step, path);
+    error_fail(&task->error, "the copy of %s was cut short", path);
+    if (task->offset > 0) disk->discard_partial(disk->context);
 }
 
 static void write_block(struct transfer *transfer, struct buffer *bytes);
 
-static void after_write(struct work *base)
+static void after_write(struct work *work)
 {
-    struct block_work *work = (struct block_work *)base;
-    struct transfer *transfer = work->transfer;
+    struct block_task *task = (struct block_task *)work;
+    struct transfer *transfer = task->transfer;
     transfer->writing = false;
-    transfer->offset += work->bytes ? work->bytes->bytes : 0;
-    if (work->error.code || transfer->offset == transfer->wanted.bytes) {
+    transfer->offset += task->bytes ? task->bytes->bytes : 0;
+    buffer_unref(task->bytes);
+    task->bytes = NULL;
+    if (task->error.code || transfer->offset == transfer->wanted.bytes) {
         transfer->fetching = false;
-        transfer->fetched(transfer->context, work->error.code ? &work->error : NULL);
+        transfer->fetched(transfer->context, task->error.code ? &task->error : NULL);
     } else if (transfer->source) {
         request_next(transfer);
     } else {
         write_block(transfer, NULL);
     }
-    buffer_unref(work->bytes);
-    free(work);
 }
 
 /* NULL ends the fetch as failed. */
 static void write_block(struct transfer *transfer, struct buffer *bytes)
 {
-    transfer->writing = submit((struct block_work){.work = {write_received, after_write, NULL},
-                                                   .transfer = transfer,
-                                                   .step = transfer->wanted.step,
-                                                   .offset = transfer->offset,
-                                                   .bytes = bytes});
-    if (transfer->writing) return;
-    if (transfer->offset > 0) durable_file_discard(&transfer->file);
-    transfer->fetching = false;
-    transfer->fetched(transfer->context,
-                      &(struct error){ERROR_FAILED, "no memory to copy a checkpoint; free some"});
+    assert(transfer->fetching && !transfer->writing);
+    transfer->writing = true;
+    transfer->write = (struct block_task){.work = {write_received, after_write, NULL},
+                                          .transfer = transfer,
+                                          .step = transfer->wanted.step,
+                                          .offset = transfer->offset,
+                                          .bytes = buffer_ref(bytes)};
+    copy_disk_submit(&transfer->disk, &transfer->write.work);
 }
 
 static void on_block(struct transfer *transfer, const struct link_event *event)
@@ -207,7 +166,8 @@ static void on_block(struct transfer *transfer, const struct link_event *event)
     if (!transfer->fetching || transfer->writing || event->link != transfer->source ||
         block->step != transfer->wanted.step || block->offset != transfer->offset)
         return;
-    bool fits = payload_is(event, MIN_OF(transfer->wanted.bytes - transfer->offset, BLOCK_BYTES));
+    bool fits =
+        payload_is(event, MIN_OF(transfer->wanted.bytes - transfer->offset, transfer->disk.block_bytes));
     write_block(transfer, fits ? event->payload : NULL);
 }
 

@@ -1,15 +1,18 @@
-/* transfer.h: copies checkpoint files over a link, block by block, between the chief and a shard. */
+/* transfer.h: copies checkpoint files over a link, between the chief and a shard. A pure state machine.
+ *
+ * How it works
+ *   Each side may offer a file, and fetch one that it was offered. The fetching side asks for one block,
+ * writes it in a disk task, and then asks for the next. The other side reads each block in a disk task of its
+ * own, and keeps no state between requests.
+ *
+ * What always holds
+ *   - A fetch ends with one call of `fetched`, even if its link breaks or the file goes away.
+ *   - A fetch that is cut short leaves nothing in the folder.
+ *   - A fetch holds one block in memory. */
 #pragma once
-#include "common/durable_file.h"
 #include "common/net/link.h"
-#include "common/thread_pool.h"
+#include "ps/run/copy_disk.h"
 #include "ps/run/history.h"
-
-/* A checkpoint file. Zeros mean none. */
-struct checkpoint_id {
-    uint64_t step, bytes;
-    uint64_t digest; /* Of its header, which holds the checksum of the rest. */
-};
 
 /* What a folder holds; see FileBlock in wire.proto. */
 struct offer {
@@ -21,26 +24,38 @@ struct offer {
     const char *differences, *defaults;
 };
 
+/* The disk task that reads or writes one block. */
+struct block_task {
+    struct work work;
+    struct transfer *transfer;
+    link_id link;
+    uint64_t step, offset;
+    struct buffer *bytes; /* NULL where reading has failed, or the fetch has. */
+    struct error error;
+    struct block_task *next_read;
+};
+
+/* Set the first group; the rest starts as zeros. */
 struct transfer {
     const struct outbox *out;
-    struct thread_pool *disk; /* Of one thread. */
-    const char *folder;
+    struct copy_disk disk;
     void *context;
-    bool (*may_write)(void *context); /* On the disk thread; may be NULL. */
-    /* On the loop, once for each fetch. `failure` is NULL if the file is in the folder. */
+    bool (*may_write)(void *context); /* Within a disk task; may be NULL. */
+    /* `failure` is NULL if the file is in the folder. */
     void (*fetched)(void *context, const struct error *failure);
 
     /* The fetch under way. */
-    link_id source;
+    link_id source; /* 0 once the link is down. */
     struct checkpoint_id wanted;
     uint64_t offset;
     bool fetching, writing;
-    struct durable_file file;
-    unsigned reads_under_way;
+    struct block_task write;
+
+    struct block_task *reads; /* Those under way, oldest first. */
 };
 
-/* Blocks. Gives zeros if the file cannot be read. */
-struct checkpoint_id checkpoint_id_at(const char *folder, uint64_t step);
+/* Only once none of its disk tasks will run or be done any more. */
+void transfer_free(struct transfer *transfer);
 
 void transfer_offer(const struct transfer *transfer, link_id link, struct offer offer);
 struct checkpoint_id checkpoint_id_from_wire(const Wire__FileBlock *offer);

@@ -9,7 +9,8 @@
 #include "common/net/trace.h"
 #include "common/process.h"
 #include "common/util.h"
-#include "ps/shard/keeper.h"
+#include "ps/shard/checkpoint_mirror.h"
+#include "ps/shard/mirror_files.h"
 #include "ps/shard/shard.h"
 
 /* Updates are bound by memory bandwidth, which a few cores use up. */
@@ -24,7 +25,8 @@ static struct shard_service {
     char description[256];
     const struct task *builtin;
     bool keeps_copies, opened_copies;
-    struct keeper keeper;
+    struct copy_files files;
+    struct checkpoint_mirror mirror;
 } the_service;
 
 struct update_work {
@@ -79,12 +81,12 @@ static void on_worker(void *context, const struct link_event *event)
 static void on_chief(void *context, const struct link_event *event)
 {
     struct shard_service *service = context;
-    /* The keeper first: the chief must know of the copies before the shard is ready. */
-    if (!service->keeps_copies || !keeper_on_chief(&service->keeper, event))
+    /* The mirror first: the chief must know of the copies before the shard is ready. */
+    if (!service->keeps_copies || !mirror_on_chief(&service->mirror, event))
         shard_on_chief(service->shard, event);
 }
 
-/* The keeper compares the copies in its folder with the job, for which it needs the task. */
+/* The mirror compares the copies in its folder with the job, for which it needs the task. */
 static bool open_copies(void *context, const struct joined_job *joined, struct error *err)
 {
     struct shard_service *service = context;
@@ -95,7 +97,11 @@ static bool open_copies(void *context, const struct joined_job *joined, struct e
     struct settled_job *settled = job_from_json(job, joined->settled_text, err)
                                       ? settled_job_create(task_of(job, service->builtin), job, &data, err)
                                       : NULL;
-    service->opened_copies = settled && keeper_open(&service->keeper, &service->settings->run, settled, err);
+    struct mirror_folder folder;
+    service->opened_copies =
+        settled && mirror_files_open(&folder, &service->files, &service->settings->run, settled, err);
+    if (service->opened_copies)
+        mirror_init(&service->mirror, &folder, net_outbox(member_net(service->member)), fail, service);
     settled_job_destroy(settled);
     json_decref(data.details);
     free(job);
@@ -116,7 +122,9 @@ static bool start(void *context, const struct joined_job *job, struct error *err
                                   (struct shard_io){net_outbox(net), service, start_update, fail});
     if (!service->shard) return error_fail(err, "no memory for a shard; free some memory");
     net_serve(net, WIRE__SERVICE__SERVICE_SHARD, (struct link_handler){on_worker, service});
-    return !service->keeps_copies || keeper_start(&service->keeper, net_outbox(net), fail, service, err);
+    if (!service->keeps_copies) return true;
+    service->files.thread = thread_pool_create(uv_default_loop(), 1, err);
+    return service->files.thread != NULL;
 }
 
 static struct member_role shard_role(const struct settings *settings)

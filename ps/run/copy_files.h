@@ -1,0 +1,16 @@
+/* copy_files.h: a real folder and a thread as a copy_disk. */
+#pragma once
+#include "common/durable_file.h"
+#include "ps/run/copy_disk.h"
+
+struct copy_files {
+    const char *folder;          /* Borrowed. */
+    struct thread_pool *thread;  /* Borrowed; a pool of one. */
+    struct durable_file partial; /* Starts as zeros. */
+};
+
+/* Borrows `files`. */
+struct copy_disk copy_files_disk(struct copy_files *files);
+
+/* Blocks. Gives zeros if the file cannot be read. */
+struct checkpoint_id checkpoint_id_at(const char *folder, uint64_t step);
