@@ -38,14 +38,15 @@ plant_bug(tower_counted_twice ps/optimizer/parts.c
 plant_bug(commit_before_last_shard ps/coordinator/training.c
   "if (!version_equal(training->slots->items[i].done" "if (i < MAX_OF(training->slots->count - 1, 1) && !version_equal(training->slots->items[i].done")
 plant_bug(stale_generation ps/coordinator/shard_slots.c "status->generation != generation" "false")
-plant_bug(workers_word_trusted ps/coordinator/leases.c "worker->delivered = 0; /* Until it confirms. */" "continue;")
-plant_bug(spare_seated_at_once ps/coordinator/shard_slots.c "slots->context->now >= slot->reserved_until" "true")
+plant_bug(workers_word_trusted ps/coordinator/leases.c "worker->delivered = 0; /* Until it confirms. */" "continue;" --favour stuck)
+plant_bug(spare_seated_at_once ps/coordinator/shard_slots.c "slots->context->now >= slot->reserved_until" "true" --favour link)
 plant_bug(sick_worker_believed ps/coordinator/suspects.c "ENOUGH_WITNESSES = 3" "ENOUGH_WITNESSES = 1")
-plant_bug(hung_feeder_forgiven client/protocol/batches.c "feeder->hung = true;" "" --steps 30)
+plant_bug(hung_feeder_forgiven client/protocol/batches.c "feeder->hung = true;" "" --steps 80 --favour sick)
 plant_bug(stale_queue client/protocol/exchange.c "[chunk], result->version.step))" "[chunk], input->version.step))")
 plant_bug(prepared_for_an_earlier_link common/member/member_protocol.c
   "m->link = (__typeof__(m->link)){0};" "m->link = (__typeof__(m->link)){.prepare_began = m->busy && m->link.prepare_began};")
 plant_bug(first_weights_awaited_from_the_dead ps/chief/first_weights.c "if (fetch->asked == link) fetch->asked = 0;" "")
-plant_bug(read_error_taken_for_damage ps/run/checkpoint_store.c "state == FILE_DAMAGED" "state != FILE_VALID")
-plant_bug(pruning_without_the_best ps/run/checkpoint_store.c
-  "&newest, err) != FILE_VALID) return false" "&newest, err) != FILE_VALID) newest.step = step")
+plant_bug(lost_mirror_forgotten ps/chief/copies.c "copies->lost_step > (best" "false && copies->lost_step > (best" --favour lost)
+plant_bug(another_runs_copy_taken ps/chief/copies.c "return !mirror->differences ||" "return true ||")
+plant_bug(read_error_taken_for_damage ps/run/checkpoint_store.c "state == FILE_DAMAGED" "state != FILE_VALID" --favour fail)
+plant_bug(pruning_without_the_best ps/run/checkpoint_store.c "list.steps[i] == newest.best_step" "false")

@@ -8,16 +8,6 @@
 #include "ps/run/schedule.h"
 #include "tests/sim/world.h"
 
-/* Disk work keeps its order, and is lost with the process. */
-static void queue_disk_work(struct process *process, double most_seconds, struct event event)
-{
-    struct world *world = process->world;
-    process->disk_free_at = event.time =
-        MAX_OF(process->disk_free_at, world->now) + draw_seconds(world, 1e-4, most_seconds);
-    event.process = process;
-    schedule(world, 0, event);
-}
-
 static bool holds_claim(struct process *process)
 {
     if (process->world->claimant != process) process_kill(process, false);
@@ -59,24 +49,105 @@ static double learning_rate(void *context, uint64_t step)
     return rate_at_step(&plan->job.training.schedule, plan->layout, step);
 }
 
-static void finish_load(struct world *world, struct event *event)
+static uint32_t disk_errors(const struct process *process)
 {
-    if (!holds_claim(event->process)) return;
-    const struct snapshot *stored = disk_load(world);
-    if (!stored) {
-        coordinator_on_loaded(event->process->coordinator, NULL, 0, world->now); /* It will ask again. */
-        return;
-    }
-    struct snapshot *snapshot = need(snapshot_share(stored));
-    world->logged_step = event->process->saved_step = snapshot->progress.step;
-    world->logged_eval_step = snapshot->progress.evaluated_step;
-    coordinator_on_loaded(event->process->coordinator, snapshot, random_bits(&world->random) | 1, world->now);
+    return process->folder->errors + process->unreadable_blocks;
 }
 
-static void load(void *process)
+static void check_first_load(struct process *process, uint64_t step)
 {
+    if (step < process->newest_copy)
+        violate(process->world,
+                "the job goes on from step %llu, though a joined shard held a copy of step %llu",
+                (unsigned long long)step, (unsigned long long)process->newest_copy);
+    if (*process->folder->changes) violate(process->world, "the job has taken another run's live changes");
+}
+
+static void finish_load(struct world *world, struct event *event)
+{
+    struct process *process = event->process;
+    if (!holds_claim(process)) return;
+    /* The newest copy may itself be damaged, which only loading it shows. */
+    if (disk_has_damage_from(process->folder, process->newest_copy)) process->newest_copy = 0;
+    struct snapshot *snapshot = disk_load(process->folder);
+    if (!snapshot) {
+        coordinator_on_loaded(process->coordinator, NULL, 0, world->now); /* It will ask again. */
+        return;
+    }
+    if (!process->loaded) {
+        check_first_load(process, snapshot->progress.step);
+        process->copies->history.origin = world->job->digest;
+        copies_begin_run(process->copies, false);
+        process->loaded = true;
+    }
+    world->logged_step = process->saved_step = snapshot->progress.step;
+    world->logged_eval_step = snapshot->progress.evaluated_step;
+    coordinator_on_loaded(process->coordinator, snapshot, random_bits(&world->random) | 1, world->now);
+}
+
+static void load_after_recovery(void *context)
+{
+    struct process *process = context;
+    const struct copies *copies = process->copies;
+    if (copies->failure.code) {
+        process->may_fail = process->met_another_run || disk_errors(process) > process->earlier_errors;
+        coordinator_fail(process->coordinator, &copies->failure, process->world->now);
+    } else if (copies->interrupted) {
+        coordinator_on_loaded(process->coordinator, NULL, 0, process->world->now);
+    } else {
+        disk_queue(process, 0.5, (struct event){.fire = finish_load});
+    }
+}
+
+static void load(void *context)
+{
+    struct process *process = context;
     rollbacks_on_load(process);
-    queue_disk_work(process, 0.5, (struct event){.fire = finish_load});
+    if (process->loaded) {
+        disk_queue(process, 0.5, (struct event){.fire = finish_load});
+        return;
+    }
+    link_id link = 0;
+    process->newest_copy = mirrors_newest_copy(process, &link);
+    process->earlier_errors = disk_errors(process);
+    if (link) faults_on_recovery(process, link);
+    copies_recover(process->copies, process->own_job ? process->own_job : process->world->job,
+                   load_after_recovery);
+}
+
+static bool inspect(void *context, const struct settled_job *settled, uint64_t *step,
+                    struct run_history *history, struct error *err)
+{
+    (void)settled;
+    struct checkpoint_store store = disk_store(((struct process *)context)->folder);
+    struct checkpoint_search search;
+    bool read = store_find_newest(&store, &search, err);
+    free(search.damaged.items);
+    const struct stored *newest = search.newest;
+    if (newest) {
+        *step = newest->step;
+        history->origin = newest->content.origin;
+    }
+    return read;
+}
+
+/* The run folder's logs are always this run's. */
+static bool check_records(void *context, const struct checkpoint_header *copy, struct error *err)
+{
+    (void)context;
+    (void)copy;
+    (void)err;
+    return true;
+}
+
+static bool take_claim(void *process)
+{
+    return holds_claim(process);
+}
+
+static double read_clock(void *process)
+{
+    return ((struct process *)process)->world->now;
 }
 
 static void check_snapshot(struct world *world, const struct snapshot *snapshot)
@@ -91,25 +162,36 @@ static void check_snapshot(struct world *world, const struct snapshot *snapshot)
         violate(world, "the checkpoint of step %llu differs from an undisturbed run", step);
 }
 
+static void on_spread(void *context)
+{
+    struct process *process = context;
+    if (process->world->claimant == process && disk_errors(process) == process->earlier_errors)
+        mirrors_check_spread(process);
+    coordinator_on_saved(process->coordinator, NULL, process->world->now);
+}
+
 static void finish_save(struct world *world, struct event *event)
 {
+    struct process *process = event->process;
     const struct snapshot *snapshot = event->data;
-    if (!holds_claim(event->process)) return;
+    if (!holds_claim(process)) return;
     check_snapshot(world, snapshot);
-    bool full = world->now < world->disk_full_until;
-    if (!full) {
-        disk_save(world, snapshot);
-        event->process->saved_step = snapshot->progress.step;
+    struct error failure;
+    if (!disk_save(process->folder, snapshot, &failure)) {
+        coordinator_on_saved(process->coordinator, &failure, world->now);
+        return;
     }
-    if (!full && event->number) {
+    if (event->number) {
         uint64_t total = world->plan->layout->total_steps;
         if (snapshot->progress.step != total || world->logged_step != total ||
             (world->plan->eval_slices && world->logged_eval_step != total))
             violate(world, "the model was saved before the last step and its evaluation");
         world->model_saved = true;
     }
-    struct error failure = {ERROR_FAILED, "the disk is full"};
-    coordinator_on_saved(event->process->coordinator, full ? &failure : NULL, world->now);
+    process->saved_step = snapshot->progress.step;
+    process->saved_at = world->now;
+    process->earlier_errors = disk_errors(process);
+    copies_spread(process->copies, process->saved_step, on_spread);
 }
 
 static void release_snapshot(void *snapshot)
@@ -119,7 +201,7 @@ static void release_snapshot(void *snapshot)
 
 static void save(void *process, struct snapshot *snapshot, bool last)
 {
-    queue_disk_work(
+    disk_queue(
         process, 1,
         (struct event){.fire = finish_save, .release = release_snapshot, .data = snapshot, .number = last});
 }
@@ -138,7 +220,7 @@ static void log_step(void *context, const struct step_record *record)
     if (record->skipped != (record->step == world->poisoned_step) ||
         (!record->skipped && record->loss != world->oracle.losses[record->step]))
         violate(world, "step %llu differs from an undisturbed run", (unsigned long long)record->step);
-    queue_disk_work(context, 1e-3, (struct event){.fire = write_step, .number = record->step});
+    disk_queue(context, 1e-3, (struct event){.fire = write_step, .number = record->step});
 }
 
 static void write_eval(struct world *world, struct event *event)
@@ -161,7 +243,7 @@ static void log_eval(void *context, const struct eval_record *record)
         counts->correct5 != expected->correct5 || counts->loss_sum != expected->loss_sum)
         violate(world, "the evaluation of step %llu differs from an undisturbed run",
                 (unsigned long long)step);
-    queue_disk_work(context, 1e-3, (struct event){.fire = write_eval, .number = step});
+    disk_queue(context, 1e-3, (struct event){.fire = write_eval, .number = step});
 }
 
 static void on_stop_failed(void *context, const struct error *err)
@@ -185,7 +267,7 @@ static void on_exit_due(void *context, enum job_end outcome, int failure_status)
     struct process *process = context;
     struct world *world = process->world;
     if (outcome == JOB_DONE && !world->model_saved) violate(world, "the chief exited without a model");
-    if (outcome == JOB_FAILED) violate(world, "the job has failed");
+    if (outcome == JOB_FAILED && !process->may_fail) violate(world, "the job has failed");
     if (outcome == JOB_STOPPED) check_stop(process);
     world->over |= outcome == JOB_DONE;
     process_kill(process, false);
@@ -193,6 +275,7 @@ static void on_exit_due(void *context, enum job_end outcome, int failure_status)
 
 void chief_on_link(struct process *process, const struct link_event *event)
 {
+    if (copies_on_link(process->copies, event)) return;
     if (!event_is(event, WIRE__ENVELOPE__BODY_FIRST_WEIGHTS) || !process->own_job)
         coordinator_on_link(process->coordinator, event, process->world->now);
     struct error err;
@@ -206,6 +289,9 @@ void chief_free(struct process *process)
     coordinator_destroy(process->coordinator);
     settled_job_destroy(process->own_job);
     first_weights_free(&process->first_weights);
+    if (process->copies) copies_free(process->copies);
+    free(process->copies);
+    process->copies = NULL;
     process->coordinator = NULL;
     process->own_job = NULL;
 }
@@ -219,7 +305,15 @@ void chief_start(struct process *process)
     /* Each chief may want another number of shards; the rest are spares. */
     uint32_t most = world->population[ROLE_SHARD] + 1;
     process->settings->cluster.shards = draw(world, 3) ? most : 1 + draw(world, most);
-    const struct snapshot *newest = disk_newest(world);
+    process->folder = world->run_folder;
+    process->copies = need(malloc(sizeof *process->copies));
+    copies_init(process->copies, &(struct copies_config){
+                                     process->settings,
+                                     &process->out,
+                                     {disk_for_process(process), process, inspect, check_records, take_claim},
+                                     process,
+                                     read_clock});
+    const struct stored *newest = disk_newest(process->folder);
     process->knows_data = newest && !world->model_saved;
     struct coordinator_config config = {
         .settings = process->settings,
@@ -227,7 +321,7 @@ void chief_start(struct process *process)
         .finished = world->model_saved,
         .io = {&process->out, process, settle, learning_rate, may_load, load, save, log_step, log_eval,
                on_stop_failed, on_exit_due},
-        .engines = newest && draw(world, 2) ? newest->engines : NULL,
+        .engines = newest && draw(world, 2) ? newest->content.engines : NULL,
         .data_fingerprint = newest ? world->plan->data_info.fingerprint : 0,
         .host_name = "the chief's",
     };

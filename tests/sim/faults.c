@@ -168,14 +168,29 @@ static void break_down(struct process *process)
         joining_break_down(process);
 }
 
+/* A mirror's disk fills up or hangs. The chief's fills up, cannot be read or damages a file. */
 static void spoil_disk(struct process *process)
 {
     struct world *world = process->world;
-    switch (draw(world, 3)) {
-    case 0: extend(world, &world->disk_full_until); break;
-    case 1: extend(world, &world->disk_failing_until); break;
-    default: disk_damage(world);
+    if (process->mirror && draw(world, 2)) {
+        extend(world, draw(world, 2) ? &process->folder->full_until : &process->disk_free_at);
+        return;
     }
+    switch (draw(world, 3)) {
+    case 0: extend(world, &world->run_folder->full_until); break;
+    case 1: extend(world, &world->run_folder->failing_until); break;
+    default: disk_damage(world->run_folder);
+    }
+}
+
+/* The chief goes with it, and the next one starts in an empty folder. */
+static void lose_chiefs_disk(struct process *process)
+{
+    struct world *world = process->world;
+    /* Members that have heard of the end would not come back. */
+    if (world->model_saved || !world->claimant) return;
+    process_kill(world->claimant, draw(world, 2));
+    world->run_folder = disk_create(world);
 }
 
 static const struct {
@@ -198,6 +213,7 @@ static const struct {
     {"sees the chief stopped", stop_chief},
     {"sees the disk fail", spoil_disk},
     {"sees the disk fail", spoil_disk},
+    {"sees the chief's disk lost", lose_chiefs_disk},
     {"gets a signal", signal_once},
     {"gets two signals", signal_twice},
     {"breaks down", break_down},
@@ -230,6 +246,21 @@ void faults_strike_joiner(struct process *process, double within_seconds)
                  (struct event){.process = process, .fire = strike_joiner});
 }
 
+static void break_link_to_copy(struct world *world, struct event *event)
+{
+    log_info("[%.3f s] the link to the newest copy breaks", world->now);
+    world->faults++;
+    network_break(world, event->number, 0);
+}
+
+void faults_on_recovery(struct process *chief, link_id to_newest_copy)
+{
+    struct world *world = chief->world;
+    if (!world->scenario.calm && draw(world, 3) == 0)
+        schedule(world, draw_seconds(world, 1e-4, 0.2),
+                 (struct event){.process = chief, .fire = break_link_to_copy, .number = to_newest_copy});
+}
+
 static void strike_asked_worker(struct world *world, struct event *event)
 {
     strike_with(event->process, "dies while it sends the first weights",
@@ -244,12 +275,23 @@ void faults_on_first_weights_request(struct process *worker)
                  (struct event){.process = worker, .fire = strike_asked_worker});
 }
 
+static uint32_t draw_fault(struct world *world)
+{
+    const char *word = world->scenario.favoured;
+    uint32_t chosen = draw(world, COUNT_OF(faults));
+    uint32_t seen = 0;
+    if (!word || draw(world, 4) == 0) return chosen;
+    for (uint32_t i = 0; i < COUNT_OF(faults); i++)
+        if (strstr(faults[i].name, word) && draw(world, ++seen) == 0) chosen = i;
+    return chosen;
+}
+
 static void strike(struct world *world)
 {
     static const enum role roles[] = {ROLE_CHIEF,  ROLE_SHARD,  ROLE_SHARD, ROLE_WORKER,
                                       ROLE_WORKER, ROLE_WORKER, ROLE_FEEDER};
     struct process *victim = draw_process(world, roles[draw(world, COUNT_OF(roles))]);
-    uint32_t fault = draw(world, COUNT_OF(faults));
+    uint32_t fault = draw_fault(world);
     if (victim) strike_with(victim, faults[fault].name, faults[fault].strike);
 }
 

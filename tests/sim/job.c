@@ -285,6 +285,8 @@ void job_draw(struct world *world)
     world->population[ROLE_WORKER] = scenario->workers ? scenario->workers : 1 + draw(world, 5);
     world->brought = draw(world, 4) == 0;
     world->population[ROLE_FEEDER] = world->brought ? 0 : 1 + draw(world, 3);
+    world->has_mirrors = draw(world, 3) > 0;
+    world->block_bytes = (size_t)32 << draw(world, 3);
     world->credit_bytes = (size_t)64 << draw(world, 6);
     draw_settings(world, scenario->towers ? scenario->towers : 1 + draw(world, draw(world, 8) ? 8 : 24));
 

@@ -69,7 +69,9 @@ static void describe_data(void *context, const struct joined_job *job)
 static void finish_preparing(struct world *world, struct event *event)
 {
     (void)world;
-    if (end_slow_step(event->process)) member_protocol_on_prepared(&event->process->member);
+    struct process *process = event->process;
+    if (process->role == ROLE_SHARD && process->folder && !process->mirror) mirrors_open(process);
+    if (end_slow_step(process)) member_protocol_on_prepared(&process->member);
 }
 
 static void prepare(void *context, const struct joined_job *job)

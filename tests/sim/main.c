@@ -8,7 +8,10 @@
 #include "tests/sim/world.h"
 
 static const char usage[] =
-    "usage: simulate [--first SEED] [--seeds N] [--workers N] [--steps N] [--sweep] [--verbose]\n"
+    "usage: simulate [--first SEED] [--seeds N] [--workers N] [--steps N] [--favour WORD]\n"
+    "                [--sweep] [--count] [--verbose]\n"
+    "  --favour: mostly the faults with this word in their name, such as disk, link or signal\n"
+    "  --count: go on after a violation, and count the seeds that have one\n"
     "  --sweep: no random faults; instead kill the sender, and the receiver, of every message\n";
 
 struct tally {
@@ -45,11 +48,13 @@ int main(int argc, char **argv)
 {
     struct scenario scenario = {.seed = 1};
     uint64_t seeds = 2000;
+    bool counts = false;
     log_set_name("simulate");
     log_set_level(LOG_NOTHING);
     for (int i = 1; i < argc; i++) {
         const char *flag = argv[i];
-        uint64_t value = i + 1 < argc && argv[i + 1][0] != '-' ? strtoull(argv[++i], NULL, 10) : 0;
+        const char *word = i + 1 < argc && argv[i + 1][0] != '-' ? argv[++i] : "";
+        uint64_t value = strtoull(word, NULL, 10);
         if (strcmp(flag, "--first") == 0) {
             scenario.seed = value;
         } else if (strcmp(flag, "--seeds") == 0) {
@@ -58,6 +63,10 @@ int main(int argc, char **argv)
             scenario.workers = scenario.towers = (uint32_t)value;
         } else if (strcmp(flag, "--steps") == 0) {
             scenario.steps = (uint32_t)value;
+        } else if (strcmp(flag, "--favour") == 0) {
+            scenario.favoured = word;
+        } else if (strcmp(flag, "--count") == 0) {
+            counts = true;
         } else if (strcmp(flag, "--sweep") == 0) {
             scenario.calm = true;
         } else if (strcmp(flag, "--verbose") == 0) {
@@ -68,8 +77,11 @@ int main(int argc, char **argv)
         }
     }
     struct tally tally = {0};
-    for (uint64_t i = 0; i < seeds; i++, scenario.seed++)
-        if (!run_seed(scenario, &tally)) return 1;
+    uint64_t failed = 0;
+    for (uint64_t i = 0; i < seeds && (counts || !failed); i++, scenario.seed++)
+        failed += !run_seed(scenario, &tally);
+    if (failed && counts) printf("%" PRIu64 " of %" PRIu64 " seeds have a violation\n", failed, seeds);
+    if (failed) return 1;
     printf("%" PRIu64 " runs with %" PRIu64 " faults and %" PRIu64
            " messages all ended with the undisturbed result\n",
            tally.runs, tally.faults, tally.messages);

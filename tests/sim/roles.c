@@ -37,6 +37,7 @@ static void on_tick(struct world *world, struct event *event)
     network_notice_silence(process);
     joining_on_tick(process);
     if (process->protocol) worker_on_tick(process);
+    if (process->copies) copies_on_tick(process->copies);
     if (process->coordinator) coordinator_on_tick(process->coordinator, world->now);
     schedule(world, process->coordinator ? 0.2 : 1, (struct event){.process = process, .fire = on_tick});
 }
@@ -57,6 +58,7 @@ struct process *process_start(struct world *world, enum role role, enum misfit m
              (unsigned long long)process->identity);
     world->has_slow_feeder |= role == ROLE_FEEDER && process->slowness > 1;
     if (role == ROLE_CHIEF) chief_start(process);
+    if (role == ROLE_SHARD) mirrors_give_folder(process);
     if (role == ROLE_WORKER) worker_start(process);
     if (role == ROLE_CHIEF || role == ROLE_SHARD)
         process->shard =
@@ -73,6 +75,9 @@ static void free_machines(struct process *process)
     shard_destroy(process->shard);
     protocol_destroy(process->protocol);
     worker_drop_towers(process);
+    if (process->mirror) mirror_free(process->mirror);
+    free(process->mirror);
+    process->mirror = NULL;
     process->shard = NULL;
     process->protocol = NULL;
 }
@@ -87,6 +92,7 @@ void process_free(struct process *process)
     free(process->towers.items);
     free(process->holders.items);
     free(process->settings);
+    free(process->run);
 }
 
 struct process *process_chief(const struct process *process)
@@ -110,6 +116,7 @@ static void replace(struct world *world, struct event *event)
     struct process *successor = process_start(world, process->role, FITS);
     /* A supervisor starts it under the same name. */
     if (draw(world, 2)) memcpy(successor->name, process->name, sizeof process->name);
+    if (process->role == ROLE_SHARD && process->folder && draw(world, 4)) successor->folder = process->folder;
 }
 
 void process_kill(struct process *process, bool silently)
@@ -129,6 +136,7 @@ void role_on_chief(struct process *process, const struct link_event *event)
     if (event_is(event, WIRE__ENVELOPE__BODY_ASSIGNMENT))
         rollbacks_on_assignment_taken(process, process_chief(process));
     if (event_is(event, WIRE__ENVELOPE__BODY_FIRST_WEIGHTS_REQUEST)) faults_on_first_weights_request(process);
+    if (process->mirror && mirrors_on_chief(process, event)) return;
     if (process->shard) shard_on_chief(process->shard, event);
     if (process->protocol) protocol_on_chief(process->protocol, event, process->world->now);
     if (process->role == ROLE_FEEDER) feeder_on_chief(process, event);
@@ -136,7 +144,12 @@ void role_on_chief(struct process *process, const struct link_event *event)
 
 static void on_member(struct process *chief, const struct end *end, const struct link_event *event)
 {
-    rollbacks_on_link(chief, chief->world->ends.items[end->other - 1].process, event);
+    const struct process *member = chief->world->ends.items[end->other - 1].process;
+    rollbacks_on_link(chief, member, event);
+    chief->worker_has_left |=
+        member->role == ROLE_WORKER && !member->misfit && event_is(event, WIRE__ENVELOPE__BODY_LEAVE);
+    if (event_is(event, WIRE__ENVELOPE__BODY_READY))
+        chief->world->ends.items[event->link - 1].joined_at = chief->world->now;
     chief_on_link(chief, event);
 }
 

@@ -108,10 +108,7 @@ static void run(struct world *world)
     double limit = world->scenario.max_seconds > 0 ? world->scenario.max_seconds : 3000;
     while (!world->over && world->events.count && world->now < limit) {
         fire_next(world);
-        size_t on_disk = world->checkpoints.count * world->plan->model->floats * sizeof(float) *
-                         (1 + optimizer_slots(world->plan->layout));
-        world->peak_bytes =
-            MAX_OF(world->peak_bytes + baseline + on_disk, buffer_live_bytes()) - baseline - on_disk;
+        world->peak_bytes = MAX_OF(world->peak_bytes + baseline, buffer_live_bytes()) - baseline;
     }
     violate(world, "the job hangs after step %llu", (unsigned long long)world->logged_step);
     if (!*world->violation && world->peak_bytes > memory_bound(world))
@@ -125,7 +122,7 @@ static void dismantle(struct world *world)
     for (size_t i = 0; i < world->processes.count; i++) process_free(world->processes.items[i]);
     for (size_t i = 0; i < world->events.count; i++) release(&world->events.items[i]);
     for (size_t i = 0; i < world->processes.count; i++) free(world->processes.items[i]);
-    disk_free(world);
+    disk_free_all(world);
     free(world->processes.items);
     free(world->events.items);
     free(world->ends.items);
@@ -137,6 +134,7 @@ struct report simulate(const struct scenario *scenario)
     size_t baseline = buffer_live_bytes();
     struct world world = {.scenario = *scenario, .random = {.key = random_at(scenario->seed, 0)}, .now = 1};
     job_draw(&world);
+    world.run_folder = disk_create(&world);
     faults_plan(&world);
     run(&world);
     dismantle(&world);

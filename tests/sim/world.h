@@ -5,8 +5,10 @@
 #include "common/member/member_protocol.h"
 #include "common/random.h"
 #include "common/vector.h"
+#include "ps/chief/copies.h"
 #include "ps/chief/first_weights.h"
 #include "ps/coordinator/coordinator.h"
+#include "ps/shard/checkpoint_mirror.h"
 #include "ps/shard/shard.h"
 #include "vision/plan.h"
 
@@ -53,6 +55,31 @@ struct end {
     size_t bytes_in_flight;
     double stalled_at; /* By a hung feeder, for the last of so many times. */
     uint32_t stalls;
+    /* On a chief's side: when the member said Ready, and the newest copy that it held as it went to work. */
+    double joined_at;
+    uint64_t copy_step;
+};
+
+/* The bytes of a checkpoint file. */
+struct file_content {
+    uint64_t origin;
+    struct progress progress;
+    char engines[16];
+    uint64_t checksum;
+};
+
+struct stored {
+    uint64_t step; /* Its name. */
+    struct file_content content;
+};
+
+/* The run folder or a mirror's, each on a disk of its own. It outlives its process. */
+struct folder {
+    struct world *world;
+    VECTOR(struct stored) checkpoints; /* Oldest first. */
+    char changes[64];
+    double full_until, failing_until;
+    uint32_t errors; /* Operations that have failed. */
 };
 
 struct tower {
@@ -102,21 +129,36 @@ struct process {
     Wire__Address address;
     Wire__Dataset data; /* Borrows from the world's. */
 
+    /* The disk of a chief, or of a shard that keeps copies. */
+    struct folder *folder;
+    double disk_free_at;
+    struct file_content partial; /* The copy that is coming in. */
+    size_t partial_bytes;
+
     /* A chief's. */
     struct settings *settings;
     struct settled_job *own_job; /* Settled from a worker's proposal. */
     struct first_weights first_weights;
     struct coordinator *coordinator;
-    double disk_free_at;
+    struct copies *copies;
     VECTOR(struct holder) holders; /* Since its last load. */
     double saw_healthy_worker_at;  /* One that was linked to it, able to work and never sick. */
+    bool worker_has_left;
+    bool loaded;
+    uint64_t newest_copy; /* That of a joined shard, when it last asked for its first load. */
     uint64_t saved_step;
-    bool told_to_stop; /* By `belfry stop`. */
-    bool knows_data;   /* From a checkpoint. */
-    bool may_fail;     /* It has met a fault that ends a job. */
+    double saved_at;
+    uint32_t unreadable_blocks; /* Of checkpoints that it fetched or spread. */
+    uint32_t earlier_errors;    /* Their sum with its folder's errors, as a recovery or a spreading began. */
+    bool met_another_run;       /* In the folder of a shard without --overwrite. */
+    bool told_to_stop;          /* By `belfry stop`. */
+    bool knows_data;            /* From a checkpoint. */
+    bool may_fail;              /* It has met a fault that ends a job. */
 
     struct shard *shard;
-    const struct process *serves; /* The last chief that gave this shard a slot. */
+    struct run_settings *run;         /* A mirror's. */
+    struct checkpoint_mirror *mirror; /* From its first `prepare` on, if the shard has a folder. */
+    const struct process *serves;     /* The last chief that gave this shard a slot. */
     uint32_t chiefs_served;
     struct protocol *protocol;
 
@@ -143,6 +185,7 @@ struct scenario {
     bool calm;              /* No faults, but the one below. */
     uint64_t crash_message; /* The message, counted from 1, at whose arrival... */
     bool crash_sender;      /* ...its sender or else its receiver dies. */
+    const char *favoured;   /* Most faults are those with this in their name. May be NULL. */
     double max_seconds;
     /* Sees every message on its way, and may replace it. Broken promises then only end the run. */
     void (*tamper)(struct world *, struct buffer **header, struct buffer **payload);
@@ -153,12 +196,6 @@ struct oracle {
     struct snapshot **after; /* For each step from 0. */
     double *losses;
     struct eval_counts *evals;
-};
-
-/* A checkpoint file. */
-struct stored {
-    struct snapshot *snapshot;
-    enum { UNDAMAGED, DAMAGED_HEADER, DAMAGED_TENSORS } damage;
 };
 
 struct world {
@@ -188,12 +225,13 @@ struct world {
     uint64_t leased_generation;
     char leased_engines[ENGINES_BYTES]; /* Of the workers that had leases in that generation. */
 
-    /* The run folder. */
+    VECTOR(struct folder *) folders;
+    bool has_mirrors;
+    size_t block_bytes; /* In which checkpoints are copied. */
+    struct folder *run_folder;
     struct process *claimant;
-    VECTOR(struct stored) checkpoints; /* Oldest first. */
     uint64_t logged_step, logged_eval_step;
     bool model_saved;
-    double disk_full_until, disk_failing_until;
 
     bool over;
     char violation[256];
@@ -244,12 +282,29 @@ void chief_start(struct process *process);
 void chief_on_link(struct process *process, const struct link_event *event);
 void chief_free(struct process *process);
 
-/* disk.c. The snapshots are borrowed. */
-const struct snapshot *disk_newest(const struct world *world); /* Of the valid ones; NULL if there is none. */
-const struct snapshot *disk_load(struct world *world);         /* NULL if loading fails. */
-void disk_save(struct world *world, const struct snapshot *snapshot);
-void disk_damage(struct world *world);
-void disk_free(struct world *world);
+/* disk.c */
+struct folder *disk_create(struct world *world);
+void disk_free_all(struct world *world);
+struct checkpoint_store disk_store(struct folder *folder);
+struct copy_disk disk_for_process(struct process *process);
+/* Disk work keeps its order, and is lost with the process. */
+void disk_queue(struct process *process, double most_seconds, struct event event);
+struct stored *disk_find(const struct folder *folder, uint64_t step); /* NULL if there is no such file. */
+const struct stored *disk_newest(const struct folder *folder); /* Of the valid ones; NULL if there is none. */
+bool disk_has_damage_from(const struct folder *folder, uint64_t step);
+void disk_put(struct folder *folder, uint64_t origin, const struct progress *progress, const char *engines);
+void disk_erase(struct folder *folder, struct stored *file);
+struct snapshot *disk_load(struct folder *folder); /* The caller owns it. NULL if loading fails. */
+bool disk_save(struct folder *folder, const struct snapshot *snapshot, struct error *err);
+void disk_damage(struct folder *folder);
+
+/* mirrors.c */
+void mirrors_give_folder(struct process *shard); /* Most shards get one, if any do. */
+void mirrors_open(struct process *shard);
+bool mirrors_on_chief(struct process *shard, const struct link_event *event); /* As mirror_on_chief. */
+/* The newest step of which a joined shard holds a copy, and the chief's link to it; 0 if there is none. */
+uint64_t mirrors_newest_copy(const struct process *chief, link_id *link);
+void mirrors_check_spread(const struct process *chief);
 
 /* devices.c */
 void worker_start(struct process *process);
@@ -257,7 +312,8 @@ void worker_drop_towers(struct process *process);
 bool worker_may_fall_sick(const struct process *process);
 void worker_on_tick(struct process *process);
 void worker_on_lease(struct process *process, const Wire__Lease *lease);
-/* Whether the chief has been without a healthy worker for so long that it may believe a sick one. */
+/* Whether the chief has been without a healthy worker for so long, or expects none, so that it may believe a
+ * sick one. */
 bool sick_worker_may_be_believed(const struct process *chief, double round_seconds);
 
 /* feeder.c */
@@ -286,4 +342,5 @@ struct buffer *job_sum(struct buffer *const *towers, uint32_t count);
 /* faults.c */
 void faults_plan(struct world *world);
 void faults_strike_joiner(struct process *process, double within_seconds); /* During its slow step. */
+void faults_on_recovery(struct process *chief, link_id to_newest_copy);
 void faults_on_first_weights_request(struct process *worker);
