@@ -1,16 +1,17 @@
 /* member_protocol.h: how a worker, a shard or a feeder joins a chief and leaves it, as a pure state machine.
  *
  * How it works
- *   Each time that its link to the chief comes up, a member sends Join, and the chief answers with the Job. A
- *   member that knows the data describes it, from which the chief settles the job and sends it again. The
- *   member then prepares for it. From there on the link belongs to its role, the code of the worker, shard
- *   or feeder, which gets LINK_UP through `on_chief` and answers with Ready.
+ *   Each time that its link to the chief comes up, a member sends Join, and the chief answers with the
+ *   Job. A member that knows the data describes it, from which the chief settles the job and sends it
+ *   again. The member then prepares for it. From there on the link belongs to its role, the code of the
+ *   worker, shard or feeder, which gets LINK_UP through `on_chief` and answers with Ready.
  *
  *   To leave, a member sends Leave and waits a moment for the chief to close the link. A shard goes on
  *   serving until the chief has saved its state.
  *
  * What always holds
- *   - The role sees a link only after a `prepare` that began while that link was up, and with the same job.
+ *   - The role sees a link only after a `prepare` that began while that link was up, and with the same
+ *     job.
  *   - At most one of describe_data and prepare is under way.
  *   - `gone` is called once, and nothing is called after it. */
 #pragma once

@@ -5,16 +5,18 @@
  *   A mirror greets the chief with what it holds, before its shard says Ready.
  *
  *   Before the chief's first load comes a recovery. A disk task inspects the run folder, and the mirrors'
- *   greetings are compared with it. If one holds a newer checkpoint of this run, a second task checks that
- * the folder can take it and restores the live changes. Then the checkpoint is fetched.
+ *   greetings are compared with it. If one holds a newer checkpoint of this run, a second task checks
+ *   that the folder can take it and restores the live changes. Then the checkpoint is fetched.
  *
- *   From then on, each checkpoint and each change is spread: it is offered to all mirrors, which fetch it,
- * and the chief waits for their answers.
+ *   From then on, each checkpoint and each change is spread: it is offered to all mirrors, which fetch
+ *   it, and the chief waits for their answers.
  *
  * What always holds
- *   - When a recovery succeeds, the run folder is at least as new as each copy of this run that was on offer
- *     when the recovery began. If the mirror with the newest is lost meanwhile, the recovery is interrupted.
- *   - No copy of another run is fetched.
+ *   - When a recovery succeeds, the run folder is at least as new as each copy of this run that was on
+ *     offer when the recovery began. If the mirror with the newest is lost meanwhile, the recovery is
+ *     interrupted.
+ *   - No copy of another run is fetched. A chief without a checkpoint tells runs apart by their job
+ *     alone, and under --allow-changes not at all.
  *   - Spreading ends even if a mirror's disk hangs. */
 #pragma once
 #include "common/vector.h"

@@ -2,8 +2,8 @@
  *
  * How it works
  *   Each side may offer a file, and fetch one that it was offered. The fetching side asks for one block,
- * writes it in a disk task, and then asks for the next. The other side reads each block in a disk task of its
- * own, and keeps no state between requests.
+ *   writes it in a disk task, and then asks for the next. The other side reads each block in a disk task
+ *   of its own, and keeps no state between requests.
  *
  * What always holds
  *   - A fetch ends with one call of `fetched`, even if its link breaks or the file goes away.

@@ -1,15 +1,16 @@
 /* checkpoint_mirror.h: what a shard with --dir does to keep a copy of each checkpoint. A pure state machine.
  *
  * How it works
- *   When its link to a chief comes up, the mirror greets the chief with an offer of its newest copy, which
- * the chief may fetch. The chief in turn offers each new checkpoint and live change. For each offer, a disk
- * task checks that the folder may take this run and looks for the file. If it is missing, the mirror fetches
- * it, and a second task prunes the older copies. Then the mirror answers with what it now holds.
+ *   When its link to a chief comes up, the mirror greets the chief with an offer of its newest copy,
+ *   which the chief may fetch. The chief in turn offers each new checkpoint and live change. For each
+ *   offer, a disk task checks that the folder may take this run and looks for the file. If it is missing,
+ *   the mirror fetches it, and a second task prunes the older copies. Then the mirror answers with what
+ *   it now holds.
  *
  * What always holds
  *   - It works on one offer at a time. Those that come meanwhile are merged into the next.
  *   - The last numbered offer on a link is answered, whatever becomes of the copy, unless the folder is
- * refused.
+ *     refused.
  *   - Nothing is written into a folder that holds another run.
  *   - A disk task changes only `working`, never `folder`, so a greeting need not wait for the disk. */
 #pragma once
