@@ -11,7 +11,7 @@
 #include "feeder/data/read.h"
 
 /* Raise this whenever a scan of the same shard would give other bytes. */
-enum { INDEX_VERSION = 2 };
+enum { INDEX_VERSION = 3 };
 
 static bool find_place(const char *shard, struct path *place)
 {

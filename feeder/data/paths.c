@@ -160,6 +160,17 @@ enum split_hint split_hint_of_path(const char *path)
     return split_hint_within(path);
 }
 
+struct path without_split_words(const char *name)
+{
+    struct path rest = {""};
+    for (size_t length; *name; name += length) {
+        length = MAX_OF(word_length(name), 1);
+        if (word_hint(name, length) == HINT_NONE)
+            append_text(rest.text, sizeof rest.text, "%.*s", (int)length, name);
+    }
+    return rest;
+}
+
 const char *split_hint_name(enum split_hint hint)
 {
     static const char *const names[HINT_COUNT] = {"", "train", "val", "test"};

@@ -49,6 +49,8 @@ enum split_hint split_hint_within(const char *name);
 enum split_hint split_hint_exact(const char *name);
 /* From the first folder that is called just so, as in "train/test_tube/1.jpg"; else from any word. */
 enum split_hint split_hint_of_path(const char *path);
+/* "boxes_" for "boxes_train". */
+struct path without_split_words(const char *name);
 const char *split_hint_name(enum split_hint hint); /* Empty for HINT_NONE. */
 
 /* Appends the matches of a pattern with *, ?, [], {a,b} or {000..127}, sorted. */

@@ -107,6 +107,7 @@ void samples_free(struct sample_set *set)
     free(set->text);
     string_map_free(&set->label_places);
     names_free(&set->class_names);
+    names_free(&set->tables);
     *set = (struct sample_set){0};
 }
 

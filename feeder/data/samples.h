@@ -45,8 +45,10 @@ struct sample_set {
     char *text;
     size_t count, source_count, label_count, text_bytes;
     size_t capacity, source_capacity, label_capacity, text_capacity;
+    size_t set_aside; /* Records whose own field puts them in a validation or test split. */
     struct string_map label_places;
     struct names class_names; /* What a file beside the data calls the numbers. */
+    struct names tables;      /* The files that gave the paths, the labels and those names. */
     bool usually_from_one;    /* The format's custom is to number classes from 1. */
     bool zero_based;          /* classes_assign found that this set departs from that custom. */
     bool ignores_labels;      /* Set before indexing: readers then give every valid sample label 0. */

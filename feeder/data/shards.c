@@ -151,6 +151,7 @@ static bool merge(struct sample_set *set, struct shard *shard, struct error *err
         int32_t label = NO_LABEL;
         if (!find_label(set, shard, &entry, name, class_name, &label, err)) return false;
         if (!samples_add(set, name, entry.offset, entry.size, label, err)) return false;
+        set->set_aside += entry.split > HINT_TRAIN;
         set->usually_from_one |= (entry.flags & ENTRY_FROM_ONE) != 0;
     }
     return true;

@@ -33,7 +33,8 @@ enum entry_flags { ENTRY_NUMBERED = 1, ENTRY_FROM_ONE = 2, ENTRY_UNLABELLED = 4,
 struct shard_entry {
     uint64_t offset, size;
     int64_t number;
-    uint64_t flags;
+    uint32_t flags;
+    uint32_t split; /* An enum split_hint, from the record's field "split". */
 };
 
 /* Valid until the next call. A range past the end is reported as a shard that was cut short. */

@@ -26,6 +26,7 @@ struct contents {
     size_t entry_capacity;
     struct string_map label_of, image_of; /* By the name less its extension; by the whole name. */
     struct string_map label_of_sample;    /* By the name up to its first dot. */
+    struct string_map split_of;           /* Of samples whose JSON names a split; keyed like label_of. */
 };
 
 /* The image that suits a label best so far. `rival` is a later one that suits it as well, or 0. */
@@ -85,7 +86,7 @@ static void read_long_name(char type, struct bytes data, struct path *name)
     copy_text(name->text, MIN_OF(data.size + 1, sizeof name->text), (const char *)data.data);
 }
 
-static void read_json_label(struct bytes data, char label[LABEL_BYTES])
+static void read_json(struct bytes data, char label[LABEL_BYTES], enum split_hint *split)
 {
     static const char *const keys[] = {"label", "cls", "class", "class_id", "category"};
     json_t *root = json_loadb((const char *)data.data, data.size, JSON_DECODE_ANY, NULL), *value = root;
@@ -95,6 +96,8 @@ static void read_json_label(struct bytes data, char label[LABEL_BYTES])
     if (json_array_size(value) > 1) copy_text(label, LABEL_BYTES, "[..., ...]");
     if (json_is_integer(value)) snprintf(label, LABEL_BYTES, "%lld", json_integer_value(value));
     if (json_is_string(value)) copy_text(label, LABEL_BYTES, json_string_value(value));
+    const char *split_name = json_string_value(json_object_get(root, "split"));
+    if (split_name) *split = split_hint_within(split_name);
     json_decref(root);
 }
 
@@ -102,14 +105,17 @@ static bool add_label(struct contents *contents, struct member *member, struct b
 {
     char text[LABEL_BYTES] = "";
     bool json = has_extension(member->name.text, "json");
+    enum split_hint split = HINT_NONE;
     if (json)
-        read_json_label(data, text);
+        read_json(data, text, &split);
     else
         copy_text(text, MIN_OF(data.size + 1, sizeof text), (const char *)data.data);
     text[strcspn(text, "\r\n")] = '\0';
     const char *label = text_trim(text);
-    if (!label[0]) return true;
     *strrchr(member->name.text, '.') = '\0';
+    if (split != HINT_NONE && !string_map_add(&contents->split_of, member->name.text, split, err))
+        return false;
+    if (!label[0]) return true;
     int64_t *earlier = string_map_find(&contents->label_of, member->name.text),
             place = (int64_t)contents->labels.count;
     if (earlier && !json) *earlier = place;
@@ -228,6 +234,18 @@ static bool choose_images(const struct shard *shard, const struct contents *cont
     return true;
 }
 
+/* From NAME.left.json or NAME.json, for NAME.left.png. */
+static enum split_hint find_split(const struct contents *contents, const char *name)
+{
+    struct path key = path_join("", name);
+    const int64_t *split = NULL;
+    for (char *dot; !split && (dot = strrchr(path_name(key.text), '.'));) {
+        *dot = '\0';
+        split = string_map_find(&contents->split_of, key.text);
+    }
+    return split ? (enum split_hint) * split : HINT_NONE;
+}
+
 static bool pair_image(struct shard *shard, struct contents *contents, const struct claim *claims,
                        size_t image, struct error *err)
 {
@@ -235,6 +253,7 @@ static bool pair_image(struct shard *shard, struct contents *contents, const str
     int fit;
     int64_t place = find_label(contents, name, &fit);
     struct shard_entry *entry = &contents->entries[image];
+    entry->split = find_split(contents, name);
     if (place < 0) {
         entry->flags = ENTRY_UNLABELLED;
         return shard_add(shard, entry, name, "", err);
@@ -259,6 +278,7 @@ bool tar_scan(struct shard *shard, struct error *err)
         ok = pair_image(shard, &contents, claims, i, err);
     free(claims);
     string_map_free(&contents.label_of_sample);
+    string_map_free(&contents.split_of);
     names_free(&contents.images);
     names_free(&contents.labels);
     free(contents.entries);

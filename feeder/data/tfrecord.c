@@ -15,6 +15,7 @@ static const char *const image_keys[] = {"image/encoded", "image", "image_raw", 
 static const char *const label_keys[] = {"image/class/label", "label", "class", "target", NULL};
 static const char *const class_keys[] = {"image/class/synset", "image/class/text", "label", "class", NULL};
 static const char *const name_keys[] = {"image/filename", "file_name", "image_name", NULL};
+static const char *const split_keys[] = {"split", "image/split", NULL};
 
 static struct bytes after(struct bytes bytes, size_t count)
 {
@@ -98,7 +99,8 @@ static void read_number(struct bytes list, struct shard_entry *entry)
     if (count == 1)
         entry->flags |= ENTRY_NUMBERED;
     else if (count > 2 && sum == 1)
-        *entry = (struct shard_entry){entry->offset, entry->size, (int64_t)marked, ENTRY_NUMBERED};
+        *entry = (struct shard_entry){
+            .offset = entry->offset, .size = entry->size, .number = (int64_t)marked, .flags = ENTRY_NUMBERED};
     else
         entry->flags = count > 1 ? ENTRY_SEVERAL_LABELS : 0;
 }
@@ -143,7 +145,7 @@ static bool add_record(struct shard *shard, uint64_t offset, struct bytes record
     /* Kept, so that it is named and counted like any damaged image. */
     if (!open_record(record, &example)) return shard_add(shard, &entry, "", "", err);
 
-    char name[256], class_name[256];
+    char name[256], class_name[256], split[256];
     find_text(example, name_keys, name, sizeof name);
     find_text(example, class_keys, class_name, sizeof class_name);
     int key = find_list(example, label_keys, INT64_LIST, &value);
@@ -155,6 +157,8 @@ static bool add_record(struct shard *shard, uint64_t offset, struct bytes record
         if (take_field(&value, FIRST_FIELD, &text)) entry.flags = ENTRY_SEVERAL_LABELS;
     }
     if (!entry.flags && !class_name[0]) entry.flags = ENTRY_UNLABELLED;
+    find_text(example, split_keys, split, sizeof split);
+    entry.split = split_hint_within(split);
     if (find_bytes(example, image_keys, &value)) return shard_add(shard, &entry, name, class_name, err);
     return error_usage(
         err, "%s: the record at byte %" PRIu64 " has no image; write the feature image/encoded, or image",

@@ -73,7 +73,8 @@ def test_check_names_each_fault(belfry):
     }
     put(belfry, {f"d/a/{name}": data for name, (data, _) in faults.items()} | {"d/b/good.png": 1})
     (belfry.folder / "d/a/link.png").symlink_to("nowhere")
-    causes = {row["file"]: row["cause"] for row in check(belfry, "d", status=1)["damaged"]}
+    report = check(belfry, "d", status=1, layout="folders")  # Several files are called "cut".
+    causes = {row["file"]: row["cause"] for row in report["damaged"]}
     assert "link to nothing" in causes.pop("d/a/link.png")
     assert len(causes) == len(faults)
     for name, (_, words) in faults.items():

@@ -12,7 +12,7 @@ from harness.data_tools import check, put, shades
 READ = {
     "stanford_dogs": ["--layout folders"],
     "fgvc_aircraft": ["--train-name images_variant_train", "--val-name images_variant_val"],
-    "describable_textures": ["--train-name train1", "--val-name val1"],
+    "describable_textures": ["--train-name train1", "--label-column folder", "--val-name val1"],
     "mit_indoor": [],
     "places365": [],
     "sun397": ["--layout inner-folders"],

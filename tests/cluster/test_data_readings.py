@@ -156,8 +156,16 @@ READ = {
     "a table that agrees with the folders": (
         images("train/{c}/{i}.png")
         | images("val/{c}/{i}.png", VAL)
-        | {"drivers.csv": table("driver,pose,file", "p{odd},pose {n},train/{c}/{i}.png")},
+        | {"drivers.csv": table("driver,class,file", "p{odd},pose {n},train/{c}/{i}.png")},
         WITH_VAL,
+    ),
+    "numbered shots of one thing": (
+        images("{c}/x_{i}.png", "bcc") | {f"{c}/x.png": 9 for c in VAL},
+        WITHOUT_VAL,
+    ),
+    "classes with the words of splits": (
+        images("{c}/{i}.png") | {"bullet_train/0.png": 0, "test_tube/0.png": 0},
+        [*WITHOUT_VAL[:2], ("bullet_train", 1, 0), ("c", 3, 0), ("test_tube", 1, 0)],
     ),
     "boxes in each class": (
         images("{c}/images/x{i}.png") | {"c/boxes.txt": table("", "x{i}.png\t{i}\t0\t9\t9", "ccc", 3)},
@@ -191,12 +199,73 @@ def test_a_sole_reading_is_taken(belfry, name):
     assert class_counts(belfry, "d") == counts
 
 
+def webdataset(key, fields):
+    """A shard of ALL. Both patterns are like those of `table`."""
+    members = []
+    for i, (name, text) in enumerate(
+        zip(*(table("", p, ALL).splitlines() for p in (key, fields)), strict=True)
+    ):
+        members += [(f"{name}.png", grey_png(i)), (f"{name}.json", text.encode())]
+    return {"0.tar": tar(members)}
+
+
+MIXED_SHARDS = {
+    "the names in a tar": webdataset("{split}/{i}", "{n}"),
+    "the JSON in a tar": webdataset("{i}", '{{"label": {n}, "split": "{split}"}}'),
+    "TFRecords": {
+        "0.tfrecord": b"".join(
+            tf_record({"image": grey_png(i), "label": VAL.index(c), "split": b"train" if i < 6 else b"test"})
+            for i, c in enumerate(ALL)
+        )
+    },
+}
 AMBIGUOUS = {
     "folders against a table": (
         images("00{odd}/x{i}.png") | {"meta.csv": table("image,dx,age", "x{i},{c},4{i}")},
         ["--layout tables", "--label-column dx"],
         WITHOUT_VAL,
     ),
+    "a table that names each patient's folder": (
+        images("p{odd}/x{i}.png") | {"meta.csv": table("image,patient,dx", "x{i},p{odd},{c}")},
+        ["--layout tables", "--label-column dx"],
+        WITHOUT_VAL,
+    ),
+    "a table with a row for each image, and no paths": (
+        images("{c}/x{i}.png", TRAIN * 4) | {"meta.csv": table("x,y,tumor", "{i}0,7,{odd}", TRAIN * 4)},
+        ["--layout folders"],
+        [("a", 4, 0), ("b", 8, 0), ("c", 12, 0)],
+    ),
+    "splits in one table and labels in another": (
+        images("img/{c}/{i}.png", ALL)
+        | {"parts.csv": table("file,split", "img/{c}/{i}.png,{split}", ALL)}
+        | {"kinds.csv": table("file,label", "img/{c}/{i}.png,{odd}", ALL)},
+        ["--label-column folder"],
+        WITH_VAL,
+    ),
+    "two splits among other folders": (
+        images("box_train/{c}/{i}.png")
+        | images("box_test/{c}/{i}.png", VAL, 6)
+        | {"query/0.png": 0, "gt/0.png": 0},
+        ["--train-name box_train"],
+        WITH_VAL,
+    ),
+    "alphabets of characters": (
+        images("{c}/letter{odd}/{i}.png", "aabb"),
+        ["--layout inner-folders"],
+        [(f"{c}/letter{odd}", 1, 0) for c in "ab" for odd in (0, 1)],
+    ),
+    **{
+        f"{name} beside each image": (
+            images("{c}/{i}.jpg") | images("{c}/{i}" + name),
+            ["--layout folders"],
+            [("a", 2, 0), ("b", 4, 0), ("c", 6, 0)],
+        )
+        for name in ("_mask.png", "-seg.png", ".depth.png", ".png")
+    },
+    **{
+        f"splits in {where}": (shards | NAMES, ["--layout shards"], [("a", 2, 0), ("b", 3, 0), ("c", 4, 0)])
+        for where, shards in MIXED_SHARDS.items()
+    },
     "a table against folders": (
         images("{c}/{i}.png") | {"credits.csv": table("file,author", "{c}/{i}.png,p{odd}")},
         ["--layout folders"],

@@ -100,21 +100,44 @@ static bool are_numbered_parts(const struct stock *stock, size_t folder)
     return true;
 }
 
+/* As in boxes_train and boxes_test, however many other folders lie beside them. */
+static void doubt_pair_of_splits(struct subset *subset, const struct stock *stock)
+{
+    FOR_EACH_BRANCH (stock, train, subset->classes) {
+        if (split_hint_within(name_of(stock, train)) != HINT_TRAIN) continue;
+        struct path rest = without_split_words(name_of(stock, train));
+        FOR_EACH_BRANCH (stock, other, subset->classes) {
+            if (split_hint_within(name_of(stock, other)) <= HINT_TRAIN ||
+                strcasecmp(without_split_words(name_of(stock, other)).text, rest.text) != 0)
+                continue;
+            error_usage(
+                &subset->doubt,
+                "%s and %s look like splits, not classes; give `--train-name %s`, or `--layout folders` "
+                "if they are classes",
+                stock->folders[train].path, stock->folders[other].path,
+                shell_word(name_of(stock, train)).text);
+            return;
+        }
+    }
+}
+
 static bool find_doubt(struct subset *subset, const struct stock *stock, struct error *err)
 {
     const char *path = subset->path.text;
     struct error *doubt = &subset->doubt;
+    doubt_pair_of_splits(subset, stock);
+    if (doubt->code) return true;
     size_t repeated[2] = {0};
     if (!find_repeated_names(stock, subset->classes, repeated, err)) return false;
     if (repeated[1]) {
         const char *class = stock->folders[stock->folders[repeated[0]].parent].path,
                    *inner = name_of(stock, repeated[0]);
-        error_usage(
-            doubt,
-            "%s holds folders %s and %s, whose names recur in %s, so they may be the classes, or "
-            "splits, or images beside masks; "
-            "give `--layout inner-names` if they are the classes, `--data %s` for that folder alone, ",
-            class, inner, name_of(stock, repeated[1]), path, shell_word(class).text);
+        error_usage(doubt,
+                    "%s holds folders %s and %s, whose names recur in %s, so they may be the classes, or "
+                    "splits, or images beside masks; "
+                    "give `--layout inner-names` if they are the classes, `--layout inner-folders` if each "
+                    "is a class of its own, `--data %s` for that folder alone, ",
+                    class, inner, name_of(stock, repeated[1]), path, shell_word(class).text);
         FOR_EACH_BRANCH (stock, other, stock->folders[repeated[0]].parent)
             if (split_hint_within(name_of(stock, other)) == HINT_TRAIN) inner = name_of(stock, other);
         if (!subset->name[0])

@@ -264,9 +264,10 @@ static bool settle_tables(struct data_layout *layout, struct error *err)
         if (verdict == CONFLICT)
             ok = error_usage(
                 err,
-                "%s and the folders in %s put the images into different classes or splits; give `--layout "
+                "%s and the folders in %s %s the images into different classes or splits; give `--layout "
                 "tables` or `--layout folders`",
-                subset->path.text, home->path.text);
+                subset->path.text, home->path.text,
+                subset->list->columns.labels == LABELS_IN_DOUBT ? "may put" : "put");
     }
     FOR_EACH_SUBSET (&layout->subsets, subset)
         if (ok && replaced[subset - layout->subsets.items]) subset->format = FORMAT_NONE;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/util.h"
+#include "feeder/data/text.h"
 
 /* A README may name a few images. JSON may have a long list of something else before it names any. */
 enum { MANY_MENTIONS = 24, SEARCHED_BYTES = 256 << 20 };
@@ -59,4 +60,28 @@ const char *find_file_about_images(const struct names *files, struct stock *stoc
             found = files->items[i];
     string_map_free(&inner_folders);
     return found;
+}
+
+/* A list of where the images came from does not count, as in is_mention. */
+static size_t count_rows(const char *path)
+{
+    struct text text;
+    struct error ignored;
+    size_t rows = 0;
+    if (text_load(&text, path, SEARCHED_BYTES, &ignored))
+        for (char *line; (line = text_next_line(&text));) rows += text_trim(line)[0] && !strstr(line, "://");
+    text_free(&text);
+    return rows;
+}
+
+const char *find_table_with_row_for_each(const struct names *files, size_t split_images, size_t all_images)
+{
+    for (size_t i = 0; i < files->count; i++) {
+        size_t rows = has_extension(files->items[i], "csv tsv jsonl") ? count_rows(files->items[i]) : 0;
+        /* Among a few, the counts may be equal by chance. */
+        if (rows >= MANY_MENTIONS && (rows == split_images || rows == split_images + 1 ||
+                                      rows == all_images || rows == all_images + 1))
+            return files->items[i];
+    }
+    return NULL;
 }

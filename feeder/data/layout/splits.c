@@ -5,6 +5,7 @@
 
 #include "common/log.h"
 #include "common/util.h"
+#include "feeder/data/layout/companions.h"
 #include "feeder/data/layout/unexplained.h"
 #include "feeder/data/table/list_labels.h"
 
@@ -110,6 +111,9 @@ static bool index_split(const struct data_layout *layout, enum subset_use use, s
         if (subset->use != use) continue;
         if (!subset->labelled) return refuse_unlabelled(layout, subset, err);
         if (subset->doubt.code) return error_usage(err, "%s", subset->doubt.message);
+        if (subset->format == FORMAT_CLASS_FOLDERS && layout->request.data->layout == LAYOUT_AUTO &&
+            !companions_check(subset, &layout->stock, err))
+            return false;
         if (source[0]) append_text(source, capacity, "; and ");
         if (!subset_index(subset, &layout->stock, layout->request.data, set, source, capacity, err))
             return false;

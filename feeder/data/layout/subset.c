@@ -169,7 +169,8 @@ static bool read_class_names(struct sample_set *set, const char *data_file, cons
         finder_init(&finder, &(struct table_place){.path = path.text, .stock = &none, .data = data}, err);
         if (finder.found && !is_class_file_name(files[i])) continue;
         append_text(source, capacity, ", with class names from %s", path.text);
-        return class_file_read(path.text, data->plain_classes, &set->class_names, err);
+        return names_add(&set->tables, path.text, err) &&
+               class_file_read(path.text, data->plain_classes, &set->class_names, err);
     }
     return true;
 }
@@ -188,6 +189,7 @@ bool subset_index(const struct subset *subset, const struct stock *stock, const 
     if (set->count == first)
         return error_usage(err, "%s holds no images; fetch the data again", subset->path.text);
     describe(subset, stock, set, source, capacity);
-    return read_class_names(set, subset->label_file.text[0] ? subset->label_file.text : subset->path.text,
-                            data, source, capacity, err);
+    const char *origin = subset->label_file.text[0] ? subset->label_file.text : subset->path.text;
+    if ((subset->list || subset->label_file.text[0]) && !names_add(&set->tables, origin, err)) return false;
+    return read_class_names(set, origin, data, source, capacity, err);
 }

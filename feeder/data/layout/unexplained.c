@@ -4,6 +4,10 @@
 
 #include "common/util.h"
 #include "feeder/data/layout/mentions.h"
+#include "feeder/data/table/list_labels.h"
+
+static const char divide_shards[] = "write each split to shards of its own, such as train-0 and val-0, or "
+                                    "give `--layout shards` to train on all";
 
 bool reading_is_stated(const struct layout_request *request)
 {
@@ -54,7 +58,7 @@ static bool check_image_names(const struct data_layout *layout, const struct sub
                               const struct sample_set *set, struct error *err)
 {
     const struct data_settings *data = layout->request.data;
-    if (whole->hint != HINT_NONE || whole->shards.count > 0 || data->split_column[0] ||
+    if (whole->hint != HINT_NONE || data->split_column[0] ||
         (whole->list && split_hint_within(path_name(whole->path.text)) != HINT_NONE) ||
         (!whole->list && (data->layout != LAYOUT_AUTO || whole->stated)))
         return true;
@@ -69,6 +73,7 @@ static bool check_image_names(const struct data_layout *layout, const struct sub
     const struct list *list = whole->list;
     error_usage(err, "%s has both %s and %s, which seem to belong to different splits; ", whole->path.text,
                 examples[0], examples[1]);
+    if (whole->shards.count > 0) return error_usage(err, "%s%s", err->message, divide_shards);
     if (!list)
         return error_usage(
             err, "%slist each split, as train.txt and val.txt, or give `--layout folders` to train on all",
@@ -77,6 +82,18 @@ static bool check_image_names(const struct data_layout *layout, const struct sub
         err,
         "%sgive `--split-column %s` to divide them by their names, or `--split-column none` to train on all",
         err->message, shell_word(column_name(&list->columns, &list->table, list->columns.path).text).text);
+}
+
+/* Shards are divided only by their files' names, but each record may name a split of its own. */
+static bool check_record_splits(const struct data_layout *layout, const struct subset *taken,
+                                const struct sample_set *set, struct error *err)
+{
+    return set->set_aside == 0 || set->set_aside == set->count ||
+           layout->request.data->layout == LAYOUT_SHARDS ||
+           error_usage(err,
+                       "the field \"split\" sets %zu of %zu records aside for validation or testing, in "
+                       "shards such as %s; %s",
+                       set->set_aside, set->count, taken->path.text, divide_shards);
 }
 
 /* A slip in a split column, such as "trian", must not cost a row. */
@@ -96,16 +113,44 @@ static bool check_split_names(const struct data_layout *layout, const struct sub
 }
 
 /* A file about the images that is not read may have the labels that the folders only seem to give. */
-static bool check_unread_labels(struct data_layout *layout, const struct subset *taken, struct error *err)
+static bool check_unread_labels(struct data_layout *layout, const struct subset *taken,
+                                const struct sample_set *set, struct error *err)
 {
     if (taken->format != FORMAT_CLASS_FOLDERS || layout->request.data->layout != LAYOUT_AUTO) return true;
-    const char *file = find_file_about_images(&layout->unread, &layout->stock);
+    const char *file = find_file_about_images(&layout->unread, &layout->stock), *sign = "is about the images";
+    if (!file) {
+        file = find_table_with_row_for_each(&layout->unread, set->count, layout->stock.image_count);
+        sign = "has a row for each image";
+    }
     return !file ||
-           error_usage(
-               err,
-               "%s is about the images, but is no table of their paths; write train.txt with lines like "
-               "\"cats/1.jpg cat\", or give `--layout folders` if the folders in %s are the classes",
-               file, taken->path.text);
+           error_usage(err,
+                       "%s %s, but is no table of their paths; write train.txt with lines like "
+                       "\"cats/1.jpg cat\", or give `--layout folders` if the folders in %s are the classes",
+                       file, sign, taken->path.text);
+}
+
+/* A list of paths alone takes its classes from the folders. Another table may give those images others. */
+static bool check_other_labels(struct data_layout *layout, const struct subset *taken, struct error *err)
+{
+    if (!taken->list || taken->list->columns.labels != LABELS_BY_FOLDER ||
+        layout->request.data->label_column[0])
+        return true;
+    size_t marked;
+    subset_account(taken, &layout->stock, &marked);
+    FOR_EACH_SUBSET (&layout->subsets, other) {
+        if (!other->list || other->use || !other->labelled ||
+            other->list->columns.labels == LABELS_BY_FOLDER ||
+            list_agrees_with_folders(other->list, other->split))
+            continue;
+        subset_account(other, &layout->stock, &marked);
+        if (marked > 0)
+            return error_usage(
+                err,
+                "%s has no labels, and those in %s are not the images' folders; write a label after "
+                "each path in the first, or give `--label-column folder` if the folders are the classes",
+                taken->path.text, other->path.text);
+    }
+    return true;
 }
 
 /* Flags that are about a table must not pass unheeded. They may be meant for the one that --val names. */
@@ -129,7 +174,8 @@ bool unexplained_check(struct data_layout *layout, const struct subset *taken, c
     return layout->request.unlabelled || layout->request.data->layout == LAYOUT_LIKELIEST ||
            (check_table_flags(layout, taken, err) && check_undivided(layout, taken, err) &&
             check_image_names(layout, taken, set, err) && check_split_names(layout, taken, err) &&
-            check_unread_labels(layout, taken, err));
+            check_record_splits(layout, taken, set, err) && check_unread_labels(layout, taken, set, err) &&
+            check_other_labels(layout, taken, err));
 }
 
 static bool note_strays(struct data_layout *layout, const struct subset *main, struct reading *reading,

@@ -128,8 +128,12 @@ bool list_agrees_with_folders(const struct list *list, int split)
     if (columns->labels == LABELS_ONE_HOT) return column_agrees(list, split, NO_COLUMN);
     if (columns->labels == LABELS_IN_COLUMN)
         return column_agrees(list, split, columns->label) || !list_has_labels(list, split, "");
+    /* Any other column that matches the folders may only say whose images they hold, as a patient's id does.
+     */
     for (int i = 0; columns->labels == LABELS_IN_DOUBT && i < columns->candidate_count; i++)
-        if (column_agrees(list, split, columns->candidates[i])) return true;
+        if (heading_is_of_labels(table_cell(&list->table, &columns->header, columns->candidates[i])) &&
+            column_agrees(list, split, columns->candidates[i]))
+            return true;
     return columns->labels != LABELS_IN_DOUBT;
 }
 
