@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/data/inspection.h"
+#include "cli/local/inputs.h"
 #include "common/log.h"
 #include "common/util.h"
 
@@ -45,7 +46,7 @@ int data_main(const struct settings *settings)
                                     strcmp(vision_local(settings)->feeder.split, "val") == 0 ? SPLIT_VAL
                                                                                              : SPLIT_TRAIN};
     vision_local(&resolved)->feeder.retry_seconds = 0;
-    bool ok = dataset &&
+    bool ok = dataset && output_spare_dataset(settings, dataset, &err) &&
               data_settings_resolve(&vision_of(&resolved.job)->data, dataset_describe(dataset),
                                     USUAL_IMAGE_SIZE, &err) &&
               action->run(&inspection, &err);

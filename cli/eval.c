@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/local/guesses.h"
 #include "cli/local/inference.h"
+#include "cli/local/inputs.h"
 #include "cli/local/output.h"
 #include "cli/local/prediction_table.h"
 #include "common/json_text.h"
@@ -182,7 +183,8 @@ int eval_main(const struct settings *settings)
                                   ? trained_open(settings, vision_of(&settings->job)->model.weights, &err)
                                   : NULL;
     struct dataset *dataset = trained ? open_data(trained, &err) : NULL;
-    bool evaluated = dataset && evaluate(trained, dataset, &table, &err);
+    bool evaluated =
+        dataset && output_spare_dataset(settings, dataset, &err) && evaluate(trained, dataset, &table, &err);
     prediction_table_discard(&table);
     dataset_close(dataset);
     trained_close(trained);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/local/inputs.h"
 #include "cli/local/output_file.h"
 #include "common/log.h"
 #include "feeder/data/paths.h"
@@ -13,8 +14,7 @@ static const char *heading(bool labelled)
     return labelled ? "file,label,prediction,probability\n" : "file,prediction,probability\n";
 }
 
-/* Another file can be refused before the work. An earlier table may turn out to have the same bytes. */
-static bool may_be_equal(const char *path, bool labelled)
+static bool has_heading(const char *path, bool labelled)
 {
     char line[64] = "";
     FILE *stream = fopen(path, "rbe");
@@ -33,8 +33,13 @@ bool prediction_table_begin(struct prediction_table *table, const struct setting
         return error_usage(err, "--out gets a row for each image here; end its name in .csv");
     if (!output_begin(&table->file, path, err)) return false;
     fputs(heading(labelled), table->file.stream);
-    return table->overwrite || access(path, F_OK) != 0 || may_be_equal(path, labelled) ||
-           error_output_exists(err, path);
+    if (access(path, F_OK) != 0) return true;
+    /* An earlier result names images too. But predict cannot write again the labels that eval's has. */
+    bool alike = has_heading(path, labelled), earlier_result = alike || has_heading(path, false);
+    if (!output_spare_named_files(settings, err) || !(earlier_result || output_spare_tables(settings, err)))
+        return false;
+    /* Another file can be refused before the work. An earlier table may turn out to have the same bytes. */
+    return table->overwrite || alike || error_output_exists(err, path);
 }
 
 static bool starts_formula(const char *text)
