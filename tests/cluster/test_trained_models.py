@@ -135,6 +135,16 @@ def test_inspect_lists_a_file_of_no_known_model(belfry):
     assert "2x3" in process.stdout and "no built-in model" in process.stderr
 
 
+def test_training_keeps_the_output_of_each_class_in_a_new_order(belfry, run, tiny_data):
+    names = sorted(folder.name for folder in (tiny_data / "train").iterdir())
+    for old, new in zip(names, ["~renamed", *names[1:]], strict=True):
+        shutil.copytree(tiny_data / "train" / old, belfry.folder / "d" / new)
+    later = belfry.train(weights=run, data="d", batch=8, towers=1, steps=1, freeze="fc")
+    before, after = read_safetensors(run)[0], read_safetensors(later)[0]
+    for name in ("fc.weight", "fc.bias"):
+        assert np.array_equal(after[name], before[name][[1, 2, 3, 0]])
+
+
 def test_refusals_name_the_cause(belfry, run, tiny_data):
     before = (run / "model.safetensors").read_bytes()
     for cause, arguments, options in [

@@ -10,6 +10,7 @@
 #include "common/util.h"
 #include "ps/run/checkpoint_files.h"
 #include "vision/task/folder_name.h"
+#include "vision/task/head_order.h"
 #include "vision/task/run_weights.h"
 #include "vision/task/starting_record.h"
 
@@ -105,19 +106,6 @@ bool settings_adopt_weights(struct settings *settings, struct error *err)
     return settled;
 }
 
-static void warn_of_other_classes(const struct weights *weights, const struct plan *plan)
-{
-    bool head_kept = !plan->model->averages && !weights->head_fault.code &&
-                     weights->outputs == model_head(plan->model)->out.channels;
-    for (uint32_t i = 0; head_kept && i < MIN_OF(weights->class_count, plan->data_info.class_count); i++) {
-        if (strcmp(weights->class_names[i], plan->data_info.class_names[i]) == 0) continue;
-        log_warning(
-            "class %u is '%s' in %s and '%s' in the data; the head is kept, and must learn the new classes",
-            i, weights->class_names[i], weights->path, plan->data_info.class_names[i]);
-        return;
-    }
-}
-
 static bool load_start(const struct plan *plan, float *flat, struct error *err)
 {
     struct weights *weights = run_weights_open(vision_of(&plan->job)->model.weights, false,
@@ -129,10 +117,8 @@ static bool load_start(const struct plan *plan, float *flat, struct error *err)
         same ? starting_record_check_weights(weights->file->metadata, plan, err) &&
                    weights_load(weights, plan->model, HEAD_MAY_BE_NEW, flat, err)
              : error_fail(err, "%s has changed since the job began; start the job again", weights->path);
-    if (loaded) {
-        weights_announce_preprocessing(weights, &plan->job, NULL);
-        warn_of_other_classes(weights, plan);
-    }
+    if (loaded) weights_announce_preprocessing(weights, &plan->job, NULL);
+    loaded = loaded && head_order_match(weights, plan, flat, err);
     model_start_averages(plan->model, flat);
     weights_close(weights);
     return loaded;
