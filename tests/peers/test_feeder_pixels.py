@@ -120,7 +120,7 @@ def test_every_mode_that_pillow_writes(belfry):
             converted = image.convert(mode)
             if "A" in mode:
                 converted.putalpha(texture(45, 30, 1).convert("L"))
-            converted.save(folder / f"{mode}.{extension}")
+            converted.save(folder / f"{extension}-{mode}.{extension}")
     for extension in ("png", "gif"):
         image.quantize(4).save(folder / f"keyed.{extension}", transparency=2)
     image.save(folder / "keyed-rgb.png", transparency=image.getpixel((20, 20)))
@@ -145,7 +145,7 @@ def test_exif_orientation(belfry, extension):
         exif[0x0112] = orientation
         image.save(folder / f"{orientation}.{extension}", exif=exif.tobytes())
         if extension == "tif":  # Palettes take another way through libtiff.
-            image.convert("P").save(folder / f"{orientation}-palette.tif", exif=exif.tobytes())
+            image.convert("P").save(folder / f"{orientation}palette.tif", exif=exif.tobytes())
     transform = transforms.Compose([transforms.Resize(32), transforms.CenterCrop(28)])
     assert max(distances_from_pillow(belfry, folder, transform, image_size=28).values()) < 0.05
     upright, _ = dump(belfry, "data", image_size=28)
