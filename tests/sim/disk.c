@@ -18,7 +18,7 @@ static uint64_t checksum_of(const struct file_content *content)
 
 static bool is_valid(const struct stored *file)
 {
-    return file->content.checksum == checksum_of(&file->content);
+    return file->content.progress.step == file->step && file->content.checksum == checksum_of(&file->content);
 }
 
 struct stored *disk_find(const struct folder *folder, uint64_t step)
