@@ -272,7 +272,7 @@ void belfry_finish_tower(struct belfry *belfry, const double *sums)
 {
     struct towers *towers = checked(belfry, __func__, 0);
     if (towers && !sums) refuse(belfry, __func__, "without the loss");
-    if (!towers || belfry_error(belfry)) return;
+    if (!towers || !sums || belfry_error(belfry)) return;
     struct belfry_result result = {
         .ticket = towers->work.ticket, .index = towers->work.index, .started = towers->started};
     memcpy(&result.report[LOSS_SLOT], sums, (1 + towers->job->metric_count) * sizeof *sums);

@@ -105,6 +105,7 @@ static void cut_all_but_followers(struct cutter *cutter)
 /* The index of the chunk that holds a float, among `count` that are in order. */
 static uint32_t find_chunk(const struct chunk *chunks, size_t count, size_t offset)
 {
+    assert(chunks && count > 0);
     size_t low = 0;
     for (size_t high = count; high - low > 1;) {
         size_t middle = (low + high) / 2;
@@ -190,6 +191,7 @@ static void assign_roles(struct layout *layout)
 
 bool chunks_cut(struct layout *layout, struct error *err)
 {
+    assert(layout->tensor_count > 0);
     struct cutter cutter = {.layout = layout,
                             .target = target_floats(layout),
                             .starts_chunk = calloc(layout->tensor_count, sizeof(bool))};

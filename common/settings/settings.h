@@ -39,7 +39,7 @@ struct settings {
 
 /* Replaces the table, which at first has only the options of every task. Call it before anything else here,
  * and before other threads start. Borrows the table. */
-void settings_declare(const struct option_table *table);
+void settings_declare(const struct option_table *declared);
 
 void settings_init(struct settings *settings);
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness.processes import ROOT
 
-# Of the wire's fields, for each version from 2 on. Add to the list, and never change an entry that was released.
+# Of the wire's fields, for each version from 2 on. Never change an entry that was released.
 WIRE_DIGESTS = ["6edbb00375106cc1"]
 
 
