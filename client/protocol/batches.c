@@ -72,7 +72,8 @@ static bool is_listed(const Wire__Roster *roster, uint64_t identity)
     return false;
 }
 
-/* Each worker starts at another place in the list. */
+/* Dials feeders of the roster until there are MAX_FEEDERS; with `near`, only those on this host. Each worker
+ * starts at another place in the list. */
 static bool add_feeders(struct batches *batches, const Wire__Roster *roster, bool near)
 {
     const struct outbox *out = batches->out;
@@ -117,7 +118,7 @@ static struct feeder *feeder_on_link(struct batches *batches, link_id link)
     return NULL;
 }
 
-static void avoid(struct batches *batches, struct feeder *feeder, double now)
+static void mark_hung(struct batches *batches, struct feeder *feeder, double now)
 {
     if (!feeder || feeder->hung) return;
     bool relapsed = now - feeder->avoided_until < MAX_AVOID_SECONDS;
@@ -149,7 +150,7 @@ struct buffer *batches_on_link(struct batches *batches, const struct link_event 
     if (is_same_batch(key, feeder->dropped)) feeder->dropped_asked_at = 0;
     struct request *request = find_request(batches, key);
     if (!request || request->batch) return NULL;
-    if (request->late != feeder->link) avoid(batches, feeder_on_link(batches, request->late), now);
+    if (request->late != feeder->link) mark_hung(batches, feeder_on_link(batches, request->late), now);
     request->batch = buffer_ref(event->payload);
     return request->batch;
 }
@@ -178,6 +179,8 @@ static struct feeder *least_busy_feeder(struct batches *batches, link_id except)
     return best;
 }
 
+/* It has been silent for too long. Or it still owes a batch that the worker has dropped, and would by now
+ * have asked another feeder for. */
 static bool seems_hung(struct batches *batches, const struct feeder *feeder, double now)
 {
     if (feeder->unanswered && now - feeder->waited_since > HUNG_AFTER_SECONDS) return true;
@@ -194,13 +197,14 @@ void batches_on_tick(struct batches *batches, double now)
         struct feeder *feeder = &batches->feeders[i];
         callee_on_tick(&feeder->callee, batches->out, now);
         if (!feeder->unanswered && now >= feeder->avoided_until) feeder->hung = false;
-        if (seems_hung(batches, feeder, now)) avoid(batches, feeder, now);
+        if (seems_hung(batches, feeder, now)) mark_hung(batches, feeder, now);
     }
 }
 
-/* A feeder can be alive and still stuck, on a network disk for one. */
-static bool is_due(struct batches *batches, const struct request *request, const struct feeder *other,
-                   double now)
+/* Whether to ask `other` for the batch now. The feeder that was asked before may be alive and yet stuck, for
+ * example on a network disk. */
+static bool should_ask(struct batches *batches, const struct request *request, const struct feeder *other,
+                       double now)
 {
     const struct feeder *asked = feeder_on_link(batches, request->asked);
     if (!asked) return !other->hung || !has_healthy_feeder(batches);
@@ -212,7 +216,7 @@ static bool is_due(struct batches *batches, const struct request *request, const
 static void ask_if_due(struct batches *batches, struct request *request, double now)
 {
     struct feeder *feeder = request->batch ? NULL : least_busy_feeder(batches, request->asked);
-    if (!feeder || !is_due(batches, request, feeder, now)) return;
+    if (!feeder || !should_ask(batches, request, feeder, now)) return;
     if (feeder->unanswered++ == 0) feeder->waited_since = now;
     if (!request->late) request->late = request->asked;
     request->asked = feeder->link;

@@ -5,10 +5,10 @@
 
 #include "common/settings/cluster.h"
 
-static void drop_sums(struct server *server)
+static void drop_sums(struct shard_peer *shard)
 {
-    for (size_t i = 0; i < server->sums.count; i++) buffer_unref(server->sums.items[i].values);
-    server->sums.count = server->sent = 0;
+    for (size_t i = 0; i < shard->sums.count; i++) buffer_unref(shard->sums.items[i].values);
+    shard->sums.count = shard->sent = 0;
 }
 
 static void drop_weights(struct held_weights *held)
@@ -19,16 +19,16 @@ static void drop_weights(struct held_weights *held)
 
 void exchange_reset(struct exchange *exchange)
 {
-    for (size_t i = 0; i < exchange->server_count; i++) {
-        exchange->out->hang_up(exchange->out->context, exchange->servers[i].callee.address.identity);
-        drop_sums(&exchange->servers[i]);
-        free(exchange->servers[i].sums.items);
+    for (size_t i = 0; i < exchange->shard_count; i++) {
+        exchange->out->hang_up(exchange->out->context, exchange->shards[i].callee.address.identity);
+        drop_sums(&exchange->shards[i]);
+        free(exchange->shards[i].sums.items);
     }
     drop_weights(&exchange->input);
     drop_weights(&exchange->result);
     weight_set_unref(exchange->frozen);
     free(exchange->missing);
-    free(exchange->servers);
+    free(exchange->shards);
     free(exchange->owners);
     *exchange = (struct exchange){.layout = exchange->layout,
                                   .out = exchange->out,
@@ -49,8 +49,9 @@ bool exchange_roster_is_valid(const struct exchange *exchange, const Wire__Roste
     return true;
 }
 
-/* A share of the towers splits into at most two tree nodes of each size, and each node is a whole gradient.
- * A worker holds two versions of the weights, and its devices may still be reading a third. */
+/* Sizes the shared memory of a link to a shard. A share of the towers splits into at most two tree nodes of
+ * each size, and each node is a whole gradient. A worker holds two versions of the weights, and its devices
+ * may still be reading a third. */
 static struct link_load shard_load(const struct layout *layout)
 {
     size_t model_bytes = layout->floats * sizeof(float), nodes = 1;
@@ -62,16 +63,16 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
 {
     exchange_reset(exchange);
     if (!roster->generation) return true;
-    exchange->servers = calloc(roster->n_shards, sizeof *exchange->servers);
+    exchange->shards = calloc(roster->n_shards, sizeof *exchange->shards);
     exchange->owners = calloc(roster->n_owners, sizeof *exchange->owners);
     exchange->missing = calloc(roster->n_owners, sizeof *exchange->missing);
     exchange->frozen = weight_set_create(exchange->layout->chunk_count);
-    if (!exchange->servers || !exchange->owners || !exchange->missing || !exchange->frozen) return false;
+    if (!exchange->shards || !exchange->owners || !exchange->missing || !exchange->frozen) return false;
     exchange->generation = roster->generation;
-    exchange->server_count = roster->n_shards;
+    exchange->shard_count = roster->n_shards;
     memcpy(exchange->owners, roster->owners, roster->n_owners * sizeof *exchange->owners);
     for (size_t i = 0; i < roster->n_shards; i++) {
-        struct callee *callee = &exchange->servers[i].callee;
+        struct callee *callee = &exchange->shards[i].callee;
         *callee =
             (struct callee){.service = WIRE__SERVICE__SERVICE_SHARD, .load = shard_load(exchange->layout)};
         if (address_from_wire(&callee->address, roster->shards[i])) callee_dial(callee, exchange->out);
@@ -79,7 +80,7 @@ bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *ro
     return true;
 }
 
-static void send_subscription(struct exchange *exchange, const struct server *server)
+static void send_subscription(struct exchange *exchange, const struct shard_peer *shard)
 {
     Wire__Version input = version_to_wire(exchange->input.version);
     Wire__Version result = version_to_wire(exchange->result.version);
@@ -89,28 +90,35 @@ static void send_subscription(struct exchange *exchange, const struct server *se
     subscription.missing = exchange->missing;
     const struct weight_set *set = exchange->input.set;
     for (uint32_t chunk = 0; set && set->missing && chunk < set->chunk_count; chunk++)
-        if (!set->chunks[chunk] && &exchange->servers[exchange->owners[chunk]] == server)
+        if (!set->chunks[chunk] && &exchange->shards[exchange->owners[chunk]] == shard)
             subscription.missing[subscription.n_missing++] = chunk;
-    outbox_send(exchange->out, server->link, ENVELOPE(SUBSCRIPTION, subscription, &subscription), NULL);
+    outbox_send(exchange->out, shard->link, ENVELOPE(SUBSCRIPTION, subscription, &subscription), NULL);
 }
 
-static void put(struct exchange *exchange, struct weight_set *set, uint32_t chunk, struct buffer *values)
+/* Adds a chunk to a set that lacks it, and tells the driver. `set` may be NULL. */
+static void add_chunk(struct exchange *exchange, struct weight_set *set, uint32_t chunk,
+                      struct buffer *values)
 {
     if (!set || set->chunks[chunk]) return;
     weight_set_put(set, chunk, values);
     if (exchange->on_weights) exchange->on_weights(exchange->context, set->id, chunk, values);
 }
 
+/* Fills in a chunk from what the worker has already, so that no shard need send it: the input gets a frozen
+ * chunk, and the result gets the input's chunk if this step does not change it. */
 static void carry_over(struct exchange *exchange, uint32_t chunk)
 {
     const struct held_weights *input = &exchange->input, *result = &exchange->result;
-    if (exchange->frozen->chunks[chunk]) put(exchange, input->set, chunk, exchange->frozen->chunks[chunk]);
+    if (exchange->frozen->chunks[chunk])
+        add_chunk(exchange, input->set, chunk, exchange->frozen->chunks[chunk]);
     if (input->set && result->set && input->set->chunks[chunk] &&
         !chunk_changes(&exchange->layout->chunks[chunk], result->version.step))
         weight_set_put(result->set, chunk, input->set->chunks[chunk]);
 }
 
-static bool hold(struct exchange *exchange, struct held_weights *held, struct version version)
+/* Gives `held` the set for a version: the present input's or result's if it is one of those, or else an empty
+ * one. A version of zeros gets no set. False when memory is short. */
+static bool hold_version(struct exchange *exchange, struct held_weights *held, struct version version)
 {
     *held = (struct held_weights){.version = version};
     if (!version.generation) return true;
@@ -124,48 +132,49 @@ bool exchange_begin_round(struct exchange *exchange, struct version input, struc
 {
     struct held_weights next_input = {0};
     struct held_weights next_result = {0};
-    bool held = hold(exchange, &next_input, input) && hold(exchange, &next_result, result);
+    bool held = hold_version(exchange, &next_input, input) && hold_version(exchange, &next_result, result);
     drop_weights(&exchange->input);
     drop_weights(&exchange->result);
     exchange->input = next_input;
     exchange->result = next_result;
     for (uint32_t chunk = 0; chunk < exchange->layout->chunk_count; chunk++) carry_over(exchange, chunk);
-    for (size_t i = 0; i < exchange->server_count; i++) {
-        drop_sums(&exchange->servers[i]);
-        send_subscription(exchange, &exchange->servers[i]);
+    for (size_t i = 0; i < exchange->shard_count; i++) {
+        drop_sums(&exchange->shards[i]);
+        send_subscription(exchange, &exchange->shards[i]);
     }
     return held;
 }
 
-static void send_sums(struct exchange *exchange, struct server *server)
+/* Sends nothing until the shard accepts this round, and pauses while the link is full. */
+static void send_sums(struct exchange *exchange, struct shard_peer *shard)
 {
-    if (!version_equal(server->accepting, exchange->result.version)) return;
+    if (!version_equal(shard->accepting, exchange->result.version)) return;
     Wire__Version round = version_to_wire(exchange->result.version);
-    for (; server->sent < server->sums.count && outbox_has_room(exchange->out, server->link);
-         server->sent++) {
-        const struct sum *sum = &server->sums.items[server->sent];
+    for (; shard->sent < shard->sums.count && outbox_has_room(exchange->out, shard->link); shard->sent++) {
+        const struct sum *sum = &shard->sums.items[shard->sent];
         Wire__Span node = span_to_wire(sum->node);
         Wire__Push push = WIRE__PUSH__INIT;
         push.round = &round;
         push.node = &node;
         push.chunk = sum->chunk;
         push.sender = exchange->identity;
-        outbox_send(exchange->out, server->link, ENVELOPE(PUSH, push, &push), sum->values);
+        outbox_send(exchange->out, shard->link, ENVELOPE(PUSH, push, &push), sum->values);
     }
 }
 
 bool exchange_push(struct exchange *exchange, struct sum sum)
 {
-    struct server *server = &exchange->servers[exchange->owners[sum.chunk]];
-    if (!VECTOR_PUSH(&server->sums, sum)) {
+    struct shard_peer *shard = &exchange->shards[exchange->owners[sum.chunk]];
+    if (!VECTOR_PUSH(&shard->sums, sum)) {
         buffer_unref(sum.values);
         return false;
     }
-    send_sums(exchange, server);
+    send_sums(exchange, shard);
     return true;
 }
 
-static bool on_weights(struct exchange *exchange, const struct link_event *event)
+/* Takes one chunk from a shard. False if the message is invalid. */
+static bool receive_weights(struct exchange *exchange, const struct link_event *event)
 {
     const struct layout *layout = exchange->layout;
     const Wire__Piece *piece = event->message->weights;
@@ -176,36 +185,36 @@ static bool on_weights(struct exchange *exchange, const struct link_event *event
     if (version.generation != exchange->generation) return true;
     if (chunk->role == CHUNK_CONSTANT) weight_set_put(exchange->frozen, piece->chunk, event->payload);
     if (version_equal(version, exchange->input.version))
-        put(exchange, exchange->input.set, piece->chunk, event->payload);
+        add_chunk(exchange, exchange->input.set, piece->chunk, event->payload);
     if (version_equal(version, exchange->result.version))
-        put(exchange, exchange->result.set, piece->chunk, event->payload);
+        add_chunk(exchange, exchange->result.set, piece->chunk, event->payload);
     carry_over(exchange, piece->chunk);
     return true;
 }
 
-static void lose_link(struct server *server)
+static void lose_link(struct shard_peer *shard)
 {
-    server->link = 0;
-    server->accepting = (struct version){0};
-    server->sent = 0;
+    shard->link = 0;
+    shard->accepting = (struct version){0};
+    shard->sent = 0; /* Any of the sums may have been lost, so the next link sends them all. */
 }
 
-static void back_off(struct exchange *exchange, struct server *server, double now)
+static void back_off(struct exchange *exchange, struct shard_peer *shard, double now)
 {
-    callee_back_off(&server->callee, exchange->out, now);
-    lose_link(server);
+    callee_back_off(&shard->callee, exchange->out, now);
+    lose_link(shard);
 }
 
 void exchange_follow_moves(struct exchange *exchange, const Wire__Roster *roster)
 {
-    for (size_t i = 0; i < exchange->server_count && i < roster->n_shards; i++) {
-        struct callee *callee = &exchange->servers[i].callee;
+    for (size_t i = 0; i < exchange->shard_count && i < roster->n_shards; i++) {
+        struct callee *callee = &exchange->shards[i].callee;
         struct address address;
         if (!address_from_wire(&address, roster->shards[i]) || address.identity != callee->address.identity ||
             strcmp(address.host, callee->address.host) == 0)
             continue;
         exchange->out->hang_up(exchange->out->context, address.identity);
-        lose_link(&exchange->servers[i]);
+        lose_link(&exchange->shards[i]);
         callee->address = address;
         callee_dial(callee, exchange->out);
     }
@@ -213,33 +222,33 @@ void exchange_follow_moves(struct exchange *exchange, const Wire__Roster *roster
 
 void exchange_on_tick(struct exchange *exchange, double now)
 {
-    for (size_t i = 0; i < exchange->server_count; i++)
-        callee_on_tick(&exchange->servers[i].callee, exchange->out, now);
+    for (size_t i = 0; i < exchange->shard_count; i++)
+        callee_on_tick(&exchange->shards[i].callee, exchange->out, now);
 }
 
 bool exchange_on_link(struct exchange *exchange, const struct link_event *event, double now)
 {
     size_t index = 0;
-    while (index < exchange->server_count &&
-           exchange->servers[index].callee.address.identity != event->callee)
+    while (index < exchange->shard_count && exchange->shards[index].callee.address.identity != event->callee)
         index++;
-    if (index == exchange->server_count) return false;
-    struct server *server = &exchange->servers[index];
+    if (index == exchange->shard_count) return false;
+    struct shard_peer *shard = &exchange->shards[index];
     if (event->kind == LINK_UP) {
-        server->link = event->link;
-        send_subscription(exchange, server);
+        shard->link = event->link;
+        send_subscription(exchange, shard);
     } else if (event->kind == LINK_DOWN) {
-        lose_link(server);
+        lose_link(shard);
     } else if (event->kind == LINK_REFUSED) {
-        back_off(exchange, server, now);
+        back_off(exchange, shard, now);
     } else if (event->kind == LINK_ROOM) {
-        send_sums(exchange, server);
+        send_sums(exchange, shard);
     } else if (event->message->body_case == WIRE__ENVELOPE__BODY_ACCEPTING) {
-        server->accepting = version_from_wire(event->message->accepting);
-        send_sums(exchange, server);
-    } else if (event->message->body_case != WIRE__ENVELOPE__BODY_WEIGHTS || !on_weights(exchange, event)) {
+        shard->accepting = version_from_wire(event->message->accepting);
+        send_sums(exchange, shard);
+    } else if (event->message->body_case != WIRE__ENVELOPE__BODY_WEIGHTS ||
+               !receive_weights(exchange, event)) {
         exchange->out->reject(exchange->out->context, event->link, "weights that do not fit the job");
-        back_off(exchange, server, now);
+        back_off(exchange, shard, now);
     }
     return true;
 }
@@ -251,7 +260,7 @@ struct weight_set *exchange_input(const struct exchange *exchange)
 
 bool exchange_all_sent(const struct exchange *exchange)
 {
-    for (size_t i = 0; i < exchange->server_count; i++)
-        if (exchange->servers[i].sent < exchange->servers[i].sums.count) return false;
+    for (size_t i = 0; i < exchange->shard_count; i++)
+        if (exchange->shards[i].sent < exchange->shards[i].sums.count) return false;
     return true;
 }

@@ -1,4 +1,8 @@
-/* exchange.h: a worker's dealings with the shards: weights come in, sums go out. Pure. */
+/* exchange.h: a worker's dealings with the shards, as a pure state machine: weights come in, sums go out.
+ *
+ * For each round, the worker subscribes at every shard to two versions of the weights: the input, which it
+ * computes with, and the result, which will be the next step's input. The result's version also names the
+ * round. Sums wait in a list for each shard until that shard says that it is accepting the round. */
 #pragma once
 #include "client/protocol/callee.h"
 #include "common/layout/encoding.h"
@@ -6,6 +10,7 @@
 #include "common/vector.h"
 #include "common/weight_set.h"
 
+/* One chunk of the gradient, added up over the towers of a tree node (common/tree.h). */
 struct sum {
     struct span node;
     uint32_t chunk;
@@ -16,22 +21,22 @@ struct exchange {
     const struct layout *layout;
     const struct outbox *out;
     uint64_t identity; /* The worker's. */
+    /* Tells the driver of a chunk that it may want to load early. May be NULL. */
     void (*on_weights)(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values);
     void *context;
 
     uint64_t generation;
-    struct server {
+    struct shard_peer {
         struct callee callee;
         link_id link;
-        struct version accepting;
-        VECTOR(struct sum) sums; /* Kept until the round closes, since a link may break. */
-        size_t sent;
-    } * servers;
-    size_t server_count;
-    uint32_t *owners;
-    struct weight_set
-        *frozen;       /* The constant chunks alone. They are kept even while the worker is a spare. */
-    uint32_t *missing; /* Room to list every chunk in a subscription. */
+        struct version accepting; /* The round whose pushes it takes. */
+        VECTOR(struct sum) sums;  /* Kept until the round closes, since a link may break. */
+        size_t sent;              /* How many of those have left on this link. */
+    } * shards;
+    size_t shard_count;
+    uint32_t *owners;          /* For each chunk, an index into `shards`. */
+    struct weight_set *frozen; /* Only the constant chunks. Even a spare keeps them. */
+    uint32_t *missing;         /* Room to list every chunk in a subscription. */
 
     /* The round's input, and its result, which streams in before it is committed. */
     struct held_weights {
@@ -47,7 +52,7 @@ bool exchange_roster_is_valid(const struct exchange *exchange, const Wire__Roste
 
 /* These three return false when memory is short. */
 bool exchange_begin_generation(struct exchange *exchange, const Wire__Roster *roster);
-/* Drops the last round's sums, and all weights but these. Either may be zeros. */
+/* Subscribes to these versions, and drops all others and the last round's sums. Either may be zeros. */
 bool exchange_begin_round(struct exchange *exchange, struct version input, struct version result);
 /* Takes over the reference to the values. */
 bool exchange_push(struct exchange *exchange, struct sum sum);

@@ -26,17 +26,17 @@ struct protocol {
     uint64_t towers_timed;
     bool said_spare;
 
-    struct version round;      /* Zeros without a lease. */
+    struct version round;      /* Of a step, the version of its result. Zeros without a lease. */
     uint64_t ticket;           /* Marks the work of this lease; see protocol.h. */
     VECTOR(struct span) spans; /* The leased units: towers in a step, slices in an evaluation. */
     struct span ahead;         /* Its likely towers in the coming steps, whose batches it fetches early. */
     float loss_scale;
-    struct cursor next; /* The first unit that the devices do not have yet. */
-    struct span node;   /* The tree node of the tower that was started last. */
-    uint32_t running;
-    uint32_t pushed_chunks; /* Of the layout. */
-    int64_t sums_owed;      /* By the driver, for the nodes that it has been given. */
-    size_t said_delivered;
+    struct cursor next;     /* The first unit that the devices do not have yet. */
+    struct span node;       /* The tree node of the tower that was started last. */
+    uint32_t running;       /* Units that the driver has been given, and has not finished. */
+    uint32_t pushed_chunks; /* How many of the layout's chunks have a gradient to push. */
+    int64_t sums_owed;      /* Still to come from the driver: one for each such chunk of each started node. */
+    size_t said_delivered;  /* The number of spans that the chief was last told. */
     double compute_seconds, data_wait_seconds, accounted_until;
     /* Since accounted_until: the devices that the lease has work for, and how many of those have been
      * computing or waiting for data. */
@@ -63,16 +63,17 @@ static struct batch_key key_at(const struct protocol *p, struct cursor at)
                                    : (struct batch_key){SPLIT_TRAIN, p->round.step, unit};
 }
 
-static struct cursor after(const struct protocol *p, struct cursor at)
+static struct cursor next_unit(const struct protocol *p, struct cursor at)
 {
     return at.offset + 1 < p->spans.items[at.span].count ? (struct cursor){at.span, at.offset + 1}
                                                          : (struct cursor){at.span + 1, 0};
 }
 
+/* Hands the driver the lease's units in order, up to the first that lacks its weights or its batch. */
 static void start_towers(struct protocol *p)
 {
     struct weight_set *weights = exchange_input(&p->exchange);
-    for (; weights && p->next.span < p->spans.count; p->next = after(p, p->next)) {
+    for (; weights && p->next.span < p->spans.count; p->next = next_unit(p, p->next)) {
         struct batch_key key = key_at(p, p->next);
         struct buffer *batch = has_feeders(p) ? batches_take(&p->batches, key) : NULL;
         if (has_feeders(p) && !batch) return;
@@ -98,7 +99,7 @@ static void fetch_batches(struct protocol *p, double now)
     struct batch_key keys[MAX_BATCH_REQUESTS];
     uint32_t room = p->batches.capacity - MIN_OF(p->running, p->batches.capacity);
     uint32_t count = 0;
-    for (struct cursor at = p->next; at.span < p->spans.count && count < room; at = after(p, at))
+    for (struct cursor at = p->next; at.span < p->spans.count && count < room; at = next_unit(p, at))
         keys[count++] = key_at(p, at);
     uint64_t last_step = MIN_OF(p->round.step + STEPS_AHEAD, p->config.layout->total_steps);
     for (uint64_t step = p->round.step + 1; step <= last_step; step++)
@@ -120,8 +121,8 @@ static double usual_tower_seconds(const struct protocol *p)
     return median;
 }
 
-/* Tells the chief how many spans are fully pushed. If a link to a shard breaks, it reports 0, since they must
- * be sent again. */
+/* Once the whole lease is computed and pushed, tells the chief its number of spans. Reports 0 whenever sums
+ * wait to be sent, as they all do again after a link to a shard has broken. */
 static void send_status_if_changed(struct protocol *p)
 {
     bool all_sent = exchange_all_sent(&p->exchange);
@@ -156,6 +157,7 @@ static void account_for_time(struct protocol *p, double now)
                              : 0;
 }
 
+/* Does whatever the last event has made possible. */
 static void advance(struct protocol *p, double now)
 {
     start_towers(p);
@@ -238,7 +240,7 @@ static bool on_lease(struct protocol *p, const Wire__Lease *lease)
     p->loss_scale = lease->loss_scale;
     p->ahead = span_from_wire(lease->ahead);
     bool ok = true;
-    if (p->spans.count == 0) {
+    if (p->spans.count == 0) { /* Otherwise the round has begun, and this lease only adds spans. */
         /* A spare fetches no weights. But a worker that is idle only in this round keeps its weights, since
          * it has towers in the next step. */
         bool works = lease->n_spans > 0;
@@ -307,7 +309,7 @@ static bool on_message(struct protocol *p, const Wire__Envelope *message)
 
 void protocol_on_chief(struct protocol *p, const struct link_event *event, double now)
 {
-    if (event->kind == LINK_UP) {
+    if (event->kind == LINK_UP) { /* The worker has joined, and has prepared for the job. */
         p->chief = event->link;
         send_ready(p);
     } else if (event->kind == LINK_DOWN) {

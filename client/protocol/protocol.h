@@ -78,8 +78,8 @@ void protocol_on_chief(struct protocol *protocol, const struct link_event *event
 void protocol_on_peer(struct protocol *protocol, const struct link_event *event, double now);
 void protocol_on_tick(struct protocol *protocol, double now);
 
-/* The driver's answers. Both return false for one that does not fit the lease. The first takes over `values`.
- */
+/* The driver's answers: one chunk of a node's gradient, and a finished tower or slice. Both return false for
+ * an answer that does not fit the lease. protocol_on_sum takes over `values`. */
 bool protocol_on_sum(struct protocol *protocol, uint64_t ticket, struct span node, uint32_t chunk,
                      struct buffer *values);
 bool protocol_on_result(struct protocol *protocol, const struct tower_result *result, double now);

@@ -168,7 +168,7 @@ static void on_up(struct member_protocol *m, link_id link, double now)
 
 static void on_down(struct member_protocol *m, const struct link_event *event, double now)
 {
-    bool had_link = m->phase == MEMBER_AT_WORK;
+    bool role_had_link = m->phase == MEMBER_AT_WORK;
     m->link = (__typeof__(m->link)){0};
     if (m->phase >= MEMBER_HANDING_OVER) {
         be_gone(m);
@@ -176,7 +176,7 @@ static void on_down(struct member_protocol *m, const struct link_event *event, d
     }
     m->phase = MEMBER_ALONE;
     m->alone_since = now;
-    if (had_link) m->config.io.on_chief(m->config.io.context, event);
+    if (role_had_link) m->config.io.on_chief(m->config.io.context, event);
 }
 
 void member_protocol_on_link(struct member_protocol *m, const struct link_event *event, double now)

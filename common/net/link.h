@@ -1,7 +1,7 @@
 /* link.h: all that a state machine knows of the network. Sockets implement it, and so does the simulator.
  *
  * A link loses nothing while it is up, and never comes back: a new connection is a new link. So a
- * machine resends from its state when a link comes up, and at no other time.
+ * machine makes up for lost messages at one time only: it resends from its state when a link comes up.
  * No call below raises an event before it returns. */
 #pragma once
 #include "common/buffer.h"

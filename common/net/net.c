@@ -11,7 +11,7 @@
 #include "common/util.h"
 
 enum {
-    CREDIT_BYTES = 16 << 20, /* For each bulk connection. */
+    CREDIT_BYTES = 16 << 20, /* For each payload connection. */
     SLOT_BITS = 16,
     MAX_LINKS = 1 << SLOT_BITS,
 };

@@ -2,10 +2,10 @@
  *
  * How it works
  *   The caller creates an anonymous file and names it in its Hello. The listener opens that file through
- *   /proc and marks it accepted. A pool is an array of 64 KiB granules, each with two flags: "the sender
- * holds it" and "the receiver holds it". The sender reserves a run of free granules, fills it, sets the
- *   receiver's flags, and sends only the run's position. The receiver reads the payload in place. Each side
- *   clears its flags when it drops its buffer, so no message is needed to give memory back.
+ *   /proc and marks it accepted. A pool is an array of 64 KiB granules, each with two flags: "the
+ *   sender holds it" and "the receiver holds it". The sender reserves a run of free granules, fills it, sets
+ *   the receiver's flags, and sends only the run's position. The receiver reads the payload in place. Each
+ *   side clears its flags when it drops its buffer, so no message is needed to give memory back.
  *
  * What always holds
  *   - Only the sender sets flags, and it reserves only granules that have neither.

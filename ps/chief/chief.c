@@ -33,7 +33,7 @@ void chief_submit(struct chief *chief, struct disk_work work)
     abandon(chief, &err);
 }
 
-static const struct settled_job *settle(void *context, const struct dataset_info *data, struct error *err)
+static const struct settled_job *settle_job(void *context, const struct dataset_info *data, struct error *err)
 {
     struct chief *chief = context;
     chief->settled = run_folder_settle(chief->disk.folder, data, err);
@@ -69,13 +69,16 @@ static void load_after_fetching_copies(void *context)
         chief_submit(chief, (struct disk_work){.action = DISK_LOAD});
 }
 
+/* Whether the weights of step 0 can be had: the task makes them, or a program's worker has sent them. */
 static bool may_load(void *context)
 {
     const struct chief *chief = context;
     return chief->task->first_weights || chief->settled->sent_weights;
 }
 
-static void load(void *context)
+/* The disk's thread does the reading, and on_loaded gets the snapshot. The first load begins by fetching any
+ * newer copy of a checkpoint that another server keeps. */
+static void begin_load(void *context)
 {
     struct chief *chief = context;
     if (chief->loaded)
@@ -84,7 +87,7 @@ static void load(void *context)
         copies_recover(&chief->copies, chief->settled, load_after_fetching_copies);
 }
 
-static void save(void *context, struct snapshot *snapshot, bool last)
+static void begin_save(void *context, struct snapshot *snapshot, bool last)
 {
     struct chief *chief = context;
     chief->saving_since = monotonic_seconds();
@@ -172,6 +175,7 @@ static void on_loaded(struct chief *chief, struct disk_work *work, double now)
     reports_on_loaded(chief);
 }
 
+/* The checkpoint is on disk, and copies_spread has finished offering it to the other servers. */
 static void on_spread(void *context)
 {
     struct chief *chief = context;
@@ -216,6 +220,8 @@ static void on_disk_done(void *context, struct disk_work *work)
     }
 }
 
+/* The coordinator gets every event that is not for copies.c or reports.c. In a program's job, first_weights.c
+ * sees them too, and it alone gets the FirstWeights messages. */
 static void on_link(void *context, const struct link_event *event)
 {
     struct chief *chief = context;
@@ -301,11 +307,11 @@ static bool start(struct chief *chief, struct settings *settings, struct error *
         .finished = run_folder_finished(chief->disk.folder),
         .io = {.out = net_outbox(chief->net),
                .context = chief,
-               .settle = settle,
+               .settle = settle_job,
                .learning_rate = learning_rate,
                .may_load = may_load,
-               .load = load,
-               .save = save,
+               .load = begin_load,
+               .save = begin_save,
                .log_step = reports_on_step,
                .log_eval = reports_on_eval,
                .stop_failed = commands_on_stop_failed,

@@ -31,12 +31,12 @@ struct shard {
     struct version input; /* The committed weights. Their generation is the shard's. */
 
     /* The open step, and what ShardStatus will say of it. */
-    struct version open; /* Zeros if there is none. */
+    struct version open; /* The version of its result, which also names the round. Zeros if none is open. */
     struct step_hyper hyper;
     uint32_t unfinished; /* Owned chunks that workers push, and that are not updated yet. */
-    bool finite;
-    struct span culprit;
-    uint64_t suspect;
+    bool finite;         /* Whether every update so far is. If not, the next two say where to look. */
+    struct span culprit; /* Towers whose pushed sum is not finite, for the log. Empty if no such sum came. */
+    uint64_t suspect;    /* The worker that the next attempt should avoid; see find_suspect. */
     struct metric_sums metrics;
     double decay_term, last_update_seconds;
 
@@ -93,7 +93,7 @@ static Wire__Piece make_piece(Wire__Version *version, uint32_t chunk, uint64_t p
     return piece;
 }
 
-/* As far as the link has room. LINK_ROOM continues it. */
+/* Sends the chief the pinned chunks, for its checkpoint, until the link is full. LINK_ROOM continues it. */
 static void send_pinned(struct shard *shard)
 {
     Wire__Version version = version_to_wire((struct version){.generation = shard->input.generation});
@@ -130,9 +130,9 @@ static void send_queued(struct shard *shard, struct subscriber *subscriber)
     }
 }
 
-/* For when the worker's subscriptions or the shard's versions have changed. A worker that wants the open
- * step's result is told, once, that it may push. This looks at every chunk, so it must not be called for
- * each. */
+/* Call it when the worker's subscriptions or the shard's versions have changed. It first sends Accepting,
+ * once for a round, to a worker that subscribes to the open step's result: that worker may now push. It then
+ * rebuilds the queues, which takes a pass over all chunks. */
 static void requeue_and_send(struct shard *shard, struct subscriber *subscriber)
 {
     if (is_open(shard, subscriber->subscriptions[TO_RESULT].version) &&
@@ -150,6 +150,7 @@ static void requeue_and_send(struct shard *shard, struct subscriber *subscriber)
     send_queued(shard, subscriber);
 }
 
+/* Keeps a chunk's new value, and queues it for the workers that subscribe to it. send_queued sends it. */
 static void publish_result(struct shard *shard, uint32_t chunk, struct chunk_value result)
 {
     assert(shard->chunks[chunk].owned && !shard->chunks[chunk].result.state);
@@ -164,8 +165,8 @@ static void publish_result(struct shard *shard, uint32_t chunk, struct chunk_val
 
 /* The chief's messages */
 
-/* Drops whatever the open step has gathered or computed. */
-static void close_step(struct shard *shard)
+/* Discards the open step's pushes and results. To keep the results, call `commit` first. */
+static void drop_open_step(struct shard *shard)
 {
     shard->open = (struct version){0};
     for (uint32_t chunk = 0; chunk < shard->chunk_count; chunk++) {
@@ -176,7 +177,8 @@ static void close_step(struct shard *shard)
     }
 }
 
-static void open_step(struct shard *shard, const Wire__Order *order)
+/* Opens the order's step for pushes. A chunk that the step does not change has its result at once. */
+static void begin_gathering(struct shard *shard, const Wire__Order *order)
 {
     assert(!shard->open.generation && shard->unrestored == 0);
     shard->open = version_from_wire(order->open);
@@ -195,6 +197,7 @@ static void open_step(struct shard *shard, const Wire__Order *order)
     if (shard->unfinished == 0) send_status(shard);
 }
 
+/* Makes the open step's result the input, and so lets go of the old weights. */
 static void commit(struct shard *shard)
 {
     assert(shard->open.generation == shard->input.generation && shard->unfinished == 0 && shard->finite);
@@ -216,7 +219,9 @@ static void set_pin(struct shard *shard, uint64_t pin)
         buffer_replace(&shard->chunks[chunk].pinned, pin ? shard->chunks[chunk].input.state : NULL);
 }
 
-/* An order may be repeated. Like every on_ function here, this returns false if the message is invalid. */
+/* An order states what should be, so a repeated one changes nothing. It commits the open step if it names
+ * that step's result as its input, and `open` is the result of the step to gather next. Like every on_
+ * function here, this returns false if the message is invalid. */
 static bool on_order(struct shard *shard, const Wire__Order *order)
 {
     struct version input = version_from_wire(order->input);
@@ -229,8 +234,8 @@ static bool on_order(struct shard *shard, const Wire__Order *order)
     if (commits) commit(shard);
     if (order->pin != shard->pin) set_pin(shard, order->pin);
     if (!is_open(shard, open)) {
-        close_step(shard);
-        if (open.generation) open_step(shard, order);
+        drop_open_step(shard);
+        if (open.generation) begin_gathering(shard, order);
     }
     for (size_t i = 0; i < shard->subscribers.count; i++)
         requeue_and_send(shard, &shard->subscribers.items[i]);
@@ -240,7 +245,7 @@ static bool on_order(struct shard *shard, const Wire__Order *order)
 
 static void drop_everything(struct shard *shard)
 {
-    close_step(shard);
+    drop_open_step(shard);
     set_pin(shard, 0);
     shard->input = (struct version){0};
     shard->unrestored = 0;
@@ -320,7 +325,7 @@ static bool on_chief_message(struct shard *shard, const struct link_event *event
 
 void shard_on_chief(struct shard *shard, const struct link_event *event)
 {
-    if (event->kind == LINK_UP) {
+    if (event->kind == LINK_UP) { /* The shard has joined, and the job is settled. */
         shard->chief = event->link;
         shard->next_pinned = 0; /* What was sent on the old link may be lost. */
         Wire__Ready ready = ready_to_wire(shard->description, shard->layout->digest);
@@ -347,6 +352,8 @@ static bool add_followers(const struct shard *shard, struct update *update, uint
     return true;
 }
 
+/* `group` is the chunks that must be updated together: one, or under LARS all those of a tensor. The finished
+ * update comes back to shard_on_updated. */
 static void start_update_if_complete(struct shard *shard, struct span group)
 {
     for (uint32_t chunk = group.first; chunk < span_end(group); chunk++)
@@ -399,7 +406,8 @@ static bool on_subscription(struct shard *shard, struct subscriber *subscriber,
     return true;
 }
 
-static void subscribe(struct shard *shard, link_id link)
+/* For a worker's new link. It wants nothing until its first Subscription comes. */
+static void add_subscriber(struct shard *shard, link_id link)
 {
     struct subscriber subscriber;
     if (subscriber_init(&subscriber, link, shard->layout) && VECTOR_PUSH(&shard->subscribers, subscriber))
@@ -410,7 +418,7 @@ static void subscribe(struct shard *shard, link_id link)
 
 void shard_on_worker(struct shard *shard, const struct link_event *event)
 {
-    if (event->kind == LINK_UP) subscribe(shard, event->link);
+    if (event->kind == LINK_UP) add_subscriber(shard, event->link);
     size_t index = 0;
     while (index < shard->subscribers.count && shard->subscribers.items[index].link != event->link) index++;
     if (index == shard->subscribers.count) return;
@@ -433,8 +441,8 @@ void shard_on_worker(struct shard *shard, const struct link_event *event)
 
 /* Finished updates */
 
-/* The worker that pushed the largest value for an update that is not finite. That value may itself be
- * finite, and have overflowed only in the update. */
+/* For an update that is not finite: the identity of the worker that pushed the value of largest magnitude,
+ * where NaN counts as infinite. That value may itself be finite, and have overflowed only in the update. */
 static uint64_t find_suspect(const struct update *update)
 {
     uint64_t suspect = 0;
@@ -475,7 +483,7 @@ static void take_results(struct shard *shard, struct update *update)
 
 void shard_on_updated(struct shard *shard, struct update *update)
 {
-    /* The step may have been closed while the update ran. Then the result is dropped. */
+    /* An order or a new generation may have dropped the step while the update ran. Then it is ignored. */
     if (update->out_of_memory)
         fail_for_memory(shard);
     else if (is_open(shard, update->round) && shard->chunks[update->chunks.first].stage == UPDATING)
