@@ -11,6 +11,8 @@ set(BELFRY_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,un
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME program)
+
 # Each may use only folders before it.
 foreach(part proto common ps client vision worker feeder cli)
   add_subdirectory(${part})

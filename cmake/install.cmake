@@ -7,7 +7,6 @@ add_custom_command(OUTPUT ${manual}/belfry.1.gz VERBATIM COMMENT "Writing the ma
   COMMAND ${packaging}/write-manual $<TARGET_FILE:belfry> ${manual})
 add_custom_target(manual ALL DEPENDS ${manual}/belfry.1.gz)
 
-set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME program)
 install(TARGETS belfry DESTINATION bin)
 install(DIRECTORY ${manual} DESTINATION share/man)
 install(FILES ${packaging}/completion.bash DESTINATION share/bash-completion/completions RENAME belfry)
@@ -21,7 +20,7 @@ install(FILES deploy/systemd/belfry.env DESTINATION share/doc/belfry/examples)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Belfry project")
-set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "ResNet trainer on parameter servers")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Trainer of neural networks on parameter servers")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

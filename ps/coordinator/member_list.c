@@ -59,9 +59,9 @@ const char *members_worker_name(const struct member_list *members, uint64_t iden
     return member ? member->name : "a worker that has gone";
 }
 
-bool members_note_absent(struct member_list *members, const struct member_entry *member)
+bool members_note_absent(struct member_list *members, const struct member_entry *member, bool has_left)
 {
-    struct absentee absentee = {member->address.identity, member->role, members->context->now};
+    struct absentee absentee = {member->address.identity, member->role, members->context->now, has_left};
     return VECTOR_PUSH(&members->absent, absentee);
 }
 
@@ -83,6 +83,8 @@ bool members_all_gone(const struct member_list *members)
 {
     const struct context *context = members->context;
     for (size_t i = 0; i < members->absent.count; i++)
-        if (context->now - members->absent.items[i].since < context->cluster->silence_seconds) return false;
+        if (!members->absent.items[i].has_left &&
+            context->now - members->absent.items[i].since < context->cluster->silence_seconds)
+            return false;
     return members->joined.count == 0;
 }

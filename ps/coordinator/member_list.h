@@ -29,11 +29,12 @@ struct member_entry {
     struct worker *worker;           /* leases.c */
 };
 
-/* A member whose link broke, and who may be back. */
+/* A member whose link broke, and who may be back; or a worker that has left, and may have a successor. */
 struct absentee {
     uint64_t identity;
     Wire__Role role;
     double since;
+    bool has_left;
 };
 
 struct member_list {
@@ -62,7 +63,7 @@ size_t members_count_ready(const struct member_list *members, Wire__Role role);
 const char *members_worker_name(const struct member_list *members, uint64_t identity);
 
 /* False when memory is short. */
-bool members_note_absent(struct member_list *members, const struct member_entry *member);
+bool members_note_absent(struct member_list *members, const struct member_entry *member, bool has_left);
 /* Forgets the absentee with this identity, and returns whether there was one. It also forgets those that have
  * been away too long to matter. */
 bool members_note_present(struct member_list *members, uint64_t identity);

@@ -81,7 +81,8 @@ static void remove_member(struct membership *membership, struct member_entry *me
 
 static void remove_until_it_returns(struct membership *membership, struct member_entry *member)
 {
-    if (!members_note_absent(membership->members, member)) lifecycle_fail_for_memory(membership->lifecycle);
+    if (!members_note_absent(membership->members, member, false))
+        lifecycle_fail_for_memory(membership->lifecycle);
     remove_member(membership, member);
 }
 
@@ -107,6 +108,8 @@ static void release(struct membership *membership, struct member_entry *member, 
         log_warning("%s has failed: %s", member->name, failure);
     else if (is_running(membership->lifecycle))
         log_info("%s has left", member->name);
+    if (member->role == WIRE__ROLE__ROLE_WORKER && !members_note_absent(membership->members, member, true))
+        lifecycle_fail_for_memory(membership->lifecycle);
     close_link(membership, member->link, NULL);
     remove_member(membership, member);
     if (slot) slots_end_reservation(slot);

@@ -100,7 +100,8 @@ static uint32_t count_witnesses(const struct suspect_list *suspects, const struc
     return witnesses;
 }
 
-/* Whether a worker that is no suspect has joined, was lost a moment ago, or may not have dialled yet. */
+/* Whether a worker that is no suspect has joined, was lost or left a moment ago, or may not have dialled yet.
+ */
 static bool expects_another_worker(const struct suspect_list *suspects, const struct member_list *members)
 {
     const struct context *context = members->context;

@@ -32,7 +32,9 @@ def output_of(*command, **options):
 @pytest.fixture(scope="module")
 def prefix(module_belfry):
     folder = module_belfry.folder / "prefix"
-    output_of("cmake", "--install", module_belfry.build, "--prefix", folder)
+    output_of(
+        "cmake", "--install", module_belfry.build, "--prefix", folder, "--component", "program"
+    )  # As in the .deb.
     return folder
 
 

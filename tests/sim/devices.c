@@ -97,22 +97,8 @@ static bool spoils_result(struct process *process)
            draw(world, process->sick_one_in) == 0;
 }
 
-static bool has_healthy_worker(const struct process *chief)
-{
-    for (size_t i = 0; i < chief->ends.count; i++) {
-        const struct end *ends = chief->world->ends.items;
-        const struct end *end = &ends[chief->ends.items[i] - 1];
-        const struct process *member = ends[end->other - 1].process;
-        if (end->open && end->joined_at > 0 && member->role == ROLE_WORKER && !has_been_sick(member))
-            return true;
-    }
-    return false;
-}
-
 bool sick_worker_may_be_believed(const struct process *chief, double round_seconds)
 {
-    /* The chief waits for a worker that was lost, but not for one that has said that it leaves. */
-    if (chief->world->sick_workers && chief->worker_has_left && !has_healthy_worker(chief)) return true;
     double alone_seconds = chief->world->now - chief->saw_healthy_worker_at;
     return chief->world->sick_workers && MAX_OF(alone_seconds, round_seconds) > BELIEVE_AFTER_SECONDS;
 }

@@ -146,8 +146,6 @@ static void on_member(struct process *chief, const struct end *end, const struct
 {
     const struct process *member = chief->world->ends.items[end->other - 1].process;
     rollbacks_on_link(chief, member, event);
-    chief->worker_has_left |=
-        member->role == ROLE_WORKER && !member->misfit && event_is(event, WIRE__ENVELOPE__BODY_LEAVE);
     if (event_is(event, WIRE__ENVELOPE__BODY_READY))
         chief->world->ends.items[event->link - 1].joined_at = chief->world->now;
     chief_on_link(chief, event);

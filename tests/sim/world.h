@@ -143,7 +143,6 @@ struct process {
     struct copies *copies;
     VECTOR(struct holder) holders; /* Since its last load. */
     double saw_healthy_worker_at;  /* One that was linked to it, able to work and never sick. */
-    bool worker_has_left;
     bool loaded;
     uint64_t newest_copy; /* That of a joined shard, when it last asked for its first load. */
     uint64_t saved_step;
