@@ -23,6 +23,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 if(BELFRY_SANITIZE)
   set(sanitize_flags -fsanitize=${BELFRY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitize_flags}>")
+  add_compile_definitions(BELFRY_SANITIZED)
   add_link_options(-fsanitize=${BELFRY_SANITIZE})
 endif()
 

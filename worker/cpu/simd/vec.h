@@ -18,7 +18,11 @@ enum { LANES = sizeof(vec) / sizeof(float), PANEL_VECTORS = PANEL / LANES };
 
 /* Called with constant sizes, so that loops unroll and arrays of vectors stay in registers. */
 #define SPECIALIZED static inline __attribute__((always_inline))
+#ifdef BELFRY_SANITIZED /* With a check at every access, the unrolled loops take minutes to compile. */
+#define UNROLLED(i, count) _Pragma("GCC unroll 1") for (size_t i = 0; (i) < (count); (i)++)
+#else
 #define UNROLLED(i, count) _Pragma("GCC unroll 6") for (size_t i = 0; (i) < (count); (i)++)
+#endif
 
 SPECIALIZED vec vec_of(float value)
 {
