@@ -128,11 +128,19 @@ bool has_word(const char *name, const char *words)
     return false;
 }
 
+static _Thread_local bool knows_later_words = true;
+
+void split_hints_know_later_words(bool known)
+{
+    knows_later_words = known;
+}
+
 static enum split_hint word_hint(const char *word, size_t length)
 {
     if (length < strlen("val")) return HINT_NONE;
     if (is_among(word, length, "train training trainval trainset")) return HINT_TRAIN;
     if (is_among(word, length, "val valid validation valset dev")) return HINT_VAL;
+    if (knows_later_words && is_among(word, length, "validate")) return HINT_VAL;
     return is_among(word, length, "test testing testset holdout") ? HINT_TEST : HINT_NONE;
 }
 

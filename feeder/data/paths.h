@@ -43,6 +43,9 @@ bool is_list_name(const char *name);
 /* Hidden files, and what archivers and file servers leave behind. */
 bool is_litter(const char *name);
 
+/* Whether "validate" names a split, for the calling thread. It does, except while data is read for a run of
+ * 0.1.0, whose splits must stay as they began. */
+void split_hints_know_later_words(bool known);
 /* From a word in the name, as in "cifar10_test.tfrecord". */
 enum split_hint split_hint_within(const char *name);
 /* From the whole name. */

@@ -56,6 +56,20 @@ READ = {
         WITH_VAL,
     ),
     "dev": (images("train/{c}/{i}.png") | images("dev/{c}/{i}.png", VAL), WITH_VAL),
+    "a folder called validate": (
+        images("train/{c}/{i}.png") | images("validate/{c}/{i}.png", VAL, 6) | {"test/a/9.png": 9},
+        WITH_VAL,
+    ),
+    "a table called validate": (
+        images("x{i}.png", ALL)
+        | {"train.txt": table("", "x{i}.png {c}"), "validate.txt": table("", "x{i}.png {c}", VAL, 6)},
+        WITH_VAL,
+    ),
+    "rows called validate": (
+        images("{i}.png", ALL)
+        | {"all.csv": table("file,label,set", "{i}.png,{c},{split}", ALL).replace("test", "validate")},
+        WITH_VAL,
+    ),
     "splits inside classes": (images("{c}/train/{i}.png") | images("{c}/test/{i}.png", VAL), WITH_VAL),
     "splits inside a split": (
         images("train/train/{c}/{i}.png") | images("train/val/{c}/{i}.png", VAL) | {"test/0.png": 0},
@@ -242,6 +256,31 @@ AMBIGUOUS = {
         ["--label-column folder"],
         WITH_VAL,
     ),
+    "a table of splits whose other column is no label": (
+        images("{c}/{i}.png", ALL) | {"all.csv": table("mag,grp,file", "4{odd},{split},{c}/{i}.png", ALL)},
+        ["--label-column folder"],
+        WITH_VAL,
+    ),
+    "a table of splits whose other column is the label": (
+        images("p{odd}/{i}.png", ALL) | {"all.csv": table("dx,grp,file", "{c},{split},p{odd}/{i}.png", ALL)},
+        ["--label-column dx"],
+        WITH_VAL,
+    ),
+    "a column under another heading, over folders in doubt": (
+        images("part{odd}/{i}.png") | {"all.csv": table("file,dx", "part{odd}/{i}.png,{c}")},
+        ["--label-column dx"],
+        WITHOUT_VAL,
+    ),
+    "ids before the paths": (
+        images("images/{c}/{i}.png", TRAIN * 4) | {"images.txt": table("", "f-{i} {c}/{i}.png", TRAIN * 4)},
+        ["--layout tables", "--label-column folder"],
+        [("a", 4, 0), ("b", 8, 0), ("c", 12, 0)],
+    ),
+    "a split under an unknown name": (
+        images("train/{c}/{i}.png") | images("tuning/{c}/{i}.png", VAL, 6) | {"test/a/9.png": 9},
+        ["--val-name tuning"],
+        WITH_VAL,
+    ),
     "two splits among other folders": (
         images("box_train/{c}/{i}.png")
         | images("box_test/{c}/{i}.png", VAL, 6)
@@ -396,6 +435,7 @@ REFUSED = [
     ("line 1: cannot read", images("x{i}.png") | {"list.csv": "gone,b\n" + table("", "x{i},{c}")}),
     ('a split "trian"', labelled("a,train", "b,trian", "b,train", "a,val", header="file,label,split")),
     ("parts of a download", images("part_{odd}/{i}.png") | {"labels.json": "{}"}),
+    ("such as crop_part1, look like parts", images("faces/{i}.png") | images("crop_part1/{i}.png", VAL, 6)),
     ("`--label-column score`", labelled("0.25", "0.5", header="file,score")),
     ("`--label-column text`", labelled("a cat", "a dog", header="file_name,text")),
     ("all of one class", labelled("a", "a")),
@@ -422,6 +462,16 @@ def test_flags_for_a_table_need_one(belfry, flag):
     assert "the flags speak of a table" in belfry.refused("data", "check", data="d", **flag)
 
 
+def test_a_table_by_itself_is_checked_against_its_paths(belfry):
+    tables = {
+        name: table("file,kind", "{c}/x/{i}.png," + cell)
+        for name, cell in [("a.csv", "{odd}"), ("b.csv", "{c}")]
+    }
+    put_data(belfry, images("{c}/x/{i}.png") | tables)
+    assert "`--label-column kind`" in belfry.refused("data", "check", data="d/a.csv")
+    assert class_counts(belfry, "d/b.csv") == WITHOUT_VAL
+
+
 def test_splits_in_the_paths_of_a_list(belfry):
     paths = ["train/test_tube/0.png", "train/bus/1.png", "val/train/2.png"]
     put_data(belfry, dict.fromkeys(paths, 0) | {"all.txt": "{} a\n{} b\n{} a\n".format(*paths)})
@@ -444,6 +494,12 @@ def test_data_is_read_as_a_run_of_the_first_release_began(belfry, name):
     put_data(belfry, OF_FIRST_RELEASE[name])
     counts = class_counts(belfry, "d", layout="likeliest", split_column="none")
     assert counts == [("a", 2, 0), ("b", 3, 0), ("c", 4, 0)]
+
+
+def test_validate_is_no_split_for_a_run_of_the_first_release(belfry):
+    put_data(belfry, READ["a folder called validate"][0])
+    counts = class_counts(belfry, "d", layout="likeliest", split_column="none")
+    assert counts == [("a", 1, 1), ("b", 2, 0), ("c", 3, 0)]
 
 
 def test_a_run_of_the_first_release_keeps_its_reading(belfry):

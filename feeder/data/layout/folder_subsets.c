@@ -91,13 +91,14 @@ static bool is_alphabetical_index(const struct stock *stock, size_t folder)
     return true;
 }
 
-static bool are_numbered_parts(const struct stock *stock, size_t folder)
+/* A folder like part1 or crop_part1; 0 if there is none. */
+static size_t find_numbered_part(const struct stock *stock, size_t folder)
 {
     FOR_EACH_BRANCH (stock, class, folder)
-        if (!has_word(name_of(stock, class), "part batch shard chunk fold") ||
-            !strpbrk(name_of(stock, class), "0123456789"))
-            return false;
-    return true;
+        if (has_word(name_of(stock, class), "part batch shard chunk fold") &&
+            strpbrk(name_of(stock, class), "0123456789"))
+            return class;
+    return 0;
 }
 
 /* As in boxes_train and boxes_test, however many other folders lie beside them. */
@@ -149,11 +150,12 @@ static bool find_doubt(struct subset *subset, const struct stock *stock, struct 
                     "or `--layout folders` if each folder in %s is one class", path);
         return true;
     }
-    if (are_numbered_parts(stock, subset->classes))
+    size_t part = find_numbered_part(stock, subset->classes);
+    if (part)
         error_usage(doubt,
-                    "the folders in %s look like parts of a download, not classes; give a table of paths and "
-                    "labels as --labels, or `--layout folders` if they are classes",
-                    path);
+                    "the folders in %s, such as %s, look like parts of a download, not classes; give a table "
+                    "of paths and labels as --labels, or `--layout folders` if they are classes",
+                    path, name_of(stock, part));
     if (is_alphabetical_index(stock, subset->classes))
         error_usage(doubt,
                     "the folders in %s look like an index by first letter; give `--layout inner-folders` if "

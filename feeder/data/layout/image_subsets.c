@@ -245,6 +245,20 @@ static enum verdict judge(const struct data_layout *layout, const struct subset 
     return leads && table->list->columns.labels == LABELS_IN_COLUMN ? TABLE_WINS : FOLDERS_WIN;
 }
 
+static bool refuse_conflict(const struct subset *table, const struct subset *home, struct error *err)
+{
+    const struct columns *columns = &table->list->columns;
+    char column[200] = "";
+    if (columns->labels == LABELS_IN_COLUMN)
+        append_text(column, sizeof column, " for the labels in column %s,",
+                    column_name(columns, &table->list->table, columns->label).text);
+    return error_usage(err,
+                       "%s and the folders in %s %s the images into different classes or splits; give "
+                       "`--layout tables`%s or `--layout folders`",
+                       table->path.text, home->path.text,
+                       columns->labels == LABELS_IN_DOUBT ? "may put" : "put", column);
+}
+
 static bool settle_tables(struct data_layout *layout, struct error *err)
 {
     bool make_splits = tables_make_splits(layout),
@@ -261,13 +275,7 @@ static bool settle_tables(struct data_layout *layout, struct error *err)
             subset->format = FORMAT_NONE;
             if (subset->split == 0) ok = names_add(&layout->unused, subset->path.text, err);
         }
-        if (verdict == CONFLICT)
-            ok = error_usage(
-                err,
-                "%s and the folders in %s %s the images into different classes or splits; give `--layout "
-                "tables` or `--layout folders`",
-                subset->path.text, home->path.text,
-                subset->list->columns.labels == LABELS_IN_DOUBT ? "may put" : "put");
+        if (verdict == CONFLICT) ok = refuse_conflict(subset, home, err);
     }
     FOR_EACH_SUBSET (&layout->subsets, subset)
         if (ok && replaced[subset - layout->subsets.items]) subset->format = FORMAT_NONE;

@@ -195,6 +195,7 @@ bool splits_index(const struct layout_request *request, struct sample_set *train
                   struct reading *reading, struct error *err)
 {
     struct data_layout layout;
+    split_hints_know_later_words(request->data->layout != LAYOUT_LIKELIEST);
     /* A split that the user names for validation is not up for training. */
     bool ok =
         layout_find(&layout, request, err) &&
@@ -204,6 +205,7 @@ bool splits_index(const struct layout_request *request, struct sample_set *train
         unexplained_note(&layout, first_used(&layout, train ? USED_FOR_TRAINING : USED_FOR_VALIDATION),
                          reading, err);
     layout_free(&layout);
+    split_hints_know_later_words(true);
     return ok;
 }
 

@@ -153,6 +153,27 @@ static bool check_other_labels(struct data_layout *layout, const struct subset *
     return true;
 }
 
+/* A column that is taken for want of another may hold the images' ids, or some detail of images whose classes
+ * are their folders. Without a header, what follows a path is its label by custom. */
+static bool check_unnamed_labels(const struct data_layout *layout, const struct subset *taken,
+                                 const struct sample_set *set, struct error *err)
+{
+    enum { MANY_ROWS = 24 }; /* A few images may well be of as many classes. */
+    const struct list *list = taken->list;
+    if (!list || list->columns.labels != LABELS_IN_COLUMN || !list->columns.by_elimination) return true;
+    bool ids = set->count >= MANY_ROWS && set->label_count >= set->count;
+    if (!ids && (list->columns.header.width == 0 || layout->request.data->layout == LAYOUT_TABLES ||
+                 !list_paths_suggest_other_classes(list, taken->split)))
+        return true;
+    struct path column = shell_word(column_name(&list->columns, &list->table, list->columns.label).text);
+    return error_usage(err,
+                       "column %s of %s is not headed as labels, and %s; give `--label-column %s` if it has "
+                       "the classes, or `--label-column folder` if each path's folder is its class",
+                       column.text, taken->path.text,
+                       ids ? "differs on every row, as ids do" : "disagrees with the images' folders",
+                       column.text);
+}
+
 /* Flags that are about a table must not pass unheeded. They may be meant for the one that --val names. */
 static bool check_table_flags(const struct data_layout *layout, const struct subset *taken, struct error *err)
 {
@@ -175,7 +196,29 @@ bool unexplained_check(struct data_layout *layout, const struct subset *taken, c
            (check_table_flags(layout, taken, err) && check_undivided(layout, taken, err) &&
             check_image_names(layout, taken, set, err) && check_split_names(layout, taken, err) &&
             check_record_splits(layout, taken, set, err) && check_unread_labels(layout, taken, set, err) &&
-            check_other_labels(layout, taken, err));
+            check_other_labels(layout, taken, err) && check_unnamed_labels(layout, taken, set, err));
+}
+
+/* A folder beside the training split that no split accounts for, though it has images in one of that split's
+ * classes, is a split under an unknown name. Gives 0 if there is none. */
+static size_t find_unknown_split(const struct stock *stock, const struct subset *train)
+{
+    if (train->format != FORMAT_CLASS_FOLDERS || train->hint != HINT_TRAIN || train->inside_classes) return 0;
+    struct string_map classes = {0};
+    struct error ignored;
+    FOR_EACH_CHILD (stock, class, train->classes)
+        string_map_add(&classes, path_name(stock->folders[class].path), 0, &ignored);
+    size_t found = 0;
+    FOR_EACH_CHILD (stock, beside, stock->folders[train->top].parent)
+        for (size_t i = beside + 1; !found && i < stock->folders[beside].end; i++) {
+            const struct stock_folder *folder = &stock->folders[i];
+            if (folder->all_images > 0 && !stock->images[folder->first_image].accounted_for &&
+                split_hint_within(path_name(stock->folders[beside].path)) == HINT_NONE &&
+                string_map_find(&classes, path_name(folder->path)))
+                found = beside;
+        }
+    string_map_free(&classes);
+    return found;
 }
 
 static bool note_strays(struct data_layout *layout, const struct subset *main, struct reading *reading,
@@ -191,6 +234,15 @@ static bool note_strays(struct data_layout *layout, const struct subset *main, s
         example = i;
     }
     if (strays == 0 || !path_is_folder(layout->request.path)) return true;
+    bool open = !reading_is_stated(&layout->request) && !layout->request.val_name[0] &&
+                !layout->request.only_validation;
+    size_t unknown = open ? find_unknown_split(stock, main) : 0;
+    if (unknown)
+        return error_usage(err,
+                           "%s has classes of %s, but its name does not say which split it is; give "
+                           "`--val-name %s` to evaluate on it, or `--layout folders` to leave it out",
+                           stock->folders[unknown].path, main->path.text,
+                           shell_word(path_name(stock->folders[unknown].path)).text);
     char line[PATH_MAX + 100];
     snprintf(line, sizeof line, "%zu of the %zu images, such as %s, %s in no class of any split", strays,
              stock->image_count, stock_image_path(stock, (int32_t)example).text, strays == 1 ? "is" : "are");

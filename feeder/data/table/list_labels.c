@@ -26,14 +26,17 @@ static struct path class_path(const struct list *list, size_t row)
     return kept;
 }
 
-/* The length of the folders that all class paths begin with; -1 if what is left names no classes. */
-static int common_folders(const struct list *list)
+enum { EVERY_SPLIT = MAX_SPLITS };
+
+/* The length of the folders that a split's class paths begin with; -1 if what is left names no classes. */
+static int common_folders(const struct list *list, int split)
 {
     struct path first = {""};
     size_t common = SIZE_MAX, shortest = SIZE_MAX;
     bool all_splits = true;
     for (size_t i = 0; i < list->table.row_count; i++) {
         if (list->entries[i].cause || list->entries[i].split == NO_SPLIT) continue;
+        if (split != EVERY_SPLIT && list->entries[i].split != split) continue;
         struct path path = class_path(list, i);
         if (common == SIZE_MAX) first = path;
         size_t same = 0;
@@ -60,7 +63,7 @@ bool list_has_labels(const struct list *list, int split, const char *heading)
     for (int i = 0; i < (int)columns->header.width; i++)
         lacks_heading &= strcasecmp(table_cell(&list->table, &columns->header, i), heading) != 0;
     if (columns->labels == LABELS_ABSENT || (columns->by_elimination && lacks_heading)) return false;
-    if (columns->labels == LABELS_BY_FOLDER) return common_folders(list) >= 0;
+    if (columns->labels == LABELS_BY_FOLDER) return common_folders(list, EVERY_SPLIT) >= 0;
     if (columns->labels != LABELS_IN_COLUMN) return true;
     /* Competitions blank their test labels, or write -1. */
     for (size_t i = 0; i < list->table.row_count; i++) {
@@ -135,6 +138,23 @@ bool list_agrees_with_folders(const struct list *list, int split)
             column_agrees(list, split, columns->candidates[i]))
             return true;
     return columns->labels != LABELS_IN_DOUBT;
+}
+
+bool list_paths_suggest_other_classes(const struct list *list, int split)
+{
+    int common = common_folders(list, split);
+    struct pairing pairing = {0};
+    bool agrees = true;
+    for (size_t i = 0; common >= 0 && agrees && i < list->table.row_count; i++) {
+        if (list->entries[i].cause || list->entries[i].split != split) continue;
+        struct path path = class_path(list, i), label = path_join("", cell_of(list, i, list->columns.label));
+        char *folder = path.text + common;
+        folder[strcspn(folder, "/")] = '\0';
+        cut_after_wordnet_id(label.text);
+        agrees = pairing_add(&pairing, folder, label.text);
+    }
+    pairing_free(&pairing);
+    return !agrees;
 }
 
 static bool refuse_doubt(const struct list *list, struct error *err)
@@ -280,7 +300,7 @@ bool list_index(struct sample_set *set, const struct list *list, int split, bool
 {
     bool labelled = !set->ignores_labels, checked = labelled && !set->trusts_labels;
     if (labelled && list->columns.labels == LABELS_IN_DOUBT) return refuse_doubt(list, err);
-    int common = labelled && list->columns.labels == LABELS_BY_FOLDER ? common_folders(list) : 0;
+    int common = labelled && list->columns.labels == LABELS_BY_FOLDER ? common_folders(list, EVERY_SPLIT) : 0;
     size_t first = set->count;
     if (!samples_add_source(set, SOURCE_FOLDER, list->finder.base.text, err)) return false;
     for (size_t i = 0; i < list->table.row_count; i++) {

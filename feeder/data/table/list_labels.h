@@ -12,6 +12,9 @@ const char *list_label_heading(const struct list *list);
 /* Whether its labels and its training split, where it has those, divide the images just as the folders do. */
 bool list_agrees_with_folders(const struct list *list, int split);
 
+/* Whether a split's paths part into folders that divide its rows otherwise than the label column does. */
+bool list_paths_suggest_other_classes(const struct list *list, int split);
+
 /* Adds a split's images. With `trust_names`, no name is suspected of being several. */
 bool list_index(struct sample_set *set, const struct list *list, int split, bool trust_names,
                 struct error *err);
