@@ -20,7 +20,8 @@ enum key_level identity_level(const struct sample_set *sets, size_t set_count)
     uint64_t images = 0, files = 0, bytes = 0;
     bool has_records = false; /* The image in a TFRecord is found only by reading all of the record. */
     for (const struct sample_set *set = sets; set < sets + set_count; set++) {
-        for (const struct sample *sample = set->samples; sample < set->samples + set->count; sample++) {
+        for (size_t i = 0; i < set->count; i++) {
+            const struct sample *sample = &set->samples[i];
             const struct data_source *source = &set->sources[sample->source];
             if (source->memory || sample->size > MAX_SAMPLE_BYTES) continue;
             images++;
