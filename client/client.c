@@ -416,7 +416,10 @@ static bool start_thread(struct belfry *belfry, struct error *err)
         sigset_t previous = signals_block();
         failure = pthread_create(&belfry->thread, NULL, run_loop, belfry);
         signals_restore(&previous);
-        if (!failure) return true;
+        if (!failure) {
+            pthread_setname_np(belfry->thread, "belfry-loop");
+            return true;
+        }
         belfry->has_thread = false;
         error_fail(err, "cannot start a thread: %s; raise the limit with ulimit -u", strerror(failure));
     }

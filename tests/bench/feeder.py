@@ -68,10 +68,10 @@ def make_tree(root, count):
 
 
 def open_data(folder, data):
+    # Before it replaces a file, Belfry compares that with every image, which is no part of indexing.
+    (folder / "one.npz").unlink(missing_ok=True)
     with Belfry(folder) as belfry:
-        seconds, memory = watch(
-            belfry.start("data", "dump", data=data, out="one.npz", count=1, overwrite=True)
-        )
+        seconds, memory = watch(belfry.start("data", "dump", data=data, out="one.npz", count=1))
         return {"seconds": seconds, "memory, MiB": memory}
 
 

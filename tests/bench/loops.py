@@ -28,6 +28,12 @@ COPYING = re.compile(
 )
 
 
+def loop_thread(process):
+    """A worker's loop runs on the library's thread. Any other runs on the first, whose id is the process's."""
+    names = Path(f"/proc/{process}/task").glob("*/comm")
+    return next((int(name.parent.name) for name in names if name.read_text() == "belfry-loop\n"), process)
+
+
 def profile(threads, seconds, file):
 
     record = ["perf", "record", "-q", "-g", "-e", "cpu-clock", f"-F{SAMPLES_A_SECOND}", "-o", file]
@@ -81,8 +87,7 @@ def start_cluster(belfry, towers, transport):
 def measure(towers, seconds, transport):
     with tempfile.TemporaryDirectory() as folder, Belfry(folder) as belfry:
         cluster, file = start_cluster(belfry, towers, transport), f"{folder}/perf.data"
-        # A process's loop runs on its first thread, whose id is the process's.
-        loops = {cluster[role].pid: role for role in ROLES}
+        loops = {loop_thread(cluster[role].pid): role for role in ROLES}
         first_step, began, faults = last_step(cluster.run), time.monotonic(), page_faults(cluster)
         profile(loops, seconds, file)
         steps, faults = last_step(cluster.run) - first_step, page_faults(cluster) - faults

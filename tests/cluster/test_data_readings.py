@@ -630,3 +630,9 @@ def test_the_chief_repeats_the_feeders_reading(belfry, tiny_data):
 def test_training_refuses_one_class(belfry):
     put_data(belfry, images("{c}/{i}.png", "aaaa"))
     assert "all of one class" in belfry.refused("train", data="d", model="resnet8", batch=2, steps=1)
+
+
+def test_a_numbered_class_with_a_word_for_parts_is_a_class(belfry):
+    put_data(belfry, images("011.Russian_Blue/{i}.png") | images("012.Scottish_Fold/{i}.png", VAL, 6))
+    process = belfry.run("data", "check", data="d")
+    assert '"012.Scottish_Fold" (3)' in process.stdout + process.stderr

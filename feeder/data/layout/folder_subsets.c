@@ -91,13 +91,15 @@ static bool is_alphabetical_index(const struct stock *stock, size_t folder)
     return true;
 }
 
-/* A folder like part1 or crop_part1; 0 if there is none. */
+/* A folder like part1 or crop_part1, but not a numbered class like 012.Scottish_Fold; 0 if there is none. */
 static size_t find_numbered_part(const struct stock *stock, size_t folder)
 {
-    FOR_EACH_BRANCH (stock, class, folder)
-        if (has_word(name_of(stock, class), "part batch shard chunk fold") &&
-            strpbrk(name_of(stock, class), "0123456789"))
+    static const char digits[] = "0123456789";
+    FOR_EACH_BRANCH (stock, class, folder) {
+        const char *name = name_of(stock, class);
+        if (has_word(name, "part batch shard chunk fold") && strpbrk(name + strspn(name, digits), digits))
             return class;
+    }
     return 0;
 }
 
