@@ -29,7 +29,7 @@ COPYING = re.compile(
 
 
 def loop_thread(process):
-    """A worker's loop runs on the library's thread. Any other runs on the first, whose id is the process's."""
+    """A worker's loop runs on the library's thread. Any other runs on the process's first."""
     names = Path(f"/proc/{process}/task").glob("*/comm")
     return next((int(name.parent.name) for name in names if name.read_text() == "belfry-loop\n"), process)
 

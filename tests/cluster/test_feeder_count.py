@@ -37,6 +37,11 @@ def on_host_with(gpus):
 def test_the_count_follows_the_gpus_in_use(belfry, monkeypatch, gpus, options, feeders):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     train = belfry.start("train", **TINY_JOB, steps=1_000_000, prefix=on_host_with(gpus), **options)
-    # Workers are started last.
-    wait_until(lambda: "worker-1" in train.children(), "the worker", train)
-    assert sum(name.startswith("feeder-") for name in train.children()) == feeders
+
+    def count():
+        return sum(name.startswith("feeder-") for name in train.children())
+
+    # Workers are started last, but a child that is still being loaded shows no name yet.
+    train.wait_for_log("worker-1: computing on")
+    wait_until(lambda: count() >= feeders, "the feeders", train)
+    assert count() == feeders
