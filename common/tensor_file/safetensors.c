@@ -127,7 +127,8 @@ json_t *safetensors_peek_metadata(const char *path)
     errno = 0;
     json_t *header =
         fread(length, sizeof length, 1, stream) ? json_loadf(stream, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
-    int number = ferror(stream) || errno == ENOMEM ? errno : 0;
+    /* The parser may have cleared errno since a read failed. */
+    int number = ferror(stream) ? (errno ? errno : EIO) : errno == ENOMEM ? ENOMEM : 0;
     fclose(stream);
     json_t *metadata = json_incref(json_object_get(header, metadata_key));
     if (header && !metadata) metadata = json_object();

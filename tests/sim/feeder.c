@@ -39,8 +39,9 @@ static bool hangs(struct process *process, link_id link)
     struct world *world = process->world;
     if (!process->hangs_one_in || draw(world, process->hangs_one_in) != 0) return false;
     struct end *end = &world->ends.items[link - 1];
-    /* A healthy feeder behind a slow link can seem hung too. */
-    bool slow = world->has_slow_feeder || world->ends.items[end->other - 1].process->slowness > 1;
+    /* A healthy feeder can seem hung too: behind a slow link, or to a worker that takes nothing in. */
+    const struct process *worker = world->ends.items[end->other - 1].process;
+    bool slow = world->has_slow_feeder || worker->slowness > 1 || worker->wedged;
     if (slow || world->now < MAX_OF(end->stalled_at, world->troubled_until) + STALL_SECONDS) return true;
     end->stalled_at = world->now;
     if (++end->stalls > MAX_STALLS) violate(world, "a hung feeder stalls a worker again and again");
