@@ -62,12 +62,16 @@ struct tower_data {
 struct op_config {
     const struct model *model;
     int layer;
-    bool trains; /* Whether backward will be called. If not, forward may still be in training mode. */
+    bool trains;         /* Whether backward will be called. If not, forward may still be in training mode. */
+    bool only_evaluates; /* Forward is never in training mode. */
     bool input_gradient[LAYER_INPUTS]; /* Which of them backward must write. */
     bool weight_gradient;              /* False where the layer's tensors are frozen. */
     /* For each input that nothing else reads, the op that produces it. This op may absorb one of them: the
      * two are then fused. */
     struct op *absorbable[LAYER_INPUTS];
+    /* Input 0's producer, if no earlier layer reads its output. This op may absorb that instead, but if it is
+     * not absorbable, must write its output for the other readers. */
+    struct op *first_read;
     /* Input 0's producer, if nothing else reads its output. It may have absorbed another op. */
     struct op *producer;
     /* Input 0's producer accepts a compact gradient, so this op may write one. */
@@ -81,10 +85,13 @@ struct op_needs {
     size_t scratch_bytes; /* Valid during one call. */
     bool backward_reads_input[LAYER_INPUTS], backward_reads_output;
 
-    /* This op also does the forward and backward of an input's producer, whose output then never exists. */
+    /* This op also does the forward and backward of an input's producer, whose output then never exists... */
     struct op *absorbs;
-    /* op_config.producer does part of this op's work within its own calls. So this op's input 0 and saved
-     * bytes live from that op's forward until its backward. */
+    /* ...unless this op's forward writes it. The absorbed op then gets the other readers' gradient as its
+     * first output_gradient, and room for this op's part as the second. */
+    bool writes_absorbed_output;
+    /* op_config.producer does part of this op's work within its own calls. So this op's input 0, saved
+     * bytes and inputs' gradients live until that op's backward. */
     bool delegates;
     /* A compact gradient holds only the pixels in even rows and columns, the others being zero. That is all
      * that a 1x1 convolution with a stride of 2 has for its input. */

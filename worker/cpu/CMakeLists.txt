@@ -25,7 +25,7 @@ function(belfry_cpu_width name)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  set(method_sources simd/depthwise.c simd/direct.c simd/direct_gradient.c simd/kernel.c simd/one_by_one.c simd/whole_image.c
+  set(method_sources simd/band.c simd/depthwise.c simd/direct.c simd/kernel.c simd/one_by_one.c simd/whole_image.c
     simd/winograd.c)
   target_sources(belfry_cpu PRIVATE ${method_sources})
   set_source_files_properties(${method_sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")

@@ -14,14 +14,11 @@ static const struct convolution_method *choose_method(const struct device *devic
     bool own = device->isa != ISA_BASELINE, narrow = shape->in.channels / shape->groups < LINE_FLOATS;
     if ((own || narrow) && grouped_method.suits(shape)) return &grouped_method;
 #ifdef __x86_64__
-    /* These cannot fill the direct method's AVX-512 tile, and oneDNN is faster on them. */
-    size_t window_floats = window_taps(shape->window) * shape->in.channels;
-    bool thin = device->isa == ISA_AVX512 && MIN_OF(window_floats, shape->out.channels) < 4 * LINE_FLOATS;
     if (own && depthwise_method.suits(shape)) return &depthwise_method;
     if (own && one_by_one_method.suits(shape)) return &one_by_one_method;
     if (own && whole_image_method.suits(shape)) return &whole_image_method;
     if (own && winograd_method.suits(shape)) return &winograd_method;
-    if (own && !thin && direct_method.suits(shape)) return &direct_method;
+    if (own && direct_method.suits(shape)) return &direct_method;
 #endif
     return &onednn_method;
 }
@@ -87,23 +84,12 @@ static struct op *prepare_with(struct device *device, const struct op_config *co
     return op;
 }
 
-/* Backward computes the producer's output again, and leaves its gradient in the room for that of the
- * producer's input. A producer that passes no gradient on has neither its input nor that room then. */
-static bool can_be_fused(const struct op *producer, bool trains)
-{
-    if (!producer || (trains && !producer->config.input_gradient[0])) return false;
-    const struct layer *layer = producer->layer;
-    if (layer->inputs[1] != NONE || layer->groups > 1) return false;
-    return layer->kind == LAYER_NORM || (layer->kind == LAYER_GATE && !layer->activation);
-}
-
 static struct op *conv_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
                                struct error *err)
 {
     const struct layer *layer = &config->model->layers[config->layer];
     struct op *op = prepare_with(device, config, layer->window, MAX_OF(layer->groups, 1), needs, err);
-    if (op && op->convolution->fuses && can_be_fused(config->absorbable[0], config->trains))
-        op->convolution->absorbed = needs->absorbs = config->absorbable[0];
+    if (op && op->convolution->fuses) fusion_absorb(op, op->convolution->keeps_input, needs);
     return op;
 }
 
@@ -135,6 +121,17 @@ static void forward_with(const struct call *call, const struct fusion *fusion)
     call->op->convolution->method->forward(call->op->convolution, &data);
 }
 
+void convolution_forward_then(const struct call *call, const struct fusion *then, float *y)
+{
+    const struct operands *operands = call->operands;
+    const struct convolution_data data = {.x = operands->input[0],
+                                          .y = y,
+                                          .packed = operands->packed,
+                                          .scratch = operands->scratch,
+                                          .then = then};
+    call->op->convolution->method->forward(call->op->convolution, &data);
+}
+
 static void backward_with(const struct call *call, const struct fusion *fusion)
 {
     const struct op *op = call->op;
@@ -143,7 +140,9 @@ static void backward_with(const struct call *call, const struct fusion *fusion)
     struct convolution_data data = {
         .x = source->input[0],
         .dy = operands->output_gradient[0],
-        .dx = shape->input_gradient ? source->input_gradient[0] : NULL,
+        .dx = !shape->input_gradient ? NULL
+              : fusion               ? fusion->gradient
+                                     : operands->input_gradient[0],
         .dw = shape->kernel_gradient ? cpu_gradient(op, operands, op->layer->weight) : NULL,
         .packed = operands->packed,
         .scratch = operands->scratch,
@@ -155,27 +154,15 @@ static void backward_with(const struct call *call, const struct fusion *fusion)
     op->convolution->method->backward(op->convolution, &data);
 }
 
-static void run_pass(const struct op *op, const struct operands *operands, bool backward)
-{
-    const struct op *absorbed = op->convolution->absorbed;
-    const struct call call = {op, operands};
-    fused_pass *pass = backward ? backward_with : forward_with;
-    if (absorbed)
-        (absorbed->layer->kind == LAYER_NORM ? norm_around : gate_around)(
-            &(struct call){absorbed, operands->absorbed}, backward, pass, &call);
-    else
-        pass(&call, NULL);
-}
-
 static void conv_forward(struct op *op, const struct operands *operands)
 {
-    run_pass(op, operands, false);
+    fusion_run(&(struct call){op, operands}, false, forward_with);
 }
 
 static void conv_backward(struct op *op, const struct operands *operands)
 {
     assert(!operands->output_gradient[1]);
-    run_pass(op, operands, true);
+    fusion_run(&(struct call){op, operands}, true, backward_with);
 }
 
 const struct operation cpu_conv = {conv_prepare, cpu_op_release, conv_load, conv_forward, conv_backward};

@@ -20,8 +20,9 @@ struct convolution_data {
     float *y;
     float *dx, *dw; /* NULL where not wanted. dw is OIHW. */
     void *packed, *scratch;
-    const struct fusion *fusion;                  /* If set, x and dx are those of the absorbed layer. */
-    void *moments;                                /* If set, forward fills in those of each run. */
+    const struct fusion *fusion; /* If set, x is the input of the absorbed layer. */
+    const struct fusion *then;   /* If set, forward has it compute each part of y again, in place. */
+    void *moments;               /* If set, forward fills in those of each run. */
     const struct unfinished_gradient *unfinished; /* If set, it stands for dy. */
 };
 
@@ -31,9 +32,12 @@ struct convolution {
     struct device *device;
     struct convolution_shape shape;
     size_t packed_bytes, scratch_bytes;
-    bool fuses;  /* Set by a method that takes a fusion. */
-    size_t runs; /* Such a method also does what a norm delegates, with this many moments. */
-    const struct op *absorbed, *delegator; /* May be NULL. */
+    /* What the method can do for its neighbours. */
+    bool fuses;                 /* It takes a fusion... */
+    bool keeps_input;           /* ...even one with `kept`. */
+    bool finishes_output;       /* It takes `then`. */
+    size_t runs;                /* Unless this is 0, it does what a norm delegates, with so many moments. */
+    const struct op *delegator; /* May be NULL. */
 };
 
 struct convolution_method {
@@ -55,3 +59,7 @@ extern const struct convolution_method winograd_method, direct_method, depthwise
 struct convolution *convolution_create(struct device *device, const struct convolution_shape *shape,
                                        struct error *err);
 void convolution_destroy(struct convolution *convolution); /* Accepts NULL. */
+
+/* The forward pass of a convolution layer that `then`'s layer has absorbed. Both leave their output in `y`.
+ */
+void convolution_forward_then(const struct call *call, const struct fusion *then, float *y);

@@ -27,6 +27,7 @@ struct op {
     struct op_config config;
     const struct layer *layer;
     struct convolution *convolution; /* Of a convolution or a linear layer. */
+    const struct op *absorbed;       /* May be NULL. */
     size_t delegated_runs;           /* Of a norm that delegates: its producer's runs. Otherwise 0. */
 };
 

@@ -1,11 +1,12 @@
 /* fusion.h: what a convolution does for the layers before and after it.
  *
- * Depthwise and narrow 1x1 convolutions wait for memory, not for arithmetic. So they have their input
- * computed a few pixels at a time, straight into the cache, and hand its gradient back in the same way. The
- * tensor between the two layers then never exists. Pixels are numbered through the whole tower.
+ * Norms and gates wait for memory, not for arithmetic. So a convolution has its input computed a few pixels
+ * at a time, straight into the cache, and hands its gradient back in the same way. The tensor between the two
+ * layers then never exists, unless other layers need it too. Pixels are numbered through the whole tower.
  *
- * A norm after such a convolution delegates two of its four passes to it. The convolution measures its output
- * while that is in the cache, and finishes its output's gradient as it reads it. */
+ * Max pooling does the same. A norm after a convolution delegates two of its four passes to it. The
+ * convolution measures its output while that is in the cache, and finishes its output's gradient as it reads
+ * it. */
 #pragma once
 #include "worker/cpu/device.h"
 
@@ -15,8 +16,13 @@ enum { GRADIENT_RANGES = 8 };
 struct fusion {
     /* Writes these pixels of the absorbed layer's output. */
     void (*compute)(const struct fusion *, size_t first, size_t pixels, float *to);
-    /* The convolution has just written their gradient, at its place in the absorbed layer's input's. */
-    void (*take_back)(const struct fusion *, size_t range, size_t first, size_t pixels);
+    /* The convolution has just written their gradient, at its place in `gradient`. */
+    void (*take_back)(const struct fusion *, size_t first, size_t pixels);
+    float *gradient;
+    /* NULL, or the absorbed layer's whole output. Forward must fill it, and backward may read it. */
+    float *kept;
+    /* NULL, or a further tensor that this pass reads pixel by pixel, which is worth fetching early. */
+    const float *addend;
 };
 
 /* The statistics of one run of the output's pixels. The shape alone decides the runs. */
@@ -47,9 +53,14 @@ void *norm_moments(const struct call *norm);
 /* False if its backward finishes the gradient itself. */
 bool norm_leaves_gradient(const struct call *norm, struct unfinished_gradient *gradient);
 
-/* One pass of the convolution. */
-typedef void fused_pass(const struct call *convolution, const struct fusion *);
+/* One pass of the layer that absorbs. The fusion is NULL if it has absorbed none. */
+typedef void fused_pass(const struct call *, const struct fusion *);
 
-/* Each does one direction of an absorbed layer, and runs the convolution's pass within it. */
-void norm_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *convolution);
-void gate_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *convolution);
+/* Absorbs the layer before `op` if that is possible. `can_keep` says whether `op` can fill a fusion's `kept`.
+ */
+void fusion_absorb(struct op *op, bool can_keep, struct op_needs *needs);
+void fusion_run(const struct call *call, bool backward, fused_pass *pass);
+
+/* Each does one direction of an absorbed layer, and runs the absorbing layer's pass within it. */
+void norm_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *absorber);
+void gate_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *absorber);

@@ -163,20 +163,22 @@ static void compute_pixels(const struct fusion *fusion, size_t first, size_t pix
                  (const float *)call->operands->input[0] + first * call->op->layer->out.channels, to, false);
 }
 
-static void take_pixels_back(const struct fusion *fusion, size_t range, size_t first, size_t pixels)
+static void take_pixels_back(const struct fusion *fusion, size_t first, size_t pixels)
 {
-    (void)range;
     const struct call *call = &((const struct fused_gate *)fusion)->call;
     float *dx = (float *)call->operands->input_gradient[0] + first * call->op->layer->out.channels;
     scale_pixels(call, first, pixels, dx, dx, true);
 }
 
-void gate_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *convolution)
+void gate_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *absorber)
 {
-    const struct fused_gate gate = {{compute_pixels, take_pixels_back}, *absorbed};
+    const struct fused_gate gate = {{.compute = compute_pixels,
+                                     .take_back = take_pixels_back,
+                                     .gradient = absorbed->operands->input_gradient[0]},
+                                    *absorbed};
     const size_t images = absorbed->op->device->config.images;
     for (size_t image = 0; image < images; image++) open_gate(absorbed, image, image_arrays(absorbed, image));
-    run(convolution, &gate.fusion);
+    run(absorber, &gate.fusion);
     for (size_t image = 0; backward && image < images; image++)
         close_gate(absorbed, image, image_arrays(absorbed, image));
 }

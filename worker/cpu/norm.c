@@ -137,10 +137,20 @@ static void forward_sub_batch(const struct op *op, const struct operands *operan
     norm_pass_affine(op, &pass);
 }
 
-/* With a residual, g lies in the residual's gradient, which may be gone before the producer's turn. */
+/* With a residual, g lies in the residual's gradient. The producer can use that only if no other reader's
+ * part is added to it in the meantime. */
 static bool delegates_gradient(const struct op *op)
 {
-    return op->delegated_runs && !has_residual(op);
+    if (!op->delegated_runs || !has_residual(op)) return op->delegated_runs;
+    const struct model *model = op->config.model;
+    const int source = op->layer->inputs[1];
+    return model_count_readers(model, source) <= 1 + layer_takes_two_gradients(&model->layers[source]);
+}
+
+/* Where the first backward pass leaves g. NULL if no input needs a gradient. */
+static float *place_of_g(const struct operands *operands)
+{
+    return operands->input_gradient[1] ? operands->input_gradient[1] : operands->input_gradient[0];
 }
 
 /* Whether the first backward pass leaves the summed and masked gradient in memory for the second. */
@@ -185,7 +195,7 @@ bool norm_leaves_gradient(const struct call *norm, struct unfinished_gradient *g
 {
     const struct op *op = norm->op;
     void *saved = norm->operands->saved;
-    *gradient = (struct unfinished_gradient){.g = norm->operands->input_gradient[0],
+    *gradient = (struct unfinished_gradient){.g = place_of_g(norm->operands),
                                              .x = norm->operands->input[0],
                                              .mean = array_at(op, saved, SAVED_MEAN),
                                              .scale = array_at(op, saved, SAVED_SCALE),
@@ -197,12 +207,12 @@ bool norm_leaves_gradient(const struct call *norm, struct unfinished_gradient *g
 /* Whether ReLU's mask comes from the output. Otherwise it is found again from x. */
 static bool reads_output(const struct op *op)
 {
-    return layer_has_relu(op->layer) && stores_gradient(op) && !delegates_gradient(op);
+    return layer_has_relu(op->layer) && has_residual(op);
 }
 
 static void backward_sub_batch(const struct op *op, const struct operands *operands, struct norm_pass pass)
 {
-    float *dx = operands->input_gradient[0], *dr = operands->input_gradient[1];
+    float *dx = operands->input_gradient[0];
     fold_statistics(op, operands, &pass);
     assert(!operands->output_gradient[1] || stores_gradient(op));
     pass.gradient = (struct norm_gradient){.dy = operands->output_gradient[0],
@@ -215,7 +225,7 @@ static void backward_sub_batch(const struct op *op, const struct operands *opera
                                            .dx = dx,
                                            .activation = op->layer->activation};
     if (stores_gradient(op)) {
-        float *g = dr ? dr : dx;
+        float *g = place_of_g(operands);
         pass.reduction =
             (struct norm_reduction){.dy = {operands->output_gradient[0], operands->output_gradient[1]},
                                     .x = operands->input[0],
@@ -256,11 +266,6 @@ static void each_sub_batch(const struct op *op, const struct operands *whole,
     }
 }
 
-static void norm_forward(struct op *op, const struct operands *operands)
-{
-    each_sub_batch(op, operands, forward_sub_batch);
-}
-
 static void norm_backward(struct op *op, const struct operands *operands)
 {
     each_sub_batch(op, operands, backward_sub_batch);
@@ -269,9 +274,8 @@ static void norm_backward(struct op *op, const struct operands *operands)
 struct fused_norm {
     struct fusion fusion;
     struct norm_pass pass;
-    const float *x;
-    float *dx;
-    enum activation activation;
+    const struct op *op;
+    const float *x, *residual;
 };
 
 static void compute_pixels(const struct fusion *fusion, size_t first, size_t pixels, float *to)
@@ -280,57 +284,88 @@ static void compute_pixels(const struct fusion *fusion, size_t first, size_t pix
     const struct norm_pass *pass = &norm->pass;
     pass->loops->affine((struct float_range){0, pixels * pass->channels, pass->period},
                         &(struct affine){.x = norm->x + first * pass->channels,
+                                         .residual = floats_after(norm->residual, first * pass->channels),
                                          .scale = pass->scale,
                                          .shift = pass->shift,
                                          .y = to,
-                                         .activation = norm->activation});
+                                         .activation = norm->op->layer->activation});
 }
 
-/* The first of backward's two passes, in place. Two ranges may share a piece, so each range's sums lie one
- * further on than those of the range before. */
-static void take_pixels_back(const struct fusion *fusion, size_t range, size_t first, size_t pixels)
+/* The first of backward's two passes, in place. Two threads may meet in a piece, but not in an image. So each
+ * image's sums lie one further on than those of the image before. */
+static void take_pixels_back(const struct fusion *fusion, size_t first, size_t pixels)
 {
     const struct fused_norm *norm = (const struct fused_norm *)fusion;
     const struct norm_pass *pass = &norm->pass;
-    size_t at = first * pass->channels, piece = at / (pass->period * PIECE_PERIODS);
-    pass->loops->reduce_storing((struct float_range){0, pixels * pass->channels, pass->period},
-                                &(struct norm_reduction){.dy = {norm->dx + at},
-                                                         .x = norm->x + at,
-                                                         .mean = pass->mean,
-                                                         .activation = norm->activation,
-                                                         .scale = pass->scale,
-                                                         .shift = pass->shift,
-                                                         .g = norm->dx + at},
-                                pass->sums + (piece + range) * 2 * pass->period);
+    const size_t at = first * pass->channels;
+    const size_t row = at / (pass->period * PIECE_PERIODS) + first / shape_pixels(norm->op->layer->out);
+    pass->loops->reduce_storing(
+        (struct float_range){0, pixels * pass->channels, pass->period},
+        &(struct norm_reduction){.dy = {fusion->gradient + at, floats_after(fusion->addend, at)},
+                                 .x = norm->x + at,
+                                 .mean = pass->mean,
+                                 .activation = norm->op->layer->activation,
+                                 .y = reads_output(norm->op) ? fusion->kept + at : NULL,
+                                 .scale = pass->scale,
+                                 .shift = pass->shift,
+                                 .g = fusion->gradient + at},
+        pass->sums + row * 2 * pass->period);
 }
 
-void norm_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *convolution)
+void norm_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *absorber)
 {
     const struct op *op = absorbed->op;
     const struct operands *operands = absorbed->operands;
-    struct fused_norm norm = {{compute_pixels, take_pixels_back},
+    const float *residual = has_residual(op) ? operands->input[1] : NULL;
+    const float *from_other_readers = operands->output_gradient[1] ? operands->output_gradient[0] : NULL;
+    struct fused_norm norm = {{compute_pixels, take_pixels_back, place_of_g(operands), operands->output,
+                               backward ? from_other_readers : residual},
                               norm_pass_begin(op, operands->scratch),
+                              op,
                               operands->input[0],
-                              operands->input_gradient[0],
-                              op->layer->activation};
+                              residual};
     struct norm_pass *pass = &norm.pass;
     if (!backward && operands->running_statistics) take_running_statistics(op, operands);
     if (!backward && !operands->running_statistics) measure_statistics(op, operands, pass);
     fold_statistics(op, operands, pass);
-    size_t pieces = pass->pieces + GRADIENT_RANGES;
-    if (backward) memset(pass->sums, 0, pieces * 2 * pass->period * sizeof(float));
-    run(convolution, &norm.fusion);
+    size_t rows = pass->pieces + op->device->config.images;
+    if (backward) memset(pass->sums, 0, rows * 2 * pass->period * sizeof(float));
+    run(absorber, &norm.fusion);
     if (!backward) return;
-    norm_pass_total(pass, pieces);
+    norm_pass_total(pass, rows);
     finish_channels(op, operands, pass);
-    pass->gradient = (struct norm_gradient){.dy = norm.dx,
+    pass->gradient = (struct norm_gradient){.dy = norm.fusion.gradient,
                                             .x = norm.x,
                                             .mean = pass->mean,
                                             .scale = pass->scale,
                                             .slope = pass->slope,
                                             .offset = pass->offset,
-                                            .dx = norm.dx};
+                                            .dx = operands->input_gradient[0]};
     second_backward_pass(op, operands, pass);
+}
+
+/* With running statistics, a norm is only a scale and a shift. It then absorbs the convolution before it, and
+ * is applied to that one's output while that is in the cache. */
+static void forward_after_convolution(const struct op *op, const struct operands *operands)
+{
+    const float *residual = has_residual(op) ? operands->input[1] : NULL;
+    struct fused_norm norm = {{.compute = compute_pixels, .addend = residual},
+                              norm_pass_begin(op, operands->scratch),
+                              op,
+                              operands->output,
+                              residual};
+    take_running_statistics(op, operands);
+    fold_statistics(op, operands, &norm.pass);
+    convolution_forward_then(&(struct call){op->absorbed, operands->absorbed}, &norm.fusion,
+                             operands->output);
+}
+
+static void norm_forward(struct op *op, const struct operands *operands)
+{
+    if (op->absorbed)
+        forward_after_convolution(op, operands);
+    else
+        each_sub_batch(op, operands, forward_sub_batch);
 }
 
 static struct op *norm_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
@@ -342,8 +377,13 @@ static struct op *norm_prepare(struct device *device, const struct op_config *co
     needs->saved_bytes = sizeof(float) * SAVED_COUNT * op->layer->out.channels * op->layer->groups;
     needs->scratch_bytes = norm_pass_scratch_bytes(op) + norm_pass_spare_bytes(op);
     needs->backward_reads_input[0] = true;
-    struct convolution *producer = config->producer ? config->producer->convolution : NULL;
-    if (producer && producer->runs && op->layer->groups == 1) {
+    struct convolution *producer = config->producer && config->producer->layer->kind == LAYER_CONV
+                                       ? config->producer->convolution
+                                       : NULL;
+    if (op->layer->groups > 1) producer = NULL;
+    if (producer && producer->finishes_output && config->only_evaluates && config->absorbable[0]) {
+        op->absorbed = needs->absorbs = config->absorbable[0];
+    } else if (producer && producer->runs) {
         producer->delegator = op;
         op->delegated_runs = producer->runs;
         needs->delegates = true;

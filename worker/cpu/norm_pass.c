@@ -2,8 +2,6 @@
 
 #include <assert.h>
 
-#include "worker/cpu/fusion.h"
-
 enum { LEAST_PERIOD = 256 };
 
 static struct norm_pass cut(const struct op *op)
@@ -21,7 +19,7 @@ static struct norm_pass cut(const struct op *op)
 size_t norm_pass_scratch_bytes(const struct op *op)
 {
     struct norm_pass pass = cut(op);
-    return round_up((4 + 5 + 2 * (pass.pieces + GRADIENT_RANGES)) * pass.period * sizeof(float),
+    return round_up((4 + 5 + 2 * (pass.pieces + op->device->config.images)) * pass.period * sizeof(float),
                     DEVICE_ALIGNMENT);
 }
 

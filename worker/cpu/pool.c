@@ -1,19 +1,26 @@
 /* The layers that shrink an image: max, average and global pooling, and subsampling. */
-#include "worker/cpu/device.h"
+#include "worker/cpu/fusion.h"
 
 enum { MAX_POOL_SIZE = 16 }; /* A position in the window must fit a byte. */
 
-/* Each thread of the team gets room for one image of the output's gradient. */
+/* Room for one image of the output's gradient, or for the input's rows under one row of a max pool's windows.
+ */
+static size_t spare_floats(const struct layer *layer)
+{
+    const size_t rows = layer->kind == LAYER_MAX_POOL ? layer->window.height : 0;
+    return MAX_OF(shape_floats(layer->out), rows * layer->in.width * layer->in.channels);
+}
+
 static float *thread_spare(const struct call *call, int thread)
 {
-    return (float *)call->operands->scratch + (size_t)thread * shape_floats(call->op->layer->out);
+    return (float *)call->operands->scratch + (size_t)thread * spare_floats(call->op->layer);
 }
 
 static struct op *pool_prepare(struct device *device, const struct op_config *config, struct op_needs *needs,
                                struct error *err)
 {
     struct op *op = cpu_op_create(device, config, err);
-    if (op) needs->scratch_bytes = device->thread_count * shape_floats(op->layer->out) * sizeof(float);
+    if (op) needs->scratch_bytes = device->thread_count * spare_floats(op->layer) * sizeof(float);
     return op;
 }
 
@@ -27,7 +34,9 @@ static struct op *max_pool_prepare(struct device *device, const struct op_config
         return NULL;
     }
     needs->saved_bytes = device->config.images * shape_floats(layer->out);
-    return pool_prepare(device, config, needs, err);
+    struct op *op = pool_prepare(device, config, needs, err);
+    if (op) fusion_absorb(op, false, needs);
+    return op;
 }
 
 /* Returns where in the image the cut window starts. */
@@ -47,54 +56,95 @@ static size_t cut_window(const struct layer *layer, size_t row, size_t column, s
     return (size_t)first_row * window->row_floats + (size_t)first_column * window->channels;
 }
 
-static void max_pool_image(const void *job, size_t image, int thread)
+struct max_pool_job {
+    struct call call;
+    const struct fusion *fusion;
+};
+
+/* The first of the input's rows that this row of windows meets, or the end of the image. */
+static size_t first_row_under(const struct layer *layer, size_t row)
 {
-    (void)thread;
-    const struct call *call = job;
+    return MIN_OF(MAX_OF(row * layer->window.stride, layer->window.top) - layer->window.top,
+                  layer->in.height);
+}
+
+static void max_pool_image(const void *argument, size_t image, int thread)
+{
+    const struct max_pool_job *job = argument;
+    const struct call *call = &job->call;
     const struct layer *layer = call->op->layer;
-    const float *x = (const float *)call->operands->input[0] + image * shape_floats(layer->in);
     size_t at = image * shape_floats(layer->out);
     for (size_t row = 0; row < layer->out.height; row++) {
+        struct pool_window window;
+        const size_t row_start = cut_window(layer, row, 0, &window);
+        const size_t first_pixel =
+            image * shape_pixels(layer->in) + first_row_under(layer, row) * layer->in.width;
+        if (job->fusion)
+            job->fusion->compute(job->fusion, first_pixel, window.rows * layer->in.width,
+                                 thread_spare(call, thread));
+        const float *x = job->fusion
+                             ? thread_spare(call, thread)
+                             : (const float *)call->operands->input[0] + first_pixel * layer->in.channels;
         for (size_t column = 0; column < layer->out.width; column++, at += layer->out.channels) {
-            struct pool_window window;
             size_t start = cut_window(layer, row, column, &window);
-            call->op->device->loops->max_pool(&window, x + start, (float *)call->operands->output + at,
+            call->op->device->loops->max_pool(&window, x + (start - row_start),
+                                              (float *)call->operands->output + at,
                                               (uint8_t *)call->operands->saved + at);
         }
     }
 }
 
-static void max_unpool_image(const void *job, size_t image, int thread)
+static void max_unpool_image(const void *argument, size_t image, int thread)
 {
-    const struct call *call = job;
+    const struct max_pool_job *job = argument;
+    const struct call *call = &job->call;
     const struct layer *layer = call->op->layer;
     const float *dy = cpu_image_gradient(call, image, thread_spare(call, thread));
     const uint8_t *positions = (const uint8_t *)call->operands->saved + image * shape_floats(layer->out);
-    float *dx = (float *)call->operands->input_gradient[0] + image * shape_floats(layer->in);
-    size_t row_floats = (size_t)layer->in.width * layer->in.channels, cleared = 0, at = 0;
+    float *dx = (job->fusion ? job->fusion->gradient : (float *)call->operands->input_gradient[0]) +
+                image * shape_floats(layer->in);
+    size_t row_floats = (size_t)layer->in.width * layer->in.channels, cleared = 0, finished = 0, at = 0;
     for (size_t row = 0; row < layer->out.height; row++) {
         /* Rows are cleared just before use, so that they are added to in the cache. */
+        const bool is_last = row + 1 == layer->out.height;
         size_t reach =
-            MIN_OF(row * layer->window.stride + layer->window.height, layer->in.height) * row_floats;
-        memset(dx + cleared, 0, (reach - cleared) * sizeof *dx);
+            is_last ? layer->in.height
+                    : MIN_OF((row + 1) * layer->window.stride + layer->window.height, layer->in.height);
+        memset(dx + cleared * row_floats, 0, (reach - cleared) * row_floats * sizeof *dx);
         cleared = reach;
         for (size_t column = 0; column < layer->out.width; column++, at += layer->out.channels) {
             struct pool_window window;
             size_t start = cut_window(layer, row, column, &window);
             call->op->device->loops->max_unpool(&window, dy + at, positions + at, dx + start);
         }
+        const size_t end = is_last ? layer->in.height : first_row_under(layer, row + 1);
+        if (job->fusion && end > finished)
+            job->fusion->take_back(job->fusion, image * shape_pixels(layer->in) + finished * layer->in.width,
+                                   (end - finished) * layer->in.width);
+        finished = end;
     }
-    memset(dx + cleared, 0, (shape_floats(layer->in) - cleared) * sizeof *dx);
+}
+
+static void max_pool_with(const struct call *call, const struct fusion *fusion)
+{
+    const struct device *device = call->op->device;
+    team_run(device->team, device->config.images, max_pool_image, &(struct max_pool_job){*call, fusion});
+}
+
+static void max_unpool_with(const struct call *call, const struct fusion *fusion)
+{
+    const struct device *device = call->op->device;
+    team_run(device->team, device->config.images, max_unpool_image, &(struct max_pool_job){*call, fusion});
 }
 
 static void max_pool_forward(struct op *op, const struct operands *operands)
 {
-    cpu_each_image(op, operands, max_pool_image);
+    fusion_run(&(struct call){op, operands}, false, max_pool_with);
 }
 
 static void max_pool_backward(struct op *op, const struct operands *operands)
 {
-    if (operands->input_gradient[0]) cpu_each_image(op, operands, max_unpool_image);
+    if (operands->input_gradient[0]) fusion_run(&(struct call){op, operands}, true, max_unpool_with);
 }
 
 const struct operation cpu_max_pool = {max_pool_prepare, cpu_op_release, NULL, max_pool_forward,

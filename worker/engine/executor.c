@@ -5,9 +5,9 @@
  * blocks share bytes if they are never alive together.
  *
  * Fusion. An op may absorb the op that produces one of its inputs, and then does the work of both at its own
- * times. The output between them never exists, so this is offered only if nothing else reads or taps it.
- * An output's only reader may also delegate part of its work to the producer, which has the values in its
- * cache.
+ * times. The output between them need not exist, unless later layers read it too. A tapped one is not
+ * offered. An output's only reader may also delegate part of its work to the producer, which has the values
+ * in its cache.
  *
  * Several readers. Each reader of an output writes its part of that output's gradient to a block of its own.
  * The first part to be written becomes the running sum, and each later one is added to it as soon as its
@@ -36,6 +36,7 @@ struct node {
     struct op_needs needs;
     bool has_backward;
     bool is_tapped;
+    bool is_read;  /* By a layer that has been prepared. */
     int readers;   /* As model_count_readers counts them. */
     int runs_with; /* The layer that has absorbed it, or else itself. */
     int absorbed;  /* The layer that it has absorbed, or NONE. */
@@ -95,7 +96,7 @@ static struct op_config configure_op(const struct executor *executor, int index,
 {
     const struct model *model = executor->model;
     const struct layer *layer = &model->layers[index];
-    struct op_config config = {.model = model, .layer = index};
+    struct op_config config = {.model = model, .layer = index, .only_evaluates = !trains};
     config.weight_gradient = trains && (is_trained(model, layer->weight) || is_trained(model, layer->bias));
     config.trains = config.weight_gradient;
     for (int i = 0; i < LAYER_INPUTS; i++) {
@@ -105,6 +106,8 @@ static struct op_config configure_op(const struct executor *executor, int index,
         config.trains = config.trains || producer->has_backward;
         if (producer->readers == 1 && !producer->is_tapped && producer->absorbed == NONE)
             config.absorbable[i] = producer->op;
+        if (i == 0 && !producer->is_read && !producer->is_tapped && producer->absorbed == NONE)
+            config.first_read = producer->op;
         if (i == 0 && producer->readers == 1) config.producer = producer->op;
         if (i == 0)
             config.may_compact_gradient = producer->needs.accepts_compact_gradient &&
@@ -130,9 +133,13 @@ static bool prepare_layer(struct executor *executor, struct device *device, int 
     node->op = node->operation->prepare(device, &config, &node->needs, err);
     if (!node->op) return error_wrap(err, "layer %s", layer->name);
 
-    for (int i = 0; i < LAYER_INPUTS; i++)
-        if (node->needs.absorbs && node->needs.absorbs == config.absorbable[i])
-            node->absorbed = layer->inputs[i];
+    for (int i = 0; i < LAYER_INPUTS; i++) {
+        if (layer->inputs[i] == NONE) continue;
+        executor->nodes[layer->inputs[i]].is_read = true;
+        const struct op *offered =
+            i == 0 && node->needs.writes_absorbed_output ? config.first_read : config.absorbable[i];
+        if (offered && node->needs.absorbs == offered) node->absorbed = layer->inputs[i];
+    }
     assert(!node->needs.absorbs || node->absorbed != NONE);
     assert(!node->needs.writes_compact_gradient || config.may_compact_gradient);
     assert(!node->needs.delegates || config.producer);
@@ -174,8 +181,10 @@ static void plan_layer(struct executor *executor, int index)
     const struct node *node = &executor->nodes[index];
     int start = forward_time(executor, index);
     int end = node->has_backward ? backward_time(executor, index) : start;
+    bool has_output =
+        node->runs_with == index || executor->nodes[node->runs_with].needs.writes_absorbed_output;
     *block_of(executor, index, OUTPUT) =
-        (struct block){.bytes = node->runs_with == index ? node->output_bytes : 0,
+        (struct block){.bytes = has_output ? node->output_bytes : 0,
                        .first = start,
                        .last = node->needs.backward_reads_output ? end : start};
     *block_of(executor, index, SAVED) =
@@ -206,6 +215,8 @@ static void plan_gradient_part(struct executor *executor, int reader, int input)
         node->adds_to_sum[input] = true;
         part->last = part->first;
     }
+    if (node->needs.delegates)
+        keep_until(part, backward_time(executor, executor->model->layers[reader].inputs[0]));
 }
 
 /* Visits the parts in the order in which executor_backward writes and adds them. */

@@ -19,7 +19,10 @@
 #include "worker/cuda_loader.h"
 #include "worker/engine/tower_inputs.h"
 
-enum { IMAGES = 4, SIDE = 7, CHANNELS = 10, CLASSES = 5, MAX_LAYERS = 128 };
+enum { IMAGES = 4, SIDE = 7, CLASSES = 5, MAX_LAYERS = 128 };
+
+/* A CPU computes convolutions by other methods if their channels fill its vectors. */
+static uint32_t channels = 10;
 
 static const struct backend *backend = &cpu_backend;
 static enum precision precision = PRECISION_FP32;
@@ -127,7 +130,7 @@ static void make_task(struct tower *tower)
     tower->task = (struct device_task){.key = {SPLIT_TRAIN, 1, 0},
                                        .node = {0, 1},
                                        .weights = weight_set_create(layout->chunk_count),
-                                       .batch = buffer_create(batch_bytes(IMAGES, 1, SIDE)),
+                                       .batch = buffer_create(batch_bytes(IMAGES, 1, tower->plan.image_size)),
                                        .loss_scale = precision == PRECISION_FP16 ? 128 : 1};
     /* Multiples of 1/64 are exact in 16 bits, so the reference sees the kernels that the device does. */
     tower->weights = test_array(layout->floats, sizeof(float));
@@ -186,7 +189,7 @@ static const struct pool_form halving = {.size = 3, .stride = 2, .padded = true}
 static int conv(int x, uint32_t size, uint32_t stride)
 {
     return build_conv(&b, fresh_name(), x,
-                      (struct conv_form){.channels = CHANNELS, .size = size, .stride = stride});
+                      (struct conv_form){.channels = channels, .size = size, .stride = stride});
 }
 
 static int norm(int x, int residual, bool relu)
@@ -196,7 +199,7 @@ static int norm(int x, int residual, bool relu)
 
 static int linear(int x, bool relu)
 {
-    return build_linear(&b, fresh_name(), x, CHANNELS, relu);
+    return build_linear(&b, fresh_name(), x, channels, relu);
 }
 
 static int pool(int x)
@@ -221,13 +224,14 @@ static void add_head(int side)
 static void check(const char *graph)
 {
     add_head(model_find_layer(b.model, "side head"));
+    const uint32_t side = b.model->layers[0].out.height;
     struct tower *tower = test_array(1, sizeof *tower);
     struct plan *plan = &tower->plan;
     *plan = (struct plan){.job.training.precision = precision,
                           .model = builder_finish(&b, &tower->failure),
                           .towers = 1,
                           .tower_images = IMAGES,
-                          .image_size = SIDE};
+                          .image_size = side};
     *vision_of(&plan->job) =
         (struct vision_options){.data = {.mean = {0.5, 0.5, 0.5}, .std = {0.25, 0.25, 0.25}},
                                 .training = {.mixup = 0.2, .mix_probability = 1}};
@@ -265,7 +269,7 @@ static int layer_of_kind(enum layer_kind kind, int x, int other, bool relu)
     case LAYER_LINEAR: return linear(pool(x), relu);
     case LAYER_ADD: return build_add(&b, "add", x, other);
     case LAYER_GATE: return build_gate(&b, "gate", x, other, pool(other), relu);
-    case LAYER_SUBSAMPLE: return build_subsample(&b, "subsample", x, CHANNELS, 2);
+    case LAYER_SUBSAMPLE: return build_subsample(&b, "subsample", x, channels, 2);
     case LAYER_DROPOUT: return build_dropout(&b, "dropout", x, 0.25F);
     case LAYER_UNIT: return build_unit(&b, "unit", pool(x));
     case LAYER_AVERAGE_POOL: return build_average_pool(&b, "average pool", x, halving);
@@ -349,7 +353,7 @@ static void other_activations_keep_what_backward_needs(void **state)
     for (enum activation activation = ACTIVATION_RELU6; activation < ACTIVATION_COUNT; activation++) {
         int x = conv(begin(), 3, 1);
         x = build_norm(&b, fresh_name(), x, NONE, activation);
-        int gate = build_linear(&b, fresh_name(), pool(x), CHANNELS, activation);
+        int gate = build_linear(&b, fresh_name(), pool(x), channels, activation);
         x = build_norm(&b, fresh_name(), build_gate(&b, "gate", x, NONE, gate, ACTIVATION_NONE), NONE,
                        activation);
         build_max_pool(&b, "max pool", x, halving);
@@ -390,7 +394,7 @@ static void norms_delegate_to_narrow_convolutions(void **state)
         int x = form < FORMS
                     ? conv(before, 1, 1)
                     : build_conv(&b, "depthwise", before,
-                                 (struct conv_form){.channels = CHANNELS, .size = 3, .groups = CHANNELS});
+                                 (struct conv_form){.channels = channels, .size = 3, .groups = channels});
         x = norm(x, form % FORMS == RESIDUAL ? before : NONE, true);
         for (int i = 0; i < b.model->tensor_count; i++) {
             struct tensor *tensor = &b.model->tensors[i];
@@ -399,6 +403,38 @@ static void norms_delegate_to_narrow_convolutions(void **state)
         conv(x, 3, 1);
         if (form % FORMS == TWO_READERS) conv(x, 1, 1);
         check("a norm that delegates");
+    }
+}
+
+static int sized_conv(int x, uint32_t outputs, uint32_t size, uint32_t stride)
+{
+    return build_conv(&b, fresh_name(), x,
+                      (struct conv_form){.channels = outputs, .size = size, .stride = stride});
+}
+
+/* On a CPU, each convolution computes the norm before it, band by band. With a residual, it also writes that
+ * norm's output for the next block. The sizes give bands of a few rows, of several images, and shared by
+ * threads. */
+static void residual_blocks_are_fused_in_bands(void **state)
+{
+    (void)state;
+    static const struct {
+        uint32_t side, wide, narrow, size, stride;
+    } forms[] = {
+        {29, 16, 16, 3, 1},  {38, 16, 32, 3, 2},  {17, 64, 64, 1, 1},  {21, 64, 16, 1, 2},
+        {3, 256, 576, 1, 1}, {6, 144, 128, 3, 1}, {5, 144, 128, 3, 2},
+    };
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        const uint32_t wide = forms[i].wide, size = forms[i].size;
+        int x = builder_start(&b, NULL, (struct shape){forms[i].side, forms[i].side, IMAGE_CHANNELS});
+        int first = norm(sized_conv(x, wide, 3, 1), NONE, true);
+        x = norm(sized_conv(first, wide, size, 1), first, true);
+        norm(sized_conv(norm(sized_conv(x, forms[i].narrow, size, forms[i].stride), NONE, true), 16, size, 1),
+             NONE, false);
+        sized_conv(x, 16, 1, 1);
+        char graph[64];
+        snprintf(graph, sizeof graph, "form %zu", i);
+        check(graph);
     }
 }
 
@@ -473,5 +509,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(norms_delegate_to_narrow_convolutions),
         cmocka_unit_test(random_graphs_with_frozen_layers_match),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const struct CMUnitTest sized[] = {cmocka_unit_test(residual_blocks_are_fused_in_bands)};
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    if (backend != &cpu_backend) return failed;
+    channels = 16;
+    return failed + cmocka_run_group_tests(tests, NULL, NULL) + cmocka_run_group_tests(sized, NULL, NULL);
 }

@@ -39,7 +39,7 @@ struct ring {
     size_t next_row;
 };
 
-static size_t kernel_floats(const struct depthwise_convolution *conv)
+static size_t padded_kernel_floats(const struct depthwise_convolution *conv)
 {
     return conv->size * conv->size * conv->padded;
 }
@@ -52,7 +52,7 @@ static float *thread_memory(const struct job *job, int thread)
 
 static float *range_sums(const struct job *job, size_t range)
 {
-    return thread_memory(job, job->conv->base.device->thread_count) + range * kernel_floats(job->conv);
+    return thread_memory(job, job->conv->base.device->thread_count) + range * padded_kernel_floats(job->conv);
 }
 
 static void clear_margins(const struct depthwise_convolution *conv, float *row, struct shape shape)
@@ -178,8 +178,8 @@ static void input_gradient_row(const struct job *job, struct ring *dy, size_t y,
                                 .result = dx + phase * shape->in.channels,
                                 .result_step = stride * shape->in.channels};
     const long first_column = (long)((phase + shape->window.left) / stride) - (long)(row.taps - 1);
-    float *turned =
-        (float *)job->data->packed + kernel_floats(conv) + turned_place(shape, first_tap) * conv->padded;
+    float *turned = (float *)job->data->packed + padded_kernel_floats(conv) +
+                    turned_place(shape, first_tap) * conv->padded;
     for (size_t tap = (y + shape->window.top) % stride; tap < conv->size && tap <= y + shape->window.top;
          tap += stride) {
         size_t out_row = (y + shape->window.top - tap) / stride;
@@ -208,7 +208,7 @@ static void backward_image(const struct job *job, size_t range, size_t image, in
         const size_t first = x.first_pixel + y * shape->in.width;
         for (size_t phase = 0; phase < MIN_OF(shape->window.stride, shape->in.width); phase++)
             input_gradient_row(job, &dy, y, phase, data->dx + first * shape->in.channels);
-        if (data->fusion) data->fusion->take_back(data->fusion, range, first, shape->in.width);
+        if (data->fusion) data->fusion->take_back(data->fusion, first, shape->in.width);
     }
 }
 
@@ -217,7 +217,7 @@ static void backward_range(const void *argument, size_t range, int thread)
     const struct job *job = argument;
     const struct depthwise_convolution *conv = job->conv;
     size_t images = conv->base.shape.images;
-    memset(range_sums(job, range), 0, kernel_floats(conv) * sizeof(float));
+    memset(range_sums(job, range), 0, padded_kernel_floats(conv) * sizeof(float));
     for (size_t image = images * range / conv->ranges; image < images * (range + 1) / conv->ranges; image++)
         backward_image(job, range, image, thread);
 }
@@ -236,7 +236,7 @@ static void backward(const struct convolution *base, const struct convolution_da
     if (!data->dw) return;
     float *sums = range_sums(&job, 0);
     for (size_t range = 1; range < conv->ranges; range++)
-        base->device->loops->add(sums, sums, range_sums(&job, range), kernel_floats(conv));
+        base->device->loops->add(sums, sums, range_sums(&job, range), padded_kernel_floats(conv));
     size_t taps = conv->size * conv->size;
     for (size_t c = 0; c < base->shape.in.channels; c++)
         for (size_t tap = 0; tap < taps; tap++) data->dw[c * taps + tap] = sums[tap * conv->padded + c];
@@ -247,7 +247,7 @@ static void load(const struct convolution *base, const float *oihw, void *packed
     (void)scratch;
     const struct depthwise_convolution *conv = (const struct depthwise_convolution *)base;
     const size_t size = conv->size, stride = base->shape.window.stride;
-    float *plain = memset(packed, 0, base->packed_bytes), *turned = plain + kernel_floats(conv);
+    float *plain = memset(packed, 0, base->packed_bytes), *turned = plain + padded_kernel_floats(conv);
     for (size_t tap = 0; tap < size * size; tap++) {
         size_t column = tap % size, first = column % stride;
         size_t place = tap - column + turned_place(&base->shape, first) + count_taps(&base->shape, first) -
@@ -272,10 +272,10 @@ static bool prepare(struct convolution *base, struct error *err)
     size_t reach = MAX_OF(round_up(shape->out.width, STRIP) * shape->window.stride,
                           round_up(divide_up(shape->in.width, shape->window.stride), STRIP));
     conv->row_floats = (MOST_TAPS + reach + MOST_TAPS) * conv->padded;
-    base->packed_bytes = sizeof(float) * 2 * kernel_floats(conv);
+    base->packed_bytes = sizeof(float) * 2 * padded_kernel_floats(conv);
     base->scratch_bytes =
         sizeof(float) * ((size_t)base->device->thread_count * (2 * conv->size + 1) * conv->row_floats +
-                         conv->ranges * kernel_floats(conv));
+                         conv->ranges * padded_kernel_floats(conv));
     return true;
 }
 

@@ -1,195 +1,452 @@
-/* Convolution, and its input's gradient, as the product of windows and the kernel's panels. */
-#include "worker/cpu/simd/direct.h"
+/* A convolution and its gradients as matrix products on the windows where they lie, with no im2col copy.
+ * In NHWC each row of a window is one run of memory, so a list of offsets is all that a product needs. */
+#include "worker/cpu/simd/band.h"
 
 enum {
-    LEAST_RANGE_POINTS = 256,
-    PIECES_PER_HELPER = 8,
+    MAX_WINDOW = 16,
+    MOST_SEGMENTS = MAX_WINDOW * MAX_WINDOW,
+    PIECE_PANELS = STRIP_CHANNELS / PANEL,
+    CACHED_KERNEL_FLOATS = 128 << 10,
+    BAND_FLOATS = 16 << 10, /* Of the input or the output, whichever has more. */
+    LEAST_BAND_PIXELS = 56, /* The depth of the kernel's gradient, which is read and written for each band. */
+    LARGE_KERNEL_BAND_PIXELS = 112,
+    PAGE_FLOATS = 1024,
 };
 
-/* The forward pass, or one phase of the input's gradient: each point of the grid gives one target pixel. */
-struct sweep {
+/* The packed kernel is forward's panels and then, if the input needs a gradient, backward's. */
+struct direct_convolution {
+    struct banded_convolution banded;
+    bool x_in_strips, dy_in_strips; /* In backward. */
+    size_t x_floats, dy_floats;     /* A band's room holds these, then two lists of offsets. */
+    size_t list_length;
+};
+
+/* Along one axis, input pixels phase, phase + stride, ... all meet the same taps, at neighbouring outputs. */
+struct phase {
+    size_t points;
+    size_t first_tap, taps;
+    long output; /* The one that meets the first point at the first tap. Later taps meet earlier outputs. */
+};
+
+struct band_job {
+    const struct band_work *work;
     const struct direct_convolution *conv;
-    const struct convolution_data *data;
-    struct slide slide;
-    float *target; /* The first point's pixel. */
-    struct shape target_shape;
-    size_t target_step;
-    bool backward;
-    size_t last_tap; /* Backward: the window's first pixel meets this tap, and the others earlier ones. */
-    size_t block_channels, blocks, range_points;
+    const struct convolution_shape *shape;
+    struct extent x_extent, dy_extent;
+    struct view x, dy;
+    uint32_t *lists[2];
 };
 
-static void cut_panels(const struct sweep *sweep, size_t first, size_t count, float *panels)
+/* Products that differ only in their segments, which add up to one result. A piece takes some of its panels.
+ */
+struct window_job {
+    const struct band_job *band;
+    struct product product;
+    struct segment *segments;
+    size_t count, segments_each; /* The segments of one product lie together in the kernel. */
+};
+
+/* With `skips`, it leaves out the pixels between those that a 1x1 window meets. */
+static struct extent windows_extent(const struct convolution_shape *shape, struct band band, bool skips)
 {
-    const struct convolution_shape *shape = &sweep->conv->base.shape;
-    const struct slide *slide = &sweep->slide;
-    size_t depth = slide->window_rows * segment_floats(slide);
-    for (size_t at = 0; at < count; at += PANEL) {
-        float *panel = panels + at * depth;
-        if (!sweep->backward) kernel_panel(shape, sweep->data->packed, first + at, panel);
-        for (size_t i = 0; sweep->backward && i < slide->window_rows * slide->window_columns; i++) {
-            size_t back = i / slide->window_columns * shape->window.width + i % slide->window_columns;
-            kernel_tap_panel(shape, sweep->data->packed, first + at,
-                             sweep->last_tap - back * shape->window.stride,
-                             panel + i * shape->out.channels * PANEL);
-        }
+    const struct window window = shape->window;
+    const size_t between = skips ? 1 : window.stride;
+    return (struct extent){(long)(band.first_row * window.stride) - window.top, -(long)window.left,
+                           (band.rows - 1) * between + window.height,
+                           (shape->out.width - 1) * between + window.width, window.stride / between};
+}
+
+/* For inputs [first, first + count) along an axis. */
+static struct phase phase_of(size_t size, size_t stride, size_t padding, size_t first, size_t count,
+                             size_t phase)
+{
+    struct phase result = {.points = phase < count ? divide_up(count - phase, stride) : 0,
+                           .first_tap = (first + phase + padding) % stride,
+                           .output = (long)((first + phase + padding) / stride)};
+    result.taps = result.first_tap < size ? divide_up(size - result.first_tap, stride) : 0;
+    return result;
+}
+
+/* Widens the outputs [*begin, *end) by those that these inputs' gradients read. */
+static void cover_inputs(size_t size, size_t stride, size_t padding, size_t first, size_t count, long *begin,
+                         long *end)
+{
+    for (size_t i = 0; i < stride; i++) {
+        const struct phase phase = phase_of(size, stride, padding, first, count, i);
+        if (phase.points == 0 || phase.taps == 0) continue;
+        *begin = MIN_OF(*begin, phase.output - (long)phase.taps + 1);
+        *end = MAX_OF(*end, phase.output + (long)phase.points);
     }
 }
 
-static void sweep_piece(const void *job, size_t piece, int thread)
+static struct extent gradient_extent(const struct convolution_shape *shape, struct band band)
 {
-    const struct sweep *sweep = job;
-    const struct slide slide = sweep->slide;
-    struct shape to = sweep->target_shape;
-    size_t first_channel = piece % sweep->blocks * sweep->block_channels;
-    size_t channels = MIN_OF(sweep->block_channels, to.channels - first_channel);
-    size_t begin = piece / sweep->blocks * sweep->range_points;
-    size_t end = MIN_OF(begin + sweep->range_points,
-                        sweep->conv->base.shape.images * slide.grid_rows * slide.grid_columns);
-    size_t depth = slide.window_rows * segment_floats(&slide);
-    float *panels = thread_memory(sweep->conv, sweep->data->scratch, thread),
-          *spare = panels + channels * depth;
-    cut_panels(sweep, first_channel, channels, panels);
+    const struct window window = shape->window;
+    long top = (long)band.first_row, bottom = top + (long)band.rows, left = 0, right = shape->out.width;
+    if (shape->input_gradient) {
+        cover_inputs(window.height, window.stride, window.top, band.first_in_row, band.in_rows, &top,
+                     &bottom);
+        cover_inputs(window.width, window.stride, window.left, 0, shape->in.width, &left, &right);
+    }
+    return (struct extent){top, left, (size_t)(bottom - top), (size_t)(right - left), 1};
+}
 
-    const float *segments[MAX_WINDOW][TILE_ROWS];
-    struct gathered_product product = {.segments = slide.window_rows,
-                                       .segment_depth = segment_floats(&slide),
-                                       .panels = channels / PANEL,
-                                       .a = segments,
-                                       .a_ahead = TILE_ROWS * slide.stride * slide.shape.channels,
-                                       .b = panels};
-    struct point point = point_at(&slide, begin);
-    for (size_t at = begin; at < end; at += TILE_ROWS) {
-        for (size_t row = 0; row < TILE_ROWS; row++) {
-            find_window(&slide, point, &segments[0][row], TILE_ROWS, spare + row * depth);
-            size_t pixel =
-                point.image * shape_pixels(to) + (point.row * to.width + point.column) * sweep->target_step;
-            product.c[row] = sweep->target + pixel * to.channels + first_channel;
-            if (at + row + 1 < end) slide_advance(&slide, &point); /* Else the last point fills the tile. */
-        }
-        products_for(&sweep->conv->base)->gathered(&product);
+static void fill_image(const void *argument, size_t image, float *room)
+{
+    (void)room;
+    const struct band_job *job = argument;
+    if (job->dy.first) band_fill_dy(job->work, image, job->dy_extent, view_of_image(job->dy, image));
+    if (job->x.first) band_fill_x(job->work, image, job->x_extent, view_of_image(job->x, image));
+}
+
+static struct band_job begin_band(const struct band_work *work)
+{
+    const struct direct_convolution *conv = (const struct direct_convolution *)work->conv;
+    uint32_t *lists = (uint32_t *)(work->room + conv->x_floats + conv->dy_floats);
+    struct band_job job = {.work = work,
+                           .conv = conv,
+                           .shape = &work->conv->base.shape,
+                           .lists = {lists, lists + conv->list_length}};
+    if (!work->backward || work->data->dw) {
+        const bool in_strips = work->backward && conv->x_in_strips;
+        job.x_extent = windows_extent(job.shape, work->band, in_strips && kernel_taps(job.shape) == 1);
+        job.x = band_view_x(work, job.x_extent, in_strips, work->room);
+    }
+    if (work->backward) {
+        job.dy_extent = gradient_extent(job.shape, work->band);
+        job.dy = band_view_dy(work, job.dy_extent, conv->dy_in_strips, work->room + conv->x_floats);
+    }
+    band_run(work, work->band.images, fill_image, &job);
+    fetcher_spread(work->next_band, band_products(work) * work->band.images * work->band.rows *
+                                        job.shape->out.width * kernel_floats(job.shape));
+    return job;
+}
+
+/* Lists the offsets of a grid of pixels, `stride` apart, in each of the band's images. Returns their number.
+ */
+static size_t list_pixels(const struct band_job *job, struct view view, size_t rows, size_t columns,
+                          size_t stride, uint32_t *list)
+{
+    size_t count = 0;
+    for (size_t image = 0; image < job->work->band.images; image++)
+        for (size_t row = 0; row < rows; row++)
+            for (size_t column = 0; column < columns; column++)
+                list[count++] = (uint32_t)(image * view.image_step +
+                                           (row * view.row_step + column * view.pixel_step) * stride);
+    return count;
+}
+
+static size_t count_pieces(size_t panels)
+{
+    return divide_up(panels, PIECE_PANELS);
+}
+
+/* A large kernel is not in the cache. So each product fetches the panels that its thread will need next. */
+static struct fetcher next_panels(const struct window_job *job, size_t piece, size_t index)
+{
+    const struct product *whole = &job->product;
+    if (++index == job->count) {
+        const struct band_work *work = job->band->work;
+        index = 0;
+        piece = (piece + (work->thread == NONE ? (size_t)team_working(work->conv->base.device->team) : 1)) %
+                count_pieces(whole->panels);
+    }
+    struct fetcher fetcher = {0};
+    const size_t floats = job->segments_each * whole->depth * PANEL;
+    for (size_t panel = piece * PIECE_PANELS; panel < MIN_OF((piece + 1) * PIECE_PANELS, whole->panels);
+         panel++)
+        fetcher_add(&fetcher, whole->b + job->segments[index * job->segments_each].b,
+                    panel * whole->b_panel_step, floats);
+    fetcher_spread(&fetcher, whole->rows * PIECE_PANELS * floats);
+    return fetcher;
+}
+
+static void multiply_piece(const void *argument, size_t piece, float *room)
+{
+    (void)room;
+    const struct window_job *job = argument;
+    const struct band_work *work = job->band->work;
+    const struct products *products = products_for(&work->conv->base);
+    struct product product = job->product;
+    product.panels = MIN_OF(PIECE_PANELS, product.panels - piece * PIECE_PANELS);
+    product.b += piece * PIECE_PANELS * product.b_panel_step;
+    product.c += piece * STRIP_CHANNELS;
+    product.segments = job->segments;
+    product.segment_count = job->count * job->segments_each;
+    product.fetcher = work->next_band;
+    if (!work->conv->has_large_kernel || job->count == 0) {
+        products->windows(&product);
+        return;
+    }
+    product.segment_count = job->segments_each;
+    for (size_t i = 0; i < job->count; i++, product.segments += job->segments_each) {
+        struct fetcher fetcher = next_panels(job, piece, i);
+        product.fetcher = &fetcher;
+        product.c_is_far = i == 0;
+        product.accumulate = i > 0;
+        products->windows(&product);
     }
 }
 
-/* The channels whose panels stay in the cache while all points go by. */
-static size_t sweep_block_channels(const struct products *products, size_t channels, size_t depth)
+static void multiply_windows(const struct window_job *job)
 {
-    size_t fitting = products->cached_floats / depth / PANEL;
-    size_t band = MIN_OF(products->tile_panels, fitting);
-    if (band == 0) return PANEL;
-    return even_block(channels, fitting / band * band * PANEL, band * PANEL);
+    band_run(job->band->work, count_pieces(job->product.panels), multiply_piece, job);
 }
 
-static void run_sweep(struct sweep *sweep)
+static void forward_band(const struct band_work *work)
 {
-    const struct device *device = sweep->conv->base.device;
-    const struct slide *slide = &sweep->slide;
-    size_t points = sweep->conv->base.shape.images * slide->grid_rows * slide->grid_columns;
-    if (points == 0) return;
-    sweep->block_channels =
-        sweep_block_channels(products_for(&sweep->conv->base), sweep->target_shape.channels,
-                             slide->window_rows * segment_floats(slide));
-    sweep->blocks = divide_up(sweep->target_shape.channels, sweep->block_channels);
-    /* No sum spans two points, so this cut may follow the number of threads. Each range cuts its panels anew.
-     */
-    size_t wanted = divide_up(PIECES_PER_HELPER * ((size_t)team_working(device->team) - 1), sweep->blocks);
-    size_t ranges = MAX_OF(MIN_OF(wanted, points / LEAST_RANGE_POINTS), 1);
-    sweep->range_points = round_up(divide_up(points, ranges), TILE_ROWS);
-    team_run(device->team, sweep->blocks * divide_up(points, sweep->range_points), sweep_piece, sweep);
+    struct band_job job = begin_band(work);
+    const struct convolution_shape *shape = job.shape;
+    const size_t depth = (size_t)shape->window.width * shape->in.channels;
+    struct segment segments[MAX_WINDOW];
+    for (size_t row = 0; row < shape->window.height; row++)
+        segments[row] = (struct segment){(ptrdiff_t)(row * job.x.row_step), (ptrdiff_t)(row * depth * PANEL)};
+    list_pixels(&job, job.x, work->band.rows, shape->out.width, shape->window.stride, job.lists[0]);
+    const size_t pixels =
+        list_pixels(&job, whole_view(NULL, shape->out), work->band.rows, shape->out.width, 1, job.lists[1]);
+    multiply_windows(
+        &(struct window_job){&job,
+                             {.rows = pixels,
+                              .panels = shape->out.channels / PANEL,
+                              .depth = depth,
+                              .a = job.x.first,
+                              .b = work->data->packed,
+                              .c = work->data->y + band_out_pixel(shape, work->band, 0) * shape->out.channels,
+                              .b_panel_step = kernel_row_floats(shape) * PANEL,
+                              .a_pixels = job.lists[0],
+                              .c_pixels = job.lists[1]},
+                             segments,
+                             shape->window.height,
+                             1});
+}
+
+/* The pixel of dy's view that belongs to this output. */
+static const float *gradient_at(const struct band_job *job, long row, long column)
+{
+    return job->dy.first + (size_t)(row - job->dy_extent.top) * job->dy.row_step +
+           (size_t)(column - job->dy_extent.left) * job->dy.pixel_step;
+}
+
+/* `dx` is the phase's first pixel. Where it meets no tap, the product of nothing writes zeros. */
+static void input_gradient_of_phase(struct band_job *job, struct phase down, struct phase across, float *dx)
+{
+    const struct convolution_shape *shape = job->shape;
+    const size_t stride = shape->window.stride, tap_floats = (size_t)shape->out.channels * PANEL;
+    const size_t depth = view_is_in_strips(job->dy) ? STRIP_CHANNELS : shape->out.channels,
+                 strips = shape->out.channels / depth;
+    struct segment segments[MOST_SEGMENTS];
+    const size_t count = down.taps * across.taps;
+    for (size_t at = 0; at < count; at++) {
+        const size_t i = at / across.taps, j = at % across.taps;
+        const size_t tap =
+            (down.first_tap + i * stride) * shape->window.width + across.first_tap + j * stride;
+        for (size_t strip = 0; strip < strips; strip++)
+            segments[at * strips + strip] =
+                (struct segment){(ptrdiff_t)(strip * job->dy.strip_step) -
+                                     (ptrdiff_t)(i * job->dy.row_step + j * job->dy.pixel_step),
+                                 (ptrdiff_t)(tap * tap_floats + strip * depth * PANEL)};
+    }
+    list_pixels(job, count ? job->dy : (struct view){0}, down.points, across.points, 1, job->lists[0]);
+    const size_t pixels =
+        list_pixels(job, whole_view(NULL, shape->in), down.points, across.points, stride, job->lists[1]);
+    multiply_windows(
+        &(struct window_job){job,
+                             {.rows = pixels,
+                              .panels = shape->in.channels / PANEL,
+                              .depth = depth,
+                              .a = count ? gradient_at(job, down.output, across.output) : job->dy.first,
+                              .b = (const float *)job->work->data->packed + kernel_floats(shape),
+                              .c = dx,
+                              .b_panel_step = kernel_taps(shape) * tap_floats,
+                              .a_pixels = job->lists[0],
+                              .c_pixels = job->lists[1]},
+                             segments,
+                             count,
+                             strips});
+}
+
+static void input_gradient(struct band_job *job)
+{
+    const struct convolution_shape *shape = job->shape;
+    const struct window window = shape->window;
+    const struct band band = job->work->band;
+    for (size_t row = 0; row < MIN_OF(window.stride, band.in_rows); row++)
+        for (size_t column = 0; column < MIN_OF(window.stride, shape->in.width); column++)
+            input_gradient_of_phase(
+                job, phase_of(window.height, window.stride, window.top, band.first_in_row, band.in_rows, row),
+                phase_of(window.width, window.stride, window.left, 0, shape->in.width, column),
+                job->work->data->dx +
+                    (band_in_pixel(shape, band, 0) + row * shape->in.width + column) * shape->in.channels);
+}
+
+/* As in a first layer. The output's channels then go across the vectors, and the gradient is summed as HWIO.
+ */
+static bool has_narrow_input(const struct convolution_shape *shape)
+{
+    return shape->in.channels % PANEL != 0;
+}
+
+/* The gradient of a 1x1 kernel needs no reordering, so a lone range sums it in its final place. */
+static bool sums_in_place(const struct banded_convolution *conv)
+{
+    return conv->ranges == 1 && kernel_taps(&conv->base.shape) == 1 && !has_narrow_input(&conv->base.shape);
+}
+
+/* The part of a window that lies in one piece, or would if it were not cut into strips. */
+static size_t run_floats(const struct band_job *job)
+{
+    return (view_is_in_strips(job->x) ? 1 : job->shape->window.width) * (size_t)job->shape->in.channels;
+}
+
+static struct product gradient_product(const struct band_job *job)
+{
+    const struct band_work *work = job->work;
+    return (struct product){.depth = work->band.images * work->band.rows * job->shape->out.width,
+                            .a = gradient_at(job, (long)work->band.first_row, 0),
+                            .b = job->x.first,
+                            .c = sums_in_place(work->conv) ? work->data->dw : work->part,
+                            .a_pixels = job->lists[1],
+                            .b_pixels = job->lists[0],
+                            .accumulate = !work->begins_range,
+                            .c_is_far = work->conv->has_large_kernel,
+                            .fetcher = work->next_band};
+}
+
+/* A piece takes a strip of one run of the window, and all output channels. */
+static void gradient_piece(const void *argument, size_t piece, float *room)
+{
+    (void)room;
+    const struct band_job *job = argument;
+    const struct convolution_shape *shape = job->shape;
+    const size_t strips = divide_up(run_floats(job), STRIP_CHANNELS), strip = piece % strips;
+    const size_t first = piece / strips * run_floats(job), tap = first / shape->in.channels;
+    struct product product = gradient_product(job);
+    product.rows = view_is_in_strips(job->dy) ? STRIP_CHANNELS : shape->out.channels;
+    product.panels = MIN_OF(STRIP_CHANNELS, run_floats(job) - strip * STRIP_CHANNELS) / PANEL;
+    product.b += tap / shape->window.width * job->x.row_step + tap % shape->window.width * job->x.pixel_step +
+                 strip * job->x.strip_step;
+    product.c += first + strip * STRIP_CHANNELS;
+    product.c_row_step = kernel_row_floats(shape);
+    for (size_t row = 0; row < shape->out.channels; row += product.rows) {
+        products_for(&job->work->conv->base)->windows_transposed(&product);
+        product.a += job->dy.strip_step;
+        product.c += product.rows * product.c_row_step;
+    }
+}
+
+/* For a narrow input, a piece takes a row of the window. */
+static void turned_gradient_piece(const void *argument, size_t row, float *room)
+{
+    (void)room;
+    const struct band_job *job = argument;
+    const struct product plain = gradient_product(job);
+    struct product product = plain;
+    product.rows = run_floats(job);
+    product.c_row_step = job->shape->out.channels;
+    product.panels = product.c_row_step / PANEL;
+    product.a = plain.b + row * job->x.row_step;
+    product.a_pixels = plain.b_pixels;
+    product.b = plain.a;
+    product.b_pixels = plain.a_pixels;
+    product.c += row * product.rows * product.c_row_step;
+    products_for(&job->work->conv->base)->windows_transposed(&product);
+}
+
+static void kernel_gradient(const struct band_job *job)
+{
+    const struct convolution_shape *shape = job->shape;
+    const size_t rows = job->work->band.rows, runs = kernel_row_floats(shape) / run_floats(job);
+    list_pixels(job, job->x, rows, shape->out.width, shape->window.stride / job->x_extent.stride,
+                job->lists[0]);
+    list_pixels(job, job->dy, rows, shape->out.width, 1, job->lists[1]);
+    if (has_narrow_input(shape))
+        band_run(job->work, runs, turned_gradient_piece, job);
+    else
+        band_run(job->work, runs * divide_up(run_floats(job), STRIP_CHANNELS), gradient_piece, job);
+}
+
+static void backward_band(const struct band_work *work)
+{
+    struct band_job job = begin_band(work);
+    if (work->data->dw) kernel_gradient(&job);
+    if (work->data->dx) input_gradient(&job);
 }
 
 static void forward(const struct convolution *base, const struct convolution_data *data)
 {
-    run_sweep(&(struct sweep){.conv = (const struct direct_convolution *)base,
-                              .data = data,
-                              .slide = forward_slide(&base->shape, data->x),
-                              .target = data->y,
-                              .target_shape = base->shape.out,
-                              .target_step = 1});
-}
-
-/* Along one axis, input pixels phase, phase + stride, ... all meet the same taps, at neighbouring outputs. */
-struct phase {
-    size_t points, taps, last_tap;
-    long start; /* The output that meets the first point at the last tap. */
-};
-
-static struct phase phase_of(size_t size, size_t stride, size_t padding, size_t side, size_t phase)
-{
-    size_t first_tap = (phase + padding) % stride;
-    struct phase result = {.points = phase < side ? divide_up(side - phase, stride) : 0};
-    if (first_tap >= size) return result;
-    result.taps = divide_up(size - first_tap, stride);
-    result.last_tap = first_tap + (result.taps - 1) * stride;
-    result.start = ((long)(phase + padding) - (long)result.last_tap) / (long)stride;
-    return result;
-}
-
-static void clear_image(const void *job, size_t image, int thread)
-{
-    (void)thread;
-    const struct sweep *sweep = job;
-    size_t floats = shape_floats(sweep->target_shape);
-    memset(sweep->target + image * floats, 0, floats * sizeof(float));
-}
-
-static void input_gradient(const struct direct_convolution *conv, const struct convolution_data *data)
-{
-    const struct convolution_shape *shape = &conv->base.shape;
-    const struct window window = shape->window;
-    if (MIN_OF(window.height, window.width) < window.stride) /* Then some pixels meet no tap. */
-        team_run(conv->base.device->team, shape->images, clear_image,
-                 &(struct sweep){.target = data->dx, .target_shape = shape->in});
-    for (size_t row = 0; row < MIN_OF(shape->window.stride, shape->in.height); row++) {
-        for (size_t column = 0; column < MIN_OF(shape->window.stride, shape->in.width); column++) {
-            struct phase down = phase_of(window.height, window.stride, window.top, shape->in.height, row);
-            struct phase across = phase_of(window.width, window.stride, window.left, shape->in.width, column);
-            if (down.taps == 0 || across.taps == 0) continue;
-            run_sweep(
-                &(struct sweep){.conv = conv,
-                                .data = data,
-                                .slide = {data->dy, shape->out, down.taps, across.taps, 1, down.start,
-                                          across.start, down.points, across.points},
-                                .target = data->dx + (row * shape->in.width + column) * shape->in.channels,
-                                .target_shape = shape->in,
-                                .target_step = shape->window.stride,
-                                .backward = true,
-                                .last_tap = down.last_tap * window.width + across.last_tap});
-        }
-    }
+    bands_forward(base, data, forward_band);
 }
 
 static void backward(const struct convolution *base, const struct convolution_data *data)
 {
-    const struct direct_convolution *conv = (const struct direct_convolution *)base;
-    if (data->dw) direct_kernel_gradient(conv, data);
-    if (data->dx) input_gradient(conv, data);
+    const struct banded_convolution *conv = (const struct banded_convolution *)base;
+    float *parts = bands_backward(base, data, backward_band);
+    if (data->dw && !sums_in_place(conv))
+        kernel_sum_gradient(base, parts, conv->ranges, has_narrow_input(&base->shape), data->dw);
+}
+
+static void load(const struct convolution *base, const float *oihw, void *packed, void *scratch)
+{
+    (void)scratch;
+    kernel_cut_panels(base, oihw, packed,
+                      base->shape.input_gradient ? (float *)packed + kernel_floats(&base->shape) : NULL);
+}
+
+static bool suits_strips(size_t channels, size_t stride)
+{
+    return channels % STRIP_CHANNELS == 0 && channels <= MOST_CHANNELS_IN_STRIPS &&
+           channels * stride * stride >= PAGE_FLOATS;
+}
+
+static size_t room_floats(size_t pixels, size_t channels)
+{
+    return round_up(pixels * channels, LINE_FLOATS) + channels / STRIP_CHANNELS * LINE_FLOATS;
+}
+
+static void choose_bands(struct banded_convolution *conv)
+{
+    const struct convolution_shape *shape = &conv->base.shape;
+    const size_t stride = shape->window.stride,
+                 widest = MAX_OF(shape->in.channels * stride * stride, shape->out.channels);
+    conv->has_large_kernel = kernel_floats(shape) > CACHED_KERNEL_FLOATS;
+    const size_t pixels =
+        conv->has_large_kernel ? LARGE_KERNEL_BAND_PIXELS : MAX_OF(BAND_FLOATS / widest, LEAST_BAND_PIXELS);
+    conv->band_rows = even_share(shape->out.height, MAX_OF(pixels / shape->out.width, 1));
+    conv->band_images = even_share(shape->images, MAX_OF(pixels / shape_pixels(shape->out), 1));
 }
 
 static bool prepare(struct convolution *base, struct error *err)
 {
     (void)err;
     struct direct_convolution *conv = (struct direct_convolution *)base;
+    struct banded_convolution *banded = &conv->banded;
     const struct convolution_shape *shape = &base->shape;
-    size_t deepest = kernel_taps(shape) * MAX_OF(shape->in.channels, shape->out.channels);
-    conv->thread_floats = round_up(
-        MAX_OF(products_for(base)->cached_floats, deepest * PANEL) + deepest * TILE_ROWS, LINE_FLOATS);
-    size_t parts_floats = shape->kernel_gradient ? direct_plan_gradient(conv) : 0;
-    base->scratch_bytes =
-        sizeof(float) * ((size_t)base->device->thread_count * conv->thread_floats + parts_floats);
-    base->packed_bytes = sizeof(float) * shape->out.channels * kernel_row_floats(shape);
+    choose_bands(banded);
+    conv->x_in_strips = suits_strips(shape->in.channels, shape->window.stride);
+    conv->dy_in_strips = suits_strips(shape->out.channels, 1) && !has_narrow_input(shape) &&
+                         kernel_taps(shape) * shape->out.channels / STRIP_CHANNELS <= MOST_SEGMENTS;
+
+    const struct band band = bands_largest(banded);
+    const size_t dy_rows = MAX_OF(band.rows, divide_up(band.in_rows, shape->window.stride)) +
+                           shape->window.height + shape->window.top;
+    conv->x_floats =
+        room_floats(band.images * extent_pixels(windows_extent(shape, band, false)), shape->in.channels);
+    conv->dy_floats =
+        room_floats(band.images * dy_rows * gradient_extent(shape, band).columns, shape->out.channels);
+    conv->list_length = band.images * MAX_OF(band.rows * shape->out.width, band.in_rows * shape->in.width);
+    banded->band_floats = conv->x_floats + conv->dy_floats + 2 * conv->list_length;
+    banded->part_floats = kernel_floats(shape);
+    bands_plan(banded);
+    base->packed_bytes = sizeof(float) * (1 + shape->input_gradient) * kernel_floats(shape);
     return true;
 }
 
 static bool suits(const struct convolution_shape *shape)
 {
-    if (shape->groups != 1 || shape->window.height > MAX_WINDOW || shape->out.channels % PANEL != 0)
-        return false;
-    /* Of first layers, oneDNN is faster on those whose windows have very short rows. */
-    return shape->in.channels % PANEL == 0 ||
-           (!shape->input_gradient && shape->window.width * shape->in.channels >= PANEL);
+    return shape->groups == 1 && MAX_OF(shape->window.height, shape->window.width) <= MAX_WINDOW &&
+           shape->out.channels % PANEL == 0 && !(has_narrow_input(shape) && shape->input_gradient);
 }
 
 const struct convolution_method direct_method = {
-    sizeof(struct direct_convolution), suits, prepare, NULL, kernel_load, forward, backward,
+    sizeof(struct direct_convolution), suits, prepare, NULL, load, forward, backward,
 };

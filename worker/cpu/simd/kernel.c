@@ -33,68 +33,81 @@ void kernel_transpose(size_t rows, size_t columns, const float *from, size_t fro
             to[column * to_stride + row] = from[row * from_stride + column];
 }
 
-struct reordering {
-    const struct convolution *conv;
-    const float *from;
-    struct gradient_parts parts;
-    float *to;
+struct cutting {
+    const struct convolution_shape *shape;
+    const float *oihw;
+    float *forward, *backward;
 };
 
-static void load_channels(const void *job, size_t piece, int thread)
+/* A piece is a panel of output channels. It goes through squares of PANEL by PANEL channels. */
+static void cut_outputs(const void *job, size_t piece, int thread)
 {
     (void)thread;
-    const struct reordering *r = job;
-    const struct convolution_shape *shape = &r->conv->shape;
-    size_t taps = kernel_taps(shape), row = kernel_row_floats(shape);
+    const struct cutting *cutting = job;
+    const struct convolution_shape *shape = cutting->shape;
+    const size_t taps = kernel_taps(shape), row = kernel_row_floats(shape);
+    const size_t inputs = shape->in.channels, outputs = shape->out.channels;
+    for (size_t first = 0; first < inputs; first += PANEL) {
+        const size_t count = MIN_OF(PANEL, inputs - first);
+        const float *from = cutting->oihw + piece * PANEL * row + first * taps;
+        float *to = cutting->forward + piece * PANEL * row + first * PANEL;
+        for (size_t c = 0; taps > 1 && c < count; c++)
+            kernel_transpose(PANEL, taps, from + c * taps, row, to + c * PANEL, inputs * PANEL);
+        if (taps == 1) kernel_transpose(PANEL, count, from, row, to, PANEL);
+        for (size_t tap = 0; cutting->backward && tap < taps; tap++)
+            kernel_transpose(
+                PANEL, PANEL, to + tap * inputs * PANEL, PANEL,
+                cutting->backward + (first * taps + tap * PANEL) * outputs + piece * PANEL * PANEL, PANEL);
+    }
+}
+
+void kernel_cut_panels(const struct convolution *conv, const float *oihw, float *forward, float *backward)
+{
+    team_run(conv->device->team, conv->shape.out.channels / PANEL, cut_outputs,
+             &(struct cutting){&conv->shape, oihw, forward, backward});
+}
+
+struct summing {
+    const struct convolution *conv;
+    float *parts;
+    size_t count;
+    float *oihw;
+};
+
+static void add_parts(const struct summing *summing, size_t first, size_t floats)
+{
+    float *sum = summing->parts + first;
+    for (size_t part = 1; part < summing->count; part++)
+        summing->conv->device->loops->add(sum, sum, sum + part * kernel_floats(&summing->conv->shape),
+                                          floats);
+}
+
+static void sum_outputs(const void *job, size_t piece, int thread)
+{
+    (void)thread;
+    const struct summing *summing = job;
+    const struct convolution_shape *shape = &summing->conv->shape;
+    const size_t taps = kernel_taps(shape), row = kernel_row_floats(shape), inputs = shape->in.channels;
     for (size_t at = piece * PANEL * row; at < (piece + 1) * PANEL * row; at += row) {
+        add_parts(summing, at, row);
         if (taps == 1)
-            memcpy(r->to + at, r->from + at, row * sizeof(float));
+            memcpy(summing->oihw + at, summing->parts + at, row * sizeof(float));
         else
-            kernel_transpose(shape->in.channels, taps, r->from + at, taps, r->to + at, shape->in.channels);
+            kernel_transpose(taps, inputs, summing->parts + at, inputs, summing->oihw + at, taps);
     }
 }
 
-void kernel_load(const struct convolution *conv, const float *oihw, void *packed, void *scratch)
+void kernel_sum_gradient(const struct convolution *conv, float *parts, size_t count, bool turned, float *oihw)
 {
-    (void)scratch;
-    team_run(conv->device->team, conv->shape.out.channels / PANEL, load_channels,
-             &(struct reordering){.conv = conv, .from = oihw, .to = packed});
-}
-
-void kernel_panel(const struct convolution_shape *shape, const float *ohwi, size_t first, float *panel)
-{
-    size_t row = kernel_row_floats(shape);
-    kernel_transpose(PANEL, row, ohwi + first * row, row, panel, PANEL);
-}
-
-void kernel_tap_panel(const struct convolution_shape *shape, const float *ohwi, size_t first, size_t tap,
-                      float *panel)
-{
-    size_t row = kernel_row_floats(shape);
-    const float *from = ohwi + tap * shape->in.channels + first;
-    for (size_t k = 0; k < shape->out.channels; k++)
-        memcpy(panel + k * PANEL, from + k * row, PANEL * sizeof(float));
-}
-
-static void sum_channels(const void *job, size_t piece, int thread)
-{
-    (void)thread;
-    const struct reordering *r = job;
-    const struct convolution_shape *shape = &r->conv->shape;
-    size_t taps = kernel_taps(shape), row = kernel_row_floats(shape);
-    for (size_t k = piece * PANEL; k < (piece + 1) * PANEL; k++) {
-        float *sum = r->parts.floats + k * r->parts.stride;
-        for (size_t part = 1; part < r->parts.count; part++)
-            r->conv->device->loops->add(sum, sum, sum + part * shape->out.channels * r->parts.stride, row);
-        if (taps == 1)
-            memcpy(r->to + k * row, sum, row * sizeof(float));
-        else
-            kernel_transpose(taps, shape->in.channels, sum, shape->in.channels, r->to + k * row, taps);
+    const struct convolution_shape *shape = &conv->shape;
+    const struct summing summing = {conv, parts, count, oihw};
+    if (!turned) {
+        team_run(conv->device->team, shape->out.channels / PANEL, sum_outputs, &summing);
+        return;
     }
-}
-
-void kernel_sum_gradient(const struct convolution *conv, struct gradient_parts parts, float *oihw)
-{
-    team_run(conv->device->team, conv->shape.out.channels / PANEL, sum_channels,
-             &(struct reordering){.conv = conv, .parts = parts, .to = oihw});
+    const size_t taps = kernel_taps(shape), inputs = shape->in.channels, outputs = shape->out.channels;
+    add_parts(&summing, 0, kernel_floats(shape));
+    for (size_t c = 0; c < inputs; c++)
+        kernel_transpose(taps, outputs, parts + c * outputs, inputs * outputs, oihw + c * taps,
+                         inputs * taps);
 }

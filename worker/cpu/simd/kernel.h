@@ -1,5 +1,4 @@
-/* kernel.h: a convolution's weights and their gradient, as our own methods keep them: OHWI.
- * One copy serves all passes, each of which cuts the panels that it needs straight into the cache. */
+/* kernel.h: a convolution's weights and their gradient, between PyTorch's order and those of our methods. */
 #pragma once
 #include "worker/cpu/convolution.h"
 #include "worker/cpu/simd/matrix.h"
@@ -26,23 +25,25 @@ static inline size_t kernel_row_floats(const struct convolution_shape *shape)
     return kernel_taps(shape) * shape->in.channels;
 }
 
+static inline size_t kernel_floats(const struct convolution_shape *shape)
+{
+    return shape->out.channels * kernel_row_floats(shape);
+}
+
+/* Cuts `total` into the fewest equal shares, none above `most`. Returns their size. */
+static inline size_t even_share(size_t total, size_t most)
+{
+    return divide_up(total, divide_up(total, most));
+}
+
 /* to[column][row] = from[row][column] */
 void kernel_transpose(size_t rows, size_t columns, const float *from, size_t from_stride, float *to,
                       size_t to_stride);
 
-void kernel_load(const struct convolution *conv, const float *oihw, void *packed, void *scratch);
+/* Forward's panels hold output channels, with a row for each tap and input channel. Backward's hold input
+ * channels, with a row for each tap and output channel; they may be NULL. */
+void kernel_cut_panels(const struct convolution *conv, const float *oihw, float *forward, float *backward);
 
-/* For output channels from `first` on: a panel whose rows are (tap, input channel). */
-void kernel_panel(const struct convolution_shape *shape, const float *ohwi, size_t first, float *panel);
-/* For input channels from `first` on, and one tap: a panel whose rows are output channels. */
-void kernel_tap_panel(const struct convolution_shape *shape, const float *ohwi, size_t first, size_t tap,
-                      float *panel);
-
-/* Parts of a gradient, each OHWI with `stride` floats from one output channel to the next. */
-struct gradient_parts {
-    float *floats;
-    size_t count, stride;
-};
-
-/* Adds the parts in order, spoiling the first. */
-void kernel_sum_gradient(const struct convolution *conv, struct gradient_parts parts, float *oihw);
+/* Adds parts of a gradient in order, spoiling the first. Each is OHWI, or with `turned` HWIO. */
+void kernel_sum_gradient(const struct convolution *conv, float *parts, size_t count, bool turned,
+                         float *oihw);

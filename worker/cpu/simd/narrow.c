@@ -19,6 +19,12 @@ static void pad_row(const float *from, size_t pixels, size_t channels, float *to
     }
 }
 
+static void cut_into_strips(const float *pixel, size_t channels, float *to, size_t step)
+{
+    for (const float *end = pixel + channels; pixel < end; pixel += STRIP_CHANNELS, to += step)
+        UNROLLED (v, STRIP_CHANNELS / LANES) vec_store(to + v * LANES, vec_load(pixel + v * LANES));
+}
+
 /* Squares taken around one of the values lose few digits, however far the mean lies from zero. Even and odd
  * pixels have sums of their own, which hides the additions' latency. */
 static void measure(const float *x, size_t pixels, size_t channels, struct moments *moments)
@@ -155,21 +161,21 @@ static void row_gradient(const struct depthwise_row *row)
 
 /* A tile's sums take three quarters of the registers. One that is a single vector wide has more rows, to hide
  * the latency of FMA. */
-enum { TILE_VECTORS = LANES == 16 ? 4 : 2, MOST_TILE_ROWS = 8 };
+enum { TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_ROWS = 6, MOST_TILE_ROWS = 8 };
 
 enum { LINE_BYTES = 64, FETCH_DEPTH = 16 };
 
 /* Fetches `lines` more of each stretch after every FETCH_DEPTH steps of a tile. */
-struct fetcher {
+struct fetches {
     uintptr_t at[STRETCHES_AHEAD], end[STRETCHES_AHEAD];
     size_t lines[STRETCHES_AHEAD];
 };
 
-static struct fetcher plan_fetches(const struct plain_product *p)
+static struct fetches plan_fetches(const struct plain_product *p)
 {
     const size_t chances = divide_up(p->rows, MOST_TILE_ROWS) * divide_up(p->columns, TILE_VECTORS * LANES) *
                            divide_up(p->depth, FETCH_DEPTH);
-    struct fetcher fetcher;
+    struct fetches fetcher;
     for (size_t i = 0; i < STRETCHES_AHEAD; i++) {
         fetcher.at[i] = (uintptr_t)p->ahead[i].first;
         fetcher.end[i] = fetcher.at[i] + p->ahead[i].count * sizeof(float);
@@ -178,7 +184,7 @@ static struct fetcher plan_fetches(const struct plain_product *p)
     return fetcher;
 }
 
-SPECIALIZED void fetch_some(struct fetcher *fetcher)
+SPECIALIZED void fetch_some(struct fetches *fetcher)
 {
     UNROLLED (i, STRETCHES_AHEAD) {
         uintptr_t at = fetcher->at[i];
@@ -189,7 +195,7 @@ SPECIALIZED void fetch_some(struct fetcher *fetcher)
 }
 
 /* Rows past the last repeat it, and are not stored. `lanes` are those of the last vector. */
-SPECIALIZED void multiply_tile(const struct plain_product *p, struct fetcher *fetcher, size_t row,
+SPECIALIZED void multiply_tile(const struct plain_product *p, struct fetches *fetcher, size_t row,
                                size_t rows, size_t column, size_t vectors, lane_mask lanes)
 {
     vec sums[MOST_TILE_ROWS][TILE_VECTORS], values[TILE_VECTORS];
@@ -221,7 +227,7 @@ SPECIALIZED void multiply_tile(const struct plain_product *p, struct fetcher *fe
     }
 }
 
-SPECIALIZED void multiply_band(const struct plain_product *p, struct fetcher *fetcher, size_t column,
+SPECIALIZED void multiply_band(const struct plain_product *p, struct fetches *fetcher, size_t column,
                                size_t vectors)
 {
     const size_t rows = vectors <= TILE_VECTORS * 3 / 4 ? MOST_TILE_ROWS : TILE_ROWS;
@@ -234,7 +240,7 @@ SPECIALIZED void multiply_band(const struct plain_product *p, struct fetcher *fe
 static void multiply(const struct plain_product *product)
 {
     const struct plain_product p = *product;
-    struct fetcher fetcher = plan_fetches(&p);
+    struct fetches fetcher = plan_fetches(&p);
     for (size_t column = 0; column < p.columns;) {
         const size_t left = divide_up(p.columns - column, LANES),
                      vectors = divide_up(left, divide_up(left, TILE_VECTORS));
@@ -250,5 +256,5 @@ static void multiply(const struct plain_product *product)
     }
 }
 
-const struct narrow_loops FOR_THIS_WIDTH(narrow) = {pad_row,      measure,      finish_gradient,
-                                                    convolve_row, row_gradient, multiply};
+const struct narrow_loops FOR_THIS_WIDTH(narrow) = {pad_row,      cut_into_strips, measure, finish_gradient,
+                                                    convolve_row, row_gradient,    multiply};

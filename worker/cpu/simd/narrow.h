@@ -8,6 +8,7 @@
 
 enum {
     STRIP = 7, /* Output pixels of a row that are computed together. Most networks' sides are multiples. */
+    STRIP_CHANNELS = 64,
     MOST_TAPS = 5, /* Of a depthwise window along each axis. */
     STRETCHES_AHEAD = 3,
     PADDED_UNIT =
@@ -41,6 +42,8 @@ struct plain_product {
 
 struct narrow_loops {
     void (*pad_row)(const float *from, size_t pixels, size_t channels, float *to);
+    /* Writes each STRIP_CHANNELS of one pixel `step` floats after the ones before. */
+    void (*cut_into_strips)(const float *pixel, size_t channels, float *to, size_t step);
     void (*measure)(const float *x, size_t pixels, size_t channels, struct moments *);
     /* Writes these pixels of the gradient, `step` floats apart. */
     void (*finish_gradient)(const struct unfinished_gradient *, size_t first, size_t pixels, size_t channels,

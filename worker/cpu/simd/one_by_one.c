@@ -50,8 +50,9 @@ static const float *input_block(const struct job *job, size_t first, size_t pixe
 {
     const struct one_by_one_convolution *conv = job->conv;
     if (!job->data->fusion) return job->data->x + first * conv->inputs;
-    float *block = thread_memory(job, thread);
-    job->data->fusion->compute(job->data->fusion, first, pixels, block);
+    const struct fusion *fusion = job->data->fusion;
+    float *block = fusion->kept ? fusion->kept + first * conv->inputs : thread_memory(job, thread);
+    if (!fusion->kept || job->data->y) fusion->compute(fusion, first, pixels, block);
     return block;
 }
 
@@ -134,7 +135,7 @@ static void backward_range(const void *argument, size_t range, int thread)
             product.ahead[0] = next_block(conv, data->dy, conv->outputs, at);
             product.ahead[1] = next_block(conv, turned ? data->dx : NULL, conv->inputs, at);
             conv->loops->multiply(&product);
-            if (data->fusion) data->fusion->take_back(data->fusion, range, at, pixels);
+            if (data->fusion) data->fusion->take_back(data->fusion, at, pixels);
         }
         if (!data->dw) continue;
         const float *x = input_block(job, at, pixels, thread);
@@ -196,7 +197,7 @@ static bool prepare(struct convolution *base, struct error *err)
     conv->outputs = base->shape.out.channels;
     conv->ranges = MIN_OF(divide_up(conv->pixels, PIECE_PIXELS), base->shape.images);
     conv->ranges = MIN_OF(conv->ranges, GRADIENT_RANGES);
-    base->fuses = true;
+    base->fuses = base->keeps_input = true;
     base->runs = divide_up(conv->pixels, BLOCK_PIXELS);
     base->packed_bytes = sizeof(float) * 2 * matrix_floats(conv);
     base->scratch_bytes = sizeof(float) * (conv->ranges * matrix_floats(conv) +

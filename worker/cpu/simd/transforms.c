@@ -66,98 +66,70 @@ SPECIALIZED void times_g_transposed(const vec *u, vec *g)
     g[2] = plus(plus(u[5], P * P, sum_p), Q * Q, sum_q);
 }
 
-SPECIALIZED struct region whole(size_t side, size_t stride)
-{
-    return (struct region){0, 0, side, 0, side, side * stride, stride};
-}
+struct form {
+    line_function *line;
+    size_t in, out;       /* The squares' sides. */
+    size_t rows, columns; /* Of the result, those that are stored. */
+    bool adds;
+};
 
-SPECIALIZED size_t place(struct region region, size_t row, size_t column)
+/* Down the columns, then along the rows, for one vector of channels. */
+SPECIALIZED void both_ways(struct form form, struct squares from, struct squares to)
 {
-    return region.offset + (row - region.first_row) * region.row_stride +
-           (column - region.first_column) * region.column_stride;
-}
-
-typedef vec square[PATCH_SIDE][PATCH_SIDE][PANEL_VECTORS];
-
-/* With `clipped`, rows outside the region are read from one inside and then masked, to spare branches. */
-SPECIALIZED void down_columns(line_function *line, size_t in, size_t out, const float *from,
-                              struct region source, bool clipped, square half)
-{
-    const float *rows[PATCH_SIDE];
-    vec masks[PATCH_SIDE], before[PATCH_SIDE], after[PATCH_SIDE];
-    UNROLLED (row, in) {
-        bool inside = !clipped || (row >= source.first_row && row < source.end_row);
-        rows[row] = from + place(source, inside ? row : source.first_row, source.first_column);
-        masks[row] = mask_of(inside);
+    vec half[PATCH_SIDE][PATCH_SIDE], before[PATCH_SIDE], after[PATCH_SIDE];
+    UNROLLED (column, form.in) {
+        UNROLLED (row, form.in) before[row] = vec_load(from.first + (ptrdiff_t)row * from.row_step);
+        form.line(before, after);
+        UNROLLED (row, form.out) half[row][column] = after[row];
+        from.first = opaque(from.first + from.column_step);
     }
-    for (size_t column = 0; column < in; column++) {
-        if (column < source.first_column || column >= source.end_column) {
-            UNROLLED (row, out)
-                UNROLLED (v, PANEL_VECTORS) half[row][column][v] = vec_of(0);
-            continue;
+    UNROLLED (row, form.out) {
+        if (row >= form.rows) break;
+        form.line(half[row], after);
+        UNROLLED (column, form.out) {
+            if (column >= form.columns) break;
+            float *place = to.first + (ptrdiff_t)column * to.column_step;
+            prefetch(place, (size_t)to.square_step); /* Stores that miss the cache would wait in line. */
+            if (form.adds) after[column] += vec_load(place);
+            vec_store(place, after[column]);
         }
-        UNROLLED (v, PANEL_VECTORS) {
-            size_t at = (column - source.first_column) * source.column_stride + v * LANES;
-            UNROLLED (row, in) before[row] = vec_load(rows[row] + at);
-            UNROLLED (row, in)
-                if (clipped) before[row] = masked(before[row], masks[row]);
-            line(before, after);
-            UNROLLED (row, out) half[row][column][v] = after[row];
-        }
+        to.first = opaque(to.first + to.row_step);
     }
 }
 
-/* A square of `in` pixels a side becomes one of `out`: down the columns, then along the rows. */
-SPECIALIZED void both_ways(line_function *line, size_t in, size_t out, const float *from,
-                           struct region source, float *to, struct region target)
+SPECIALIZED struct squares moved(struct squares squares, size_t square, size_t vector)
 {
-    square half;
-    vec before[PATCH_SIDE], after[PATCH_SIDE];
-    if (source.end_row - source.first_row == in)
-        down_columns(line, in, out, from, source, false, half);
-    else
-        down_columns(line, in, out, from, source, true, half);
-    for (size_t row = 0; row < target.end_row; row++) {
-        UNROLLED (v, PANEL_VECTORS) {
-            UNROLLED (column, in) before[column] = half[row][column][v];
-            line(before, after);
-            UNROLLED (column, out)
-                if (column < target.end_column)
-                    vec_store(to + place(target, row, column) + v * LANES, after[column]);
-        }
+    squares.first += (ptrdiff_t)square * squares.square_step + (ptrdiff_t)(vector * LANES);
+    return squares;
+}
+
+SPECIALIZED void transform(struct form form, struct squares from, struct squares to, size_t count)
+{
+    for (size_t i = 0; i < count * PANEL_VECTORS; i++)
+        both_ways(form, moved(from, i / PANEL_VECTORS, i % PANEL_VECTORS),
+                  moved(to, i / PANEL_VECTORS, i % PANEL_VECTORS));
+}
+
+#define DEFINE_TRANSFORM(name, line, in, out, adds)                                                          \
+    static void name(const struct squares *from, const struct squares *to, size_t count)                     \
+    {                                                                                                        \
+        transform((struct form){line, in, out, out, out, adds}, *from, *to, count);                          \
     }
-}
 
-static void transform_patch(const struct region *region, const float *images, float *points,
-                            size_t point_stride)
-{
-    both_ways(times_b_transposed, PATCH_SIDE, PATCH_SIDE, images, *region, points,
-              whole(PATCH_SIDE, point_stride));
-}
+DEFINE_TRANSFORM(transform_patches, times_b_transposed, PATCH_SIDE, PATCH_SIDE, false)
+DEFINE_TRANSFORM(transform_tiles, times_a, TILE_SIDE, PATCH_SIDE, false)
+DEFINE_TRANSFORM(restore_tiles, times_a_transposed, PATCH_SIDE, TILE_SIDE, false)
+DEFINE_TRANSFORM(transform_kernels, times_g, 3, PATCH_SIDE, false)
+DEFINE_TRANSFORM(restore_kernel_gradients, times_g_transposed, PATCH_SIDE, 3, false)
+DEFINE_TRANSFORM(add_kernel_gradients, times_g_transposed, PATCH_SIDE, 3, true)
 
-static void transform_tile_gradient(const struct region *region, const float *images, float *points,
-                                    size_t point_stride)
+static void restore_cut_tile(const struct squares *from, const struct squares *to, size_t rows,
+                             size_t columns)
 {
-    both_ways(times_a, TILE_SIDE, PATCH_SIDE, images, *region, points, whole(PATCH_SIDE, point_stride));
-}
-
-static void restore_tile(const float *points, size_t point_stride, const struct region *region, float *images)
-{
-    both_ways(times_a_transposed, PATCH_SIDE, TILE_SIDE, points, whole(PATCH_SIDE, point_stride), images,
-              *region);
-}
-
-static void transform_kernel(const float *taps, size_t tap_stride, float *points, size_t point_stride)
-{
-    both_ways(times_g, 3, PATCH_SIDE, taps, whole(3, tap_stride), points, whole(PATCH_SIDE, point_stride));
-}
-
-static void restore_kernel_gradient(const float *points, size_t point_stride, float *taps, size_t tap_stride)
-{
-    both_ways(times_g_transposed, PATCH_SIDE, 3, points, whole(PATCH_SIDE, point_stride), taps,
-              whole(3, tap_stride));
+    transform((struct form){times_a_transposed, PATCH_SIDE, TILE_SIDE, rows, columns, false}, *from, *to, 1);
 }
 
 const struct transforms FOR_THIS_WIDTH(transforms) = {
-    transform_patch, transform_tile_gradient, restore_tile, transform_kernel, restore_kernel_gradient,
+    transform_patches,        transform_tiles,      restore_tiles,    transform_kernels,
+    restore_kernel_gradients, add_kernel_gradients, restore_cut_tile,
 };

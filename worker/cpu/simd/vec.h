@@ -22,7 +22,7 @@ enum { LANES = sizeof(vec) / sizeof(float), PANEL_VECTORS = PANEL / LANES };
 #ifdef BELFRY_SANITIZED /* With a check at every access, the unrolled loops take minutes to compile. */
 #define UNROLLED(i, count) _Pragma("GCC unroll 1") for (size_t i = 0; (i) < (count); (i)++)
 #else
-#define UNROLLED(i, count) _Pragma("GCC unroll 6") for (size_t i = 0; (i) < (count); (i)++)
+#define UNROLLED(i, count) _Pragma("GCC unroll 16") for (size_t i = 0; (i) < (count); (i)++)
 #endif
 
 SPECIALIZED vec vec_of(float value)
@@ -59,6 +59,21 @@ SPECIALIZED vec masked(vec values, vec mask)
 SPECIALIZED vec vec_plus(vec base, vec factors, vec x)
 {
     return INTRINSIC(fmadd_ps)(factors, x, base);
+}
+
+/* vec_plus, in the very register that holds `sum`. Left to itself, GCC moves a tile's sums about. */
+SPECIALIZED vec add_product(vec sum, vec factors, vec x)
+{
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factors), "v"(x));
+    return sum;
+}
+
+/* Hides where a pointer came from. Otherwise the compiler works out many addresses beforehand, each in a
+ * register of its own, and runs out of them. */
+SPECIALIZED float *opaque(const float *pointer)
+{
+    __asm__("" : "+r"(pointer));
+    return (float *)pointer;
 }
 
 /* The address may lie outside any array, where pointer arithmetic must not go. */

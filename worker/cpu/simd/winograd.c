@@ -1,438 +1,397 @@
 /* 3x3 convolutions with stride 1 as 36 matrix products, one for each point of transforms.h.
  *
- * Transformed kernels are four times the size of plain ones, and transformed images over twice. Whichever
- * is smaller is made whole first; the other is made a piece at a time and used while it is in the cache. */
-#include "worker/cpu/simd/kernel.h"
+ * The input's gradient is a convolution of dy with the kernel turned round and its channels swapped. The
+ * kernel's gradient is taken as that of this turned kernel, so both use the same transform of dy.
+ *
+ * A transformed kernel is four times the size of a plain one. A small one is stored so. A large one is
+ * transformed a few panels at a time, for bands so large that this costs little. */
+#include "worker/cpu/simd/band.h"
 #include "worker/cpu/simd/transforms.h"
 
 enum {
-    BLOCK_TILES = 48, /* Transformed and multiplied together. */
-    LEAST_RANGE_TILES = 192,
+    CACHED_KERNEL_FLOATS = TAPS * 64 * 64,   /* Transformed, this stays in the cache from band to band. */
+    STORED_KERNEL_FLOATS = TAPS * 128 * 128, /* The most that is stored transformed. */
+    BAND_TILES = 32,
+    LARGE_BAND_TILES = 256,
 };
 
-struct winograd_convolution {
-    struct convolution base;
-    size_t thread_floats; /* Scratch memory holds these for each thread, then what they share. */
+/* For each point, a matrix in panels. */
+struct points {
+    float *first;
+    size_t rows, panels;
 };
-
-/* The forward pass, or the input's gradient: the same with the kernel turned round and its channels swapped.
- */
-struct pass {
-    const struct winograd_convolution *conv;
-    const struct convolution_data *data;
-    const struct products *products;
-    const struct transforms *transforms;
-    bool turned;
-    const float *source;
-    float *target;
-    struct shape from, to;
-    size_t pad, tiles;
-    float *shared;
-};
-
-static size_t count_tiles(size_t images, struct shape shape)
-{
-    return images * divide_up(shape.height, TILE_SIDE) * divide_up(shape.width, TILE_SIDE);
-}
-
-static struct pass pass_of(const struct winograd_convolution *conv, bool turned)
-{
-    const struct convolution_shape *shape = &conv->base.shape;
-    struct pass pass = {.conv = conv,
-                        .products = products_for(&conv->base),
-                        .turned = turned,
-                        .from = turned ? shape->out : shape->in,
-                        .to = turned ? shape->in : shape->out,
-                        .pad = turned ? 2 - shape->window.top : shape->window.top};
-    pass.tiles = count_tiles(shape->images, pass.to);
-    return pass;
-}
-
-static float *thread_memory(const struct pass *pass, int thread)
-{
-    return (float *)pass->data->scratch + (size_t)thread * pass->conv->thread_floats;
-}
-
-static struct pass begin_pass(const struct convolution *base, const struct convolution_data *data,
-                              bool turned)
-{
-    struct pass pass = pass_of((const struct winograd_convolution *)base, turned);
-    pass.data = data;
-    pass.transforms = base->device->isa == ISA_AVX512 ? &transforms_avx512 : &transforms_avx2;
-    pass.source = turned ? data->dy : data->x;
-    pass.target = turned ? data->dx : data->y;
-    pass.shared = thread_memory(&pass, base->device->thread_count);
-    return pass;
-}
-
-static bool has_few_tiles(const struct pass *pass)
-{
-    return pass->tiles <= pass->to.channels;
-}
 
 /* The extra line keeps the points out of each other's cache sets. */
-static size_t point_stride(size_t rows, size_t columns)
+static size_t point_step(struct points points)
 {
-    return rows * columns + LINE_FLOATS;
+    return (points.rows * points.panels | 1) * PANEL;
 }
 
-static size_t points_floats(size_t rows, size_t columns)
+static size_t points_floats(size_t rows, size_t panels)
 {
-    return POINTS * point_stride(rows, columns);
+    return POINTS * point_step((struct points){NULL, rows, panels});
 }
 
-/* Up to BLOCK_TILES tiles: where they lie in the target, and where their patches lie in the source. */
-struct block {
-    size_t count;
-    struct region tiles[BLOCK_TILES], patches[BLOCK_TILES];
+/* The squares of one panel, from this row on. */
+static struct squares squares_in(struct points points, size_t panel, size_t row)
+{
+    const ptrdiff_t step = (ptrdiff_t)point_step(points);
+    return (struct squares){points.first + (panel * points.rows + row) * PANEL, PATCH_SIDE * step, step,
+                            PANEL};
+}
+
+/* Forward, or the turned convolution of backward. A piece takes some panels of the target's channels. */
+struct direction {
+    bool turned;
+    struct shape from, to;
+    size_t padding;
+    size_t piece_panels, pieces;
+    size_t kernel_floats; /* Of one piece, transformed. */
 };
 
-static struct region clip(struct shape shape, size_t image, long top, long left, long side)
+static struct direction direction_of(const struct convolution *conv, bool turned)
 {
-    long first_row = MAX_OF(top, 0), first_column = MAX_OF(left, 0);
-    return (struct region){.offset = image * shape_floats(shape) +
-                                     (size_t)(first_row * shape.width + first_column) * shape.channels,
-                           .first_row = (size_t)(first_row - top),
-                           .end_row = (size_t)MIN_OF(side, shape.height - top),
-                           .first_column = (size_t)(first_column - left),
-                           .end_column = (size_t)MIN_OF(side, shape.width - left),
-                           .row_stride = (size_t)shape.width * shape.channels,
-                           .column_stride = shape.channels};
+    const struct convolution_shape *shape = &conv->shape;
+    struct direction direction = {.turned = turned,
+                                  .from = turned ? shape->out : shape->in,
+                                  .to = turned ? shape->in : shape->out,
+                                  .padding = turned ? 2 - shape->window.top : shape->window.top};
+    direction.piece_panels = MIN_OF(products_for(conv)->tile_panels, direction.to.channels / PANEL);
+    direction.pieces = divide_up(direction.to.channels / PANEL, direction.piece_panels);
+    direction.kernel_floats = points_floats(direction.from.channels, direction.piece_panels);
+    return direction;
 }
 
-static void find_block(const struct pass *pass, size_t first, size_t end, struct block *block)
+static size_t panels_of_piece(const struct direction *direction, size_t piece)
 {
-    size_t across = divide_up(pass->to.width, TILE_SIDE), down = divide_up(pass->to.height, TILE_SIDE);
-    size_t image = first / across / down;
-    long top = (long)(first / across % down) * TILE_SIDE, left = (long)(first % across) * TILE_SIDE;
-    block->count = MIN_OF(BLOCK_TILES, end - first);
-    for (size_t t = 0; t < block->count; t++) {
-        block->tiles[t] = clip(pass->to, image, top, left, TILE_SIDE);
-        block->patches[t] =
-            clip(pass->from, image, top - (long)pass->pad, left - (long)pass->pad, PATCH_SIDE);
-        left += TILE_SIDE;
-        if (left < pass->to.width) continue;
-        left = 0;
-        top += TILE_SIDE;
-        if (top < pass->to.height) continue;
-        top = 0;
-        image++;
+    return MIN_OF(direction->piece_panels, direction->to.channels / PANEL - piece * direction->piece_panels);
+}
+
+static bool stores_transformed(const struct convolution *conv)
+{
+    return !((const struct banded_convolution *)conv)->has_large_kernel;
+}
+
+/* Forward's kernel is packed first, then backward's. */
+static size_t packed_floats(const struct convolution *conv, bool turned)
+{
+    const struct direction direction = direction_of(conv, turned);
+    return stores_transformed(conv) ? direction.pieces * direction.kernel_floats
+                                    : kernel_floats(&conv->shape);
+}
+
+static const struct transforms *transforms_for(const struct convolution *conv)
+{
+    return conv->device->isa == ISA_AVX512 ? &transforms_avx512 : &transforms_avx2;
+}
+
+/* `taps` is the first of nine that lie `step` apart. Turning a kernel round reverses them. */
+static struct squares squares_of_taps(float *taps, size_t step, size_t square_step, bool turned)
+{
+    const ptrdiff_t column_step = turned ? -(ptrdiff_t)step : (ptrdiff_t)step;
+    return (struct squares){turned ? taps + (TAPS - 1) * step : taps, 3 * column_step, column_step,
+                            (ptrdiff_t)square_step};
+}
+
+/* `plain` is all panels of kernel_cut_panels. */
+static void transform_kernel(const struct convolution *conv, const struct direction *direction, float *plain,
+                             size_t piece, struct points kernel)
+{
+    const size_t tap_floats = kernel.rows * PANEL;
+    for (size_t i = 0; i < kernel.panels; i++) {
+        float *panel = plain + (piece * direction->piece_panels + i) * TAPS * tap_floats;
+        const struct squares from = squares_of_taps(panel, tap_floats, PANEL, direction->turned),
+                             to = squares_in(kernel, i, 0);
+        transforms_for(conv)->kernels(&from, &to, kernel.rows);
     }
 }
 
-/* For each point, a matrix of tiles by source channels. */
-static void transform_block(const struct pass *pass, const struct block *block, float *patches)
+/* A band's room holds its patches, and in backward its tiles of x and the range's sums. */
+struct band_job {
+    const struct band_work *work;
+    const struct convolution *conv;
+    struct direction direction;
+    size_t first_row, rows; /* Of the target. */
+    size_t down, across;    /* The tiles of one image. */
+    struct points patches, tiles;
+    float *sums;
+};
+
+static struct band_job lay_out(const struct convolution *conv, struct band band, bool backward)
 {
-    size_t channels = pass->from.channels, stride = point_stride(block->count, channels);
-    for (size_t t = 0; t < block->count; t++)
-        for (size_t c = 0; c < channels; c += PANEL)
-            pass->transforms->patch(&block->patches[t], pass->source + c, patches + t * channels + c, stride);
+    struct band_job job = {.conv = conv,
+                           .direction = direction_of(conv, backward),
+                           .first_row = backward ? band.first_in_row : band.first_row,
+                           .rows = backward ? band.in_rows : band.rows};
+    job.down = divide_up(job.rows, TILE_SIDE);
+    job.across = divide_up(job.direction.to.width, TILE_SIDE);
+    const size_t count = band.images * job.down * job.across;
+    job.patches = (struct points){NULL, count, job.direction.from.channels / PANEL};
+    job.tiles = (struct points){NULL, count, job.direction.to.channels / PANEL};
+    return job;
 }
 
-/* For each point, a panel of source channels by target channels. `taps` is room for the plain kernel. */
-static void transform_panel(const struct pass *pass, size_t panel, float *kernels, float *taps)
+static size_t sums_floats(const struct band_job *job)
 {
-    const struct convolution_shape *shape = &pass->conv->base.shape;
-    size_t channels = pass->from.channels;
-    if (!pass->turned) kernel_panel(shape, pass->data->packed, panel * PANEL, taps);
-    for (size_t tap = 0; pass->turned && tap < TAPS; tap++)
-        kernel_tap_panel(shape, pass->data->packed, panel * PANEL, TAPS - 1 - tap,
-                         taps + tap * channels * PANEL);
-    for (size_t c = 0; c < channels; c++)
-        pass->transforms->kernel(taps + c * PANEL, channels * PANEL, kernels + c * PANEL,
-                                 point_stride(channels, PANEL));
+    return job->direction.turned && stores_transformed(job->conv)
+               ? job->direction.pieces * job->direction.kernel_floats
+               : 0;
 }
 
-static size_t block_floats(const struct pass *pass)
+/* What the band's tiles cover, with this much more all round. */
+static struct extent tiles_extent(const struct band_job *job, size_t before, size_t more)
 {
-    return points_floats(BLOCK_TILES, pass->from.channels);
+    return (struct extent){(long)job->first_row - (long)before, -(long)before, job->down * TILE_SIDE + more,
+                           job->across * TILE_SIDE + more, 1};
 }
 
-static size_t panel_floats(const struct pass *pass)
+static struct squares squares_in_view(struct view view, size_t tile_row, size_t tile_column, size_t panel)
 {
-    return points_floats(pass->from.channels, PANEL);
+    const size_t at = (tile_row * view.row_step + tile_column * view.pixel_step) * TILE_SIDE + panel * PANEL;
+    return (struct squares){(float *)view.first + at, (ptrdiff_t)view.row_step, (ptrdiff_t)view.pixel_step,
+                            (ptrdiff_t)(TILE_SIDE * view.pixel_step)};
 }
 
-static size_t block_count(const struct pass *pass)
+static void transform_view(const struct band_job *job, transform_function *transform, struct view view,
+                           size_t image, struct points points)
 {
-    return divide_up(pass->tiles, BLOCK_TILES);
-}
-
-/* A band is the panels that one tile of a product spans. The last may be narrower. */
-static size_t band_panels(const struct pass *pass, size_t channels, size_t first)
-{
-    return MIN_OF(pass->products->tile_panels, channels / PANEL - first);
-}
-
-/* For the band that begins with panel `first`. */
-static void finish_block(const struct pass *pass, const struct block *block, size_t first,
-                         const float *patches, const float *kernels, float *products)
-{
-    size_t depth = pass->from.channels, panels = band_panels(pass, pass->to.channels, first);
-    size_t stride = point_stride(block->count, panels * PANEL);
-    struct row_product product = {.rows = block->count,
-                                  .depth = depth,
-                                  .panels = panels,
-                                  .b_stride = panel_floats(pass),
-                                  .c_stride = block->count * PANEL};
-    for (size_t point = 0; point < POINTS; point++) {
-        product.a = patches + point * point_stride(block->count, depth);
-        product.b = kernels + point * point_stride(depth, PANEL);
-        product.c = products + point * stride;
-        pass->products->rows(&product);
-    }
-    for (size_t t = 0; t < block->count; t++)
-        for (size_t i = 0; i < panels; i++)
-            pass->transforms->restore_tile(products + i * product.c_stride + t * PANEL, stride,
-                                           &block->tiles[t], pass->target + (first + i) * PANEL);
-}
-
-static void share_panel(const void *job, size_t panel, int thread)
-{
-    const struct pass *pass = job;
-    transform_panel(pass, panel, pass->shared + panel * panel_floats(pass), thread_memory(pass, thread));
-}
-
-static void convolve_block(const void *job, size_t index, int thread)
-{
-    const struct pass *pass = job;
-    float *patches = thread_memory(pass, thread), *products = patches + block_floats(pass);
-    struct block block;
-    find_block(pass, index * BLOCK_TILES, pass->tiles, &block);
-    transform_block(pass, &block, patches);
-    for (size_t panel = 0; panel < pass->to.channels / PANEL; panel += pass->products->tile_panels)
-        finish_block(pass, &block, panel, patches, pass->shared + panel * panel_floats(pass), products);
-}
-
-static void share_block(const void *job, size_t index, int thread)
-{
-    (void)thread;
-    const struct pass *pass = job;
-    struct block block;
-    find_block(pass, index * BLOCK_TILES, pass->tiles, &block);
-    transform_block(pass, &block, pass->shared + index * block_floats(pass));
-}
-
-static void convolve_band(const void *job, size_t band, int thread)
-{
-    const struct pass *pass = job;
-    size_t first = band * pass->products->tile_panels, panels = band_panels(pass, pass->to.channels, first);
-    float *kernels = thread_memory(pass, thread), *spare = kernels + panels * panel_floats(pass);
-    for (size_t i = 0; i < panels; i++)
-        transform_panel(pass, first + i, kernels + i * panel_floats(pass), spare);
-    for (size_t index = 0; index < block_count(pass); index++) {
-        struct block block;
-        find_block(pass, index * BLOCK_TILES, pass->tiles, &block);
-        finish_block(pass, &block, first, pass->shared + index * block_floats(pass), kernels, spare);
-    }
-}
-
-static void convolve(const struct convolution *base, const struct convolution_data *data, bool turned)
-{
-    struct pass pass = begin_pass(base, data, turned);
-    struct team *team = base->device->team;
-    if (has_few_tiles(&pass)) {
-        team_run(team, block_count(&pass), share_block, &pass);
-        team_run(team, divide_up(pass.to.channels / PANEL, pass.products->tile_panels), convolve_band, &pass);
-    } else {
-        team_run(team, pass.to.channels / PANEL, share_panel, &pass);
-        team_run(team, block_count(&pass), convolve_block, &pass);
-    }
-}
-
-/* For the kernel's gradient, tiles are the depth: each point has a panel of tiles by channels. */
-static void transform_column(const struct pass *pass, const struct block *block, bool gradient, size_t panel,
-                             float *points, size_t stride)
-{
-    for (size_t t = 0; t < block->count; t++) {
-        if (gradient)
-            pass->transforms->tile_gradient(&block->tiles[t], pass->data->dy + panel * PANEL,
-                                            points + t * PANEL, stride);
-        else
-            pass->transforms->patch(&block->patches[t], pass->source + panel * PANEL, points + t * PANEL,
-                                    stride);
-    }
-}
-
-static void transform_whole_column(const struct pass *pass, bool gradient, size_t panel, float *points)
-{
-    for (size_t first = 0; first < pass->tiles; first += BLOCK_TILES) {
-        struct block block;
-        find_block(pass, first, pass->tiles, &block);
-        transform_column(pass, &block, gradient, panel, points + first * PANEL,
-                         point_stride(pass->tiles, PANEL));
-    }
-}
-
-/* `sums` gets a square for each panel of `patches`: for each point, output channels by input channels. */
-static void multiply_points(const struct pass *pass, size_t depth, size_t stride, const float *gradients,
-                            const float *patches, size_t panels, float *sums, bool accumulate)
-{
-    for (size_t point = 0; point < POINTS; point++)
-        pass->products->columns(&(struct column_product){.depth = depth,
-                                                         .panels = panels,
-                                                         .ahead = patches + (point + 1) * stride,
-                                                         .a = gradients + point * stride,
-                                                         .b = patches + point * stride,
-                                                         .c = sums + point * point_stride(PANEL, PANEL),
-                                                         .b_stride = POINTS * stride,
-                                                         .c_stride = points_floats(PANEL, PANEL),
-                                                         .c_row_stride = PANEL,
-                                                         .accumulate = accumulate});
-}
-
-static size_t gradient_ranges(const struct pass *pass)
-{
-    size_t ranges = GRADIENT_RANGES;
-    while (ranges > 1 && pass->tiles < ranges * LEAST_RANGE_TILES) ranges /= 2;
-    return has_few_tiles(pass) ? 1 : ranges;
-}
-
-/* The shared memory begins with the gradient's parts. */
-static size_t part_floats(const struct pass *pass)
-{
-    return (size_t)pass->to.channels * TAPS * pass->from.channels;
-}
-
-static void restore_square(const struct pass *pass, const float *sums, size_t out_panel, size_t in_panel,
-                           float *part)
-{
-    size_t channels = pass->from.channels;
-    for (size_t k = 0; k < PANEL; k++)
-        pass->transforms->restore_kernel_gradient(
-            sums + k * PANEL, point_stride(PANEL, PANEL),
-            part + (out_panel * PANEL + k) * TAPS * channels + in_panel * PANEL, channels);
-}
-
-static void gradient_of_range(const void *job, size_t range, int thread)
-{
-    const struct pass *pass = job;
-    size_t in_panels = pass->from.channels / PANEL, out_panels = pass->to.channels / PANEL;
-    size_t stride = point_stride(BLOCK_TILES, PANEL), square = points_floats(PANEL, PANEL);
-    float *gradients = thread_memory(pass, thread), *patches = gradients + POINTS * stride;
-    float *sums = patches + in_panels * POINTS * stride;
-    size_t begin = pass->tiles * range / gradient_ranges(pass),
-           end = pass->tiles * (range + 1) / gradient_ranges(pass);
-    for (size_t first = begin; first < end; first += BLOCK_TILES) {
-        struct block block;
-        find_block(pass, first, end, &block);
-        for (size_t in = 0; in < in_panels; in++)
-            transform_column(pass, &block, false, in, patches + in * POINTS * stride, stride);
-        for (size_t out = 0; out < out_panels; out++) {
-            transform_column(pass, &block, true, out, gradients, stride);
-            for (size_t in = 0; in < in_panels; in += pass->products->tile_panels)
-                multiply_points(pass, block.count, stride, gradients, patches + in * POINTS * stride,
-                                band_panels(pass, pass->from.channels, in),
-                                sums + (out * in_panels + in) * square, first > begin);
+    for (size_t row = 0; row < job->down; row++) {
+        for (size_t panel = 0; panel < points.panels; panel++) {
+            const struct squares from = squares_in_view(view, row, 0, panel);
+            const struct squares to = squares_in(points, panel, (image * job->down + row) * job->across);
+            transform(&from, &to, job->across);
         }
     }
-    for (size_t i = 0; i < out_panels * in_panels; i++)
-        restore_square(pass, sums + i * square, i / in_panels, i % in_panels,
-                       pass->shared + range * part_floats(pass));
 }
 
-static float *shared_column(const struct pass *pass, size_t panel)
+/* Each image passes through the same room, unless it can be read where it lies. */
+static struct view fill(const struct band_job *job, bool of_dy, size_t image, struct extent extent,
+                        const float *room)
 {
-    return pass->shared + part_floats(pass) + panel * points_floats(pass->tiles, PANEL);
+    struct view view = (of_dy ? band_view_dy : band_view_x)(job->work, extent, false, room);
+    if (view.first != room) view = view_of_image(view, image);
+    (of_dy ? band_fill_dy : band_fill_x)(job->work, image, extent, view);
+    return view;
 }
 
-static void share_column(const void *job, size_t panel, int thread)
+static void transform_image(const void *argument, size_t image, float *room)
 {
-    (void)thread;
-    transform_whole_column(job, false, panel, shared_column(job, panel));
+    const struct band_job *job = argument;
+    const struct transforms *transforms = transforms_for(job->conv);
+    const struct extent patches = tiles_extent(job, job->direction.padding, PATCH_SIDE - TILE_SIDE);
+    transform_view(job, transforms->patches, fill(job, job->direction.turned, image, patches, room), image,
+                   job->patches);
+    if (job->work->data->dw)
+        transform_view(job, transforms->tiles, fill(job, false, image, tiles_extent(job, 0, 0), room), image,
+                       job->tiles);
 }
 
-static void gradient_of_panel(const void *job, size_t out, int thread)
+static void restore_row(const struct band_job *job, struct squares from, struct squares to, size_t rows)
 {
-    const struct pass *pass = job;
-    float *gradients = thread_memory(pass, thread), *sums = gradients + points_floats(pass->tiles, PANEL);
-    transform_whole_column(pass, true, out, gradients);
-    for (size_t in = 0; in < pass->from.channels / PANEL; in += pass->products->tile_panels) {
-        size_t panels = band_panels(pass, pass->from.channels, in);
-        multiply_points(pass, pass->tiles, point_stride(pass->tiles, PANEL), gradients,
-                        shared_column(pass, in), panels, sums, false);
-        for (size_t i = 0; i < panels; i++)
-            restore_square(pass, sums + i * points_floats(PANEL, PANEL), out, in + i, pass->shared);
+    const struct transforms *transforms = transforms_for(job->conv);
+    const size_t width = job->direction.to.width, whole = rows == TILE_SIDE ? width / TILE_SIDE : 0;
+    transforms->restore_tiles(&from, &to, whole);
+    for (size_t i = whole; i < job->across; i++) {
+        struct squares points = from, tile = to;
+        points.first += (ptrdiff_t)i * from.square_step;
+        tile.first += (ptrdiff_t)i * to.square_step;
+        transforms->restore_cut_tile(&points, &tile, rows, MIN_OF(width - i * TILE_SIDE, TILE_SIDE));
     }
 }
 
-static void kernel_gradient(const struct convolution *base, const struct convolution_data *data)
+static void restore_images(const struct band_job *job, size_t piece, struct points results)
 {
-    struct pass pass = begin_pass(base, data, false);
-    struct team *team = base->device->team;
-    if (has_few_tiles(&pass)) {
-        team_run(team, pass.from.channels / PANEL, share_column, &pass);
-        team_run(team, pass.to.channels / PANEL, gradient_of_panel, &pass);
+    const struct band_work *work = job->work;
+    const struct shape shape = job->direction.to;
+    const float *target =
+        work->backward ? work->data->dx + band_in_pixel(&job->conv->shape, work->band, 0) * shape.channels
+                       : work->data->y + band_out_pixel(&job->conv->shape, work->band, 0) * shape.channels;
+    const struct view view = whole_view(target, shape);
+    for (size_t line = 0; line < work->band.images * job->down; line++) {
+        const size_t image = line / job->down, row = line % job->down;
+        for (size_t i = 0; i < results.panels; i++)
+            restore_row(
+                job, squares_in(results, i, line * job->across),
+                squares_in_view(view_of_image(view, image), row, 0, piece * job->direction.piece_panels + i),
+                MIN_OF(job->rows - row * TILE_SIDE, TILE_SIDE));
+    }
+}
+
+/* c = a * b for each point, or transpose(a) * b. `a` is the patches, and b is the panels of `b_all` from
+ * `first_panel` on. Each product fetches the next band if the kernel is in the cache, and else the next
+ * point. */
+static void multiply_points(const struct band_job *job, bool transposed, struct points b_all,
+                            size_t first_panel, struct points c, bool accumulate)
+{
+    const struct products *products = products_for(job->conv);
+    const struct points a = job->patches;
+    const bool is_cached = kernel_floats(&job->conv->shape) <= CACHED_KERNEL_FLOATS;
+    struct product product = {.rows = c.rows,
+                              .panels = c.panels,
+                              .depth = b_all.rows,
+                              .a = a.first,
+                              .b = b_all.first + first_panel * b_all.rows * PANEL,
+                              .c = c.first,
+                              .a_panel_step = a.rows * PANEL,
+                              .b_panel_step = b_all.rows * PANEL,
+                              .c_panel_step = c.rows * PANEL,
+                              .accumulate = accumulate,
+                              .fetcher = job->work->next_band};
+    for (size_t point = 0; point < POINTS; point++) {
+        struct fetcher next_point;
+        if (!is_cached) {
+            next_point = (struct fetcher){0};
+            product.fetcher = &next_point;
+            if (point + 1 < POINTS) {
+                fetcher_add(&next_point, product.b, point_step(b_all), c.panels * product.b_panel_step);
+                fetcher_add(&next_point, product.a, point_step(a), point_step(a));
+                fetcher_add(&next_point, product.c, point_step(c), point_step(c));
+            }
+            fetcher_spread(&next_point, c.rows * c.panels * PANEL * product.depth);
+        }
+        (transposed ? products->panels_transposed : products->panels)(&product);
+        product.a += point_step(a);
+        product.b += point_step(b_all);
+        product.c += point_step(c);
+    }
+}
+
+static void convolve_piece(const struct band_job *job, size_t piece, float *room)
+{
+    const struct direction *direction = &job->direction;
+    float *packed =
+        (float *)job->work->data->packed + (direction->turned ? packed_floats(job->conv, false) : 0);
+    struct points kernel = {room, direction->from.channels, panels_of_piece(direction, piece)};
+    struct points results = {room, job->patches.rows, kernel.panels};
+    if (stores_transformed(job->conv)) {
+        kernel.first = packed + piece * direction->kernel_floats;
+        /* A tile then reads whole rows before it writes them, and nothing reads them afterwards. */
+        if (direction->pieces == 1 && results.panels == job->patches.panels) results = job->patches;
     } else {
-        team_run(team, gradient_ranges(&pass), gradient_of_range, &pass);
+        transform_kernel(job->conv, direction, packed, piece, kernel);
+        results.first += direction->kernel_floats;
     }
-    struct gradient_parts parts = {pass.shared, gradient_ranges(&pass), kernel_row_floats(&base->shape)};
-    kernel_sum_gradient(base, parts, data->dw);
+    multiply_points(job, false, kernel, 0, results, false);
+    restore_images(job, piece, results);
 }
 
-static void forward(const struct convolution *base, const struct convolution_data *data)
+/* A small kernel's gradient stays transformed until the range ends. A large one's is restored for each band.
+ */
+static void kernel_gradient_piece(const struct band_job *job, size_t piece, float *room)
 {
-    convolve(base, data, false);
+    const struct band_work *work = job->work;
+    const struct direction *direction = &job->direction;
+    const struct transforms *transforms = transforms_for(job->conv);
+    const bool waits = stores_transformed(job->conv);
+    const size_t first_panel = piece * direction->piece_panels, inputs = direction->to.channels;
+    const struct points sums = {waits ? job->sums + piece * direction->kernel_floats : room,
+                                direction->from.channels, panels_of_piece(direction, piece)};
+    multiply_points(job, true, job->tiles, first_panel, sums, waits && !work->begins_range);
+    if (waits && !work->ends_range) return;
+    for (size_t i = 0; i < sums.panels; i++) {
+        const struct squares from = squares_in(sums, i, 0);
+        const struct squares to =
+            squares_of_taps(work->part + (first_panel + i) * PANEL, inputs, TAPS * inputs, true);
+        (waits || work->begins_range ? transforms->restore_kernel_gradients
+                                     : transforms->add_kernel_gradients)(&from, &to, sums.rows);
+    }
 }
 
-static void backward(const struct convolution *base, const struct convolution_data *data)
+static void multiply_piece(const void *argument, size_t piece, float *room)
 {
-    if (data->dw) kernel_gradient(base, data);
-    if (data->dx) convolve(base, data, true);
+    const struct band_job *job = argument;
+    const struct convolution_data *data = job->work->data;
+    if (data->dw) kernel_gradient_piece(job, piece, room);
+    if (data->y || data->dx) convolve_piece(job, piece, room);
 }
 
-struct room {
-    size_t thread, shared; /* In floats. */
-};
-
-static struct room room_to_convolve(const struct pass *pass)
+static void run_band(const struct band_work *work)
 {
-    size_t spare = MAX_OF(points_floats(BLOCK_TILES, band_panels(pass, pass->to.channels, 0) * PANEL),
-                          (size_t)TAPS * pass->from.channels * PANEL);
-    if (has_few_tiles(pass))
-        return (struct room){band_panels(pass, pass->to.channels, 0) * panel_floats(pass) + spare,
-                             block_count(pass) * block_floats(pass)};
-    return (struct room){block_floats(pass) + spare, pass->to.channels / PANEL * panel_floats(pass)};
+    struct band_job job = lay_out(&work->conv->base, work->band, work->backward);
+    job.work = work;
+    job.sums = work->room;
+    job.patches.first = job.sums + sums_floats(&job);
+    job.tiles.first = job.patches.first + points_floats(job.patches.rows, job.patches.panels);
+    fetcher_spread(work->next_band,
+                   band_products(work) * job.patches.rows * POINTS * kernel_floats(&job.conv->shape) / TAPS);
+    band_run(work, work->band.images, transform_image, &job);
+    band_run(work, job.direction.pieces, multiply_piece, &job);
 }
 
-static struct room room_for_gradient(const struct pass *pass)
+static void forward(const struct convolution *conv, const struct convolution_data *data)
 {
-    size_t in_panels = pass->from.channels / PANEL, square = points_floats(PANEL, PANEL);
-    size_t column = points_floats(has_few_tiles(pass) ? pass->tiles : BLOCK_TILES, PANEL);
-    if (has_few_tiles(pass))
-        return (struct room){column + band_panels(pass, pass->from.channels, 0) * square,
-                             part_floats(pass) + in_panels * column};
-    return (struct room){(1 + in_panels) * column + pass->to.channels / PANEL * in_panels * square,
-                         gradient_ranges(pass) * part_floats(pass)};
+    bands_forward(conv, data, run_band);
+}
+
+static void backward(const struct convolution *conv, const struct convolution_data *data)
+{
+    float *parts = bands_backward(conv, data, run_band);
+    if (data->dw)
+        kernel_sum_gradient(conv, parts, ((const struct banded_convolution *)conv)->ranges, false, data->dw);
+}
+
+static void load(const struct convolution *conv, const float *oihw, void *packed, void *scratch)
+{
+    const bool both = conv->shape.input_gradient;
+    float *plain = stores_transformed(conv) ? scratch : packed, *to = packed;
+    kernel_cut_panels(conv, oihw, plain, both ? plain + kernel_floats(&conv->shape) : NULL);
+    for (int turned = 0; turned <= both && stores_transformed(conv);
+         turned++, plain += kernel_floats(&conv->shape)) {
+        const struct direction direction = direction_of(conv, turned);
+        for (size_t piece = 0; piece < direction.pieces; piece++, to += direction.kernel_floats)
+            transform_kernel(
+                conv, &direction, plain, piece,
+                (struct points){to, direction.from.channels, panels_of_piece(&direction, piece)});
+    }
+}
+
+static void make_room(struct banded_convolution *conv, bool backward)
+{
+    const struct band_job job = lay_out(&conv->base, bands_largest(conv), backward);
+    const struct direction *direction = &job.direction;
+    const size_t band = sums_floats(&job) + points_floats(job.patches.rows, job.patches.panels) +
+                        (backward ? points_floats(job.tiles.rows, job.tiles.panels) : 0);
+    const size_t image = extent_pixels(tiles_extent(&job, 0, PATCH_SIDE - TILE_SIDE)) *
+                         MAX_OF(direction->from.channels, direction->to.channels);
+    const size_t results = points_floats(job.patches.rows, direction->piece_panels) +
+                           (conv->has_large_kernel ? direction->kernel_floats : 0);
+    conv->band_floats = MAX_OF(conv->band_floats, band);
+    conv->piece_floats = MAX_OF(conv->piece_floats, MAX_OF(image, results));
 }
 
 static bool prepare(struct convolution *base, struct error *err)
 {
     (void)err;
-    struct winograd_convolution *conv = (struct winograd_convolution *)base;
-    struct pass ahead = pass_of(conv, false), turned = pass_of(conv, true);
-    struct room rooms[3] = {room_to_convolve(&ahead)};
-    if (base->shape.input_gradient) rooms[1] = room_to_convolve(&turned);
-    if (base->shape.kernel_gradient) rooms[2] = room_for_gradient(&ahead);
-    size_t shared = 0;
-    for (size_t i = 0; i < COUNT_OF(rooms); i++) {
-        conv->thread_floats = MAX_OF(conv->thread_floats, rooms[i].thread);
-        shared = MAX_OF(shared, rooms[i].shared);
-    }
-    base->scratch_bytes = sizeof(float) * ((size_t)base->device->thread_count * conv->thread_floats + shared);
-    base->packed_bytes = sizeof(float) * part_floats(&ahead);
+    struct banded_convolution *conv = (struct banded_convolution *)base;
+    const struct convolution_shape *shape = &base->shape;
+    const size_t down = divide_up(shape->out.height, TILE_SIDE),
+                 across = divide_up(shape->out.width, TILE_SIDE);
+    conv->has_large_kernel = conv->has_large_bands = kernel_floats(shape) > STORED_KERNEL_FLOATS;
+    const size_t tiles = conv->has_large_kernel ? LARGE_BAND_TILES : BAND_TILES;
+    conv->band_rows = even_share(down, MAX_OF(tiles / across, 1)) * TILE_SIDE;
+    conv->band_images = even_share(shape->images, MAX_OF(tiles / (down * across), 1));
+    conv->part_floats = kernel_floats(shape);
+    make_room(conv, false);
+    if (shape->input_gradient || shape->kernel_gradient) make_room(conv, true);
+    bands_plan(conv);
+    if (stores_transformed(base))
+        base->scratch_bytes = MAX_OF(base->scratch_bytes, sizeof(float) * 2 * kernel_floats(shape));
+    base->packed_bytes = sizeof(float) * (packed_floats(base, false) +
+                                          (shape->input_gradient ? packed_floats(base, true) : 0));
     return true;
 }
 
 static bool suits(const struct convolution_shape *shape)
 {
     /* In multiplications for each pair of channels. Transforms add about half, and the kernel's own. */
-    size_t cost = count_tiles(shape->images, shape->out) * POINTS * 3 / 2 + 200;
+    const size_t tiles =
+        shape->images * divide_up(shape->out.height, TILE_SIDE) * divide_up(shape->out.width, TILE_SIDE);
+    const size_t cost = tiles * POINTS * 3 / 2 + 200;
     return shape->groups == 1 && window_is_square(shape->window) && shape->window.width == 3 &&
-           shape->window.stride == 1 && shape->window.top <= 2 && shape->in.channels % PANEL == 0 &&
+           shape->window.stride == 1 && shape->window.top <= 1 && shape->in.channels % PANEL == 0 &&
            shape->out.channels % PANEL == 0 && cost < shape->images * shape_pixels(shape->out) * TAPS;
 }
 
 const struct convolution_method winograd_method = {
-    sizeof(struct winograd_convolution), suits, prepare, NULL, kernel_load, forward, backward,
+    sizeof(struct banded_convolution), suits, prepare, NULL, load, forward, backward,
 };
