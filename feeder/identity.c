@@ -5,9 +5,9 @@
 #include <xxhash.h>
 
 #include "common/host.h"
+#include "common/parallel.h"
 #include "common/util.h"
 #include "feeder/data/read.h"
-#include "feeder/parallel.h"
 
 enum { EXCERPTS = 4, EXCERPT_BYTES = 16 << 10 };
 enum { LEAST_THREADS = 4, MAX_THREADS = 16 };

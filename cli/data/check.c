@@ -7,9 +7,9 @@
 #include "cli/data/inspection.h"
 #include "cli/local/output.h"
 #include "common/json_text.h"
+#include "common/parallel.h"
 #include "common/util.h"
 #include "feeder/data/read.h"
-#include "feeder/parallel.h"
 #include "feeder/render.h"
 
 enum { BAR_CELLS = 30, PLAIN_PROGRESS_SECONDS = 10 };

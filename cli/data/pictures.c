@@ -8,8 +8,8 @@
 #include "common/host.h"
 #include "common/json_text.h"
 #include "common/log.h"
+#include "common/parallel.h"
 #include "common/util.h"
-#include "feeder/parallel.h"
 #include "feeder/pipeline.h"
 #include "vision/npz_writer.h"
 

@@ -10,11 +10,11 @@
 
 #include "common/host.h"
 #include "common/log.h"
+#include "common/parallel.h"
 #include "common/util.h"
 #include "feeder/data/index_cache.h"
 #include "feeder/data/read.h"
 #include "feeder/data/several_labels.h"
-#include "feeder/parallel.h"
 
 enum { MAX_SCAN_THREADS = 16, ANNOUNCE_AFTER_SECONDS = 3 };
 

@@ -7,9 +7,9 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "common/parallel.h"
 #include "common/util.h"
 #include "feeder/image/decode.h"
-#include "feeder/parallel.h"
 
 enum { MAX_TABLES_IN_FOLDER = 200 };
 

@@ -1,6 +1,8 @@
 /* The weights before the first step. */
 #include <math.h>
 
+#include "common/host.h"
+#include "common/parallel.h"
 #include "common/random.h"
 #include "common/util.h"
 #include "vision/model/model.h"
@@ -50,25 +52,41 @@ void model_start_averages(const struct model *model, float *weights)
     memcpy(weights, weights + floats, floats * sizeof *weights);
 }
 
+struct drawing {
+    const struct model *model;
+    uint64_t seed;
+    float *weights;
+};
+
+/* Each tensor has a stream of its own. The last come first, since they are usually the largest. */
+static bool draw_tensor(void *context, int thread, size_t from_end, struct error *err)
+{
+    (void)thread, (void)err;
+    const struct drawing *drawing = context;
+    const size_t index = (size_t)drawing->model->tensor_count - 1 - from_end;
+    const struct tensor *tensor = &drawing->model->tensors[index];
+    struct random stream = random_stream(drawing->seed, RANDOM_INITIAL_WEIGHTS, 0, index);
+    float *values = drawing->weights + tensor->offset;
+    float value = tensor->start.value;
+    switch (tensor->start.kind) {
+    case START_CONSTANT:
+        for (size_t i = 0; i < tensor->count; i++) values[i] = value;
+        break;
+    case START_UNIFORM:
+        for (size_t i = 0; i < tensor->count; i++)
+            values[i] = value * centred((uint32_t)random_bits(&stream));
+        break;
+    case START_NORMAL: fill_normal(values, tensor->count, value, &stream); break;
+    case START_UNIT_ROWS: fill_unit_rows(tensor, values, &stream); break;
+    }
+    for (size_t i = tensor->count; i < round_up(tensor->count, TENSOR_ALIGNMENT); i++) values[i] = 0;
+    return true;
+}
+
 void model_initialize(const struct model *model, uint64_t seed, float *weights)
 {
-    for (int index = model->averages; index < model->tensor_count; index++) {
-        const struct tensor *tensor = &model->tensors[index];
-        struct random stream = random_stream(seed, RANDOM_INITIAL_WEIGHTS, 0, (uint64_t)index);
-        float *values = weights + tensor->offset;
-        float value = tensor->start.value;
-        switch (tensor->start.kind) {
-        case START_CONSTANT:
-            for (size_t i = 0; i < tensor->count; i++) values[i] = value;
-            break;
-        case START_UNIFORM:
-            for (size_t i = 0; i < tensor->count; i++)
-                values[i] = value * centred((uint32_t)random_bits(&stream));
-            break;
-        case START_NORMAL: fill_normal(values, tensor->count, value, &stream); break;
-        case START_UNIT_ROWS: fill_unit_rows(tensor, values, &stream); break;
-        }
-        for (size_t i = tensor->count; i < round_up(tensor->count, TENSOR_ALIGNMENT); i++) values[i] = 0;
-    }
+    enum { USEFUL_THREADS = 8 };
+    parallel_for(MIN_OF(host_cpu_count(), USEFUL_THREADS), (size_t)(model->tensor_count - model->averages),
+                 draw_tensor, &(struct drawing){model, seed, weights}, &(struct error){0});
     model_start_averages(model, weights);
 }

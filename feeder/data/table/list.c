@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/parallel.h"
 #include "common/util.h"
-#include "feeder/parallel.h"
 
 static bool is_comment(const struct table *table, const struct table_row *row)
 {

@@ -1,4 +1,4 @@
-#include "feeder/parallel.h"
+#include "common/parallel.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -37,9 +37,9 @@ static void *run(void *argument)
 bool parallel_for(int threads, size_t count, parallel_body *body, void *context, struct error *err)
 {
     struct loop loop = {.body = body, .context = context, .count = count};
-    if (threads < 1) threads = 1;
-    struct runner *runners = calloc((size_t)threads, sizeof *runners);
-    if (!runners) return error_fail(err, "no memory for %d threads; lower --threads", threads);
+    struct runner alone, *several = threads > 1 ? calloc((size_t)threads, sizeof *several) : NULL;
+    struct runner *runners = several ? several : &alone;
+    if (!several) threads = 1;
     for (int i = 0; i < threads; i++)
         runners[i] = (struct runner){.loop = &loop, .number = i, .failed_index = count};
 
@@ -55,6 +55,6 @@ bool parallel_for(int threads, size_t count, parallel_body *body, void *context,
         if (runners[i].failed_index < first->failed_index) first = &runners[i];
     }
     if (loop.failed) *err = first->err;
-    free(runners);
+    free(several);
     return !loop.failed;
 }

@@ -7,5 +7,5 @@
 /* `thread` is below the number of threads; the caller's own is 0. */
 typedef bool parallel_body(void *context, int thread, size_t index, struct error *err);
 
-/* Stops early on a failure, and reports the one with the lowest index. */
+/* Fails only if the body does. It then stops early, and reports the one with the lowest index. */
 bool parallel_for(int threads, size_t count, parallel_body *body, void *context, struct error *err);
