@@ -15,6 +15,7 @@ from compare import TUNED_ALLOCATOR, compare, watch
 from harness import Belfry, Process, flags, free_port, read_metrics, read_safetensors
 
 JOB = Path(__file__).with_name("training_torch_job.py")
+TENSORFLOW_JOB = JOB.with_name("training_tensorflow_job.py")
 CORES = len(os.sched_getaffinity(0))
 WARM_UP_STEPS = 2
 
@@ -40,12 +41,15 @@ def run_belfry(**options):
         }
 
 
-def run_torch(work, mode, **options):
-    command = [sys.executable, JOB, work, *flags(mode=mode, port=free_port(), **options)]
+def run_peer(command, **variables):
     with tempfile.TemporaryDirectory() as folder:
-        process = Process(command, Path(folder, "torch"), env=os.environ | TUNED_ALLOCATOR)
+        process = Process(command, Path(folder, "peer"), env=os.environ | TUNED_ALLOCATOR | variables)
         seconds, memory = watch(process)
         return {"seconds": seconds, "memory": memory} | json.loads(process.stdout.splitlines()[-1])
+
+
+def run_torch(work, mode, **options):
+    return run_peer([sys.executable, JOB, work, *flags(mode=mode, port=free_port(), **options)])
 
 
 def speed(run, batch):
@@ -71,8 +75,11 @@ def throughput(model, arguments):
 
     contenders = {"Belfry": lambda: speed(run_belfry(**job), batch)}
     contenders |= {f"PyTorch {mode}": partial(peer, mode) for mode in arguments.peers}
+    if arguments.tensorflow and model.startswith("resnet"):
+        command = [arguments.tensorflow, TENSORFLOW_JOB, model, batch, steps]
+        contenders["TensorFlow"] = lambda: speed(run_peer(command, TF_ENABLE_ONEDNN_OPTS="1"), batch)
     compare(
-        f"{model}, 224 px, batch {batch}: Belfry on JPEGs, PyTorch on noise", contenders, arguments.rounds
+        f"{model}, 224 px, batch {batch}: Belfry on JPEGs, its peers on noise", contenders, arguments.rounds
     )
 
 
@@ -143,6 +150,9 @@ def main():
     parser.add_argument("--steps", type=int, default=4, help="timed steps in a round, for images/s")
     parser.add_argument("--workers", type=int, help="for images/s (default: Belfry's own)")
     parser.add_argument("--peers", nargs="*", choices=modes, default=modes, help="PyTorch's modes")
+    parser.add_argument(
+        "--tensorflow", metavar="PYTHON", help="a Python that has it, for the ResNets' images/s"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.works) - set(WORKS):
         parser.error(f"there is no work {min(unknown)!r}; choose from {', '.join(WORKS)}")
