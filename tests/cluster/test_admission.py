@@ -2,11 +2,11 @@
 
 import contextlib
 import random
-import socket
 
 import pytest
 
-from harness import PATIENCE_SECONDS, Cluster, endless_job, last_step, make_class_folders
+from harness import Cluster, endless_job, last_step, make_class_folders
+from harness.clients import connect
 from harness.proxy import protocol_version, with_checksum
 
 
@@ -102,11 +102,6 @@ def test_members_do_not_slip_into_another_job_at_the_same_address(belfry, tiny_d
     for name in ("ps-2", "feeder-1", "worker-1"):
         assert "another job" in cluster[name].wait(1).error_line()
     assert last_step(belfry.folder / "another-run") == 0
-
-
-def connect(address):
-    host, port = address.split(":")
-    return socket.create_connection((host, int(port)), PATIENCE_SECONDS)
 
 
 def read_until(connection, wanted):

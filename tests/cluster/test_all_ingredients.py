@@ -47,7 +47,7 @@ def test_one_worker_and_three_that_are_killed_give_the_same_bits(belfry, tiny_da
         cluster.train_on(3)
         cluster.restart(victim)
     cluster.train_on(6)
-    cluster.kill(*list(cluster.processes))
+    cluster.kill_all()
     step = max(checkpoints(cluster.run))
 
     alone = belfry.folder / "alone"

@@ -1,52 +1,40 @@
 """Workers that compute finite but wrong values, and sound ones that must never be blamed."""
 
-import json
 import re
 import shutil
-import urllib.request
 
 import numpy as np
 import pytest
-from test_library import Chief, build_program, prefix  # noqa: F401 (a fixture)
 
 from harness import (
     Cluster,
     assert_same_tensors,
     checkpoints,
     endless_job,
-    free_port,
+    free_address,
     last_step,
     wait_until,
 )
+from harness.clients import metrics_page
 from harness.image_files import png
+from harness.library import Chief, build_program, install
 
 JOB = {"steps": 10**9, "batch": 12, "towers": 12, "lr": 0.1, "schedule": "constant"}
 
 
 @pytest.fixture(scope="module")
-def liar(prefix):  # noqa: F811
-    return build_program(prefix, "liar")
-
-
-def status_of(belfry, address):
-    return json.loads(belfry.run("status", address, "--json").stdout)
+def liar(module_belfry):
+    return build_program(install(module_belfry), "liar")
 
 
 def wait_for_audits(belfry, address, chief, count):
-    goal = status_of(belfry, address)["audits"]["steps"] + count
-    wait_until(lambda: status_of(belfry, address)["audits"]["steps"] >= goal, f"{count} audits", chief)
-
-
-def wait_until_ready(belfry, address, name, *processes):
-    def is_ready():
-        return any(row["name"] == name and row["ready"] for row in status_of(belfry, address)["members"])
-
-    wait_until(is_ready, f"{name} to be ready", *processes)
+    goal = belfry.status(address)["audits"]["steps"] + count
+    wait_until(lambda: belfry.status(address)["audits"]["steps"] >= goal, f"{count} audits", chief)
 
 
 class Job(Chief):
     def __init__(self, belfry, program, **options):
-        self.http = f"127.0.0.1:{free_port()}"
+        self.http = free_address()
         super().__init__(belfry, http=self.http, tensorboard=False, **options)
         self.program, self.workers = program, {}
         self.process.wait_for_log("listening")
@@ -56,18 +44,17 @@ class Job(Chief):
         for name in names:
             mode, env = name.split("-")[0], {"FROM_STEP": str(from_step)}
             self.workers[name] = self.join(self.program, mode, env=env, name=name, **JOB | options)
-            wait_until_ready(self.belfry, self.address, name, self.process, self.workers[name])
+            self.belfry.wait_until_ready(self.address, name, self.process, self.workers[name])
         return self
 
     def status(self):
-        return status_of(self.belfry, self.address)
+        return self.belfry.status(self.address)
 
     def faulty(self):
         return [member["name"] for member in self.status()["members"] if member.get("faulty")]
 
     def metric(self, name):
-        with urllib.request.urlopen(f"http://{self.http}/metrics") as page:
-            return int(re.search(rf"\nbelfry_{name} (\d+)\n", page.read().decode())[1])
+        return int(re.search(rf"\nbelfry_{name} (\d+)\n", metrics_page(self.http))[1])
 
     def train_on(self, steps):
         goal = self.metric("step") + steps
@@ -166,7 +153,7 @@ def test_built_in_workers_agree_and_audits_change_no_bit(belfry, tiny_data, shap
     cluster = Cluster(belfry, job, shards=2, workers=3, feeders=2, chief={"audit_steps": 1}).start()
     cluster.train_on()
     wait_for_audits(belfry, cluster.address, cluster["chief"], 10)
-    assert status_of(belfry, cluster.address)["audits"]["mismatches"] == 0
+    assert belfry.status(cluster.address)["audits"]["mismatches"] == 0
     cluster.assert_undisturbed()
 
 
@@ -176,9 +163,9 @@ def test_a_mixed_cluster_is_not_audited(belfry, tiny_data):
     older = belfry.start(
         "worker", join=cluster.address, name="old", device="cpu", env={"ONEDNN_MAX_CPU_ISA": "SSE41"}
     )
-    wait_until_ready(belfry, cluster.address, "old", older)
+    belfry.wait_until_ready(cluster.address, "old", older)
     cluster.train_on()
-    audits = status_of(belfry, cluster.address)["audits"]
+    audits = belfry.status(cluster.address)["audits"]
     assert audits["steps"] == 0 and "mixed" in audits["off_because"]
 
 
@@ -187,7 +174,7 @@ def test_a_feeder_whose_images_have_changed_gets_no_device_blamed(belfry, tiny_d
     cluster = Cluster(belfry, endless_job(tiny_data), workers=3, feeders=2, chief={"audit_steps": 1})
     cluster.configure("feeder-2", data=copy, cache=0)
     cluster.start().train_on()
-    wait_until_ready(belfry, cluster.address, "feeder-2", cluster["chief"])
+    belfry.wait_until_ready(cluster.address, "feeder-2", cluster["chief"])
     for path in copy.glob("train/*/*.png"):  # A feeder would notice another size.
         (belfry.folder / "grey").write_bytes(png(np.full((8, 8, 3), 99, np.uint8)).ljust(path.stat().st_size))
         (belfry.folder / "grey").replace(path)

@@ -67,7 +67,7 @@ def with_server(belfry, job, run, copies, **changes):
 
 def end(cluster):
     cluster.stop_chief()
-    cluster.kill(*list(cluster.processes))
+    cluster.kill_all()
 
 
 @pytest.fixture(params=["allow-changes", "set"])
@@ -94,7 +94,7 @@ def test_copies_that_went_separate_ways_are_two_runs(belfry, job, diverged):
         cluster = with_server(belfry, job, "b", servers_folder, lr=0.03, allow_changes=True)
         wait_until(lambda c=cluster: not c["chief"].running or last_step(b) > 4, "a refusal")
         assert "another way" in cluster["chief"].wait(2, timeout=1).error_line()
-        cluster.kill(*list(cluster.processes))
+        cluster.kill_all()
     assert [contents(folder) for folder in (a, copies)] == before[::2]
     assert checkpoints(b).keys() == {2, 4}
 

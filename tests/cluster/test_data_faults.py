@@ -3,13 +3,13 @@
 import gzip
 import shutil
 import struct
-import zlib
 
 import pytest
 
 from harness import assert_same_tensors, read_metrics
 from harness.data_tools import check, grey_png, put, shades
 from harness.formats import tar, tf_record
+from harness.image_files import png_chunk
 
 RECORD = tf_record({"image": grey_png(1), "label": 0})
 TAR = tar([("a.png", grey_png(1)), ("a.cls", b"0")])
@@ -54,8 +54,8 @@ def test_refusals(belfry, words):
 
 
 def huge_png():
-    header = b"IHDR" + struct.pack(">IIBBBBB", 60000, 60000, 8, 2, 0, 0, 0)
-    return grey_png(0)[:12] + header + struct.pack(">I", zlib.crc32(header)) + grey_png(0)[33:]
+    header = struct.pack(">IIBBBBB", 60000, 60000, 8, 2, 0, 0, 0)
+    return grey_png(0)[:8] + png_chunk(b"IHDR", header) + grey_png(0)[33:]
 
 
 def test_check_names_each_fault(belfry):

@@ -6,7 +6,6 @@ import os
 import shutil
 import struct
 import tarfile
-import zlib
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import pytest
 from harness import make_class_folders, make_idx, read_metrics, write_png
 from harness.data_tools import check, class_counts, dump, grey_png, put, shades
 from harness.formats import bmp, tar, tf_record
+from harness.image_files import exif, png_chunk
 
 
 @pytest.mark.parametrize("val", ["val", "valid", "validation", "test", "Val"])
@@ -83,8 +83,7 @@ def test_weights_match_classes_by_name(belfry, tiny_data):
     assert (result["loss"] + others["loss"]) / 2 == pytest.approx(whole["loss"], rel=1e-4)
 
     # Stored upside down, with an eXIf chunk that says so.
-    chunk = b"eXIf" + b"II*\0" + struct.pack("<IHHHII", 8, 1, 0x112, 3, 1, 3)
-    chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    chunk = png_chunk(b"eXIf", exif(3))
     for path, image in zip(sorted(belfry.folder.glob("some/*/*")), dump(belfry, "some")[0], strict=True):
         write_png(path, image[::-1, ::-1])
         path.write_bytes(path.read_bytes()[:33] + chunk + path.read_bytes()[33:])

@@ -1,12 +1,9 @@
 """Public data sets in miniature: each image gets its right split and class, or the job does not start."""
 
-import re
-import shlex
-
 import pytest
 
 from harness import public_layouts
-from harness.data_tools import check, put, shades
+from harness.data_tools import check, follow_advice, put_data, shades
 
 # The flags that lead to the right reading. Each is offered by the refusal before it.
 READ = {
@@ -39,7 +36,7 @@ REFUSED = {
 def generate(belfry, name):
     miniature = public_layouts.Miniature()
     getattr(public_layouts, name)(miniature)
-    put(belfry, {f"d/{path}": content for path, content in miniature.files.items()})
+    put_data(belfry, miniature.files)
     return miniature.truth
 
 
@@ -52,16 +49,12 @@ def classes_of(labels):
 
 @pytest.mark.parametrize("name", READ)
 def test_is_read_rightly(belfry, name):
-    truth, options = generate(belfry, name), {}
-    for choice in READ[name]:
-        assert choice in re.findall("`(.*?)`", belfry.refused("data", "check", data="d", **options))
-        flag, value = shlex.split(choice)
-        options[flag[2:].replace("-", "_")] = value
-    options |= UNOFFERED.get(name, {})
-    assert check(belfry, "d", **options)["val"] == len(truth["val"])
+    truth = generate(belfry, name)
+    options = follow_advice(belfry, "d", READ[name]) | UNOFFERED.get(name, {})
+    assert check(belfry, **options)["val"] == len(truth["val"])
     for split, labels in truth.items():
         if labels:
-            assert classes_of(dict(shades(belfry, "d", split=split, **options))) == classes_of(labels)
+            assert classes_of(dict(shades(belfry, split=split, **options))) == classes_of(labels)
 
 
 @pytest.mark.parametrize("name", REFUSED)

@@ -1,8 +1,6 @@
 """Layouts like those of public data sets: each is read rightly, or refused with flags that lead to that."""
 
 import json
-import re
-import shlex
 import unicodedata
 
 import pytest
@@ -20,13 +18,9 @@ from harness.data_readings import (
     records,
     table,
 )
-from harness.data_tools import check, class_counts, grey_png, put, shades
+from harness.data_tools import check, class_counts, follow_advice, grey_png, put, put_data, shades
 from harness.formats import tar, tf_record
 from harness.runs import FIRST_DEFAULTS, as_first_released, assert_same_tensors
-
-
-def put_data(belfry, files):
-    put(belfry, {f"d/{name}": content for name, content in files.items()})
 
 
 @pytest.mark.parametrize("name", READ)
@@ -40,11 +34,7 @@ def test_a_sole_reading_is_taken(belfry, name):
 def test_the_offered_flags_lead_to_each_reading(belfry, name):
     files, choices, counts = AMBIGUOUS[name]
     put_data(belfry, files)
-    options = {"data": "d"}
-    for choice in choices:
-        assert choice in re.findall("`(.*?)`", belfry.refused("data", "check", **options))
-        flag, value = shlex.split(choice)
-        options[flag[2:].replace("-", "_")] = value
+    options = follow_advice(belfry, "d", choices)
     assert class_counts(belfry, **options) == counts
 
 

@@ -1,9 +1,7 @@
 """Memory and descriptors stay bounded, however long a job runs and whoever stops listening."""
 
-import re
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
@@ -14,15 +12,11 @@ pytestmark = pytest.mark.long
 MIB = 1 << 20
 
 
-def resident_bytes(process, field="VmRSS"):
-    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
-
-
 def descriptors(process):
     """The fewest of several looks, since a checkpoint or an image may be open just then."""
     counts = []
     for _ in range(10):
-        counts.append(len(list(Path(f"/proc/{process.pid}/fd").iterdir())))
+        counts.append(process.descriptor_count())
         time.sleep(0.03)
     return min(counts)
 
@@ -43,7 +37,7 @@ def test_a_frozen_consumer_makes_nobody_grow(belfry, tiny_data, victim, silence)
         connections=1,
     )
     cluster.start().train_on(100)
-    before = {name: resident_bytes(process, "VmHWM") for name, process in cluster.processes.items()}
+    before = {name: process.memory_bytes("VmHWM") for name, process in cluster.processes.items()}
     first_step = last_step(cluster.run)
     cluster[victim].signal(signal.SIGSTOP)
     time.sleep(60)
@@ -51,7 +45,7 @@ def test_a_frozen_consumer_makes_nobody_grow(belfry, tiny_data, victim, silence)
     cluster[victim].signal(signal.SIGCONT)
     cluster.train_on(30)
     growth = {
-        name: resident_bytes(process, "VmHWM") - before[name] for name, process in cluster.processes.items()
+        name: process.memory_bytes("VmHWM") - before[name] for name, process in cluster.processes.items()
     }
     print(
         f"\n{victim} frozen, {steps} steps meanwhile; growth in MiB:",
@@ -71,7 +65,7 @@ def test_memory_and_descriptors_stay_flat_over_many_steps_and_restarts(belfry, t
         cluster.train_until(restart * steps // restarts)
         if restart in (settled_after, restarts):
             survivors = {name: process for name, process in cluster.processes.items() if name != "worker-2"}
-            samples.append({name: (resident_bytes(p), descriptors(p)) for name, p in survivors.items()})
+            samples.append({name: (p.memory_bytes("VmRSS"), descriptors(p)) for name, p in survivors.items()})
     early, late = samples
     for name in early:
         print(

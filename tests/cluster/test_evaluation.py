@@ -1,6 +1,5 @@
 """Evaluation at a size of its own, and with batch-norm statistics that are recomputed for it."""
 
-import csv
 import json
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 from harness import assert_same_tensors, checkpoints, make_class_folders, read_metrics, read_safetensors
 from harness.data_tools import dump
+from harness.judged import read_csv
 
 FIGURES = ("samples", "correct1", "correct5", "loss")
 
@@ -99,8 +99,7 @@ def test_the_balanced_accuracy_is_the_mean_recall_of_the_classes_with_images(bel
     next((data / "val/class-3").iterdir()).rename(data / "val/class-1/mislabelled.png")
     run = belfry.train(**job | {"data": data, "steps": 12, "recompute_bn": 48}, **more)
     belfry.run("eval", weights=run, data=data, out="rows.csv")
-    with (belfry.folder / "rows.csv").open() as file:
-        rows = list(csv.DictReader(file))
+    rows = read_csv(belfry.folder / "rows.csv")
     recalls = [
         np.mean([row["prediction"] == name for row in rows if row["label"] == name])
         for name in {row["label"] for row in rows}

@@ -10,12 +10,13 @@ from harness import (
     checkpoints,
     endless_job,
     figures,
-    free_port,
+    free_address,
     last_step,
     read_metrics,
     wait_for_step,
     wait_until,
 )
+from harness.disk_faults import contents
 from harness.succession import Succession, read_log
 
 WAITS = "ps-2 may have taken the job over"
@@ -42,10 +43,6 @@ def stop(cluster):
 def start_chief_first(cluster):
     cluster.become("chief")
     cluster.start("chief", "feeder-1", "worker-1")["chief"].wait_for_log(WAITS)
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def assert_whole_log(run):
@@ -99,7 +96,7 @@ def test_a_change_outlasts_the_death_of_all_before_its_checkpoint(belfry, job):
     cluster.lose("chief")
     cluster.ask("set", "lr-scale=0.5")
     cluster.train_on()
-    cluster.kill(*list(cluster.processes))
+    cluster.kill_all()
     step, done = last_step(heirs), figures(heirs)
     start_chief_first(cluster)
     cluster.start("ps-2")["chief"].wait_for_log("resuming")
@@ -177,7 +174,7 @@ def test_what_a_chief_has_trained_without_the_heirs_change_is_set_aside(belfry, 
     cluster.train_until(saved + 9)
     if restarts == "only the heir":
         assert "a `belfry set` that this chief lacks" in cluster.start("ps-2")["chief"].wait(1).stderr
-    cluster.kill(*list(cluster.processes))
+    cluster.kill_all()
     cluster.start()["chief"].wait_for_log(f"resuming after step {saved}\n")
     cluster.wait_until_whole()
     assert read_log(first)[: len(log)] == log
@@ -262,7 +259,7 @@ def test_a_chief_with_other_options_is_refused_while_its_heir_leads(belfry, job)
 @pytest.mark.long
 def test_hosts_are_started_again_after_a_stop_and_after_the_end(belfry, job):
     job |= {"steps": 600}
-    a, b = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    a, b = (free_address() for _ in range(2))
     first, heirs = belfry.folder / "a", belfry.folder / "b"
 
     def start_both(chief_says=None):
@@ -271,7 +268,7 @@ def test_hosts_are_started_again_after_a_stop_and_after_the_end(belfry, job):
         return chief, belfry.start("host", join=a, dir=heirs, listen=b, device="cpu", threads=1)
 
     def lose(chief):
-        wait_until(lambda: json.loads(belfry.run("status", a, json=True).stdout)["heir"], "an heir", chief)
+        wait_until(lambda: belfry.status(a)["heir"], "an heir", chief)
         chief.kill()
         wait_for_step(heirs, last_step(first) + 3)
 

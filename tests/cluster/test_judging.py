@@ -10,7 +10,7 @@ import socket
 
 import pytest
 
-from harness import checkpoints, free_port, read_metrics, wait_for_step, wait_until
+from harness import checkpoints, free_address, read_metrics, wait_for_step, wait_until
 from harness.judged import JOB, make_many_classes, make_noisy_folders
 from harness.runs import FIRST_DEFAULTS, as_first_released
 
@@ -139,12 +139,12 @@ def test_a_report_that_is_interrupted_or_killed_costs_the_run_nothing(belfry, da
 
 
 def test_a_bare_chief_names_the_command_and_a_host_runs_it(belfry, data):
-    job, address = JOB | {"data": data, "epochs": 1}, f"127.0.0.1:{free_port()}"
+    job, address = JOB | {"data": data, "epochs": 1}, free_address()
     chief = belfry.start("ps", dir="run", listen=address, **job)
     belfry.start("feeder", join=address)
     belfry.start("worker", join=address, device="cpu", threads=1)
     belfry.run(*chief.wait().stderr.split("belfry ")[-1].split())
-    belfry.run("host", dir="hosted", listen=f"127.0.0.1:{free_port()}", device="cpu", report=True, **job)
+    belfry.run("host", dir="hosted", listen=free_address(), device="cpu", report=True, **job)
     assert all(
         "after step 3," in (belfry.folder / run / "report.html").read_text() for run in ("run", "hosted")
     )

@@ -5,11 +5,9 @@ import itertools
 import json
 import os
 import re
-import resource
 import shutil
 import signal
 import statistics
-import subprocess
 import time
 from collections import Counter
 from pathlib import Path
@@ -17,8 +15,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import Process, checkpoints, flags, free_port, last_step, wait_for_step
-from harness.processes import ROOT
+from harness import checkpoints, flags, free_address, last_step, wait_for_step
+from harness.disk_faults import fill_disk, free_disk
+from harness.library import build_uninstalled
 
 LAYER_BYTES = 4 * 2500 * 2001
 JOB = {"batch": 2, "towers": 2, "lr": 0.01, "schedule": "constant", "weight_decay": 0}
@@ -30,11 +29,7 @@ def state_bytes(layers, optimizer):
 
 @pytest.fixture(scope="module")
 def program(module_belfry):
-    build, binary = module_belfry.build, module_belfry.folder / "large"
-    source = Path(__file__).with_name("library_large.c")
-    linking = [f"-L{build}", f"-Wl,-rpath,{build}", "-lbelfry"]
-    subprocess.run(["cc", "-O3", f"-I{ROOT}/client", source, "-o", binary, *linking], check=True)
-    return binary
+    return build_uninstalled(module_belfry, Path(__file__).with_name("library_large.c"), "-O3")
 
 
 @pytest.fixture(autouse=True)
@@ -52,14 +47,11 @@ class Job:
     """Some servers, the chief first, and one worker."""
 
     def __init__(self, belfry, program, layers, servers, chief=None, **options):
-        address, self.run = f"127.0.0.1:{free_port()}", belfry.folder / "run"
+        address, self.run = free_address(), belfry.folder / "run"
         self.chief = belfry.start("ps", dir="run", listen=address, ps=servers, keep_last=1, **chief or {})
         self.servers = [self.chief] + [belfry.start("ps", join=address) for _ in range(servers - 1)]
         command = [program, layers, *flags(join=address, **JOB | options)]
-        self.worker = Process(
-            command, belfry.folder / f"logs/{len(belfry.processes):03}-worker", env=belfry.environment()
-        )
-        belfry.processes.append(self.worker)
+        self.worker = belfry.start_program(command, "worker")
         self.processor_seconds = {}  # That all had used when each step was logged.
 
     def finish(self):
@@ -113,12 +105,12 @@ def assert_weights(path, layers, steps, optimizer, towers=2):
 def test_a_streamed_checkpoint_survives_a_full_disk_and_resumes_on_other_servers(belfry, program):
     job = Job(belfry, program, 7, servers=2, steps=10**6)
     wait_for_step(job.run, 1, job.chief, job.worker)
-    resource.prlimit(job.chief.pid, resource.RLIMIT_FSIZE, (10 * LAYER_BYTES, resource.RLIM_INFINITY))
+    fill_disk(job.chief, 10 * LAYER_BYTES)
     job.chief.signal(signal.SIGTERM)
     job.chief.wait_for_log("stops once it has saved")
     job.servers[1].kill()
     job.worker.kill()
-    resource.prlimit(job.chief.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    free_disk(job.chief)
     job.chief.wait(128 + signal.SIGTERM)
     saved = last_step(job.run)
     assert list(checkpoints(job.run)) == [saved] and not list(job.run.glob("*.partial"))

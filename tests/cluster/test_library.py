@@ -1,42 +1,28 @@
 """libbelfry as it is installed: programs of their own, built against it, on a chief without a job."""
 
-import os
-import shlex
 import signal
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from harness import (
     TINY_JOB,
-    Process,
     assert_same_tensors,
     checkpoints,
-    flags,
-    free_port,
     read_metrics,
     read_safetensors,
     wait_for_step,
 )
-from harness.processes import ROOT
+from harness.library import Chief, build_program, install
+from harness.processes import ROOT, output_of
 
 SPIRAL = {"steps": 2000, "batch": 256, "towers": 8, "optimizer": "adam", "lr": 0.02}
 PROBE = {"steps": 12, "batch": 14, "towers": 7, "lr": 0.1, "schedule": "constant"}
 
 
-def output_of(*command, **options):
-    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
-
-
 @pytest.fixture(scope="module")
 def prefix(module_belfry):
-    folder = module_belfry.folder / "prefix"
-    output_of(
-        "cmake", "--install", module_belfry.build, "--prefix", folder, "--component", "program"
-    )  # As in the .deb.
-    return folder
+    return install(module_belfry)
 
 
 @pytest.fixture(scope="module")
@@ -47,45 +33,9 @@ def spiral(prefix):
     return prefix / "examples/spiral"
 
 
-def build_program(prefix, name):
-    """Through pkg-config, and with the leak checker."""
-    environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
-    words = shlex.split(output_of("pkg-config", "--cflags", "--libs", "belfry", env=environment))
-    source = Path(__file__).with_name(f"library_{name}.c")
-    output_of("cc", "-Wall", "-Werror", "-fsanitize=address", source, "-o", prefix / name, *words)
-    return prefix / name
-
-
 @pytest.fixture(scope="module")
 def probe(prefix):
     return build_program(prefix, "probe")
-
-
-class Chief:
-    def __init__(self, belfry, name="run", **options):
-        self.belfry, self.folder = belfry, belfry.folder / name
-        self.address = f"127.0.0.1:{free_port()}"
-        self.options = {"dir": name, "listen": self.address} | options
-        self.start()
-
-    def start(self, **options):
-        self.process = self.belfry.start("ps", **self.options | options)
-
-    def join(self, *command, env=None, **options):
-        process = Process(
-            [*command, *flags(join=self.address, **options)],
-            self.belfry.folder / f"logs/{len(self.belfry.processes):03}-program",
-            env=self.belfry.environment() | (env or {}),
-        )
-        self.belfry.processes.append(process)
-        return process
-
-    def train(self, *command, workers=1, **options):
-        programs = [self.join(*command, **options) for _ in range(workers)]
-        self.process.wait()
-        if workers == 1:  # Of several, one may come too late for a short job.
-            programs[0].wait()
-        return self.folder
 
 
 def test_the_example_learns_and_has_the_same_bits_on_three_workers_with_kills(belfry, spiral):

@@ -12,13 +12,12 @@ import pytest
 
 from harness import (
     Cluster,
-    Process,
     assert_same_tensors,
     checkpoints,
     endless_job,
     figures,
     forwarder,
-    free_port,
+    free_address,
     read_metrics,
     read_safetensors,
     wait_until,
@@ -79,9 +78,8 @@ def test_the_key_encoder_starts_as_the_other_and_the_queue_as_unit_vectors(belfr
 
 def test_only_new_keys_travel(belfry, job):
     def traffic(queue_size):
-        chief, forwarded = (f"127.0.0.1:{free_port()}" for _ in range(2))
-        relay = Process([sys.executable, forwarder.__file__, f"{forwarded}={chief}"], belfry.folder / "relay")
-        belfry.processes.append(relay)
+        chief, forwarded = (free_address() for _ in range(2))
+        relay = belfry.start_program([sys.executable, forwarder.__file__, f"{forwarded}={chief}"], "relay")
         roles = [
             belfry.start("ps", **job | {"queue_size": queue_size}, dir=f"run-{queue_size}", listen=chief),
             belfry.start("feeder", join=chief, listen="127.0.0.1:0"),

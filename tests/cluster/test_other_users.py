@@ -3,14 +3,14 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import TINY_JOB, Belfry, Cluster, free_port, last_step, wait_for_step, wait_until
+from harness import TINY_JOB, Belfry, Cluster, free_address, last_step, wait_for_step, wait_until
+from harness.processes import output_of
 
 JOB = TINY_JOB | {"steps": 100_000, "val": "none", "lr": 0.01}
 
@@ -35,8 +35,7 @@ class User(Belfry):
 
     def get(self, address, page):
         script = 'exec 3<>"/dev/tcp/${0/://}"; printf "GET $1 HTTP/1.0\\r\\n\\r\\n" >&3; cat <&3'
-        command = [*self.prefix, "bash", "-c", script, address, page]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        return output_of(*self.prefix, "bash", "-c", script, address, page)
 
 
 def user(uid):
@@ -56,13 +55,9 @@ def stranger():
     yield from user(61002)
 
 
-def local_address():
-    return f"127.0.0.1:{free_port()}"
-
-
 @pytest.mark.parametrize("local_sockets", [True, False])
 def test_a_plain_train_admits_its_user_and_nobody_else(owner, stranger, local_sockets):
-    address, run = local_address(), owner.folder / "run"
+    address, run = free_address(), owner.folder / "run"
     train = owner.start("train", **JOB, dir=run, listen=address, device="cpu", local_sockets=local_sockets)
     wait_for_step(run, 3, train)
     wait_until((run / "status.json").exists, "a status", train)
@@ -118,7 +113,7 @@ def test_root_is_another_user_too(belfry, owner):
 def test_a_key_or_insecure_lets_users_work_together(owner, stranger, option):
     owner.run("keygen", "key")
     shutil.chown(shutil.copy(owner.folder / "key", stranger.folder), 61002)
-    admission, http = {option: "key" if option == "key" else True}, local_address()
+    admission, http = {option: "key" if option == "key" else True}, free_address()
     cluster = Cluster(owner, JOB, workers=0, chief={"http": http}, **admission).start()
     stranger.start("worker", join=cluster.address, device="cpu", **admission)
     cluster.train_on()
@@ -127,7 +122,7 @@ def test_a_key_or_insecure_lets_users_work_together(owner, stranger, option):
 
 def test_the_http_pages_are_their_users(owner, stranger):
     cluster = Cluster(owner, JOB)
-    addresses = {name: local_address() for name in cluster.roles}
+    addresses = {name: free_address() for name in cluster.roles}
     for name, address in addresses.items():
         cluster.configure(name, http=address)
     cluster.start().train_on()

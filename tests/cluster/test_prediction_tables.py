@@ -1,11 +1,11 @@
 """eval --out and predict --out."""
 
-import csv
 import json
 
 import pytest
 
 from harness.data_tools import put
+from harness.judged import read_csv
 
 CLASSES = ['=cmd("a, b")', "-1", "x;@sum(1)", "two\nlines"]
 WRITTEN = ['\'=cmd("a, b")', "-1", "x;'@sum(1)", "two\nlines"]
@@ -20,16 +20,11 @@ def run(module_belfry):
     return module_belfry.train(model="resnet8", data="train", image_size=8, batch=4, steps=3)
 
 
-def read(belfry, name):
-    with (belfry.folder / name).open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def test_both_commands_write_the_same_rows_and_no_formula(module_belfry, run):
     belfry = module_belfry
     result = json.loads(belfry.run("eval", weights=run, data="+val", out="eval.csv", json=True).stdout)
     printed = belfry.run("predict", "+val", weights=run, out="predict.csv", json=True, status=1).stdout
-    evaluated, predicted = read(belfry, "eval.csv"), read(belfry, "predict.csv")
+    evaluated, predicted = read_csv(belfry.folder / "eval.csv"), read_csv(belfry.folder / "predict.csv")
     assert list(evaluated[0]) == ["file", "label", "prediction", "probability"]
     assert list(predicted[0]) == ["file", "prediction", "probability"]
     assert len(evaluated) == len(predicted) == 13
@@ -54,5 +49,5 @@ def test_a_table_replaces_nothing_unasked(module_belfry, run, command):
     assert ".csv" in belfry.refused(*command, weights=run, out="rows.txt")
     belfry.run(*command, weights=run, out=out, overwrite=True)
     belfry.run(*command, weights=run, out=out)
-    assert len(read(belfry, out)) == 12
+    assert len(read_csv(belfry.folder / out)) == 12
     assert not list(belfry.folder.glob("*.partial"))

@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import resource
 import shutil
 import signal
 import time
@@ -15,11 +14,12 @@ from harness import (
     checkpoints,
     endless_job,
     figures,
-    free_port,
+    free_address,
     last_step,
     read_metrics,
     wait_until,
 )
+from harness.disk_faults import fill_disk, free_disk
 
 ROLES = ["chief", "ps-2", "feeder-1", "worker-1"]
 # Each role comes first once and last once.
@@ -98,18 +98,17 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(belfry, tiny_d
 
 
 def test_a_full_disk_keeps_the_old_checkpoints_and_training_goes_on(belfry, tiny_data):
-    """A limit on file sizes stands in for the disk: too small for a checkpoint, enough for the metrics."""
     cluster = Cluster(
         belfry, endless_job(tiny_data), shards=2, chief={"checkpoint_steps": 20, "keep_last": 1}
     ).start()
-    chief, unlimited = cluster["chief"], resource.RLIM_INFINITY
+    chief = cluster["chief"]
     wait_until(lambda: checkpoints(cluster.run), "a checkpoint", chief)
-    resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, (500_000, unlimited))
+    fill_disk(chief)
     chief.wait_for_log("warning: .*tried again")
     kept = checkpoints(cluster.run)
     cluster.train_on(45)
     assert checkpoints(cluster.run) == kept != {}
-    resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    free_disk(chief)
     chief.wait_for_log("being written again")
     assert chief.stderr.count("tried again") == 1
     cluster.assert_undisturbed()
@@ -136,7 +135,7 @@ def test_a_kill_around_the_end_of_the_job(belfry, short_job, undisturbed, victim
 
 @pytest.mark.parametrize("command", ["worker", "feeder", "ps"])
 def test_a_role_gives_up_on_a_chief_that_never_comes(belfry, command):
-    address = f"127.0.0.1:{free_port()}"
+    address = free_address()
     line = belfry.refused(command, join=address, give_up_seconds=0.3, status=1)
     assert address in line
     assert "--give-up-seconds" in line

@@ -6,7 +6,6 @@ import random
 import re
 import signal
 import time
-import urllib.request
 from collections import Counter
 
 import pytest
@@ -18,11 +17,12 @@ from harness import (
     checkpoints,
     endless_job,
     figures,
-    free_port,
+    free_address,
     last_step,
     read_metrics,
     wait_until,
 )
+from harness.clients import metrics_page
 from harness.succession import NO_CHECKPOINTS, Relay, Succession
 
 
@@ -79,14 +79,14 @@ def test_a_host_that_only_serves_comes_to_own_half_beside_two_with_workers(belfr
 
 
 def test_servers_die_and_a_restarted_chief_adopts_what_the_others_hold(belfry, job):
-    http = f"127.0.0.1:{free_port()}"
+    http = free_address()
     cluster = Succession(belfry, job, shards=3, heirs=False, chief={"http": http}).start()
     cluster.wait_until_whole()
     belfry.run("set", cluster.address, "lr-scale=1")
     for victim in ("ps-2", "chief"):
         cluster.lose(victim, then=cluster.start if victim == "chief" else None)
         cluster.wait_until_whole()
-    metrics = urllib.request.urlopen(f"http://{http}/metrics").read().decode()
+    metrics = metrics_page(http)
     assert {"belfry_copies 2", "belfry_has_heir 0", "belfry_rollbacks_total 0"} <= set(metrics.splitlines())
     assert not checkpoints(cluster.run)
     cluster.assert_undisturbed()
@@ -154,7 +154,7 @@ def test_a_shared_folder_has_one_writer_while_chiefs_freeze_and_come_back(belfry
     cluster = Cluster(belfry, job, shards=2, chief=NO_CHECKPOINTS | {"replicas": 2}, silence_seconds=1)
     cluster.configure("ps-2", dir=cluster.run)
     cluster.start().train_on()
-    wait_until(lambda: json.loads(belfry.run("status", cluster.address, json=True).stdout)["heir"], "an heir")
+    wait_until(lambda: belfry.status(cluster.address)["heir"], "an heir")
     cluster["chief"].signal(signal.SIGSTOP)
     cluster["ps-2"].wait_for_log("from what the servers hold")
     cluster.train_on()
@@ -177,7 +177,7 @@ def test_an_heir_that_missed_the_stop_leaves_the_shared_folder_alone(belfry, job
     cluster.start().train_on()
 
     def is_whole():
-        status = json.loads(belfry.run("status", cluster.address, json=True).stdout)
+        status = belfry.status(cluster.address)
         return status["heir"] and sum(member["ready"] for member in status["members"]) == 5
 
     wait_until(is_whole, "an heir and both workers")

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,18 +11,19 @@ import pytest
 
 from harness import (
     TINY_JOB,
-    Process,
     assert_same_tensors,
     assert_undisturbed,
     checkpoints,
     endless_job,
     flags,
+    free_address,
     free_port,
     last_step,
     read_metrics,
     wait_for_step,
     wait_until,
 )
+from harness.library import build_uninstalled
 from harness.processes import ROOT
 
 SHORT = flags(steps=20, batch=64, towers=4, lr=0.1, schedule="constant")
@@ -32,12 +32,7 @@ ENDLESS = flags(steps=10**8, batch=64, towers=4, lr=0.1, schedule="constant")
 
 @pytest.fixture(scope="module")
 def spiral(module_belfry):
-    build, program = module_belfry.build, module_belfry.folder / "spiral"
-    libraries = [f"-L{build}", f"-Wl,-rpath,{build}", "-lbelfry", "-lm"]
-    subprocess.run(
-        ["cc", ROOT / "examples/spiral.c", f"-I{ROOT}/client", "-o", program, *libraries], check=True
-    )
-    return program
+    return build_uninstalled(module_belfry, ROOT / "examples/spiral.c")
 
 
 @pytest.fixture
@@ -178,10 +173,7 @@ def test_a_served_socket_gets_its_answers_and_closing_it_checkpoints(belfry, spi
         assert "malformed" in ask("[1, 2")["error"]
         assert "--dir" in ask('{"job": 0, "options": []}')["error"]
         address = ask('{"job": 1, "options": ["--dir", "run"]}')["join"]
-        worker = Process(
-            [spiral, "--join", address, *ENDLESS], belfry.folder / "worker", env=belfry.environment()
-        )
-        belfry.processes.append(worker)
+        worker = belfry.start_program([spiral, "--join", address, *ENDLESS], "worker")
         wait_for_step(run, 3, server, worker)
         ours.shutdown(socket.SHUT_WR)
         assert json.loads(lines.readline())["stopped"]
@@ -208,7 +200,7 @@ def test_a_server_ends_with_its_owner_although_a_fork_holds_the_socket(belfry):
 def hosts(belfry):
     """Starts pretended hosts with one key. The one without `join` is the first."""
     belfry.run("keygen", "key")
-    address = f"127.0.0.1:{free_port()}"
+    address = free_address()
 
     def start(name, *command, join=False, **options):
         where = {"join": address, "listen": "127.0.0.1"} if join else {"listen": address}

@@ -1,6 +1,5 @@
 """Several labels for each image: reading the tables, training, and using the model."""
 
-import csv
 import json
 
 import numpy as np
@@ -8,8 +7,9 @@ import pytest
 
 from harness import Cluster, assert_same_tensors, endless_job, figures, read_metrics, read_safetensors
 from harness.data_readings import images, labelled
-from harness.data_tools import check, dump, put
+from harness.data_tools import check, dump, put, put_data
 from harness.datasets import make_label_tables
+from harness.judged import probabilities, read_csv
 
 SEVERAL = {"labels_per_image": "several"}
 JOB = {"model": "resnet8", "batch": 12, "towers": 3, "lr": 0.2, "val_split": 0.3}
@@ -18,7 +18,7 @@ MIXING = {"mixup": 0.4, "cutmix": 1, "label_smoothing": 0.1, "class_weights": "b
 
 def read(belfry, files, **options):
     """Each image's classes, with bars between them."""
-    put(belfry, {f"d/{name}": content for name, content in files.items()})
+    put_data(belfry, files)
     names = np.array([row["name"] for row in check(belfry, "d", **options)["classes"]])
     return ["|".join(names[row > 0]) for row in dump(belfry, "d", **options)[1]]
 
@@ -83,7 +83,7 @@ def test_a_doubtful_table_needs_the_flag(belfry, files, words, expected):
     ],
 )
 def test_refusals(belfry, files, options, words):
-    put(belfry, {f"d/{name}": content for name, content in files.items()})
+    put_data(belfry, files)
     assert words in belfry.refused("data", "check", data="d", **options)
 
 
@@ -153,17 +153,9 @@ def test_the_fingerprint_covers_every_label(belfry):
     assert len(prints) == 3
 
 
-def probabilities(belfry, weights, files, **options):
-    lines = belfry.run("predict", *files, weights=weights, json=True, **options).stdout.splitlines()
-    return np.array(
-        [np.array(line["probabilities"])[np.argsort(line["indices"])] for line in map(json.loads, lines)]
-    )
-
-
 def test_the_runs_figures_are_those_of_its_predictions(belfry, data, marks, run):
     belfry.run("eval", weights=run, data=data / "lists.csv", out="held-out.csv")
-    with (belfry.folder / "held-out.csv").open() as file:
-        files = [row["file"] for row in csv.DictReader(file)]
+    files = [row["file"] for row in read_csv(belfry.folder / "held-out.csv")]
     truth = marks[[int(name.rpartition("/")[2].removesuffix(".png")) for name in files]]
     assert len(files) == 24 and truth.sum(0).all() and not truth.sum(1).all()
     scores = probabilities(belfry, run, files)
@@ -187,10 +179,9 @@ def test_predictions_list_every_class_that_is_found(belfry, data, run):
     assert [len(json.loads(line)["labels"]) for line in lines] == np.maximum(
         (scores > 0.5).sum(1), 1
     ).tolist()
-    with (belfry.folder / "rows.csv").open() as file:
-        for row, own in zip(csv.DictReader(file), scores, strict=True):
-            assert row["prediction"] == ("|".join(names[own > 0.5]) or "(none)")
-            assert row["probability"] == "|".join(f"{value:.7g}" for value in own[own > 0.5])
+    for row, own in zip(read_csv(belfry.folder / "rows.csv"), scores, strict=True):
+        assert row["prediction"] == ("|".join(names[own > 0.5]) or "(none)")
+        assert row["probability"] == "|".join(f"{value:.7g}" for value in own[own > 0.5])
     assert (scores > 0.5).sum(1).max() > 1
 
 
@@ -199,8 +190,7 @@ def test_finding_no_class_differs_from_reading_no_image(belfry, data):
     shy = belfry.train(model="resnet8", data=data / "lists.csv", batch=4, steps=1, lr=0, class_weights=rare)
     (belfry.folder / "bad.png").write_text("no image")
     belfry.run("predict", data / "images/0.png", "bad.png", weights=shy, out="rows.csv", status=1)
-    with (belfry.folder / "rows.csv").open() as file:
-        assert [row["prediction"] for row in csv.DictReader(file)] == ["(none)", ""]
+    assert [row["prediction"] for row in read_csv(belfry.folder / "rows.csv")] == ["(none)", ""]
 
 
 def test_the_data_decides_what_a_fine_tuned_model_is(belfry, run, tiny_data):

@@ -1,6 +1,5 @@
 """One member is alive but sick, and the job goes on as if it were not there."""
 
-import json
 import shutil
 
 import pytest
@@ -9,7 +8,7 @@ from harness import (
     Cluster,
     checkpoints,
     endless_job,
-    free_port,
+    free_address,
     last_step,
     make_class_folders,
     read_metrics,
@@ -29,14 +28,6 @@ def cluster(belfry, tiny_data):
 def proxy(cluster):
     with Proxy(cluster.address) as running:
         yield running
-
-
-def wait_until_ready(cluster, name):
-    def is_ready():
-        status = json.loads(cluster.belfry.run("status", cluster.address, "--json").stdout)
-        return any(member["name"] == name and member["ready"] for member in status["members"])
-
-    wait_until(is_ready, f"{name} to be ready", *cluster.processes.values())
 
 
 def start_sick_worker(cluster, proxy):
@@ -139,7 +130,7 @@ def test_a_feeder_whose_disk_hangs_is_named_and_worked_around(belfry, cluster, t
     cluster.add("feeder-hung")
     cluster.configure("feeder-hung", data=copy, retry_seconds=600, cache=0)
     cluster.start().train_on()
-    wait_until_ready(cluster, "feeder-hung")
+    belfry.wait_until_ready(cluster.address, "feeder-hung", *cluster.processes.values())
     shutil.rmtree(copy)
     cluster["chief"].wait_for_log("feeder-hung leaves worker-1 waiting")
     cluster.train_on(40)
@@ -149,7 +140,7 @@ def test_a_feeder_whose_disk_hangs_is_named_and_worked_around(belfry, cluster, t
 def test_a_worker_outlives_a_feeders_refusal(belfry, cluster, tiny_data):
     """The feeder's address leads to another job, which has a key."""
     belfry.run("keygen", "key")
-    address = f"127.0.0.1:{free_port()}"
+    address = free_address()
     belfry.start("ps", **endless_job(tiny_data), dir="other", listen=address, key="key").wait_for_log(
         "listening"
     )

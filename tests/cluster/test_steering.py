@@ -2,30 +2,14 @@
 
 import json
 import shutil
-import socket
-import urllib.error
-import urllib.request
 
 import pytest
 
-from harness import assert_same_tensors, read_metrics
+from harness import assert_same_tensors, free_address, read_metrics
+from harness.clients import connect, http_get, metrics_page
 from harness.cluster import Cluster, endless_job
-from harness.processes import free_port, wait_until
+from harness.processes import wait_until
 from harness.runs import checkpoints, last_step
-
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def status_of(belfry, target):
-    return json.loads(belfry.run("status", target, "--json").stdout)
-
-
-def get(address, path):
-    try:
-        with DIRECT.open(f"http://{address}{path}", timeout=30) as response:
-            return response.status, response.read().decode()
-    except urllib.error.HTTPError as refusal:
-        return refusal.code, ""
 
 
 def rates(run):
@@ -36,11 +20,11 @@ def test_status_names_the_members_and_stop_ends_them_all(belfry, tiny_data):
     cluster = Cluster(belfry, endless_job(tiny_data), shards=2, workers=2).start()
     cluster.train_until(3)
     wait_until(
-        lambda: sum(member["ready"] for member in status_of(belfry, cluster.address)["members"]) == 5,
+        lambda: sum(member["ready"] for member in belfry.status(cluster.address)["members"]) == 5,
         "all members",
     )
     cluster.train_on()
-    status = status_of(belfry, cluster.address)
+    status = belfry.status(cluster.address)
     members = {member["name"]: member for member in status["members"]}
     assert sorted(members["worker-1"]["towers"] + members["worker-2"]["towers"]) == [0, 1, 2, 3]
     assert members["chief"]["chunks"] > 0
@@ -57,7 +41,7 @@ def test_status_names_the_members_and_stop_ends_them_all(belfry, tiny_data):
     step = last_step(cluster.run)
     assert f"stopped at step {step}," in said
     assert max(checkpoints(cluster.run)) == step
-    ended = status_of(belfry, cluster.run)
+    ended = belfry.status(cluster.run)
     assert (ended["state"], ended["step"], ended["checkpoint"]["step"]) == ("stopped", step, step)
     assert "not running" in belfry.refused("set", cluster.run, "lr=1")
 
@@ -100,21 +84,21 @@ def test_commands_that_find_no_job_say_so(belfry):
     assert "neither" in belfry.refused("stop", "runs/missing", status=2)
     assert "neither" in belfry.refused("status", "localhost", status=2)
     assert "lr=0.01" in belfry.refused("set", belfry.folder, status=2)
-    assert "nothing healthy" in belfry.refused("status", probe=f"127.0.0.1:{free_port()}")
+    assert "nothing healthy" in belfry.refused("status", probe=free_address())
 
 
 def test_health_readiness_and_metrics(belfry, tiny_data):
-    chief, worker = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    chief, worker = (free_address() for _ in range(2))
     cluster = Cluster(belfry, endless_job(tiny_data), chief={"http": chief})
     cluster.configure("worker-1", http=worker)
     cluster.start("worker-1")["worker-1"].wait_for_log("waiting for")
-    assert [get(worker, path)[0] for path in ("/healthz", "/readyz", "/other")] == [200, 503, 404]
+    assert [http_get(worker, path)[0] for path in ("/healthz", "/readyz", "/other")] == [200, 503, 404]
     belfry.run("status", probe=worker)
 
     cluster.start("chief", "feeder-1").train_until(3)
-    idle = [socket.create_connection(("127.0.0.1", int(chief.split(":")[1]))) for _ in range(50)]
-    assert get(worker, "/readyz")[0] == 200
-    values = dict(line.split() for line in get(chief, "/metrics")[1].splitlines() if not line.startswith("#"))
+    idle = [connect(chief) for _ in range(50)]
+    assert http_get(worker, "/readyz")[0] == 200
+    values = dict(line.split() for line in metrics_page(chief).splitlines() if not line.startswith("#"))
     assert float(values["belfry_step"]) >= 3
     assert values['belfry_members{role="worker"}'] == "1"
     for connection in idle:

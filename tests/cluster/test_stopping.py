@@ -1,13 +1,11 @@
 """A stop that cannot save the job does not drop the steps since its last checkpoint."""
 
-import resource
 import signal
 
 import pytest
 
 from harness import Cluster, assert_undisturbed, checkpoints, endless_job, last_step, read_metrics
-
-UNLIMITED = resource.RLIM_INFINITY
+from harness.disk_faults import fill_disk, free_disk
 
 
 @pytest.fixture
@@ -15,15 +13,6 @@ def cluster(belfry, tiny_data):
     cluster = Cluster(belfry, endless_job(tiny_data), shards=2, chief={"keep_best": False}, silence_seconds=1)
     cluster.start().train_on()
     return cluster
-
-
-def fill_disk(chief):
-    """A limit on file sizes stands in for the disk: too small for a checkpoint, enough for the metrics."""
-    resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, (500_000, UNLIMITED))
-
-
-def free_disk(chief):
-    resource.prlimit(chief.pid, resource.RLIMIT_FSIZE, (UNLIMITED, UNLIMITED))
 
 
 def assert_stops_with_every_step(cluster):

@@ -1,16 +1,14 @@
 """Callers without the key hold little, and a process that runs out of descriptors says so."""
 
 import contextlib
-import re
 import resource
 import select
-import socket
 import struct
-from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE_SECONDS, Cluster, endless_job, wait_until
+from harness import Cluster, endless_job, wait_until
+from harness.clients import connect
 from harness.proxy import COMMAND, LONG, MORE, Proxy
 
 GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"PLAIN".ljust(20, b"\0") + bytes(32)
@@ -23,49 +21,36 @@ def cluster(belfry, tiny_data):
     return Cluster(belfry, endless_job(tiny_data), key="key")
 
 
-def call(address):
-    host, port = address.split(":")
-    return socket.create_connection((host, int(port)), PATIENCE_SECONDS)
-
-
 def wait_for_hang_up(caller):
     with contextlib.suppress(ConnectionError):
         while caller.recv(4096):
             pass
 
 
-def peak_mebibytes(process):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
-
-
 def limit_descriptors(process, count):
     resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (count, count))
 
 
-def descriptors(process):
-    return len(list(Path(f"/proc/{process.pid}/fd").iterdir()))
-
-
 def test_large_and_endless_messages_are_not_buffered(cluster):
     cluster.start("chief")["chief"].wait_for_log("listening")
-    before = peak_mebibytes(cluster["chief"])
+    before = cluster["chief"].memory_bytes("VmHWM")
     large = struct.pack(">BQ", COMMAND | LONG, 61 * 2**20), MEBIBYTE
     endless = b"", (struct.pack(">BQ", MORE | LONG, 2**17) + bytes(2**17)) * 8
     with contextlib.ExitStack() as callers:
         for opening, piece in [large, endless] * 8:
-            caller = callers.enter_context(call(cluster.address))
+            caller = callers.enter_context(connect(cluster.address))
             with pytest.raises(ConnectionError):
                 caller.sendall(GREETING + opening)
                 for _ in range(60):
                     caller.sendall(piece)
-        assert peak_mebibytes(cluster["chief"]) < before + 16
+        assert cluster["chief"].memory_bytes("VmHWM") < before + 16 * 2**20
 
 
 def test_a_recorded_password_is_good_for_a_handshakes_bytes_only(cluster):
     cluster.start("chief")["chief"].wait_for_log("listening")
     with Proxy(cluster.address) as proxy:
         cluster.belfry.run("status", proxy.address, key="key")
-    with call(cluster.address) as caller:
+    with connect(cluster.address) as caller:
         caller.sendall(GREETING)
         for command, answer in zip(proxy.first_stream.commands, (b"WELCOME", b"READY"), strict=True):
             caller.sendall(command)
@@ -81,7 +66,7 @@ def test_a_recorded_password_is_good_for_a_handshakes_bytes_only(cluster):
 def test_a_silent_caller_is_cut_off(cluster):
     cluster.configure("chief", silence_seconds=0.5)
     cluster.start("chief")["chief"].wait_for_log("listening")
-    with call(cluster.address) as caller:
+    with connect(cluster.address) as caller:
         caller.settimeout(20)  # ZeroMQ itself would give up after 30 s.
         wait_for_hang_up(caller)
 
@@ -93,11 +78,11 @@ def test_a_crowd_of_idle_callers_stops_neither_checkpoints_nor_members(cluster):
     with contextlib.ExitStack() as crowd:
         callers = []
         for number in range(1100):
-            callers.append(crowd.enter_context(call(cluster.address)))
+            callers.append(crowd.enter_context(connect(cluster.address)))
             if number >= 500 and number % 100 == 0:
                 wait_for_hang_up(callers[number - 500])
         cluster["chief"].wait_for_log("callers have not said who they are")
-        wait_until(lambda: descriptors(cluster["chief"]) < 400, "the crowd to shrink", cluster["chief"])
+        wait_until(lambda: cluster["chief"].descriptor_count() < 400, "the crowd to shrink", cluster["chief"])
         cluster.restart("worker-1")
         cluster.train_on()
         cluster.assert_undisturbed()
@@ -106,7 +91,7 @@ def test_a_crowd_of_idle_callers_stops_neither_checkpoints_nor_members(cluster):
 @pytest.mark.parametrize("name", ["chief", "worker-1"])
 def test_a_process_without_descriptors_says_so_and_the_chief_still_saves(cluster, name):
     cluster.start().train_on()
-    limit_descriptors(cluster[name], descriptors(cluster[name]) + 3)
+    limit_descriptors(cluster[name], cluster[name].descriptor_count() + 3)
     for number in (2, 3, 4):
         cluster.add(f"feeder-{number}")
         cluster.start(f"feeder-{number}")

@@ -15,7 +15,7 @@ from harness import (
     assert_undisturbed,
     checkpoints,
     endless_job,
-    free_port,
+    free_address,
     last_step,
     read_metrics,
     wait_for_step,
@@ -206,7 +206,7 @@ def test_variables_reach_only_the_roles_that_they_are_for(belfry, tiny_data, run
         "BELFRY_DIR": run,
         "BELFRY_STEPS": 3,
         "BELFRY_PS": 2,
-        "BELFRY_JOIN": f"127.0.0.1:{free_port()}",
+        "BELFRY_JOIN": free_address(),
     }
     train = belfry.run(
         "train", model="resnet8", data=tiny_data, batch=8, device="cpu", env=variables | {"BELFRY_TYPO": 1}
@@ -216,7 +216,7 @@ def test_variables_reach_only_the_roles_that_they_are_for(belfry, tiny_data, run
 
 
 def test_a_worker_from_outside_can_join(belfry, job, run):
-    address = f"127.0.0.1:{free_port()}"
+    address = free_address()
     train = belfry.start("train", **job, dir=run, workers=0, ps=2, listen=address)
     worker = belfry.start("worker", join=address, device="cpu")
     wait_for_step(run, 3, train, worker)

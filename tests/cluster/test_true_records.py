@@ -89,7 +89,7 @@ def test_running_a_finished_job_again_changes_nothing(belfry, job, run, finished
     assert contents(run) == contents(finished)
     (run / "status.json").unlink()
     belfry.train(**job)
-    assert json.loads(belfry.run("status", run, json=True).stdout)["state"] == "done"
+    assert belfry.status(run)["state"] == "done"
 
 
 def test_classes_that_change_places_are_refused(belfry, job, run, finished):

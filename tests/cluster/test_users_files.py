@@ -225,7 +225,7 @@ def test_a_server_leaves_another_jobs_run_alone(belfry, tiny_data, other, own_ru
     if own_run == "ahead":
         cluster.start().train_until(6)
         cluster.stop_chief()
-        cluster.kill(*list(cluster.processes))
+        cluster.kill_all()
     cluster.configure("chief", overwrite=own_run == "overwritten")
     cluster.configure("ps-2", dir=theirs, keep_last=1)
     refuser = cluster.start()["ps-2" if own_run == "overwritten" else "chief"]

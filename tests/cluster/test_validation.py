@@ -1,6 +1,5 @@
 """An image that the weights were trained on never counts as held out."""
 
-import csv
 import json
 import random
 import shutil
@@ -11,6 +10,7 @@ import pytest
 
 from harness import Cluster, assert_same_tensors, checkpoints, read_metrics, read_safetensors
 from harness.data_tools import check, put
+from harness.judged import read_csv
 from harness.runs import FIRST_DEFAULTS, as_first_released
 
 JOB = {"model": "resnet8", "image_size": 8, "batch": 4, "threads": 1, "lr": 0.01, "schedule": "constant"}
@@ -34,8 +34,7 @@ def evaluate(belfry, weights, data, **options):
     process = belfry.run(
         "eval", weights=weights, data=data, json=True, out="rows.csv", overwrite=True, threads=1, **options
     )
-    with (belfry.folder / "rows.csv").open(newline="") as file:
-        return json.loads(process.stdout), list(csv.DictReader(file))
+    return json.loads(process.stdout), read_csv(belfry.folder / "rows.csv")
 
 
 def scored(belfry, weights, data, **options):
@@ -237,11 +236,11 @@ def test_a_chief_that_has_lost_its_disk_learns_the_hold_out_from_a_copy(belfry):
     cluster.configure("ps-2", dir=belfry.folder / "copies")
     cluster.start().train_until(3)
     cluster.stop_chief()
-    cluster.kill(*list(cluster.processes))
+    cluster.kill_all()
     step = max(checkpoints(belfry.folder / "copies"))
     cluster.configure("chief", dir=belfry.folder / "new-disk", allow_changes=False)
     assert "nothing is lost" in cluster.start()["chief"].wait(1).error_line()
-    cluster.kill(*list(cluster.processes))
+    cluster.kill_all()
     cluster.start()["chief"].wait_for_log(f"resuming after step {step}")
     cluster.stop_chief()
     assert scored(belfry, "new-disk", "data") == held

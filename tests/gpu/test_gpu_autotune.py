@@ -7,7 +7,7 @@ from stand_in_runs import needs_stand_in, on_stand_in, train
 from harness import (
     assert_same_tensors,
     checkpoints,
-    free_port,
+    free_address,
     last_step,
     read_metrics,
     read_safetensors,
@@ -73,7 +73,7 @@ def test_a_run_that_began_untuned_is_tuned_only_when_changes_are_allowed(belfry,
 
 
 def test_workers_that_time_differently_agree_and_outlive_a_chief_without_a_checkpoint(belfry, job):
-    address, run = f"127.0.0.1:{free_port()}", belfry.folder / "run"
+    address, run = free_address(), belfry.folder / "run"
     options = job | {"steps": 10**6, "dir": run, "listen": address, "autotune": True}
     chief = belfry.start("ps", **options)
     # Both are waiting when the feeder settles the job, so both time, and one must then give way.
@@ -118,7 +118,7 @@ def test_a_changed_job_is_tuned_anew(belfry, job):
 
 
 def test_a_surviving_worker_does_not_tune_a_new_run_that_nobody_asked_to_tune(belfry, job):
-    address, run = f"127.0.0.1:{free_port()}", belfry.folder / "run"
+    address, run = free_address(), belfry.folder / "run"
     options = job | {"steps": 10**6, "listen": address}
     chief = belfry.start("ps", **options, dir="first", autotune=True)
     members = [

@@ -2,7 +2,16 @@
 
 from harness.cluster import Cluster, assert_undisturbed, endless_job, figures
 from harness.datasets import make_class_folders, make_idx, write_png
-from harness.processes import PATIENCE_SECONDS, TINY_JOB, Belfry, Process, flags, free_port, wait_until
+from harness.processes import (
+    PATIENCE_SECONDS,
+    TINY_JOB,
+    Belfry,
+    Process,
+    flags,
+    free_address,
+    free_port,
+    wait_until,
+)
 from harness.runs import (
     assert_same_tensors,
     checkpoints,
@@ -24,6 +33,7 @@ __all__ = [
     "endless_job",
     "figures",
     "flags",
+    "free_address",
     "free_port",
     "last_step",
     "make_class_folders",

@@ -2,7 +2,7 @@
 
 import signal
 
-from harness.processes import free_port, wait_until
+from harness.processes import free_address, wait_until
 from harness.runs import assert_same_tensors, checkpoints, last_step, read_metrics, wait_for_step
 
 
@@ -60,7 +60,7 @@ class Cluster:
     def __init__(self, belfry, job, shards=1, workers=1, feeders=1, chief=None, **common):
         self.belfry, self.job, self.common = belfry, job, common
         self.run = belfry.folder / "run"
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = free_address()
         self.roles = {
             "chief": ("ps", job | {"ps": shards, "dir": self.run, "listen": self.address} | (chief or {}))
         }
@@ -78,7 +78,7 @@ class Cluster:
     def add(self, name):
         """The name's first word is the subcommand."""
         command = name.split("-")[0]
-        own = {"device": "cpu"} if command == "worker" else {"listen": f"127.0.0.1:{free_port()}"}
+        own = {"device": "cpu"} if command == "worker" else {"listen": free_address()}
         self.roles[name] = (command, {"join": self.address, "threads": 1} | own)
 
     def configure(self, name, **options):
@@ -94,6 +94,9 @@ class Cluster:
     def kill(self, *names):
         for name in names:
             self.processes.pop(name).kill()
+
+    def kill_all(self):
+        self.kill(*list(self.processes))
 
     def restart(self, name):
         self.kill(name)
@@ -120,6 +123,6 @@ class Cluster:
         for process in self.processes.values():
             assert process.running, process.describe()
         self.stop_chief()
-        self.kill(*list(self.processes))
+        self.kill_all()
         assert max(checkpoints(self.run)) == last_step(self.run)
         assert_undisturbed(self.belfry, self.run, self.job, **options)

@@ -1,6 +1,8 @@
 """`belfry data`, with its results as Python values."""
 
 import json
+import re
+import shlex
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -24,6 +26,21 @@ def put(belfry, files):
         path.parent.mkdir(parents=True, exist_ok=True)
         data = grey_png(content) if isinstance(content, int) else content
         path.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def put_data(belfry, files):
+    """As `put`, in the folder `d`."""
+    put(belfry, {f"d/{name}": content for name, content in files.items()})
+
+
+def follow_advice(belfry, data, choices):
+    """Asserts that `data check` refuses and offers each "--flag value" in turn. Returns all as options."""
+    options = {"data": data}
+    for choice in choices:
+        assert choice in re.findall("`(.*?)`", belfry.refused("data", "check", **options))
+        flag, value = shlex.split(choice)
+        options[flag[2:].replace("-", "_")] = value
+    return options
 
 
 def dump(belfry, data, **options):

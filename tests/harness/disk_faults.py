@@ -1,6 +1,7 @@
-"""A disk that fails chosen system calls; fail_files.c says how."""
+"""A disk that is full, or that fails chosen system calls; fail_files.c says how."""
 
 import errno
+import resource
 from pathlib import Path
 
 from harness.processes import ROOT
@@ -18,6 +19,15 @@ def failing_disk(belfry, pattern, number=errno.EIO, nth=EVERY):
 def matched_calls(belfry):
     """What the last command with that prefix has matched so far."""
     return (belfry.folder / "file-calls.log").read_text().splitlines()
+
+
+def fill_disk(process, file_bytes=500_000):
+    """Limits the size of its files. By default that leaves room for resnet8's metrics, but no checkpoint."""
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (file_bytes, resource.RLIM_INFINITY))
+
+
+def free_disk(process):
+    fill_disk(process, resource.RLIM_INFINITY)
 
 
 def contents(folder):

@@ -1,5 +1,6 @@
 """Data files written from their specifications, for tests that run without the formats' own tools."""
 
+import ctypes
 import io
 import struct
 import tarfile
@@ -58,3 +59,9 @@ def bmp(width, height, bits, compression, table, rows):
     start = 54 + len(table)
     header = struct.pack("<IiiHHIIiiII", 40, width, height, 1, bits, compression, len(rows), 0, 0, 0, 0)
     return b"BM" + struct.pack("<III", start + len(rows), 0, start) + header + table + rows
+
+
+def xxh3(data, seed=0):
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    function.restype, function.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
+    return function(data, len(data), seed % 2**64)

@@ -1,4 +1,7 @@
-"""Data and models for the tests of eval's figures and page: hard enough that the model makes mistakes."""
+"""For tests of eval and predict: data on which a model makes mistakes, other heads, and the results."""
+
+import csv
+import json
 
 import numpy as np
 
@@ -41,3 +44,16 @@ def make_many_classes(run, folder, classes, images):
         write_png(folder / "val" / name / "0.png", random.integers(0, 256, (8, 8, 3), dtype=np.uint8))
     flags = with_head(run, folder / "many.safetensors", random.normal(size=(classes, 64)), np.zeros(classes))
     return flags | {"data": folder / "val", "classes": folder / "classes.txt"}
+
+
+def read_csv(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def probabilities(belfry, weights, files, **options):
+    """What `predict` gives each file, in the order of the classes."""
+    lines = belfry.run("predict", *files, weights=weights, json=True, **options).stdout.splitlines()
+    return np.array(
+        [np.array(line["probabilities"])[np.argsort(line["indices"])] for line in map(json.loads, lines)]
+    )

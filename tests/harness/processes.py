@@ -1,6 +1,7 @@
 """Starts the real binary, and ends what it started."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -44,6 +45,15 @@ def free_port():
     holder.bind(("127.0.0.1", 0))
     _reserved_ports.append(holder)
     return holder.getsockname()[1]
+
+
+def free_address():
+    return f"127.0.0.1:{free_port()}"
+
+
+def output_of(*command, **options):
+    """The standard output of another program, which must succeed."""
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
 
 def wait_until(condition, what, *processes, timeout=PATIENCE_SECONDS):
@@ -127,6 +137,13 @@ class Process:
                     found[names[-1].decode() if names else folder.name] = int(folder.name)
         return found
 
+    def memory_bytes(self, field):
+        """A field of /proc/PID/status: "VmRSS" is what is resident now, and "VmHWM" the most so far."""
+        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
+
+    def descriptor_count(self):
+        return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
+
     def kill(self):
         self.signal(signal.SIGKILL)
         self._popen.wait()
@@ -172,19 +189,24 @@ class Belfry:
         inherited["BELFRY_REPORT"] = "false"
         return inherited | dict.fromkeys(("TMPDIR", "XDG_RUNTIME_DIR", "XDG_CACHE_HOME"), str(self.scratch))
 
-    def start(self, *arguments, env=None, prefix=(), popen_options=None, **options):
+    def start_program(self, command, label, env=None, **popen_options):
+        """Starts any command, with the folder, environment and logs that `belfry` gets."""
         logs = self.folder / "logs"
         logs.mkdir(parents=True, exist_ok=True)
-        label = re.sub(r"\W+", "-", str(options.get("name") or (arguments or ["belfry"])[0]))[:40]
         process = Process(
-            [*prefix, self.binary, *arguments, *flags(**options)],
+            command,
             logs / f"{len(self.processes):03}-{label}",
             cwd=self.folder,
             env=self.environment() | {name: str(value) for name, value in (env or {}).items()},
-            **(popen_options or {}),
+            **popen_options,
         )
         self.processes.append(process)
         return process
+
+    def start(self, *arguments, env=None, prefix=(), popen_options=None, **options):
+        label = re.sub(r"\W+", "-", str(options.get("name") or (arguments or ["belfry"])[0]))[:40]
+        command = [*prefix, self.binary, *arguments, *flags(**options)]
+        return self.start_program(command, label, env, **(popen_options or {}))
 
     def run(self, *arguments, status=0, timeout=PATIENCE_SECONDS, **options):
         return self.start(*arguments, **options).wait(status, timeout)
@@ -194,6 +216,18 @@ class Belfry:
         process = self.run(*arguments, status=status, **options)
         assert process.returncode in (1, 2), process.describe()
         return process.error_line()
+
+    def status(self, target):
+        """What `belfry status --json` says of an address or a run's folder."""
+        return json.loads(self.run("status", target, json=True).stdout)
+
+    def wait_until_ready(self, address, name, *processes):
+        """Until the chief at `address` lists that member as ready."""
+
+        def is_ready():
+            return any(row["name"] == name and row["ready"] for row in self.status(address)["members"])
+
+        wait_until(is_ready, f"{name} to be ready", *processes)
 
     def train(self, dir="run", **options):
         """Trains to the end, on the CPU unless told otherwise, and returns the run's folder."""

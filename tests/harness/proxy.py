@@ -2,23 +2,17 @@
 gradients as a sick worker would, and alter messages as a bad network would."""
 
 import contextlib
-import ctypes
 import re
 import socket
 import struct
 import threading
 
+from harness.formats import xxh3
 from harness.processes import ROOT
 
 # ZeroMQ's framing: a greeting, then frames that each begin with flags and a length.
 GREETING_PIECES = (10, 1, 53)
 MORE, LONG, COMMAND = 1, 2, 4
-
-
-def _xxh3(data, seed=0):
-    function = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
-    function.restype, function.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64]
-    return function(data, len(data), seed % 2**64)
 
 
 def protocol_version():
@@ -27,8 +21,8 @@ def protocol_version():
 
 def with_checksum(envelope, count=0, payload=None):
     """The first frame of message number `count` on TCP without a key; see common/net/framing.h."""
-    seed = count + (0 if payload is None else _xxh3(payload))
-    return envelope + b"\x91\x05" + struct.pack("<Q", _xxh3(envelope, seed))
+    seed = count + (0 if payload is None else xxh3(payload))
+    return envelope + b"\x91\x05" + struct.pack("<Q", xxh3(envelope, seed))
 
 
 def encode(frames):

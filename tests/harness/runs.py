@@ -1,12 +1,12 @@
 """Reads what a run leaves in its folder."""
 
-import ctypes
 import json
 import struct
 from pathlib import Path
 
 import numpy as np
 
+from harness.formats import xxh3
 from harness.processes import wait_until
 
 # The options that make a run as 0.1.0 did without any.
@@ -100,12 +100,10 @@ def checkpoints(run):
 
 def as_first_released(path):
     """Takes out of a checkpoint the records that 0.1.0 did not write, and mends its checksum."""
-    xxhash = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
-    xxhash.argtypes, xxhash.restype = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64], ctypes.c_uint64
 
     def terms(metadata):
         pairs = [(key.encode(), value.encode()) for key, value in metadata.items() if key != "checksum"]
-        return sum(xxhash(value, len(value), xxhash(key, len(key), 0)) for key, value in pairs)
+        return sum(xxh3(value, xxh3(key)) for key, value in pairs)
 
     content = path.read_bytes()
     start = 8 + struct.unpack_from("<Q", content)[0]

@@ -2,16 +2,15 @@
 
 import subprocess
 import sys
-import urllib.request
 from pathlib import Path
 
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from harness import read_metrics, read_safetensors
+from harness import free_address, read_metrics, read_safetensors
+from harness.clients import metrics_page
 from harness.cluster import Cluster, endless_job
-from harness.processes import free_port
 from harness.runs import checkpoints
 
 
@@ -64,13 +63,10 @@ def test_tensorboard_reads_one_history_through_a_rollback(belfry, tiny_data):
 
 
 def test_promtool_accepts_the_metrics(belfry, tiny_data):
-    address = f"127.0.0.1:{free_port()}"
+    address = free_address()
     cluster = Cluster(belfry, endless_job(tiny_data), chief={"http": address, "eval_steps": 2}).start()
     cluster.train_until(4)
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        f"http://{address}/metrics"
-    ) as response:
-        page = response.read()
+    page = metrics_page(address).encode()
     assert b"belfry_eval_top1_ratio" in page
     checked = subprocess.run(
         [Path(sys.executable).with_name("promtool"), "check", "metrics"],

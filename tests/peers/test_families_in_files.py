@@ -8,17 +8,13 @@ import pytest
 import timm
 import torch
 import torchvision
+from onnx_files import open_onnx
 from safetensors.torch import load_file, save_file
-from test_serving import open_onnx
-from twins import Images, make_twin, unsettle
+from twins import Images, long, make_twin, unsettle
 
 from harness import read_metrics
 
 CLASSES = 5
-
-
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def calibrated(model, side):

@@ -1,6 +1,5 @@
 """Every figure of `belfry eval` against scikit-learn's, on the logits that `predict` dumps."""
 
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -12,7 +11,7 @@ from sklearn import calibration, metrics
 
 from harness import read_safetensors
 from harness.datasets import make_label_tables
-from harness.judged import JOB, make_noisy_folders, with_head
+from harness.judged import JOB, make_noisy_folders, read_csv, with_head
 
 NAMES = list("abcdefg")
 
@@ -153,8 +152,7 @@ def test_several_labels_with_ties_and_an_absent_class(belfry):
     printed = belfry.run("eval", weights=run, data="new/two.csv").stdout
     assert printed.startswith(f"mAP {result['mean_average_precision']:.2%}")
     assert printed.splitlines()[3].split()[0] == f"{min(each):.2%}"
-    with (belfry.folder / "rows.csv").open() as file:
-        table = {row["file"]: (row["label"], row["prediction"]) for row in csv.DictReader(file)}
+    table = {row["file"]: (row["label"], row["prediction"]) for row in read_csv(belfry.folder / "rows.csv")}
     names = np.array(["blue", "green", "red"])
     for file, truth, answer in zip(files, truths, found, strict=True):
         assert table[str(file)] == ("|".join(names[truth > 0]), "|".join(names[answer]) or "(none)")

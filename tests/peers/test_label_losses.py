@@ -1,16 +1,15 @@
 """Several labels and class weights against PyTorch, and such a model in timm and ONNX Runtime."""
 
-import json
-
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
 import timm
 import torch
-from test_model_families import MIXUP, SEED, Stream
+from draws import SEED, mix_up
+from onnx_files import open_onnx
 from torch.nn import functional
 from twins import Images, assert_alike, condition, make_twin, train_belfry, train_twin
+
+from harness.judged import probabilities
 
 SHAPE = {"steps": 2, "batch": 12, "towers": 2}
 # A smaller step would be lost in the rounding of scales that start at 1.
@@ -33,13 +32,10 @@ def compare(belfry, marks, loss, **options):
     ours = train_belfry(belfry, "resnet8", start, images, workers=2, seed=SEED, **SHAPE, **SGD, **options)
 
     def tower_loss(model, inputs, rows, step, tower):
-        targets, count = marks[rows].double(), len(rows)
+        targets = marks[rows].double()
         if alpha := options.get("mixup"):
-            own = inputs.new_tensor(
-                [Stream(MIXUP, step, tower * count + i).beta(alpha) for i in range(count)]
-            )
-            inputs = torch.lerp(inputs.flip(0), inputs, own.view(-1, 1, 1, 1))
-            targets = torch.lerp(targets.flip(0), targets, own.view(-1, 1))
+            inputs, own = mix_up(inputs, alpha, step, tower)
+            targets = torch.lerp(targets.flip(0), targets, own)
         return loss(model(inputs), targets)
 
     assert_alike(start, ours, train_twin(start, images, loss=tower_loss, **SHAPE, **SGD))
@@ -91,16 +87,9 @@ def test_exports_give_independent_probabilities(belfry):
     )
     files = sorted(images.folder.parent.glob("*.png"))
 
-    def predict(weights, **options):
-        lines = belfry.run("predict", *files, weights=weights, json=True, **options).stdout.splitlines()
-        return [
-            np.array(line["probabilities"])[np.argsort(line["indices"])] for line in map(json.loads, lines)
-        ]
-
-    ours, inputs = predict(run), images.inputs.float()
+    ours, inputs = probabilities(belfry, run, files), images.inputs.float()
     belfry.run("export", run, out="model.onnx")
-    onnx.checker.check_model(belfry.folder / "model.onnx", full_check=True)
-    session = onnxruntime.InferenceSession(belfry.folder / "model.onnx", providers=["CPUExecutionProvider"])
+    session = open_onnx(belfry.folder / "model.onnx")
     np.testing.assert_allclose(session.run(["probabilities"], {"input": inputs.numpy()})[0], ours, atol=1e-4)
     assert session.get_modelmeta().custom_metadata_map["labels-per-image"] == "several"
 
@@ -110,4 +99,6 @@ def test_exports_give_independent_probabilities(belfry):
         np.testing.assert_allclose(model(inputs).sigmoid(), ours, atol=1e-4)
     assert "sigmoid" in model.pretrained_cfg["description"]
     torch.save(model.state_dict(), belfry.folder / "timm/plain.pth")
-    np.testing.assert_allclose(predict("timm/plain.pth", exif_orientation=False), ours, atol=1e-6)
+    np.testing.assert_allclose(
+        probabilities(belfry, "timm/plain.pth", files, exif_orientation=False), ours, atol=1e-6
+    )

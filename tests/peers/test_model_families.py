@@ -9,12 +9,14 @@ import pytest
 import timm
 import timm.loss
 import torch
+from draws import CUTMIX, DROPOUT, MIXUP, SEED, Stream, mix_up
 from safetensors.numpy import load_file
 from torch.nn import functional
 from twins import (
     Images,
     assert_alike,
     condition,
+    long,
     make_twin,
     pad_like_tensorflow,
     train_belfry,
@@ -23,50 +25,6 @@ from twins import (
 )
 
 CLASSES = 4
-SEED = 5
-MIXUP, DROPOUT, CUTMIX = 7, 8, 10  # The purposes in common/random.h.
-
-
-class Stream:
-    """The counter-based generator, so that the twin can be given Belfry's draws."""
-
-    def __init__(self, *coordinates):
-        self.key, self.drawn = SEED, 0
-        for coordinate in (0, *coordinates):
-            self.key = self.at(self.key, coordinate)
-
-    @staticmethod
-    def at(key, index):
-        z = (key + (index + 1) * 0x9E3779B97F4A7C15) % 2**64
-        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
-        return z ^ z >> 31
-
-    def uniform(self):
-        self.drawn += 1
-        return (self.at(self.key, self.drawn - 1) >> 11) / 2**53
-
-    def below(self, bound):
-        self.drawn += 1
-        return self.at(self.key, self.drawn - 1) % bound
-
-    def normal(self):
-        while True:
-            x, y = 2 * self.uniform() - 1, 2 * self.uniform() - 1
-            if 0 < (radius := x * x + y * y) < 1:
-                return x * math.sqrt(-2 * math.log(radius) / radius)
-
-    def gamma(self, shape):
-        d = shape + 2 / 3
-        while True:
-            x = self.normal()
-            v = (1 + x / math.sqrt(9 * d)) ** 3
-            if v > 0 and math.log(1 - self.uniform()) < x * x / 2 + d - d * v + d * math.log(v):
-                return d * v * (1 - self.uniform()) ** (1 / shape)
-
-    def beta(self, alpha):
-        own, other = self.gamma(alpha), self.gamma(alpha)
-        return own / (own + other)
 
 
 def twin_of(name, classes=CLASSES, **timm_options):
@@ -104,10 +62,6 @@ def test_a_family_matches_its_twin(belfry, name):
 )
 def test_a_further_member_matches_its_twin(belfry, name):
     compare(belfry, name, twin_of(name), side=40, steps=1, towers=1)
-
-
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
 
 
 @pytest.mark.parametrize(
@@ -181,10 +135,8 @@ def test_binary_cross_entropy_is_timms(belfry, options):
     )
 
     def loss(model, inputs, labels, step, tower):
-        count = len(labels)
-        share = inputs.new_tensor([Stream(MIXUP, step, tower * count + i).beta(2) for i in range(count)])
-        mixed = torch.lerp(inputs.flip(0), inputs, share.view(-1, 1, 1, 1))
-        return theirs(model(mixed), timm.data.mixup.mixup_target(labels, CLASSES, share.view(-1, 1), 0.1))
+        mixed, share = mix_up(inputs, 2, step, tower)
+        return theirs(model(mixed), timm.data.mixup.mixup_target(labels, CLASSES, share, 0.1))
 
     options = options | {"loss": "bce", "mixup": 2, "label_smoothing": 0.1}
     compare(belfry, "resnet8", twin_of("resnet8"), steps=1, towers=1, twin_options={"loss": loss}, **options)
@@ -207,8 +159,7 @@ def test_tensorflows_padding(belfry, padding):
 
 
 def test_the_mnist_convnet_with_its_dropout(belfry):
-    layers = json.loads(belfry.run("inspect", "mnist_convnet", json=True).stdout)["layers"]
-    index = [layer["name"] for layer in layers].index("dropout")
+    index = layer_names(belfry, "mnist_convnet").index("dropout")
 
     def loss(model, inputs, labels, step, tower):
         key = Stream(DROPOUT, step, tower).key + index
@@ -271,11 +222,9 @@ def test_recomputed_statistics_are_those_of_update_bn(belfry, ema, freeze):
 
 def test_label_smoothing_and_mixup(belfry):
     def loss(model, inputs, labels, step, tower):
-        count = len(labels)
-        share = inputs.new_tensor([Stream(MIXUP, step, tower * count + i).beta(0.4) for i in range(count)])
-        mixed = torch.lerp(inputs.flip(0), inputs, share.view(-1, 1, 1, 1))
+        mixed, share = mix_up(inputs, 0.4, step, tower)
         targets = functional.one_hot(labels, CLASSES).to(inputs.dtype)
-        targets = torch.lerp(targets.flip(0), targets, share.view(-1, 1))
+        targets = torch.lerp(targets.flip(0), targets, share)
         return functional.cross_entropy(model(mixed), targets, label_smoothing=0.1)
 
     compare(

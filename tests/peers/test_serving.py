@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import timm
 import torch
 from huggingface_hub import snapshot_download
+from onnx_files import open_onnx
 from PIL import Image, ImageOps
 from safetensors.torch import save_file
 from torchvision import transforms
@@ -19,13 +19,6 @@ from twins import Images, condition, make_twin, unsettle
 def predict(belfry, weights, *images, **options):
     lines = belfry.run("predict", *images, weights=weights, json=True, device="cpu", **options).stdout
     return [json.loads(line) for line in lines.splitlines()]
-
-
-def open_onnx(path):
-    onnx.checker.check_model(path, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def read_images(predictions, transform):

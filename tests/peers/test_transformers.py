@@ -12,7 +12,7 @@ from twins import Images, unsettle
 
 
 def compare(belfry, folder, images):
-    """Returns our predictions, their classes, and the largest differences in pixels and in logits."""
+    """Returns how many predictions agree, and the largest differences in pixels and in logits."""
     process = belfry.run(
         "predict",
         images,

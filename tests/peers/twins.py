@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 import timm
 import torch
 import torchvision
@@ -231,3 +232,8 @@ def assert_alike(start, ours, theirs):
     assert all(error < 0.02 for error in errors.values()), f"{worst} is off by {errors[worst]:.2%}"
     assert median < 0.003
     np.testing.assert_allclose(ours.losses, theirs.losses, rtol=1e-4)
+
+
+def long(*values):
+    """A case for `parametrize` that runs only with --long."""
+    return pytest.param(*values, marks=pytest.mark.long)

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +9,7 @@ from safetensors.torch import load_file
 
 from belfry_torch import fit
 from harness import last_step, wait_for_step, wait_until
+from torch_cluster import gated
 from torch_jobs import assert_close, assert_equal, plain_loop, rare_branch, resnet, transformer
 
 JOBS = [transformer, resnet, rare_branch]
@@ -24,19 +23,6 @@ def test_it_follows_a_plain_loop_and_the_run_loads_strictly(make):
     fresh = make()["model"]
     fresh.load_state_dict(load_file("run/model.safetensors"), strict=True)
     assert_equal(fresh.state_dict(), job["model"].state_dict())
-
-
-def gated(job):
-    """No tower of a step gets past the number in the file `gate`, so that faults fall within the run."""
-    loss = job["loss"]
-    sys.argv.append(f"--cache={os.getpid()}")  # Workers may differ in their arguments.
-
-    def waiting_loss(batch, tower):
-        while tower.step >= int(Path("gate").read_text() or 0):
-            time.sleep(0.005)
-        return loss(batch, tower)
-
-    return job | {"loss": waiting_loss}
 
 
 @pytest.mark.parametrize("make", JOBS)

@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from harness import make_class_folders, read_metrics
 from harness.processes import ROOT
 
 EXAMPLES = ROOT / "examples/pytorch"
-FASHION = "/usr/share/datasets/fashion-mnist"
+FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_the_pole_stands_for_195_steps(cluster):
 def test_the_binary_network_comes_within_a_point_of_plain_pytorch(cluster):
     on_two_workers(cluster, "binary.py")
     example = runpy.run_path(str(EXAMPLES / "binary.py"))
-    model, folder = example["network"](), ROOT / FASHION
+    model, folder = example["network"](), FASHION
     optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 1500)
     batches = DataLoader(example["read"](folder, "train"), example["BATCH"], shuffle=True)

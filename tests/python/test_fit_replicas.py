@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from belfry_torch import fit
 from harness import assert_same_tensors, figures, read_metrics, wait_for_step, wait_until
 from harness.succession import Relay, Succession
-from test_fit_bits import gated
+from torch_cluster import gated
 from torch_jobs import assert_equal, transformer
 
 SCRIPT = """

@@ -202,6 +202,7 @@ def test_what_forward_writes_to_a_weight_reaches_no_other_tower(frozen):
     table = job["model"][0].weight.requires_grad_(not frozen)
     seen = {}
     fit(**watching(job, lambda _, tower: seen.setdefault(tower.step, []).append(table.detach().clone())))
+    assert len(seen) == job["steps"]
     assert all(torch.equal(each, step[0]) for step in seen.values() for each in step)
 
 

@@ -11,7 +11,7 @@ from torch import optim
 
 from belfry_torch import BelfryError, fit, library
 from belfry_torch.library import Rule
-from harness import checkpoints, read_metrics
+from harness import checkpoints, free_address, read_metrics
 from torch_jobs import assert_close, assert_equal, perceptron, plain_loop, rare_branch
 
 
@@ -113,7 +113,7 @@ def test_set_changes_every_group_in_proportion(cluster, belfry):
 )
 def test_a_wrong_description_is_refused_by_name(groups, fields, model, message):
     program = Program(None, {"a": (torch.zeros(3), fields)}, groups, **model)
-    worker = library.Worker(program.model, {"join": "127.0.0.1:1", "steps": 1})
+    worker = library.Worker(program.model, {"join": free_address(), "steps": 1})
     with pytest.raises(BelfryError, match=message):
         worker.raise_error()
     worker.close()

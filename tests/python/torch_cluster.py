@@ -5,11 +5,13 @@ import multiprocessing
 import os
 import sys
 import textwrap
+import time
+from pathlib import Path
 
 import safetensors.torch
 
 from belfry_torch import fit, library
-from harness import PATIENCE_SECONDS, Process, free_port
+from harness import PATIENCE_SECONDS, free_address
 from harness.processes import ROOT
 
 
@@ -75,7 +77,7 @@ class TorchCluster:
             worker.kill()
 
     def chief(self, dir, again=False, **options):
-        self.address = self.address if again else f"127.0.0.1:{free_port()}"
+        self.address = self.address if again else free_address()
         return self.belfry.start("ps", dir=dir, listen=self.address, **options)
 
     def server(self):
@@ -96,12 +98,21 @@ class TorchCluster:
         """Starts Python afresh. `prefix` may be the words of `belfry run ... --`."""
         if not os.environ.get("BELFRY_TEST_INSTALLED"):
             env |= {"BELFRY_BUILD": str(self.belfry.build), "PYTHONPATH": str(ROOT / "python")}
-        log = self.belfry.folder / f"python-{len(self.belfry.processes)}"
-        command = [*prefix, sys.executable, *arguments]
-        process = Process(command, log, cwd=self.belfry.folder, env=self.belfry.environment() | env)
-        self.belfry.processes.append(process)
-        return process
+        return self.belfry.start_program([*prefix, sys.executable, *arguments], "python", env)
 
     def script(self, text, **options):
         (self.belfry.folder / "train.py").write_text(textwrap.dedent(text))
         return self.python("train.py", **options)
+
+
+def gated(job):
+    """No tower of a step gets past the number in the file `gate`, so that faults fall within the run."""
+    loss = job["loss"]
+    sys.argv.append(f"--cache={os.getpid()}")  # Workers may differ in their arguments.
+
+    def waiting_loss(batch, tower):
+        while tower.step >= int(Path("gate").read_text() or 0):
+            time.sleep(0.005)
+        return loss(batch, tower)
+
+    return job | {"loss": waiting_loss}
