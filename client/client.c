@@ -1,5 +1,6 @@
 /* client.c: the life of a `struct belfry` (state.h): opening it, its loop's thread, its outcome, closing it.
  */
+#include <locale.h>
 #include <stdlib.h>
 
 #include "client/state.h"
@@ -116,6 +117,23 @@ static bool read_options(struct belfry *belfry, int count, const char *const *op
     return parsed;
 }
 
+/* Options are read and written in the C locale, since the program's may have a decimal comma. */
+static bool read_job(struct belfry *belfry, const struct belfry_model *model, int option_count,
+                     const char *const *options, struct error *err)
+{
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain) {
+        *err = worker_out_of_memory;
+        return false;
+    }
+    locale_t programs = uselocale(plain);
+    bool read = read_options(belfry, option_count, options, err) &&
+                (!model || (belfry->own_job = own_job_create(model, &belfry->settings, err)));
+    uselocale(programs);
+    freelocale(plain);
+    return read;
+}
+
 struct belfry *client_create(const struct belfry_model *model, int option_count, const char *const *options)
 {
     struct belfry *belfry = calloc(1, sizeof *belfry);
@@ -124,8 +142,7 @@ struct belfry *client_create(const struct belfry_model *model, int option_count,
     pthread_mutex_init(&belfry->lock, NULL);
     pthread_cond_init(&belfry->changed, NULL);
     struct error err;
-    if (!read_options(belfry, option_count, options, &err) ||
-        (model && !(belfry->own_job = own_job_create(model, &belfry->settings, &err))))
+    if (!read_job(belfry, model, option_count, options, &err))
         end(belfry, (enum belfry_status)err.code, &err);
     return belfry;
 }

@@ -1,6 +1,7 @@
 """libbelfry as it is installed: programs of their own, built against it, on a chief without a job."""
 
 import signal
+import subprocess
 
 import numpy as np
 import pytest
@@ -55,6 +56,25 @@ def test_the_example_learns_and_has_the_same_bits_on_three_workers_with_kills(be
         worker.wait()
     assert max(line["workers"] for line in read_metrics(chief.folder, "step")) > 1
     assert_same_tensors(alone, chief.folder)
+
+
+def test_a_programs_decimal_comma_changes_neither_options_nor_defaults(belfry, spiral, tmp_path):
+    (tmp_path / "source").write_text(
+        'LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    )
+    (tmp_path / "map").write_text("<code_set_name> X\nCHARMAP\n<U0000>..<U007F> \\x00\nEND CHARMAP\n")
+    # Its status is 1, for the categories that the source lacks.
+    subprocess.run(["localedef", "-c", "-i", "./source", "-f", "./map", "./comma"], cwd=tmp_path, check=False)
+    (tmp_path / "comma.c").write_text("""
+        #include <assert.h>
+        #include <locale.h>
+        __attribute__((constructor)) static void begin(void) { assert(setlocale(LC_NUMERIC, "comma")); }
+        __attribute__((destructor)) static void end(void) { assert(*localeconv()->decimal_point == ','); }
+    """)
+    output_of("cc", "-shared", "-fPIC", "comma.c", "-o", "comma.so", cwd=tmp_path)
+    with_comma = ["env", f"LOCPATH={tmp_path}", f"LD_PRELOAD={tmp_path}/comma.so", spiral]
+    job = {"steps": 5, "batch": 16, "lr": "2e-2"}
+    assert_same_tensors(Chief(belfry, "point").train(spiral, **job), Chief(belfry).train(*with_comma, **job))
 
 
 def probe_in_numpy():
