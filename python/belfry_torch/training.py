@@ -170,7 +170,8 @@ def _whole(name: str, value: Any, least: int = 1) -> int:
 
 def _settle_towers(batch: int, towers: int | None) -> int:
     if towers is None:
-        divisors = [count for count in range(1, min(batch, MAX_TOWERS) + 1) if batch % count == 0]
+        # As in `belfry train`, towers of one sample are never chosen unasked: batch norm needs several.
+        divisors = [1, *(count for count in range(2, min(batch - 1, MAX_TOWERS) + 1) if batch % count == 0)]
         return min(divisors, key=lambda count: abs(math.log(batch / count / USUAL_TOWER_SAMPLES)))
     if batch % _whole("towers", towers):
         raise BelfryError(f"{towers} towers do not divide a batch of {batch}; change one of them")

@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import TensorDataset
 
-from belfry_torch import fit, library, passes, transfer
+from belfry_torch import fit, library, passes, training, transfer
 from belfry_torch.randomness import Purpose, seed_draws, shuffled
 from harness.processes import ROOT
 from torch_jobs import assert_close, assert_equal, classifier, perceptron, plain_loop, points, resnet
@@ -53,6 +53,11 @@ def test_the_job_sets_threads_and_kernels_and_gives_the_process_back(cluster):
     fit(**watching(job, lambda *_: modes.add(job["model"][1].training)))
     assert modes == {True} and not job["model"].training and not torch.are_deterministic_algorithms_enabled()
     assert torch.equal(state[0], torch.get_rng_state()) and state[1] == random.getstate()
+
+
+def test_default_towers_have_about_32_samples_and_never_one():
+    towers = {batch: training._settle_towers(batch, None) for batch in (1, 2, 100, 256, 1031)}
+    assert towers == {1: 1, 2: 1, 100: 4, 256: 8, 1031: 1}
 
 
 def test_a_part_in_evaluation_mode_stays_so():
