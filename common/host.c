@@ -3,6 +3,7 @@
 #include <glob.h>
 #include <limits.h>
 #include <math.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -144,12 +145,19 @@ uint64_t host_available_memory(void)
     return (uint64_t)fmax(0, bytes);
 }
 
+static char cpu_model[128];
+
+static void read_cpu_model(void)
+{
+    /* Arm kernels give a part number instead of a name. */
+    if (!read_field("/proc", "cpuinfo", "model name", cpu_model, sizeof cpu_model) &&
+        !read_field("/proc", "cpuinfo", "CPU part", cpu_model, sizeof cpu_model))
+        copy_text(cpu_model, sizeof cpu_model, "unknown processor");
+}
+
 const char *host_cpu_model(void)
 {
-    static char model[128];
-    /* Arm kernels give a part number instead of a name. */
-    if (!model[0] && !read_field("/proc", "cpuinfo", "model name", model, sizeof model) &&
-        !read_field("/proc", "cpuinfo", "CPU part", model, sizeof model))
-        copy_text(model, sizeof model, "unknown processor");
-    return model;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_cpu_model);
+    return cpu_model;
 }

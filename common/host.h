@@ -11,7 +11,7 @@ int host_gpu_count(void);
 /* Bytes that can be touched without swapping or being killed; respects RLIMIT_AS too. */
 uint64_t host_available_memory(void);
 
-/* The processor's model name, in static storage. Call it first from one thread. */
+/* The processor's model name, in static storage. Safe from any thread. */
 const char *host_cpu_model(void);
 
 /* What the files in ROOT/proc and ROOT/sys allow, in processors and in bytes; INFINITY where they set no
