@@ -5,19 +5,9 @@
 
 #include "common/json_text.h"
 #include "common/log.h"
+#include "common/settings/job_json.h"
 #include "common/settings/recipe.h"
 #include "common/settings/table.h"
-
-json_t *defaults_complete(const char *record, const char *recipe)
-{
-    json_t *values = json_loads(record, JSON_REJECT_DUPLICATES, NULL),
-           *first = json_loads(table_in_use()->first_defaults(recipe), 0, NULL);
-    bool complete = json_object_update_missing(values, first) == 0;
-    json_decref(first);
-    if (complete) return values;
-    json_decref(values);
-    return NULL;
-}
 
 static json_t *todays_defaults(const struct settings *settings)
 {
@@ -74,7 +64,7 @@ static bool keep_default(struct settings *settings, const struct option *option,
 static char *keep_defaults(struct settings *settings, const char *recorded, bool logs)
 {
     json_t *defaults = todays_defaults(settings);
-    json_t *old = recorded ? defaults_complete(recorded, json_string_at(defaults, "recipe")) : NULL;
+    json_t *old = recorded ? job_record_parse(recorded, json_string_at(defaults, "recipe")) : NULL;
     const json_t *old_recipe = json_object_get(old, "recipe");
     bool applies = defaults && (!old_recipe || json_equal(old_recipe, json_object_get(defaults, "recipe")));
 
@@ -91,7 +81,7 @@ static char *keep_defaults(struct settings *settings, const char *recorded, bool
                     keep_default(settings, option, json_string_value(value));
         json_object_set(defaults, option->name, value);
     }
-    /* A --loss-scale, for one, was no part of a job that began in fp32. */
+    /* With the kept defaults an option may mean nothing, as --loss-scale does in a run that began in fp32. */
     for (size_t row = 0; (option = table_row(row)); row++) {
         if ((kept[row] || setting_source(settings, option)) && !settings_has_effect(settings, option->name))
             setting_reset(settings, option);

@@ -4,13 +4,7 @@
  * a built-in recipe. Checkpoints record them, as a JSON object of strings with the recipe's name in "recipe".
  */
 #pragma once
-#include <jansson.h>
-
 #include "common/settings/settings.h"
-
-/* Parses a recorded job or its defaults. An option that the record lacks is newer than the record, and gets
- * the value that it had in 0.1.0 with this recipe. NULL if the text is no JSON object, or memory is short. */
-json_t *defaults_complete(const char *record, const char *recipe);
 
 /* Gives each option that the user has left alone the default that `recorded` has for it. That is NULL for a
  * new run, and is ignored if it names another recipe. Returns the record for the run's next checkpoints,

@@ -5,7 +5,7 @@
 
 #include "common/settings/option.h"
 
-/* That one GPU computes at once: the most by default, and with --gpu-towers. */
+/* The most towers that one GPU computes at once: by default, and with --gpu-towers. */
 enum { USUAL_GPU_TOWERS = 4, MAX_GPU_TOWERS = 8 };
 
 /* A run's engines are one text, which says how GPUs compute their operations. Only the CUDA backend reads

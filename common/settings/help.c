@@ -1,4 +1,4 @@
-/* The table for people: --help and the reference page. */
+/* help.c: the table as people read it, in --help and the reference page. */
 #include <ctype.h>
 
 #include "common/settings/table.h"

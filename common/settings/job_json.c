@@ -1,16 +1,22 @@
-/* A job as text: for the wire, for files, and to tell a user what has changed. */
+/* job_json.c: a job as text, for the wire, for files, and to tell a user what has changed. */
+#include "common/settings/job_json.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "common/json_text.h"
-#include "common/settings/defaults.h"
 #include "common/settings/table.h"
 #include "common/util.h"
 
 static size_t offset_in_job(const struct option *option)
 {
     return option->offset - SETTING(job);
+}
+
+static const char *field_in(const struct job *job, const struct option *option)
+{
+    return (const char *)job + offset_in_job(option);
 }
 
 /* Values are strings, as flags spell them, so that numbers are both short and exact. */
@@ -23,7 +29,7 @@ char *job_to_json(const struct job *job)
     for (size_t row = 0; complete && (option = table_row(row)); row++) {
         if (!option_is_of_job(option, job)) continue;
         char value[OPTION_TEXT_BYTES];
-        value_format(option, (const char *)job + offset_in_job(option), value);
+        value_format(option, field_in(job, option), value);
         complete = json_object_set_new(object, option->name, json_from_text(value)) == 0;
     }
     char *text = complete ? json_dumps(object, JSON_COMPACT) : NULL;
@@ -48,6 +54,17 @@ static bool read_member(struct job *job, const char *name, const json_t *value, 
     return valid;
 }
 
+json_t *job_record_parse(const char *record, const char *recipe)
+{
+    json_t *values = json_loads(record, JSON_REJECT_DUPLICATES, NULL),
+           *first = json_loads(table_in_use()->first_defaults(recipe), 0, NULL);
+    bool complete = json_object_update_missing(values, first) == 0;
+    json_decref(first);
+    if (complete) return values;
+    json_decref(values);
+    return NULL;
+}
+
 bool job_from_json(struct job *job, const char *text, struct error *err)
 {
     memset(job, 0, sizeof *job);
@@ -55,7 +72,7 @@ bool job_from_json(struct job *job, const char *text, struct error *err)
     for (size_t row = 0; (option = table_row(row)); row++)
         if (option->role != OPTION_LOCAL) value_reset(option, (char *)job + offset_in_job(option));
 
-    json_t *object = defaults_complete(text, "");
+    json_t *object = job_record_parse(text, "");
     job->brought = json_object_del(object, "task") == 0;
     bool valid =
         json_is_object(object) || error_fail(err, "the job is not a JSON object; its source is damaged");
@@ -68,9 +85,8 @@ bool job_from_json(struct job *job, const char *text, struct error *err)
 void job_list_changes(const struct job *old, const struct job *new, char *list, size_t capacity)
 {
     if (old->brought != new->brought) {
-        size_t used = strlen(list);
-        snprintf(list + used, capacity - used, "%s%s", used ? ", " : "",
-                 old->brought ? "a program's model -> a built-in one" : "a built-in model -> a program's");
+        append_text(list, capacity, "%s%s", *list ? ", " : "",
+                    old->brought ? "a program's model -> a built-in one" : "a built-in model -> a program's");
         return;
     }
     const struct option *option = NULL;
@@ -78,25 +94,19 @@ void job_list_changes(const struct job *old, const struct job *new, char *list, 
         if (option->role != OPTION_JOB || !option_is_of_job(option, new)) continue;
         char before[OPTION_TEXT_BYTES];
         char after[OPTION_TEXT_BYTES];
-        value_format(option, (const char *)old + offset_in_job(option), before);
-        value_format(option, (const char *)new + offset_in_job(option), after);
-        size_t used = strlen(list);
+        value_format(option, field_in(old, option), before);
+        value_format(option, field_in(new, option), after);
         if (strcmp(before, after) != 0)
-            snprintf(list + used, capacity - used, "%s%s %.80s -> %.80s", used ? ", " : "", option->name,
-                     before[0] ? before : "none", after[0] ? after : "none");
+            append_text(list, capacity, "%s%s %.80s -> %.80s", *list ? ", " : "", option->name,
+                        before[0] ? before : "none", after[0] ? after : "none");
     }
-}
-
-static const char *path_in(const struct job *job, const struct option *option)
-{
-    return (const char *)job + offset_in_job(option);
 }
 
 bool job_has_same_data_paths(const struct job *a, const struct job *b)
 {
     const struct option *option = NULL;
     for (size_t row = 0; (option = table_row(row)); row++)
-        if (option->locates_data && strcmp(path_in(a, option), path_in(b, option)) != 0) return false;
+        if (option->locates_data && strcmp(field_in(a, option), field_in(b, option)) != 0) return false;
     return !a->brought && !b->brought;
 }
 
@@ -106,9 +116,9 @@ char *settings_data_paths(const struct settings *settings)
     bool complete = paths != NULL;
     const struct option *option = NULL;
     for (size_t row = 0; complete && (option = table_row(row)); row++)
-        if (option->locates_data && *path_in(&settings->job, option))
+        if (option->locates_data && *field_in(&settings->job, option))
             complete = json_object_set_new(paths, option->name,
-                                           json_from_text(path_in(&settings->job, option))) == 0;
+                                           json_from_text(field_in(&settings->job, option))) == 0;
     char *text = complete ? json_dumps(paths, JSON_COMPACT) : NULL;
     json_decref(paths);
     return text;
@@ -121,7 +131,7 @@ bool job_has_data_paths(const struct job *job, const char *paths)
     const struct option *option = NULL;
     for (size_t row = 0; agrees && (option = table_row(row)); row++) {
         char *path = option->locates_data ? json_to_text(json_object_get(given, option->name)) : NULL;
-        agrees = !path || strcmp(path, path_in(job, option)) == 0;
+        agrees = !path || strcmp(path, field_in(job, option)) == 0;
         free(path);
     }
     json_decref(given);
@@ -135,7 +145,7 @@ uint64_t job_digest(const struct job *job)
     for (size_t row = 0; (option = table_row(row)); row++) {
         if (option->role != OPTION_JOB || !option_is_of_job(option, job)) continue;
         char value[OPTION_TEXT_BYTES];
-        value_format(option, (const char *)job + offset_in_job(option), value);
+        value_format(option, field_in(job, option), value);
         if (option->added) {
             char initial[OPTION_TEXT_BYTES];
             value_format_initial(option, initial);
@@ -145,44 +155,4 @@ uint64_t job_digest(const struct job *job)
         digest = XXH3_64bits_withSeed(value, strlen(value) + 1, digest);
     }
     return digest;
-}
-
-static bool is_inherited(const struct option *option)
-{
-    static const char *const of_folder[] = {"dir", "recipe", "overwrite", "allow-changes"};
-    for (size_t i = 0; i < COUNT_OF(of_folder); i++)
-        if (strcmp(option->name, of_folder[i]) == 0) return false;
-    bool is_of_any_process = option->commands & (COMMAND_WORKER | COMMAND_FEEDER);
-    return option->role == OPTION_LOCAL && option->commands & COMMAND_PS &&
-           (!is_of_any_process || strcmp(option->name, "autotune") == 0);
-}
-
-char *settings_of_chief(const struct settings *settings)
-{
-    json_t *object = json_object();
-    bool complete = object != NULL;
-    const struct option *option = NULL;
-    for (size_t row = 0; complete && (option = table_row(row)); row++) {
-        if (!is_inherited(option) || !setting_source(settings, option)) continue;
-        char value[OPTION_TEXT_BYTES];
-        setting_format(settings, option, value);
-        complete = json_object_set_new(object, option->name, json_from_text(value)) == 0;
-    }
-    char *text = complete ? json_dumps(object, JSON_COMPACT) : NULL;
-    json_decref(object);
-    return text;
-}
-
-bool settings_inherit(struct settings *settings, const char *text, struct error *err)
-{
-    json_t *object = json_loads(text, 0, NULL);
-    bool valid = true;
-    const struct option *option = NULL;
-    for (size_t row = 0; valid && (option = table_row(row)); row++) {
-        char *value = is_inherited(option) ? json_to_text(json_object_get(object, option->name)) : NULL;
-        valid = !value || setting_assign(settings, option, value, SOURCE_RECIPE, err);
-        free(value);
-    }
-    json_decref(object);
-    return valid;
 }

@@ -1,14 +1,15 @@
-/* Flags and variables into settings, and settings back into flags. */
+/* parse.c: flags and variables into settings, and settings back into flags. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/settings/effects.h"
 #include "common/settings/recipe.h"
 #include "common/settings/table.h"
 #include "common/util.h"
 
-enum { NAME_BYTES = 80 };
+enum { FLAG_BYTES = OPTION_NAME_BYTES + OPTION_TEXT_BYTES };
 
 static bool refuse_job_option(const struct option *option, struct error *err)
 {
@@ -48,7 +49,7 @@ static bool read_flag(struct settings *settings, enum command command, const cha
     bool long_form = flag[1] == '-';
     const char *start = flag + 1 + long_form;
     const char *value = strchr(start, '=');
-    char name[NAME_BYTES];
+    char name[OPTION_NAME_BYTES];
     copy_text(name, MIN_OF(sizeof name, strcspn(start, "=") + 1), start);
     if (value) value++;
 
@@ -141,7 +142,7 @@ static bool read_variables(struct settings *settings, enum command command, stru
         const char *value = strchr(*entry, '=');
         if (!is_variable(*entry) || !value[1]) continue;
         const char *start = *entry + strlen(variable_prefix);
-        char name[NAME_BYTES];
+        char name[OPTION_NAME_BYTES];
         copy_text(name, MIN_OF(sizeof name, (size_t)(value - start) + 1), start);
         for (char *c = name; *c; c++) *c = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
         const struct option *option = table_find(name);
@@ -197,90 +198,6 @@ static bool leave_job_to_program(struct settings *settings, struct error *err)
     return true;
 }
 
-static bool lists_word(const char *words, const char *word)
-{
-    for (const char *at = words; at; at = strchr(at + 1, '|'))
-        if (strcspn(at + 1, "|") == strlen(word) && has_prefix(at + 1, word)) return true;
-    return false;
-}
-
-/* The option that `only_with` names. */
-static const struct option *decider_of(const struct option *option)
-{
-    char name[NAME_BYTES];
-    copy_text(name, MIN_OF(sizeof name, strcspn(option_only_with(option), "=") + 1),
-              option_only_with(option));
-    return table_find(name);
-}
-
-bool settings_has_effect(const struct settings *settings, const char *name)
-{
-    const struct option *option = table_find(name);
-    if (!option || !option_only_with(option)) return true;
-    char actual[OPTION_TEXT_BYTES];
-    setting_format(settings, decider_of(option), actual);
-    return lists_word(strchr(option_only_with(option), '='), actual);
-}
-
-/* An option that has no effect is no part of the job. That is no news where a stronger source overruled it.
- */
-static void drop_idle(struct settings *settings, const struct option *option)
-{
-    const struct option *decider = decider_of(option);
-    char actual[OPTION_TEXT_BYTES];
-    setting_format(settings, decider, actual);
-    enum source source = setting_source(settings, option);
-    if (setting_source(settings, decider) <= source)
-        log_warning("%s has no effect with --%s %s; drop it, or choose --%s %s",
-                    option_spelling(option->name, source).text, decider->name, actual, decider->name,
-                    strchr(option_only_with(option), '=') + 1);
-    setting_reset(settings, option);
-}
-
-/* Takes the first option off a list like "mixup|cutmix". NULL at its end. */
-static const struct option *take_option(const char **list)
-{
-    if (!*list || !**list) return NULL;
-    char name[NAME_BYTES];
-    size_t length = strcspn(*list, "|&");
-    copy_text(name, MIN_OF(sizeof name, length + 1), *list);
-    *list += length + ((*list)[length] != '\0');
-    return table_find(name);
-}
-
-static bool has_stronger_source(const struct settings *settings, const char *list, enum source source)
-{
-    for (const struct option *other = NULL; (other = take_option(&list));)
-        if (setting_source(settings, other) > source) return true;
-    return false;
-}
-
-/* As drop_idle does, if the options that this one needs are 0. */
-static void drop_if_unneeded(struct settings *settings, const struct option *option)
-{
-    bool needs_all = strchr(option->needs, '&') != NULL;
-    const char *list = option->needs;
-    char lacking[2 * NAME_BYTES] = "";
-    for (const struct option *other = NULL; (other = take_option(&list));) {
-        char value[OPTION_TEXT_BYTES];
-        setting_format(settings, other, value);
-        if (strcmp(value, "0") == 0)
-            append_text(lacking, sizeof lacking, "%s--%s",
-                        !*lacking   ? ""
-                        : needs_all ? " and "
-                                    : " or ",
-                        other->name);
-        else if (!needs_all)
-            return;
-    }
-    if (!*lacking) return;
-    enum source source = setting_source(settings, option);
-    if (!has_stronger_source(settings, option->needs, source))
-        log_warning("%s has no effect without %s; drop it, or give that too",
-                    option_spelling(option->name, source).text, lacking);
-    setting_reset(settings, option);
-}
-
 bool settings_parse(struct settings *settings, enum command command, int argc, char **argv, struct error *err)
 {
     settings_init(settings);
@@ -292,15 +209,7 @@ bool settings_parse(struct settings *settings, enum command command, int argc, c
         return false;
     if (command & (COMMAND_PS | COMMAND_HOST)) settle_server_role(settings, command);
     if (settings->run.recipe[0] && !recipe_load(settings, command, settings->run.recipe, err)) return false;
-
-    const struct option *option = NULL;
-    for (size_t row = 0; (option = table_row(row)); row++) {
-        if (settings->sources[row] && !settings_has_effect(settings, option->name))
-            drop_idle(settings, option);
-        if (settings->sources[row] && option->needs) drop_if_unneeded(settings, option);
-        if (has_stronger_source(settings, option->refines, settings->sources[row]))
-            setting_reset(settings, option);
-    }
+    settings_drop_ineffective(settings);
     return true;
 }
 
@@ -313,7 +222,7 @@ bool settings_add_weaker(struct settings *settings, enum command command, int ar
 
 /* Writes the flag with its terminator, or nothing if the child is not to have it. Returns the bytes. */
 static size_t format_flag(const struct settings *settings, enum command command, const struct option *option,
-                          char flag[NAME_BYTES + OPTION_TEXT_BYTES])
+                          char flag[FLAG_BYTES])
 {
     if ((option_commands(option) & command) != command || !setting_source(settings, option)) return 0;
     if (command & COMMAND_PS && settings->cluster.join[0] && option_describes_job(option)) return 0;
@@ -324,12 +233,12 @@ static size_t format_flag(const struct settings *settings, enum command command,
     if (by_name ? setting_source(settings, option) == SOURCE_RECIPE : option == recipe) return 0;
     char value[OPTION_TEXT_BYTES];
     setting_format(settings, option, value);
-    return (size_t)snprintf(flag, NAME_BYTES + OPTION_TEXT_BYTES, "--%.64s=%s", option->name, value) + 1;
+    return (size_t)snprintf(flag, FLAG_BYTES, "--%.64s=%s", option->name, value) + 1;
 }
 
 char **settings_to_flags(const struct settings *settings, enum command command)
 {
-    char flag[NAME_BYTES + OPTION_TEXT_BYTES];
+    char flag[FLAG_BYTES];
     size_t bytes = 0;
     for (size_t row = 0; table_row(row); row++) bytes += format_flag(settings, command, table_row(row), flag);
     char **flags = calloc(1, (MAX_OPTIONS + 1) * sizeof *flags + bytes);

@@ -56,8 +56,8 @@ bool settings_given(const struct settings *settings, const char *name);
 bool settings_describe_job(const struct settings *settings);
 
 /* Defaults, then the recipe, then variables, then flags. `argv` starts after the command's name, and its
- * arguments are moved to the front. For `ps` and `host`, cluster.join is left set exactly if it is a further
- * shard. */
+ * arguments are moved to the front. For `ps` and `host`, cluster.join stays set only if the
+ * server is not to start as the chief. */
 bool settings_parse(struct settings *settings, enum command command, int argc, char **argv,
                     struct error *err);
 

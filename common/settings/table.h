@@ -3,6 +3,8 @@
 #include "common/settings/settings.h"
 #include "common/settings/value.h"
 
+enum { OPTION_NAME_BYTES = 80 };
+
 const struct option_table *table_in_use(void);
 
 /* Both return NULL past the end. */
