@@ -34,6 +34,7 @@ struct dialer {
     struct dialer *next;
     Wire__Service service;
     struct address address;
+    char shown[ADDRESS_TEXT_BYTES]; /* The address, for messages. */
     struct link_handler handler;
     uint32_t connection_count;
     struct link_load load;
@@ -64,10 +65,8 @@ static void hang_up(struct dialer *dialer)
 
 void dialer_refused(struct dialer *dialer, const char *refusal)
 {
-    char shown[ADDRESS_TEXT_BYTES];
     char reason[1024];
-    address_format(&dialer->address, shown, sizeof shown);
-    snprintf(reason, sizeof reason, "refused by %s: %s", shown, refusal);
+    snprintf(reason, sizeof reason, "refused by %s: %s", dialer->shown, refusal);
     if (dialer->net->destroyed) return;
     dialer->hung_up = true;
     struct link_event event = {.kind = LINK_REFUSED, .callee = dialer->address.identity, .reason = reason};
@@ -83,9 +82,8 @@ static void on_key_trouble(struct dialer *dialer, const char *trouble)
         dialer_refused(dialer, trouble);
     } else if (!net->warned_of_impostor) {
         net->warned_of_impostor = true;
-        char shown[ADDRESS_TEXT_BYTES];
-        address_format(&dialer->address, shown, sizeof shown);
-        log_warning("still waiting for the chief, since another process answers at %s: %s", shown, trouble);
+        log_warning("still waiting for the chief, since another process answers at %s: %s", dialer->shown,
+                    trouble);
     }
 }
 
@@ -115,15 +113,13 @@ static void try_later(struct dialer *dialer)
         now - dialer->failing_since < COMPLAIN_AFTER_SECONDS)
         return;
     dialer->complained = true;
-    char shown[ADDRESS_TEXT_BYTES];
-    address_format(&dialer->address, shown, sizeof shown);
     if (unresolved && !dialer->net->lookup_threads)
         log_warning("%s", dialer->lookup_error.message);
     else if (unresolved)
         log_warning("%s; still trying, in case that host is yet to start", dialer->lookup_error.message);
     else
         log_warning("waiting for the %s at %s; if it is running, open that port or give it --advertise",
-                    dialer->service == WIRE__SERVICE__SERVICE_FEEDER ? "feeder" : "server", shown);
+                    dialer->service == WIRE__SERVICE__SERVICE_FEEDER ? "feeder" : "server", dialer->shown);
 }
 
 void dialer_release(struct dialer *dialer, struct link *link)
@@ -185,9 +181,7 @@ static void on_message(void *context, const Wire__Envelope *message, struct buff
 static void on_fault(void *context, enum connection_fault fault)
 {
     struct link *link = ((struct line *)context)->link;
-    char shown[ADDRESS_TEXT_BYTES];
-    address_format(&link->dialer->address, shown, sizeof shown);
-    link_fault(link, fault, shown);
+    link_fault(link, fault, link->dialer->shown);
 }
 
 static void on_socket_event(void *context, int event, int value)
@@ -256,12 +250,10 @@ static void log_call(struct dialer *dialer, const char *endpoint)
         strcmp(endpoint, OWN_ENDPOINT) == 0)
         return;
     dialer->logged = true;
-    char shown[ADDRESS_TEXT_BYTES];
-    address_format(&dialer->address, shown, sizeof shown);
     bool is_tcp = has_prefix(endpoint, "tcp:");
     const char *way = dialer->net->keyed ? "by TCP, encrypted" : "by TCP, not encrypted";
     log_line(is_tcp && !endpoint_is_loopback(&dialer->endpoint) ? LOG_INFO : LOG_DETAIL, "%s at %s, %s",
-             purpose_of(dialer), shown, is_tcp ? way : "by a local socket");
+             purpose_of(dialer), dialer->shown, is_tcp ? way : "by a local socket");
 }
 
 static void connect_link(struct dialer *dialer, const char *endpoint)
@@ -383,6 +375,7 @@ bool dialer_start(struct net *net, Wire__Service service, const struct address *
                               .handler = handler,
                               .connection_count = connection_count,
                               .load = load};
+    address_format(address, dialer->shown, sizeof dialer->shown);
     net->dialers = dialer;
     net_wake(net);
     try_now(dialer);

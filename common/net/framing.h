@@ -3,13 +3,13 @@
  * How it works
  *   Both ends count the messages, from 0. The count never travels. There are three framings:
  *   - Bare, within one host: a frame with the envelope, and one with the payload if there is one.
- *   - Checked, on TCP without a key: the same, but the envelope ends with the field `checksum`, an XXH3 of
- * the count, the rest of the envelope and the payload. It finds accidents, and stops no attacker.
+ *   - Checked, on TCP without a key: the same, but the envelope ends with the field `checksum`, an XXH3
+ *     of the count, the rest of the envelope and the payload. It finds accidents, and stops no attacker.
  *   - Sealed, on TCP with a key: AES-128-OCB (RFC 7253) encrypts the whole message, with the count as nonce.
- *         plaintext:  payload | envelope | the envelope's length, 4 bytes | 1 byte: whether there is a
- * payload sent:       tag, 16 bytes | ciphertext        cut into frames of SEALED_FRAME_BYTES, and a rest The
- * key is derived from the direction's secret. Before a key would protect more than `bytes_per_key`, both ends
- * derive the next secret and key from that secret, and erase the old ones.
+ *       plaintext:  payload | envelope | envelope's length (4 bytes) | whether there is a payload (1 byte)
+ *       sent:       tag (16 bytes) | ciphertext, cut into frames of SEALED_FRAME_BYTES and a rest
+ *     The key is derived from the direction's secret. Before a key would protect more than `bytes_per_key`,
+ *     both ends derive the next secret and key from that secret, and erase the old ones.
  *
  * What always holds
  *   - No key is used twice with one nonce: the count only rises, and each secret belongs to one framing.

@@ -113,7 +113,7 @@ static void write_response(const struct caller *caller, FILE *out)
                     (double)traffic.received_bytes);
         http_metric(out, "buffer_bytes", "Memory in tensors and batches that are held or on their way.",
                     (double)buffer_live_bytes());
-        if (pages->write_metrics) pages->write_metrics(pages->context, out);
+        pages->write_metrics(pages->context, out);
     } else if (asks_for(request, "/healthz") || (asks_for(request, "/readyz") && ready)) {
         fprintf(out, "HTTP/1.1 200 OK\r\n%sok\n", head);
     } else if (asks_for(request, "/readyz")) {

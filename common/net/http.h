@@ -8,7 +8,7 @@
 struct http_pages {
     void *context;
     bool (*is_ready)(void *context);
-    void (*write_metrics)(void *context, FILE *out); /* Beyond those of every process; may be NULL. */
+    void (*write_metrics)(void *context, FILE *out); /* Beyond those of every process. */
 };
 
 /* Serves on the net's loop until the net is destroyed. Does nothing if `where`, the value of --http, is

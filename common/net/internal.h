@@ -1,4 +1,4 @@
-/* internal.h: what net.c, sending.c, listener.c and dialer.c share. */
+/* internal.h: what net.c, links.c, sending.c, listener.c, dialer.c and http.c share. */
 #pragma once
 #include <stdatomic.h>
 
@@ -15,6 +15,8 @@
 
 enum {
     MAX_CONNECTIONS = 17,
+    SLOT_BITS = 16, /* The low bits of a link's id, which are its index in `links`. */
+    MAX_LINKS = 1 << SLOT_BITS,
     SERVICE_COUNT = WIRE__SERVICE__SERVICE_COMMANDS + 1,
     MAX_FRAME_TO_LISTENER = 64 << 20,
     MAX_FRAME_TO_DIALER = MAX_MESSAGE_BYTES,
@@ -93,6 +95,7 @@ struct link *link_create(struct net *net, struct link_handler handler, uint32_t 
 struct link *link_find_open(struct net *net, link_id id); /* NULL if it is gone. */
 void link_open(struct link *link);
 void link_send(struct link *link, const Wire__Envelope *message, struct buffer *payload);
+bool link_has_room(const struct link *link);
 void link_ping(struct link *link);
 /* Pings at every tick for a while, since only a failed send tells a listener which route has closed. */
 void link_suspect(struct link *link);
@@ -101,7 +104,19 @@ void link_receive(struct link *link, const Wire__Envelope *message, struct buffe
 void link_fault(struct link *link, enum connection_fault fault, const char *peer);
 /* Only marks the link. A later turn of the loop frees it and raises LINK_DOWN. `reason` must be a literal. */
 void link_close(struct link *link, const char *reason);
-void net_wake(struct net *net);                /* Back to a tick every NET_TICK_SECONDS. */
+/* As link_close. If the peer has called us, it also gets `refusal`; see Close in wire.proto. */
+void link_refuse(struct link *link, const char *refusal, const char *reason);
+void link_reject(struct link *link, const char *fault); /* As `reject` in struct outbox. */
+void links_reap(uv_idle_t *reaper);                     /* Frees the links that are closing. */
+/* Pings, and closes silent or stuck links. Since the last tick, this process has run for `elapsed` seconds
+ * and been suspended for `absent`. */
+void links_tick(struct net *net, double now, double elapsed, double absent);
+
+void net_doze_if_quiet(struct net *net, double now);
+void net_wake(struct net *net); /* Back to a tick every NET_TICK_SECONDS. */
+/* How long a connection may make no progress before it counts as broken. */
+double net_patience_seconds(const struct net *net);
+
 void net_warn_of_descriptors(struct net *net); /* Only the first time. */
 void net_tune_socket(const struct net *net, struct socket *socket, int64_t max_frame_bytes);
 bool net_finds_local_socket(const struct net *net, const struct address *address, char name[ENDPOINT_BYTES]);

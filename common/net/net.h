@@ -6,10 +6,10 @@
  *   an order. Payloads take turns on the others, or go through shared memory within a host (sending.c).
  *   On TCP every message has a checksum, or is encrypted if there is a key (connection.h).
  *   A Ping shows that its sender lives, and says how many payload bytes it has received. That count renews
- * the other end's credit, which has_room reports. So a Ping goes at the next tick after a payload has come,
- * and otherwise four times in the peer's --silence-seconds. A link closes when any of its connections breaks,
- *   when a message is damaged, or when the peer is silent for --silence-seconds. The end that dialled then
- *   tries again, and gets a new link.
+ *   the other end's credit, which has_room reports. So a Ping goes at the next tick after a payload has
+ *   come, and otherwise four times in the peer's --silence-seconds. A link closes when any of its
+ *   connections breaks, when a message is damaged, or when the peer is silent for --silence-seconds
+ *   (links.c). The end that dialled then tries again, and gets a new link.
  *
  * What always holds
  *   - A link goes from opening to open to closing, and never back.

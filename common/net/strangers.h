@@ -3,9 +3,9 @@
  * How it works
  *   ZeroMQ accepts every call, and has no way to hang up on one. But it tells us each call's descriptor, and
  *   after shutdown(2) on that, ZeroMQ reads the end of the stream and frees all that it held. ZeroMQ may
- * close a descriptor at any time, and its number is then used again. So a call is known by its socket's inode
- * too, which is compared just before a shutdown. If the number should pass to another connection between
- * those two system calls, that one breaks, and its caller dials again.
+ *   close a descriptor at any time, and its number is then used again. So a call is known by its socket's
+ *   inode too, which is compared just before a shutdown. If the number should pass to another connection
+ *   between those two system calls, that one breaks, and its caller dials again.
  *
  * What always holds
  *   - An admitted call is never a stranger, in whichever order the news of it arrives.
