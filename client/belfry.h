@@ -166,7 +166,7 @@ enum belfry_status {
  * job to the chief, and every other must describe the same model and job.
  *
  * After a failure, belfry_error says why and there are no towers. The result is NULL only when memory is
- * short, and the next five calls accept that too. */
+ * short, and all calls in the first half of this file accept that too. */
 struct belfry *belfry_open(const struct belfry_model *model, int option_count, const char *const *options);
 
 /* Leaves the job, if it is still running, and frees everything. No other call on it may be under way. */

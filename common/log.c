@@ -24,9 +24,8 @@ void log_set_level(enum log_level least)
 
 void log_line(enum log_level level, const char *format, ...)
 {
-    static const char *const labels[] = {"", "", "warning: ", "error: ", ""};
-    static const enum status_kind kinds[] = {STATUS_DETAIL, STATUS_INFO, STATUS_WARNING, STATUS_ERROR,
-                                             STATUS_INFO};
+    static const char *const labels[] = {"", "", "warning: ", "error: "};
+    static const enum status_kind kinds[] = {STATUS_DETAIL, STATUS_INFO, STATUS_WARNING, STATUS_ERROR};
     if (level < least_level) return;
     char text[MAX_TEXT];
     va_list args;

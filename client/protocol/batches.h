@@ -4,7 +4,7 @@
 #include "common/layout/encoding.h"
 #include "common/net/link.h"
 
-enum { MAX_FEEDERS = 16 }; /* That one worker uses. */
+enum { MAX_FEEDERS = 16 }; /* The most that one worker uses. */
 
 struct batches {
     const struct layout *layout;

@@ -26,8 +26,8 @@ struct protocol {
     double tower_seconds[TIMED_TOWERS]; /* The latest, in a ring. */
     uint64_t towers_timed;
     bool said_spare;
-    bool faulty;         /* A chief has said so. */
-    uint64_t first_step; /* The earliest of which it has started a tower; or 0. */
+    bool faulty;         /* A chief has said that this worker failed an audit. */
+    uint64_t first_step; /* The earliest step in which it has started a tower; or 0. */
 
     struct version round;      /* Of a step, the version of its result. Zeros without a lease. */
     uint64_t ticket;           /* Marks the work of this lease; see protocol.h. */
@@ -309,12 +309,7 @@ void protocol_release_weights(struct protocol *p, uint64_t weights_id)
     exchange_release_input(&p->exchange, weights_id);
 }
 
-static void release_buffer(void *buffer)
-{
-    buffer_unref(buffer);
-}
-
-/* As many of the chunks that the chief has asked for as the link has room for. */
+/* Sends the chunks that the chief has asked for, while the link has room. */
 static void send_first_weights(struct protocol *p)
 {
     struct buffer *flat = p->config.first_weights;
@@ -322,13 +317,12 @@ static void send_first_weights(struct protocol *p)
         Wire__Piece piece = WIRE__PIECE__INIT;
         piece.chunk = p->first_weights_owed.first + --p->first_weights_owed.count;
         const struct chunk *chunk = &p->config.layout->chunks[piece.chunk];
-        struct buffer *values = buffer_wrap((float *)flat->data + chunk->offset, chunk->count * sizeof(float),
-                                            release_buffer, flat);
+        struct buffer *values =
+            buffer_slice(flat, chunk->offset * sizeof(float), chunk->count * sizeof(float));
         if (!values) {
             fail_for_memory(p);
             return;
         }
-        buffer_ref(flat);
         outbox_send(p->config.io.out, p->chief, ENVELOPE(FIRST_WEIGHTS, first_weights, &piece), values);
         buffer_unref(values);
     }

@@ -85,7 +85,7 @@ static bool needs_digits(const struct layout *layout, const struct layout_tensor
     return (follows ? &layout->tensors[tensor->source] : tensor)->rule == RULE_FIRST_TOWER;
 }
 
-/* Sets what is derived. */
+/* Checks each tensor's names, shape and type, and gives it its place in the flat vector. */
 static bool place_tensors(struct layout *layout, struct error *err)
 {
     layout->floats = 0;
@@ -291,7 +291,7 @@ static uint64_t digest_of(const struct layout *layout)
         digest = DIGEST_NUMBERS(digest_text(digest, tensor->name), tensor->rule, tensor->group, tensor->rate,
                                 tensor->source, tensor->period, tensor->rounded, tensor->checkpoint_only);
         if (tensor->bounded) digest = DIGEST_NUMBERS(digest, tensor->low, tensor->high);
-        /* Checkpoints record a digest, which floats without aliases must keep. */
+        /* Checkpoints record this digest, so a new field may enter it only where it is not at its default. */
         if (tensor->type != TENSOR_F32) digest = DIGEST_NUMBERS(digest, tensor->type);
         for (uint32_t k = 0; k < tensor->alias_count; k++) digest = digest_text(digest, tensor->aliases[k]);
     }

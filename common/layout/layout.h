@@ -110,8 +110,8 @@ struct layout {
     uint64_t batch;       /* The samples of one step. */
     uint32_t towers;      /* The equal parts of a step. */
     uint32_t eval_slices; /* The parts of an evaluation; 0 without validation data. */
-    /* Before each evaluation, averaged tensors are set to their mean over the batches of the job's first so
-     * many steps, as computed with the weights that are about to be evaluated. Nothing else changes. */
+    /* Before each evaluation, averaged tensors are set to their mean over the batches of steps 1 to this
+     * number, as computed with the weights that are about to be evaluated. Nothing else changes. */
     uint32_t recomputed_batches;
     uint64_t epoch_steps, total_steps;
     size_t batch_bytes; /* What a feeder sends for one tower or slice; 0 if the job has no feeders. */

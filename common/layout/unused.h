@@ -3,8 +3,8 @@
  * The mark is the float -0.0. A sum is -0.0 only if all its terms are, so the mark needs no message, and
  * survives wherever sums are made or passed on exactly when every tower has set it.
  * - For a trained tensor, it stands in the first element of each of the tensor's pieces.
- * - For an averaged tensor, it stands in each element that the tower left unchanged. The other elements hold
- * the tower's value less the weight, or just the value if the weight is not finite. */
+ * - For an averaged tensor, it stands in each element that the tower left unchanged. The other elements
+ *   hold the tower's value less the weight, or just the value if the weight is not finite. */
 #pragma once
 #include "common/layout/layout.h"
 

@@ -180,16 +180,18 @@ static void note_chief(struct member *member, link_id link)
     address_format(&member->chief, member->chief_text, sizeof member->chief_text);
 }
 
+static void note_job(struct member *member, const Wire__Job *job)
+{
+    trace_choose_steps(net_trace(member->net), job->first_traced_step, job->last_traced_step);
+    if (member->protocol.config.inside_chief) return;
+    free(member->bequest);
+    member->bequest = strdup(job->bequest);
+}
+
 static void on_link(void *context, const struct link_event *event)
 {
     struct member *member = context;
-    if (event_is(event, WIRE__ENVELOPE__BODY_JOB))
-        trace_choose_steps(net_trace(member->net), event->message->job->first_traced_step,
-                           event->message->job->last_traced_step);
-    if (event_is(event, WIRE__ENVELOPE__BODY_JOB) && !member->protocol.config.inside_chief) {
-        free(member->bequest);
-        member->bequest = strdup(event->message->job->bequest);
-    }
+    if (event_is(event, WIRE__ENVELOPE__BODY_JOB)) note_job(member, event->message->job);
     if (event->kind == LINK_UP) note_chief(member, event->link);
     if (event_is(event, WIRE__ENVELOPE__BODY_END)) flush_trace(member);
     member_protocol_on_link(&member->protocol, event, monotonic_seconds());
@@ -247,7 +249,7 @@ static bool listen_for_callers(struct member *member, bool is_chief, struct erro
 
     char shown[ADDRESS_TEXT_BYTES];
     address_format(listening, shown, sizeof shown);
-    if (!is_chief) /* Which says so once it has its folder. */
+    if (!is_chief) /* The chief logs its address itself, once it has its folder. */
         log_line(net_may_leave_host(member->net) && !chief_is_here ? LOG_INFO : LOG_DETAIL, "listening on %s",
                  shown);
     return choose_advertised(member, err);

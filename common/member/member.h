@@ -78,4 +78,4 @@ const struct address *member_listening(const struct member *member);
 /* Where the peer on a dialled link can reach it. An empty host is the peer's own. */
 struct address member_address_on(const struct member *member, link_id link);
 const struct joined_job *member_job(const struct member *member);
-const char *member_bequest(const struct member *member);
+const char *member_bequest(const struct member *member); /* Job.bequest from the last chief; or empty. */

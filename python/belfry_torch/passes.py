@@ -166,6 +166,9 @@ class Passes:
                 send(index, gradient)
         return loss
 
+    def _note_early_gradients(self) -> None:
+        self._early = {index for index, parts in self._parts.items() if parts == 1}
+
     def _rehearse(self, tower: Tower, lease: library.Tower) -> tuple[dict[int, int], list[object]]:
         """Returns checksums of all that the tower would send, and of its batch."""
         batch = self._batches.load(tower)
@@ -173,7 +176,7 @@ class Passes:
         checksums: dict[int, int] = {}
         self._compute(batch, tower, lease, lambda index, values: checksums.update({index: checksum(values)}))
         refuse_what_reaches_across_towers(self._model)
-        self._early = {index for index, parts in self._parts.items() if parts == 1}
+        self._note_early_gradients()
         return checksums, of_batch
 
     def _train_twice(self, tower: Tower, lease: library.Tower) -> WeightedLoss:
@@ -208,7 +211,7 @@ class Passes:
         else:
             loss = self._compute(batch, tower, lease, self._transfer.send)
             if not self._has_trained:
-                self._early = {index for index, parts in self._parts.items() if parts == 1}
+                self._note_early_gradients()
         self._has_trained = True
         self._transfer.finish()
         for index, entry in enumerate(self._entries):
