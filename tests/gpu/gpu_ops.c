@@ -7,19 +7,14 @@
 #include <cmocka.h>
 
 #include "common/log.h"
-#include "common/util.h"
+#include "tests/unit/ops/cases.h"
 #include "tests/unit/ops/suite.h"
 #include "worker/cuda_loader.h"
 
 int main(int argc, char **argv)
 {
-    static const char *const names[] = {[PRECISION_FP32] = "fp32",
-                                        [PRECISION_TF32] = "tf32",
-                                        [PRECISION_BF16] = "bf16",
-                                        [PRECISION_FP16] = "fp16"};
-    size_t precision = 0;
-    while (argc > 1 && precision < COUNT_OF(names) && strcmp(names[precision], argv[1]) != 0) precision++;
-    if (argc < 2 || precision == COUNT_OF(names)) {
+    enum precision precision;
+    if (argc < 2 || !precision_named(argv[1], &precision)) {
         fputs("usage: gpu_ops fp32|tf32|bf16|fp16 [PATTERN]\n", stderr);
         return ERROR_USAGE;
     }

@@ -10,11 +10,6 @@
 
 enum { PROFILE_BYTES = 1 << 16, MAX_SHAPES = 4096 };
 
-static const char *const precision_names[] = {[PRECISION_FP32] = "fp32",
-                                              [PRECISION_TF32] = "tf32",
-                                              [PRECISION_BF16] = "bf16",
-                                              [PRECISION_FP16] = "fp16"};
-
 static struct survey {
     cudnnBackendDescriptor_t profile;
     enum precision precision;

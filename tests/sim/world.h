@@ -20,7 +20,7 @@
 
 enum { CHIEFS_PORT = 1, MAX_SETS = 26 };
 
-/* A server's changes when it takes over or resigns. */
+/* A server's role changes when it takes over as chief, and when it resigns. */
 enum role { ROLE_CHIEF, ROLE_SHARD, ROLE_WORKER, ROLE_FEEDER, ROLE_COUNT };
 
 /* Why a process must never get to work on the job. */

@@ -1,1 +1,1 @@
-belfry_unit_tests(belfry_ps)
+belfry_unit_tests(belfry_ps job_support)

@@ -1,16 +1,10 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/net/endpoint.h"
 #include "common/net/key.h"
 #include "common/util.h"
+#include "tests/unit/job/support.h"
 
 static void an_address_replaces_only_what_it_names(void **state)
 {
@@ -46,14 +40,11 @@ static void what_is_no_address_is_refused(void **state)
 static void a_key_survives_an_editor_and_is_never_replaced(void **state)
 {
     (void)state;
-    char folder[] = "/tmp/belfry-key-XXXXXX";
-    char path[64];
+    const char *path = "key";
     char line[128];
     struct error err;
     struct key original;
     struct key again;
-    assert_non_null(mkdtemp(folder));
-    snprintf(path, sizeof path, "%s/key", folder);
     assert_true(key_generate(path, &err));
     assert_true(key_load(&original, path, &err));
     assert_false(key_generate(path, &err));
@@ -68,14 +59,12 @@ static void a_key_survives_an_editor_and_is_never_replaced(void **state)
 
     assert_int_equal(truncate(path, 40), 0);
     assert_false(key_load(&again, path, &err));
-    unlink(path);
-    rmdir(folder);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(an_address_replaces_only_what_it_names),
                                        cmocka_unit_test(what_is_no_address_is_refused),
-                                       cmocka_unit_test(a_key_survives_an_editor_and_is_never_replaced)};
+                                       SCRATCH_TEST(a_key_survives_an_editor_and_is_never_replaced)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,1 +1,1 @@
-belfry_unit_tests(belfry_common)
+belfry_unit_tests(job_support)

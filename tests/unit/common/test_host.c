@@ -1,40 +1,13 @@
 /* Limits are read from a made-up /proc and /sys, laid out as each kind of host has them. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-#include <ftw.h>
 #include <limits.h>
 #include <math.h>
 #include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "common/host.h"
-
-static int make_root(void **state)
-{
-    char *root = strdup("/tmp/belfry-host-XXXXXX");
-    *state = root;
-    return root && mkdtemp(root) ? 0 : -1;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
-
-static int remove_root(void **state)
-{
-    int result = nftw(*state, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    free(*state);
-    return result;
-}
+#include "tests/unit/job/support.h"
 
 static void put(const char *root, const char *name, const char *text)
 {
@@ -45,10 +18,7 @@ static void put(const char *root, const char *name, const char *text)
         mkdir(path, 0700);
         *slash = '/';
     }
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
-    fputs(text, file);
-    assert_int_equal(fclose(file), 0);
+    write_file(path, text, strlen(text));
 }
 
 static void no_files_set_no_limit(void **state)
@@ -102,11 +72,9 @@ static void affinity_limits_the_processors(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(no_files_set_no_limit, make_root, remove_root),
-        cmocka_unit_test_setup_teardown(the_tightest_of_a_unified_group_and_its_parents_binds, make_root,
-                                        remove_root),
-        cmocka_unit_test_setup_teardown(a_container_sees_only_the_top_of_its_legacy_groups, make_root,
-                                        remove_root),
+        SCRATCH_TEST(no_files_set_no_limit),
+        SCRATCH_TEST(the_tightest_of_a_unified_group_and_its_parents_binds),
+        SCRATCH_TEST(a_container_sees_only_the_top_of_its_legacy_groups),
         cmocka_unit_test(affinity_limits_the_processors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

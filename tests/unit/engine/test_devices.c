@@ -11,6 +11,7 @@
 #include "common/log.h"
 #include "common/random.h"
 #include "common/util.h"
+#include "tests/unit/engine/weight_sets.h"
 #include "worker/backend.h"
 #include "worker/engine/devices.h"
 
@@ -58,14 +59,7 @@ static struct weight_set *make_weights(const struct plan *plan, uint64_t seed)
 {
     float *flat = malloc(plan->model->floats * sizeof *flat);
     model_initialize(plan->model, seed, flat);
-    struct weight_set *set = weight_set_create(plan->layout->chunk_count);
-    for (uint32_t i = 0; i < plan->layout->chunk_count; i++) {
-        const struct chunk *chunk = &plan->layout->chunks[i];
-        struct buffer *wire = buffer_create(chunk_weights_bytes(plan->layout, chunk));
-        chunk_encode(plan->layout, chunk, flat + chunk->offset, wire->data);
-        weight_set_put(set, i, wire);
-        buffer_unref(wire);
-    }
+    struct weight_set *set = weight_set_of(plan->layout, flat);
     free(flat);
     return set;
 }

@@ -14,6 +14,7 @@
 #include "common/half.h"
 #include "common/log.h"
 #include "common/util.h"
+#include "tests/unit/engine/weight_sets.h"
 #include "tests/unit/ops/problem.h"
 #include "vision/model/builder.h"
 #include "worker/cuda_loader.h"
@@ -129,20 +130,13 @@ static void make_task(struct tower *tower)
     const struct layout *layout = tower->plan.layout;
     tower->task = (struct device_task){.key = {SPLIT_TRAIN, 1, 0},
                                        .node = {0, 1},
-                                       .weights = weight_set_create(layout->chunk_count),
                                        .batch = buffer_create(batch_bytes(IMAGES, 1, tower->plan.image_size)),
                                        .loss_scale = precision == PRECISION_FP16 ? 128 : 1};
     /* Multiples of 1/64 are exact in 16 bits, so the reference sees the kernels that the device does. */
     tower->weights = test_array(layout->floats, sizeof(float));
     model_initialize(tower->plan.model, 1, tower->weights);
     for (size_t i = 0; i < layout->floats; i++) tower->weights[i] = roundf(tower->weights[i] * 64) / 64;
-    for (uint32_t i = 0; i < layout->chunk_count; i++) {
-        const struct chunk *chunk = &layout->chunks[i];
-        struct buffer *wire = buffer_create(chunk_weights_bytes(layout, chunk));
-        chunk_encode(layout, chunk, tower->weights + chunk->offset, wire->data);
-        weight_set_put(tower->task.weights, i, wire);
-        buffer_unref(wire);
-    }
+    tower->task.weights = weight_set_of(layout, tower->weights);
     struct buffer *batch = tower->task.batch;
     for (size_t i = 0; i < batch->bytes; i++) ((uint8_t *)batch->data)[i] = (uint8_t)random_at(2, i);
     for (int i = 0; i < IMAGES; i++) batch_labels(batch->data)[i] = i % 2;
@@ -486,14 +480,12 @@ static void random_graphs_with_frozen_layers_match(void **state)
 
 int main(int argc, char **argv)
 {
-    static const char *const names[] = {[PRECISION_FP32] = "fp32",
-                                        [PRECISION_TF32] = "tf32",
-                                        [PRECISION_BF16] = "bf16",
-                                        [PRECISION_FP16] = "fp16"};
     log_set_level(LOG_ERROR);
     if (argc > 1) {
-        for (size_t i = 0; i < COUNT_OF(names); i++)
-            if (strcmp(names[i], argv[1]) == 0) precision = i;
+        if (!precision_named(argv[1], &precision)) {
+            fputs("usage: test_graphs [fp32|tf32|bf16|fp16]\n", stderr);
+            return ERROR_USAGE;
+        }
         struct error err;
         bool gpu_present;
         backend = cuda_backend_load(&gpu_present, &err);

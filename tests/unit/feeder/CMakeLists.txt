@@ -1,5 +1,5 @@
-belfry_unit_tests(belfry_feeder)
+belfry_unit_tests(belfry_feeder job_support)
 
 # For tests/peers/test_ingredients.py.
 add_executable(policy_driver policy_driver.c)
-target_link_libraries(policy_driver PRIVATE belfry_feeder test_options)
+target_link_libraries(policy_driver PRIVATE belfry_feeder job_support test_options)

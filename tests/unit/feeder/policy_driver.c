@@ -1,13 +1,14 @@
-/* Lets tests/peers/test_ingredients.py at single pixel operations and at the draws of policies and of mixing.
- *
- *   policy_driver apply "FLAGS"      reads lines "KIND AMOUNT", each followed by a square of pixels, and
- * writes the changed squares policy_driver draw "FLAGS" N     prints "IMAGE KIND AMOUNT" for each operation
- * of N images policy_driver mix "FLAGS" N      prints the struct mix of the first image of N steps */
+/* Single pixel operations, and the draws of policies and mixing, for tests/peers/test_ingredients.py.
+ *   policy_driver apply "FLAGS"     reads lines "KIND AMOUNT", each followed by a square of pixels, and
+ *                                   writes the changed squares
+ *   policy_driver draw "FLAGS" N    prints "IMAGE KIND AMOUNT" for each operation of N images
+ *   policy_driver mix "FLAGS" N     prints the struct mix of the first image of N steps */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"
 #include "feeder/image/auto_augment.h"
+#include "tests/unit/job/support.h"
 #include "vision/mixing.h"
 
 static struct settings settings;
@@ -47,12 +48,9 @@ static void print_mix(long step)
 
 int main(int argc, char **argv)
 {
-    char *flags[32];
-    int count = 0;
-    for (char *flag = strtok(argv[2], " "); flag; flag = strtok(NULL, " ")) flags[count++] = flag;
     struct error err;
     struct data_settings *data = &vision_of(&settings.job)->data;
-    if (!settings_parse(&settings, COMMAND_TRAIN, count, flags, &err) ||
+    if (!parse_flags(&settings, COMMAND_TRAIN, argv[2], &err) ||
         !data_settings_resolve(data, &(struct image_data_info){0}, 224, &err))
         return log_failure(&err);
     if (argc == 3) return apply(data, &err) ? 0 : log_failure(&err);

@@ -1,23 +1,16 @@
 /* Each JPEG here is a class of its own, so a label tells which sample came. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <jpeglib.h>
-
 #include "common/log.h"
-#include "common/random.h"
 #include "common/util.h"
 #include "feeder/data/paths.h"
 #include "feeder/loader.h"
+#include "tests/unit/feeder/noise_jpeg.h"
+#include "tests/unit/job/support.h"
 
 enum { SAMPLES = 27, BATCH = 8, STEPS_PER_PASS = SAMPLES / BATCH, STEPS = 4 * STEPS_PER_PASS };
 enum { SIDE = 12, IMAGE_BYTES = SIDE * SIDE * IMAGE_CHANNELS, FILE_SIDE = 64 };
@@ -52,26 +45,10 @@ static struct path file_of(int sample)
 static void write_jpeg(int sample)
 {
     mkdir(path_parent(file_of(sample).text).text, 0700);
-    FILE *file = fopen(file_of(sample).text, "wb");
-    struct jpeg_error_mgr errors;
-    struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
-    jpeg_create_compress(&jpeg);
-    jpeg_stdio_dest(&jpeg, file);
-    jpeg.image_width = FILE_SIDE - (unsigned)sample;
-    jpeg.image_height = FILE_SIDE;
-    jpeg.input_components = IMAGE_CHANNELS;
-    jpeg.in_color_space = JCS_RGB;
-    jpeg_set_defaults(&jpeg);
-    jpeg_start_compress(&jpeg, TRUE);
-    struct random random = {.key = (uint64_t)sample};
-    for (int y = 0; y < FILE_SIDE; y++) {
-        uint8_t row[FILE_SIDE * IMAGE_CHANNELS];
-        for (size_t i = 0; i < sizeof row; i++) row[i] = (uint8_t)random_bits(&random);
-        jpeg_write_scanlines(&jpeg, (JSAMPROW[]){row}, 1);
-    }
-    jpeg_finish_compress(&jpeg);
-    jpeg_destroy_compress(&jpeg);
-    fclose(file);
+    struct bytes file = noise_jpeg((struct jpeg_form){FILE_SIDE - (unsigned)sample, FILE_SIDE, 2, 2, false},
+                                   (uint64_t)sample);
+    write_file(file_of(sample).text, file.data, file.size);
+    free((void *)file.data);
 }
 
 /* Keeps two thirds of the file; with an end marker, only crops that reach the lost rows can tell. */
@@ -93,25 +70,14 @@ static void set(const char *name, const char *value)
 
 static int make_data(void **state)
 {
-    (void)state;
-    root = path_join(getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp", "belfry-loader-XXXXXX");
-    if (!mkdtemp(root.text)) return -1;
+    if (enter_scratch_folder(state) != 0) return -1;
+    copy_text(root.text, sizeof root.text, *state);
     for (int sample = 0; sample < SAMPLES; sample++) write_jpeg(sample);
     settings_init(&settings);
     set("data", root.text);
     set("threads", "1");
     settings.job.training.batch = BATCH;
     return 0;
-}
-
-static int remove_data(void **state)
-{
-    (void)state;
-    for (int sample = 0; sample < SAMPLES; sample++) {
-        unlink(file_of(sample).text);
-        rmdir(path_parent(file_of(sample).text).text);
-    }
-    return rmdir(root.text);
 }
 
 static void on_batch(void *request, struct buffer *batch, const struct error *err)
@@ -349,7 +315,7 @@ static void stopping_answers_every_request(void **state)
     assert_int_equal(buffer_live_bytes(), 0);
 }
 
-#define WITH_DATA(test) cmocka_unit_test_setup_teardown(test, make_data, remove_data)
+#define WITH_DATA(test) cmocka_unit_test_setup_teardown(test, make_data, leave_scratch_folder)
 
 int main(void)
 {

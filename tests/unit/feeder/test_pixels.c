@@ -8,13 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include <jpeglib.h>
-
 #include "common/random.h"
 #include "common/util.h"
 #include "feeder/data/read.h"
 #include "feeder/data/stock.h"
 #include "feeder/image/decode.h"
+#include "tests/unit/feeder/noise_jpeg.h"
 
 static uint32_t draw(struct random *random, uint32_t least, uint32_t greatest)
 {
@@ -159,34 +158,6 @@ static void parts_of_unusual_files_equal_the_whole(void **state)
     skip();
 }
 
-/* Noise, with `across` x `down` samples of luma for each of chroma. The caller frees the bytes. */
-static struct bytes sampled_jpeg(int across, int down, bool progressive)
-{
-    enum { WIDTH = 331, HEIGHT = 203 };
-    struct jpeg_error_mgr errors;
-    struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
-    unsigned char *file = NULL, row[WIDTH * IMAGE_CHANNELS];
-    unsigned long size = 0;
-    jpeg_create_compress(&jpeg);
-    jpeg_mem_dest(&jpeg, &file, &size);
-    jpeg.image_width = WIDTH;
-    jpeg.image_height = HEIGHT;
-    jpeg.input_components = IMAGE_CHANNELS;
-    jpeg.in_color_space = JCS_RGB;
-    jpeg_set_defaults(&jpeg);
-    jpeg.comp_info[0].h_samp_factor = across;
-    jpeg.comp_info[0].v_samp_factor = down;
-    if (progressive) jpeg_simple_progression(&jpeg);
-    jpeg_start_compress(&jpeg, TRUE);
-    for (struct random random = {.key = 1}; jpeg.next_scanline < HEIGHT;) {
-        for (size_t i = 0; i < sizeof row; i++) row[i] = (uint8_t)random_bits(&random);
-        jpeg_write_scanlines(&jpeg, &(JSAMPROW){row}, 1);
-    }
-    jpeg_finish_compress(&jpeg);
-    jpeg_destroy_compress(&jpeg);
-    return (struct bytes){file, size};
-}
-
 static void parts_equal_the_whole_at_every_sampling_and_scale(void **state)
 {
     (void)state;
@@ -195,7 +166,7 @@ static void parts_equal_the_whole_at_every_sampling_and_scale(void **state)
         if (across * down + 2 > C_MAX_BLOCKS_IN_MCU) continue;
         char name[32];
         snprintf(name, sizeof name, "%d x %d%s", across, down, i >= 16 ? ", progressive" : "");
-        struct bytes file = sampled_jpeg(across, down, i >= 16);
+        struct bytes file = noise_jpeg((struct jpeg_form){331, 203, across, down, i >= 16}, 1);
         assert_int_equal(compare_parts_at_each_scale(file, 25, name), 4);
         free((void *)file.data);
     }

@@ -1,4 +1,4 @@
-/* support.h: jobs from one line of flags, and scratch folders, for the tests of this folder. */
+/* support.h: jobs from one line of flags, and scratch folders, for the unit tests. */
 #pragma once
 #include <setjmp.h>
 #include <stdarg.h>

@@ -238,3 +238,15 @@ const struct op_case op_cases[] = {
 };
 
 const size_t op_case_count = COUNT_OF(op_cases);
+
+const char *const precision_names[] = {[PRECISION_FP32] = "fp32",
+                                       [PRECISION_TF32] = "tf32",
+                                       [PRECISION_BF16] = "bf16",
+                                       [PRECISION_FP16] = "fp16"};
+
+bool precision_named(const char *name, enum precision *precision)
+{
+    for (*precision = 0; *precision < COUNT_OF(precision_names); ++*precision)
+        if (strcmp(precision_names[*precision], name) == 0) return true;
+    return false;
+}

@@ -31,7 +31,7 @@ struct op_case {
     bool skips_input[LAYER_INPUTS]; /* No gradient for that input. */
     bool coarse;                    /* Few distinct input values, so that there are ties. */
     float offset;                   /* Added to input 0. */
-    bool large; /* Only there to reach the CPU's blocking and threading; a simulated device may skip it. */
+    bool large; /* Only there to reach the CPU's blocking and threading; test_reference.c skips it. */
 };
 
 static inline bool case_is_loss(const struct op_case *spec)
@@ -41,3 +41,7 @@ static inline bool case_is_loss(const struct op_case *spec)
 
 extern const struct op_case op_cases[];
 extern const size_t op_case_count;
+
+/* The precisions in which a GPU runs the cases, by the names that the test programs take. */
+extern const char *const precision_names[PRECISION_FP16 + 1];
+bool precision_named(const char *name, enum precision *precision); /* False if none has that name. */

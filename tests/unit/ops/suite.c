@@ -432,7 +432,6 @@ int op_suite_run(const struct op_suite *suite)
     size_t count = 0;
     for (size_t i = 0; i < op_case_count; i++) {
         tests[i] = (struct test){suite, &op_cases[i]};
-        if (op_cases[i].large && suite->skip_large) continue;
         if ((op_cases[i].absorbs || op_cases[i].compact) && !suite->fuses) continue;
         units[count++] = (struct CMUnitTest){op_cases[i].name, test_case, .initial_state = &tests[i]};
     }

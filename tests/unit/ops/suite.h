@@ -5,8 +5,7 @@
 struct op_suite {
     const struct backend *backend;
     enum precision precision;
-    bool fuses;      /* The backend must absorb layers and use compact gradients where a case says so. */
-    bool skip_large; /* For a simulated device. */
+    bool fuses; /* The backend must absorb layers and use compact gradients where a case says so. */
 };
 
 /* Returns the number of failed tests. */
