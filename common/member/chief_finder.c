@@ -49,14 +49,21 @@ static struct candidate *learn(struct chief_finder *finder, const struct address
     return place;
 }
 
-/* NULL if the referral names nobody else. The identity is left out: a chief may be restarted at its address.
- */
+bool address_from_referral(struct address *address, const Wire__Address *wire, const struct address *referrer)
+{
+    if (!wire || !wire->port || wire->port > UINT16_MAX) return false;
+    *address = (struct address){.port = (uint16_t)wire->port};
+    copy_text(address->host, sizeof address->host, *wire->host ? wire->host : referrer->host);
+    return true;
+}
+
+/* NULL if the referral names nobody else. */
 static struct candidate *learn_from(struct chief_finder *finder, const struct candidate *referrer,
                                     const Wire__Address *wire)
 {
-    if (!wire || !wire->port || wire->port > UINT16_MAX || wire->identity == finder->identity) return NULL;
-    struct address address = {.port = (uint16_t)wire->port};
-    copy_text(address.host, sizeof address.host, *wire->host ? wire->host : referrer->address.host);
+    struct address address;
+    if (!address_from_referral(&address, wire, &referrer->address) || wire->identity == finder->identity)
+        return NULL;
     return learn(finder, &address);
 }
 

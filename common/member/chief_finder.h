@@ -49,3 +49,8 @@ void finder_seek(struct chief_finder *finder);
 void finder_redirect(struct chief_finder *finder, const struct address *chief, bool only_chief);
 
 void finder_on_link(struct chief_finder *finder, uint32_t index, const struct link_event *event);
+
+/* Where to dial a server that a Referral names. An empty host is the referrer's. The identity is left out,
+ * since a chief may be restarted at its address. False if `wire` names nobody. */
+bool address_from_referral(struct address *address, const Wire__Address *wire,
+                           const struct address *referrer);

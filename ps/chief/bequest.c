@@ -31,7 +31,7 @@ bool bequest_take(struct bequest *bequest, struct settings *settings, const stru
         job_from_json(&bequest->settled, joined->settled_text, err) &&
         settings_inherit(settings, json_string_at(object, "options"), err);
     json_decref(object);
-    /* Those concerned the folder that the server started with. */
+    /* These two were meant for the folder as the server first found it, and not for the run it now leads. */
     settings->run.overwrite = settings->run.allow_changes = false;
     return taken;
 }

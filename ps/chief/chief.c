@@ -16,31 +16,14 @@
 
 enum { LAST_ANSWER_MS = 200, LOAD_PATIENCE_SECONDS = 60 };
 
-_Noreturn void chief_abandon(struct chief *chief, const struct error *err)
-{
-    display_destroy(chief->display);
-    process_exit(chief->net, log_failure(err));
-}
-
-_Noreturn void chief_abandon_for_memory(struct chief *chief)
-{
-    struct error err;
-    error_fail(&err, "the chief has run out of memory; free some and run the same command again");
-    chief_abandon(chief, &err);
-}
-
-void chief_submit(struct chief *chief, struct disk_work work)
-{
-    work.settled = chief->settled;
-    if (!chief->closing && !disk_submit(&chief->disk, &work)) chief_abandon_for_memory(chief);
-}
-
 static const struct settled_job *settle_job(void *context, const struct dataset_info *data, struct error *err)
 {
     struct chief *chief = context;
     chief->settled =
         run_folder_settle(chief->disk.folder, chief->is_heir ? &chief->bequest.settled : NULL, data, err);
     if (!chief->settled) return NULL;
+    advice_log_on_average(&chief->settings->job.training, &chief->settled->job.training.optimizer,
+                          chief->settled->layout->total_steps);
     chief->first_weights =
         (struct first_weights){.layout = chief->settled->layout, .out = net_outbox(chief->net)};
     chief->display = display_create(chief->settled, &chief->settings->run);
@@ -55,11 +38,6 @@ static double learning_rate(void *context, uint64_t step)
     return change.scale * (change.rate >= 0 ? change.rate
                                             : rate_at_step(&chief->settled->job.training.schedule,
                                                            chief->settled->layout, step));
-}
-
-bool chief_has_begun(const struct chief *chief)
-{
-    return chief->coordinator && coordinator_view(chief->coordinator).has_begun;
 }
 
 /* Starting without a copy that is known to exist would throw its steps away. */
@@ -98,8 +76,7 @@ static void begin_adoption(void *context, const struct inherited_run *run)
     heirs_on_adopting(&chief->heirs, run->notes);
     work.run.notes = work.text;
     work.run.records = work.records;
-    work.settled = chief->settled;
-    if (!disk_submit(&chief->disk, &work)) chief_abandon_for_memory(chief);
+    chief_submit(chief, work);
 }
 
 static void begin_read(void *context, struct snapshot *window)
@@ -228,11 +205,12 @@ static void on_adopted(struct chief *chief, struct disk_work *work, double now)
         chief->loaded = true;
         log_info("going on after step %llu, from what the servers hold",
                  (unsigned long long)work->run.progress.step);
-        if (work->adopted.logged / 2 < work->run.records_follow / 2)
+        unsigned long long first_missing = position_step(work->adopted.logged) + 1;
+        unsigned long long last_missing = position_step(work->run.records_follow);
+        if (first_missing <= last_missing)
             log_warning("steps %llu to %llu are missing in %s/" METRICS_FILE
                         ", until a server joins whose folder has them",
-                        (unsigned long long)work->adopted.logged / 2 + 1,
-                        (unsigned long long)work->run.records_follow / 2, chief->run_path);
+                        first_missing, last_missing, chief->run_path);
     }
     coordinator_on_adopted(chief->coordinator, work->adopted.is_behind, now);
     reports_on_loaded(chief);
@@ -305,6 +283,7 @@ static void on_disk_done(void *context, struct disk_work *work)
     case DISK_LOAD: on_loaded(chief, work, now); break;
     case DISK_READ: on_read(chief, work, now); break;
     case DISK_SAVE: on_saved(chief, work, now); break;
+    case DISK_WRITE_LINEAGE: heirs_on_written(&chief->heirs, work); break;
     case DISK_WRITE_CHANGES: commands_on_changes_written(chief, work); break;
     default: reports_on_written(chief, work, now);
     }
@@ -350,12 +329,6 @@ static void on_tick(uv_timer_t *timer)
 void chief_on_other_chief(struct chief *chief, const struct address *address)
 {
     newer_folder_on_other_chief(&chief->newer_folder, address);
-}
-
-void chief_give_up(struct chief *chief, const struct error *why)
-{
-    chief->stop_cause = *why;
-    coordinator_stop(chief->coordinator, STOP_ALONE, monotonic_seconds());
 }
 
 void chief_on_signal(struct chief *chief, int number)
@@ -470,7 +443,6 @@ static struct chief *allocate(const struct settings *given, struct member *membe
     chief->address = *member_listening(member);
     chief->disk = (struct disk){
         .settings = settings, .thread = thread, .done = on_disk_done, .context = chief, .board.file = -1};
-    chief->disk.lineage = &chief->heirs.own;
     chief->heirs.chief = chief->newer_folder.chief = chief;
     uv_timer_init(uv_default_loop(), &chief->tick);
     chief->tick.data = chief;
@@ -505,6 +477,8 @@ static void on_inherited(struct chief *chief, struct disk_work *work)
         chief->closing = true;
         return;
     }
+    chief->heirs.own = work->lineage;
+    work->lineage = (struct lineage){0};
     if (work->succeeded && !start(chief, &work->error)) chief_abandon(chief, &work->error);
     chief->owner.on_opened(chief->owner.context, work->succeeded ? NULL : &work->error);
 }

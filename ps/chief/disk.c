@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/json_text.h"
+#include "common/util.h"
 #include "ps/run/checkpoint_files.h"
 #include "ps/run/run_files.h"
 #include "ps/run/side_files.h"
@@ -63,13 +64,11 @@ static bool adopt(struct disk *disk, struct disk_work *work)
 /* An heir that shares the chief's folder may have been cut off when the members were told of the end. */
 static bool job_was_ended(const struct disk *disk)
 {
-    char *text = NULL;
-    side_file_read(run_folder_path(disk->folder), STATUS_FILE, &text, &(struct error){0});
-    json_t *status = text ? json_loads(text, 0, NULL) : NULL;
+    json_t *status = NULL;
+    side_file_read_json(run_folder_path(disk->folder), STATUS_FILE, &status, &(struct error){0});
     bool ended = json_is_false(json_object_get(status, "by_signal")) ||
                  strcmp(json_string_at(status, "state"), "done") == 0;
     json_decref(status);
-    free(text);
     return ended;
 }
 
@@ -79,18 +78,17 @@ static bool inherit(struct disk *disk, struct disk_work *work, struct error *err
     disk->folder = run_folder_inherit(disk->settings, disk->task, bequest->defaults, bequest->briefing, err);
     bequest->defaults = bequest->briefing = NULL;
     work->job_was_ended = disk->folder && job_was_ended(disk);
-    return disk->folder && lineage_read(disk->lineage, run_folder_path(disk->folder), err);
+    return disk->folder && lineage_read(&work->lineage, run_folder_path(disk->folder), err);
 }
 
 /* A file that cannot be read is left as it is. */
 static bool status_needs_mending(const struct disk *disk)
 {
-    char *text = NULL;
-    if (!side_file_read(run_folder_path(disk->folder), STATUS_FILE, &text, &(struct error){0})) return false;
-    json_t *status = text ? json_loads(text, 0, NULL) : NULL;
+    json_t *status = NULL;
+    if (!side_file_read_json(run_folder_path(disk->folder), STATUS_FILE, &status, &(struct error){0}))
+        return false;
     bool done = strcmp(json_string_at(status, "state"), "done") == 0;
     json_decref(status);
-    free(text);
     return !done;
 }
 
@@ -142,7 +140,7 @@ static bool perform(struct disk *disk, struct disk_work *work)
     switch (work->action) {
     case DISK_INHERIT: return inherit(disk, work, err);
     case DISK_ADOPT: return adopt(disk, work);
-    case DISK_RESIGN: disk->has_resigned = true; return run_folder_resign(folder, err);
+    case DISK_RESIGN: disk->has_left_folder = true; return run_folder_resign(folder, err);
     case DISK_LOAD: return load(disk, work);
     case DISK_READ: return snapshot_read(work->snapshot, err);
     case DISK_SAVE:
@@ -155,8 +153,11 @@ static bool perform(struct disk *disk, struct disk_work *work)
     case DISK_WRITE_TRACE: return write_text(disk, work, TRACE_FILE);
     case DISK_WRITE_LINEAGE:
         return run_folder_check_claim(folder, err) &&
-               lineage_write(disk->lineage, run_folder_path(folder), err);
-    case DISK_CLOSE: run_folder_close(folder); break;
+               lineage_write(&work->lineage, run_folder_path(folder), err);
+    case DISK_CLOSE:
+        disk->has_left_folder = true;
+        run_folder_close(folder);
+        break;
     }
     return true;
 }
@@ -180,6 +181,7 @@ static void done(struct work *base)
     free(work->text);
     free(work->notes);
     free(work->records);
+    lineage_free(&work->lineage);
     free(work);
 }
 
@@ -236,11 +238,12 @@ static bool check_records(void *context, const struct checkpoint_header *copy, s
 static bool take_claim(void *context)
 {
     const struct disk *disk = context;
-    return !disk->has_resigned && run_folder_take(disk->folder, &(struct error){0});
+    return !disk->has_left_folder && run_folder_take(disk->folder, &(struct error){0});
 }
 
 struct copies_disk disk_for_copies(struct disk *disk)
 {
-    disk->files = (struct copy_files){.folder = run_folder_path(disk->folder), .thread = disk->thread};
+    copy_text(disk->path, sizeof disk->path, run_folder_path(disk->folder));
+    disk->files = (struct copy_files){.folder = disk->path, .thread = disk->thread};
     return (struct copies_disk){copy_files_disk(&disk->files), disk, inspect, check_records, take_claim};
 }

@@ -44,7 +44,8 @@ struct disk_work {
     struct log_record *records;
     struct adopted_folder adopted;
 
-    bool job_was_ended; /* After INHERIT. */
+    struct lineage lineage; /* INHERIT gives it, and WRITE_LINEAGE writes it. Freed with the work. */
+    bool job_was_ended;     /* After INHERIT. */
     bool succeeded, claim_lost;
     struct error error;
 };
@@ -53,8 +54,6 @@ struct disk {
     struct settings *settings;
     const struct task *task; /* For INHERIT, as is `bequest`. */
     struct bequest *bequest;
-    struct lineage
-        *lineage; /* INHERIT reads it, and WRITE_LINEAGE writes it. The loop leaves it alone then. */
     struct run_folder *folder;
     struct thread_pool *thread;
     void (*done)(void *context, struct disk_work *work); /* On the loop. */
@@ -63,8 +62,9 @@ struct disk {
     /* The thread's own. */
     struct tensorboard board;
     struct copy_files files;
-    char *status; /* As it was last written. */
-    bool has_resigned;
+    char *status;         /* As it was last written. */
+    char path[PATH_MAX];  /* For `files`, whose tasks may still run after the folder is closed. */
+    bool has_left_folder; /* After RESIGN or CLOSE. */
 };
 
 /* Copies the work. False when memory is short. */

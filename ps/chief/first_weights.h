@@ -6,7 +6,7 @@
 #pragma once
 #include "common/net/link.h"
 #include "common/vector.h"
-#include "ps/run/progress.h"
+#include "ps/run/snapshot.h"
 
 /* Set the first group; the rest starts as zeros. */
 struct first_weights {

@@ -17,7 +17,6 @@ void heirs_free(struct heirs *heirs)
     for (size_t i = 0; i < heirs->joined.count; i++) lineage_free(&heirs->joined.items[i].lineage);
     free(heirs->joined.items);
     lineage_free(&heirs->own);
-    lineage_free(&heirs->writing);
     free(heirs->notes);
 }
 
@@ -39,46 +38,37 @@ static struct heir *find_listed(const struct lineage *lineage, uint64_t folder_i
     return NULL;
 }
 
-static void write_lineage(struct work *work)
+/* The disk thread gets a copy, since the list may change meanwhile. */
+static void write_lineage(struct heirs *heirs)
 {
-    struct heirs *heirs = (struct heirs *)work;
-    struct run_folder *folder = heirs->chief->disk.folder;
-    heirs->succeeded = run_folder_check_claim(folder, &heirs->error) &&
-                       lineage_write(&heirs->writing, run_folder_path(folder), &heirs->error);
-}
-
-static void write_if_due(struct heirs *heirs);
-
-static void after_writing(struct work *work)
-{
-    struct heirs *heirs = (struct heirs *)work;
-    struct chief *chief = heirs->chief;
-    heirs->is_writing = false;
-    if (chief->closing) return;
-    if (!heirs->succeeded && !heirs->is_failing)
-        log_warning("%s. Until that works, no further server can become the heir", heirs->error.message);
-    heirs->is_failing = !heirs->succeeded;
-    heirs->is_due |= heirs->is_failing;
-    if (heirs->is_failing) return;
-    for (size_t i = 0; i < heirs->joined.count; i++) {
-        struct server_folder *folder = &heirs->joined.items[i];
-        if (!folder->awaits_listing || !find_listed(&heirs->writing, folder->server.folder_id)) continue;
-        folder->awaits_listing = false;
-        coordinator_on_log_copied(chief->coordinator, folder->link, true, folder->copied_log,
-                                  monotonic_seconds());
-    }
-    write_if_due(heirs);
+    struct disk_work work = {.action = DISK_WRITE_LINEAGE};
+    if (!lineage_copy(&work.lineage, &heirs->own)) chief_abandon_for_memory(heirs->chief);
+    heirs->is_due = false;
+    heirs->is_writing = true;
+    chief_submit(heirs->chief, work);
 }
 
 static void write_if_due(struct heirs *heirs)
 {
-    if (!heirs->is_due || heirs->is_writing || heirs->chief->closing) return;
-    lineage_free(&heirs->writing);
-    if (!lineage_copy(&heirs->writing, &heirs->own)) return;
-    heirs->is_due = false;
-    heirs->is_writing = true;
-    heirs->write = (struct work){.run = write_lineage, .done = after_writing};
-    thread_pool_submit(heirs->chief->disk.thread, &heirs->write);
+    if (heirs->is_due && !heirs->is_writing && !heirs->chief->closing) write_lineage(heirs);
+}
+
+void heirs_on_written(struct heirs *heirs, const struct disk_work *work)
+{
+    heirs->is_writing = false;
+    if (!work->succeeded && !heirs->is_failing)
+        log_warning("%s. Until that works, no further server can become the heir", work->error.message);
+    heirs->is_failing = !work->succeeded;
+    heirs->is_due |= heirs->is_failing;
+    if (heirs->is_failing) return;
+    for (size_t i = 0; i < heirs->joined.count; i++) {
+        struct server_folder *folder = &heirs->joined.items[i];
+        if (!folder->awaits_listing || !find_listed(&work->lineage, folder->server.folder_id)) continue;
+        folder->awaits_listing = false;
+        coordinator_on_log_copied(heirs->chief->coordinator, folder->link, true, folder->copied_log,
+                                  monotonic_seconds());
+    }
+    write_if_due(heirs);
 }
 
 /* The reign */
@@ -133,7 +123,6 @@ void heirs_on_run_taken(struct heirs *heirs, bool is_adopted)
 
 void heirs_outrank(struct heirs *heirs, const struct server_folder *folder)
 {
-    if (!heirs->is_kept) return;
     heirs->own.reign = folder->lineage.reign + 1;
     heirs->is_due = true;
     write_if_due(heirs);
@@ -229,12 +218,11 @@ void heirs_on_tick(struct heirs *heirs)
     write_if_due(heirs);
 }
 
-/* By the chief's own queue, since the disk task above may be under way. */
 void heirs_on_exit(struct heirs *heirs, bool has_finished)
 {
     if (!heirs->is_kept) return;
     strike_off_harmless(heirs);
     heirs->own.finished = has_finished;
     if (has_finished) heirs->own.heirs.count = 0;
-    chief_submit(heirs->chief, (struct disk_work){.action = DISK_WRITE_LINEAGE});
+    write_lineage(heirs);
 }

@@ -10,11 +10,12 @@
 #pragma once
 #include "common/net/link.h"
 #include "common/settings/settings.h"
-#include "common/thread_pool.h"
 #include "ps/run/lineage.h"
 
 struct chief;
+struct disk_work;
 
+/* What a joined server has reported of its folder. */
 struct server_folder {
     link_id link;
     struct heir server;
@@ -26,7 +27,6 @@ struct server_folder {
 
 /* Starts as zeros, but for `chief` and `own`. */
 struct heirs {
-    struct work write; /* One at a time. */
     struct chief *chief;
     struct lineage own;
     VECTOR(struct server_folder) joined;
@@ -35,10 +35,8 @@ struct heirs {
     uint64_t adopted_from; /* The reign that made the memo which it adopted last. */
     char *notes;           /* As the run folder last gave them. */
 
-    bool is_due, is_writing, is_failing;
-    struct lineage writing; /* The disk task's, as are the next two. */
-    bool succeeded;
-    struct error error;
+    bool is_due; /* `own` has changed since it was last written. */
+    bool is_writing, is_failing;
 };
 
 void heirs_free(struct heirs *heirs);
@@ -59,6 +57,7 @@ struct server_folder *heirs_find(const struct heirs *heirs, link_id link); /* NU
 void heirs_on_link(struct heirs *heirs, const struct link_event *event);
 /* Passes it on to coordinator_on_log_copied, once the server is listed. */
 void heirs_on_log_copied(struct heirs *heirs, link_id link, bool is_shared, uint64_t position);
+void heirs_on_written(struct heirs *heirs, const struct disk_work *work); /* After DISK_WRITE_LINEAGE. */
 void heirs_on_tick(struct heirs *heirs);
 /* Just before the folder is closed. */
 void heirs_on_exit(struct heirs *heirs, bool has_finished);

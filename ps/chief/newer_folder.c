@@ -1,8 +1,6 @@
 #include "ps/chief/newer_folder.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/log.h"
 #include "common/util.h"
@@ -135,9 +133,7 @@ static void catch_up_once_greeted(struct newer_folder *newer, const struct serve
 static void look_for_list(struct work *task)
 {
     struct newer_folder *newer = (struct newer_folder *)task;
-    char path[PATH_MAX + 32];
-    snprintf(path, sizeof path, "%s/" HEIRS_FILE, run_folder_path(newer->chief->disk.folder));
-    newer->list_is_gone = access(path, F_OK) != 0 && errno == ENOENT;
+    newer->list_is_gone = side_file_is_absent(run_folder_path(newer->chief->disk.folder), HEIRS_FILE);
 }
 
 static void after_looking(struct work *task)
@@ -195,7 +191,9 @@ static void watch_for_desertion(struct newer_folder *newer, const struct heir *h
                "this chief cannot train, and %s may have taken the job over or even finished it; see `belfry "
                "status` on %s, or start that server again",
                heir->name, heir->place);
-    if (wait_for(newer, heir, &why, now)) chief_give_up(chief, &why);
+    if (!wait_for(newer, heir, &why, now)) return;
+    chief->stop_cause = why;
+    coordinator_stop(chief->coordinator, STOP_ALONE, now);
 }
 
 void newer_folder_advance(struct newer_folder *newer)

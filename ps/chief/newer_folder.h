@@ -12,6 +12,7 @@
  * the job, or knows of a change that the chief does not, the chief ends, and leaves the rest to its next
  * start. Otherwise both have computed the same, and it goes on. */
 #pragma once
+#include "common/thread_pool.h"
 #include "ps/chief/heirs.h"
 
 /* Starts as zeros, but for `chief`. */

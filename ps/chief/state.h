@@ -1,4 +1,5 @@
-/* state.h: the chief as a process, shared by the files of this folder. */
+/* state.h: the chief's state, shared by chief.c and its parts. chief.c hands each event to the parts that it
+ * concerns. They never call chief.c; what they all need is in state.c. */
 #pragma once
 #include "ps/chief/chief.h"
 #include "ps/chief/copies.h"
@@ -45,7 +46,7 @@ struct chief {
     const char *ended_as; /* For the status; NULL while it runs. */
     double load_failing_since; /* 0 unless a rollback waits for the disk. */
     int stop_signal, exit_status;
-    struct error stop_cause; /* If set, it has stopped by itself, and then fails with this. */
+    struct error stop_cause; /* If set, it stops as after a signal, and then fails with this. */
     bool awaits_log;         /* A checkpoint has been spread, and counts as saved once the log is mended. */
 
     uint32_t final_reads; /* Blocks that final_file.c is reading. */
@@ -59,7 +60,7 @@ struct chief {
     struct display *display;
     struct advisor advisor;
     struct timeline *timeline;
-    double trace_due_at, status_due_at; /* 0: not before further notice. */
+    double trace_due_at, status_due_at; /* 0 unless a write is scheduled. */
     bool log_failing;
     struct step_record last_step;
     double last_step_closed_at;
@@ -72,10 +73,9 @@ struct chief {
 
 /* A `context` below is the chief. */
 
-/* chief.c */
+/* state.c */
+/* Queues work for the disk thread, unless the chief is closing. */
 void chief_submit(struct chief *chief, struct disk_work work);
-/* Stops as after a signal, and then fails. */
-void chief_give_up(struct chief *chief, const struct error *why);
 /* These two exit at once. The members are not told, so another chief can still go on with them. */
 _Noreturn void chief_abandon(struct chief *chief, const struct error *err);
 _Noreturn void chief_abandon_for_memory(struct chief *chief);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/member/chief_finder.h"
 #include "common/util.h"
 #include "ps/coordinator/quorum.h"
 
@@ -9,8 +10,8 @@
  * chief as long again to answer. */
 #define FROZEN_SECONDS 1.5
 
-/* A caller that stays at a mere server for this long should dial again: its name may lead to the chief now.
- */
+/* A caller that has waited this long at a server that is not the chief is sent away. It then dials again, and
+ * the host name that it dials may lead to the chief by now. */
 #define SEEKING_SECONDS 3.0
 
 struct caller {
@@ -152,7 +153,7 @@ static bool a_worker_has_come(const struct succession *succession)
 static bool is_time_to_take_over(const struct succession *succession, ProtobufCBinaryData packed, double now)
 {
     Wire__Memo *memo = wire__memo__unpack(NULL, packed.len, packed.data);
-    const Wire__Council *council = memo && memo->n_councils ? memo->councils[memo->n_councils - 1] : NULL;
+    const Wire__Council *council = memo ? present_council_of(memo) : NULL;
     uint64_t own = succession->identity;
     bool is_time = council && council->heir && council->heir->identity == own &&
                    now - succession->alone_since >= memo->takeover_seconds &&
@@ -197,9 +198,8 @@ static void meet_rival(struct succession *succession, const Wire__Claim *claim, 
 static void follow_referral(struct succession *succession, const struct rival *rival,
                             const Wire__Address *chief)
 {
-    if (!chief || !chief->port || chief->port > UINT16_MAX) return;
-    struct address referred = {.port = (uint16_t)chief->port};
-    copy_text(referred.host, sizeof referred.host, *chief->host ? chief->host : rival->address.host);
+    struct address referred;
+    if (!address_from_referral(&referred, chief, &rival->address)) return;
     if (is_same_place(&referred, &succession->referred)) return;
     succession->referred = referred;
     succession->referred_is_self = false;

@@ -1,6 +1,7 @@
 #include "ps/coordinator/adoption.h"
 
 #include "common/util.h"
+#include "ps/coordinator/quorum.h"
 
 /* The servers find a new chief at about the same time. One that misses the adoption must be filled anew. */
 #define STRAGGLER_SECONDS 0.1
@@ -41,7 +42,7 @@ bool adoption_has_waited(const struct adoption *adoption)
 static bool is_time_to_adopt(const struct adoption *adoption, const Wire__Memo *memo)
 {
     const struct survey *survey = adoption->survey;
-    const Wire__Council *council = memo->n_councils ? memo->councils[memo->n_councils - 1] : NULL;
+    const Wire__Council *council = present_council_of(memo);
     size_t missing = 0, known = 1; /* It knows its own shard. */
     for (size_t i = 0; council && i < council->n_servers; i++) {
         bool is_here = survey_has_answer_from(survey, council->servers[i]);

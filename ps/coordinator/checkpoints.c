@@ -190,9 +190,7 @@ void checkpoints_on_written(struct checkpoints *checkpoints)
 /* Whether the pinned state is one that no later checkpoint can make up for. */
 static bool is_irreplaceable(const struct checkpoints *checkpoints)
 {
-    const struct progress *progress = &checkpoints->newest;
-    bool is_best =
-        checkpoints->context->run->keep_best && progress->step && progress->best_step == progress->step;
+    bool is_best = checkpoints->context->run->keep_best && progress_is_best(&checkpoints->newest);
     return is_best || checkpoints->is_last || checkpoints->lifecycle->phase == COORDINATOR_STOPPING_ALONE;
 }
 

@@ -1,8 +1,8 @@
 /* config.h: what the chief gives the coordinator: its settings, and functions for all that is not pure. */
 #pragma once
 #include "common/net/link.h"
-#include "ps/run/progress.h"
 #include "ps/run/records.h"
+#include "ps/run/snapshot.h"
 
 enum { WAIT_TEXT_BYTES = 128 };
 

@@ -23,7 +23,7 @@ static void remove_council(struct councils *councils, uint32_t index)
 
 bool councils_may_adopt(const struct councils *councils, const Wire__Memo *memo)
 {
-    const Wire__Council *council = memo->n_councils ? memo->councils[memo->n_councils - 1] : NULL;
+    const Wire__Council *council = present_council_of(memo);
     if (!council || !council->heir) return !councils->context->config.known_data;
     return is_quorum(council->servers, council->n_servers, council->heir->identity, has_answered,
                      councils->survey);

@@ -39,7 +39,7 @@ struct councils {
     uint32_t count;
     struct address former_chiefs[MAX_FORMER_CHIEFS]; /* The latest first. */
     uint32_t former_count;
-    bool is_usurper; /* It is such a chief. */
+    bool is_usurper; /* It has adopted a memo without an heir, and so is never elected; see above. */
 };
 
 /* Whether a quorum of the memo's present council has answered the survey. */

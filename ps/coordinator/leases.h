@@ -51,9 +51,10 @@ struct member_entry *leases_repeat(struct leases *leases, struct span towers, en
 struct span leases_own_share(const struct member_entry *member); /* As the round opened; may be empty. */
 void leases_mark_audited(struct member_entry *member);           /* Before its lease is first sent. */
 bool leases_is_audited(const struct member_entry *member);
-double leases_repeat_seconds_of(const struct member_entry *member); /* As expected. */
-void leases_do_without(
-    struct member_entry *member); /* If it is still busy when the round closes, it is benched. */
+double
+leases_repeat_seconds_of(const struct member_entry *member); /* The time that its repeats should take. */
+/* The audit waits for it no longer. If it is still busy when the round closes, it is benched. */
+void leases_do_without(struct member_entry *member);
 double leases_usual_step_seconds(const struct leases *leases);
 
 /* False if the message is invalid. */

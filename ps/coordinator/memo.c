@@ -1,6 +1,5 @@
 #include "ps/coordinator/memo.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -58,7 +57,7 @@ void memo_on_log_opened(struct memo *memo, const struct progress *progress)
         memo->records.count--;
     /* A checkpoint may be ahead of them. */
     if (memo->records.count &&
-        record_position(&memo->records.items[memo->records.count - 1]) / 2 < progress->step)
+        position_step(record_position(&memo->records.items[memo->records.count - 1])) < progress->step)
         memo->records.count = 0;
     if (!memo->records.count) memo->dropped = end;
     memo->written = end;
@@ -143,9 +142,7 @@ static bool fits_job(const struct layout *layout, const struct memo_state *state
 {
     const struct progress *progress = &state->progress;
     return state->state.generation && state->state.step <= progress->step &&
-           progress->step <= layout->total_steps && progress->updates <= progress->step &&
-           progress->evaluated_step <= progress->step && progress->best_step <= progress->step &&
-           progress->loss_scale > 0 && isfinite(progress->loss_scale) &&
+           progress->step <= layout->total_steps && progress_is_valid(progress) &&
            strlen(state->engines) < ENGINES_BYTES;
 }
 

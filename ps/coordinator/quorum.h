@@ -2,6 +2,12 @@
 #pragma once
 #include "common/net/wire.h"
 
+/* The memo's last council, which is the present one. NULL if it has none. */
+static inline const Wire__Council *present_council_of(const Wire__Memo *memo)
+{
+    return memo->n_councils ? memo->councils[memo->n_councils - 1] : NULL;
+}
+
 /* More than half of the servers, or half of them with the heir. `is_with` says who is there. */
 static inline bool is_quorum(const uint64_t *servers, size_t count, uint64_t heir,
                              bool (*is_with)(const void *context, uint64_t identity), const void *context)

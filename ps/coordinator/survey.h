@@ -1,7 +1,7 @@
 /* survey.h: asks the shards what they hold. Every generation begins with that.
  *
  * A shard answers a Survey with an Inventory: which chunks it has of which state, and the last memo that it
- * was given (memo.h). So the chief keeps no account of copies, and a new chief learns what an old one does.
+ * was given (memo.h). So the chief need not track who holds what, and a new chief finds out in the same way.
  *
  * A survey also carries the chief's ballot, and the answer the highest that the shard has ever seen. A chief
  * that hears of a higher one takes a higher one still, and asks again; council.h says what that is for. */

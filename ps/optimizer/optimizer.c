@@ -110,7 +110,7 @@ static const float *gradient_block(const struct chunk_update *update, size_t fir
     return update->gradient ? update->gradient + first : parts_sum(update->parts, first, count, room);
 }
 
-/* Of the report, only the metrics that the loss does not need may be so. */
+/* Whether this float of the report may be NaN in a finite step: only a metric that the loss does not need. */
 static bool may_be_nan(const struct layout *layout, size_t index)
 {
     const struct metric *loss =

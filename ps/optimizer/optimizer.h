@@ -2,10 +2,11 @@
  *
  * A chunk's state is one block of memory. Only a trained chunk has more than the first line:
  *   float    weights[count]
- *   float    slots[optimizer_slots][count]  such as the velocity or Adam's moments; last, the averaged
- * weights uint64_t missed_updates[tensor_count]   only if the optimizer counts updates missed_updates counts
- * the updates in which a tensor was frozen or unused. Adam's bias correction leaves them out, and SGD knows a
- * tensor's first update by them.
+ *   float    slots[optimizer_slots][count]  such as Adam's moments; last, the averaged weights
+ *   uint64_t missed_updates[tensor_count]   only if the optimizer counts updates
+ *
+ * missed_updates counts the updates in which a tensor was frozen or unused. Adam's bias correction leaves
+ * them out, and SGD knows a tensor's first update by them.
  *
  * An update never changes a state. It reads the old one and writes every byte of a new one, so that the old
  * one can still be sent to workers or go into a checkpoint. */

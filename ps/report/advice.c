@@ -1,8 +1,11 @@
 #include "ps/report/advice.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
+#include "common/layout/steps.h"
+#include "common/log.h"
 #include "common/util.h"
 
 #define WINDOW_SECONDS 10.0
@@ -80,4 +83,24 @@ const char *advice_on_spares(const struct training_settings *training, int64_t t
     int64_t fitting = needed * MAX_OF((int64_t)divide_up(batch, needed), smallest);
     if (fitting != batch) append_text(text, capacity, " --batch %" PRId64, fitting);
     return text;
+}
+
+void advice_log_on_average(const struct training_settings *asked, const struct optimizer_settings *optimizer,
+                           uint64_t steps)
+{
+    static const double most_left = 0.05, usual_share = 0.05;
+    if (optimizer->ema == 0 || steps == 1) return;
+    if (asked->ema_share > 0 &&
+        (asked->optimizer.ema != optimizer->ema || asked->optimizer.ema_every != optimizer->ema_every))
+        log_info("to suit a run of %" PRIu64
+                 " steps, the weights are averaged with --ema %.8g --ema-every %" PRId64,
+                 steps, optimizer->ema, optimizer->ema_every);
+    uint64_t moves = (steps - 1) / (uint64_t)optimizer->ema_every;
+    double left = pow(optimizer->ema, (double)moves);
+    struct optimizer_settings better = optimizer_fit_average(*optimizer, usual_share * (double)steps);
+    if (left > most_left && (better.ema != optimizer->ema || better.ema_every != optimizer->ema_every))
+        log_warning("after %" PRIu64
+                    " steps, the averaged weights, which this run is judged by, will still be "
+                    "%.0f%% the first weights; give --ema %.8g --ema-every %" PRId64 ", or train for longer",
+                    steps, 100 * left, better.ema, better.ema_every);
 }

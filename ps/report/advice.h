@@ -1,4 +1,5 @@
-/* advice.h: notices when workers have no towers or the devices mostly wait, and says once what to change. */
+/* advice.h: says once what to change: when workers have no towers, the devices mostly wait, or --ema does not
+ * suit the run's length. */
 #pragma once
 #include <stddef.h>
 
@@ -28,3 +29,8 @@ int64_t workers_with_towers(const struct training_settings *training, int64_t to
  */
 const char *advice_on_spares(const struct training_settings *training, int64_t towers, int64_t workers,
                              char *text, size_t capacity);
+
+/* Logs the --ema that --ema-share has chosen. Warns if the average remembers so long that much of it is still
+ * the first weights after `steps`. `optimizer` is the settled job's. */
+void advice_log_on_average(const struct training_settings *asked, const struct optimizer_settings *optimizer,
+                           uint64_t steps);

@@ -133,7 +133,7 @@ bool tensorboard_log_eval(struct tensorboard *board, const struct layout *layout
 
 void tensorboard_notice_deletion(struct tensorboard *board)
 {
-    if (board->file < 0 || access(board->path, F_OK) == 0 || errno != ENOENT) return;
+    if (board->file < 0 || !path_is_absent(board->path)) return;
     close(board->file);
     board->file = -1;
     board->bytes = 0;

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <xxhash.h>
@@ -54,7 +53,7 @@ static struct metric_sums parse_sums(const char *text)
     return sums;
 }
 
-/* What 0.1.0 did not write. Nonzero when memory is short. */
+/* Checkpoints of 0.1.0 lack these keys, so readers must not require them. Nonzero when memory is short. */
 static int describe_evaluations(json_t *metadata, const struct settled_job *settled,
                                 const struct progress *progress)
 {
@@ -158,9 +157,7 @@ static bool read_counters(struct checkpoint *checkpoint)
     progress->out_of_patience = count_of(metadata, "out-of-patience") != 0;
     progress->evals_since_best = count_of(metadata, "evals-since-best");
     progress->trained = parse_sums(json_string_at(metadata, "training-sums"));
-    return progress->loss_scale > 0 && isfinite(progress->loss_scale) &&
-           progress->updates <= progress->step && progress->evaluated_step <= progress->step &&
-           progress->best_step <= progress->step;
+    return progress_is_valid(progress);
 }
 
 static bool read_metadata(struct checkpoint *checkpoint, bool *damaged, struct error *err)
@@ -249,10 +246,9 @@ void checkpoint_close(struct checkpoint *checkpoint)
 static void list_count(char *list, size_t capacity, const char *split, const char *samples, uint64_t old,
                        uint64_t new)
 {
-    size_t used = strlen(list);
     if (old != new)
-        snprintf(list + used, capacity - used, "%s%s %s %" PRIu64 " -> %" PRIu64, used ? ", " : "", split,
-                 samples, old, new);
+        append_text(list, capacity, "%s%s %s %" PRIu64 " -> %" PRIu64, *list ? ", " : "", split, samples, old,
+                    new);
 }
 
 static void list_job_changes(const struct checkpoint *checkpoint, const struct settled_job *settled,
@@ -265,10 +261,9 @@ static void list_job_changes(const struct checkpoint *checkpoint, const struct s
         old.training.steps = settled->job.training.steps;
     }
     job_list_changes(&old, &settled->job, list, capacity);
-    size_t used = strlen(list);
     if (checkpoint->tables != tables_digest(settled->layout, checkpoint->progress.step))
-        snprintf(list + used, capacity - used, "%sother learning rates or momenta in the steps so far",
-                 used ? ", " : "");
+        append_text(list, capacity, "%sother learning rates or momenta in the steps so far",
+                    *list ? ", " : "");
 }
 
 static void list_changes(const struct checkpoint *checkpoint, const struct settled_job *settled,
@@ -286,8 +281,7 @@ static void list_changes(const struct checkpoint *checkpoint, const struct settl
         if (!list[0] && !details[0] && old->fingerprint != new->fingerprint)
             snprintf(details, sizeof details, "fingerprint %" PRIx64 " -> %" PRIx64, old->fingerprint,
                      new->fingerprint);
-        size_t used = strlen(list);
-        snprintf(list + used, capacity - used, "%s%s", used && details[0] ? ", " : "", details);
+        append_text(list, capacity, "%s%s", *list && details[0] ? ", " : "", details);
     }
     list_job_changes(checkpoint, settled, list, capacity);
 }

@@ -25,7 +25,20 @@ bool store_find_newest(const struct checkpoint_store *store, struct checkpoint_s
     return certain;
 }
 
-/* Of a message without its remedy, which is meant for a file that was downloaded. */
+enum file_state store_peek_newest(const struct checkpoint_store *store, struct checkpoint_header *header,
+                                  struct error *err)
+{
+    struct step_list list;
+    *header = (struct checkpoint_header){0};
+    if (!store->list(store->context, &list, err)) return FILE_UNREADABLE;
+    enum file_state state = FILE_ABSENT;
+    for (size_t i = list.count; state != FILE_VALID && state != FILE_UNREADABLE && i-- > 0;)
+        state = store->peek(store->context, list.steps[i], header, err);
+    free(list.steps);
+    return state;
+}
+
+/* The length of a message without its remedy. That remedy suits a downloaded file, and not a checkpoint. */
 static int cause_length(const struct error *why)
 {
     const char *remedy = strrchr(why->message, ';');

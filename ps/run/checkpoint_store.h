@@ -37,6 +37,10 @@ struct checkpoint_search {
 /* Changes nothing. Fails if the newest valid checkpoint may be one that cannot be read. */
 bool store_find_newest(const struct checkpoint_store *store, struct checkpoint_search *search,
                        struct error *err);
+/* A quicker look, at the headers alone. Stops at the newest checkpoint that is valid or cannot be read.
+ * Without one, it returns the state of the oldest, or FILE_ABSENT if there are none. */
+enum file_state store_peek_newest(const struct checkpoint_store *store, struct checkpoint_header *header,
+                                  struct error *err);
 /* Fails if the run had checkpoints and all are damaged, so that it does not start again unasked. */
 bool store_check_search(const struct checkpoint_search *search, struct error *err);
 /* For when the run goes on. Out of the way, damaged files are not overwritten as their steps are repeated. */

@@ -1,9 +1,7 @@
 #include "ps/run/lineage.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "common/json_text.h"
 #include "common/util.h"
@@ -115,20 +113,14 @@ static bool read_file(struct lineage *lineage, const char *folder, const char *n
     return valid || error_usage(err, "%s/%s is not as a run writes it; move it away", folder, name);
 }
 
-static bool is_absent(const char *folder, const char *name)
-{
-    char path[PATH_MAX + 32];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    return access(path, F_OK) != 0 && errno == ENOENT;
-}
-
 bool lineage_read(struct lineage *lineage, const char *folder, struct error *err)
 {
     if (!read_file(lineage, folder, LINEAGE_FILE, reign_from_json, err)) return false;
     /* Whoever empties a folder may overlook the hidden file. */
-    if (is_absent(folder, METRICS_FILE) && is_absent(folder, LOG_COPY_FILE) && is_absent(folder, HEIRS_FILE))
+    if (side_file_is_absent(folder, METRICS_FILE) && side_file_is_absent(folder, LOG_COPY_FILE) &&
+        side_file_is_absent(folder, HEIRS_FILE))
         *lineage = (struct lineage){.folder_id = lineage->folder_id};
-    lineage->finished = lineage->finished && !is_absent(folder, MODEL_FILE);
+    lineage->finished = lineage->finished && !side_file_is_absent(folder, MODEL_FILE);
     return !lineage->reign || read_file(lineage, folder, HEIRS_FILE, heirs_from_json, err);
 }
 
@@ -152,7 +144,7 @@ bool lineage_write(const struct lineage *lineage, const char *folder, struct err
 
 bool lineage_keep_id(const char *folder, uint64_t folder_id, struct error *err)
 {
-    return !is_absent(folder, LINEAGE_FILE) ||
+    return !side_file_is_absent(folder, LINEAGE_FILE) ||
            write_file(folder, LINEAGE_FILE, reign_to_json(&(struct lineage){.folder_id = folder_id}), err);
 }
 

@@ -25,7 +25,7 @@ struct heir {
     char place[MAX_HOST_BYTES + 256]; /* HOST:FOLDER, for messages. */
 };
 
-/* Zeros make that of a folder without one. */
+/* All zeros for a folder that has no .lineage. */
 struct lineage {
     uint64_t folder_id; /* Random. Names and addresses may change with each start, and this does not. */
     uint64_t reign;     /* 0 if no chief has worked in the folder, and then the rest is zeros too. */

@@ -22,11 +22,6 @@ static struct path path_in(const char *folder, const char *name)
     return path;
 }
 
-static bool is_absent(const char *folder, const char *name)
-{
-    return access(path_in(folder, name).text, F_OK) != 0 && errno == ENOENT;
-}
-
 /* Both succeed where there is no such file. */
 
 static bool move(const char *folder, const char *name, const char *new_name, struct error *err)
@@ -57,8 +52,8 @@ bool log_copy_read(const char *folder, uint64_t offset, void *room, size_t *byte
 
 bool log_copy_lend(const char *folder, uint64_t offset, void *room, size_t *bytes)
 {
-    const char *name = is_absent(folder, METRICS_FILE) ? LOG_COPY_FILE : METRICS_FILE;
-    if (!is_absent(folder, name)) return read_block(folder, name, offset, room, bytes);
+    const char *name = side_file_is_absent(folder, METRICS_FILE) ? LOG_COPY_FILE : METRICS_FILE;
+    if (!side_file_is_absent(folder, name)) return read_block(folder, name, offset, room, bytes);
     *bytes = 0;
     return true;
 }
@@ -84,7 +79,7 @@ bool log_copy_write(const char *folder, bool *is_partial, uint64_t offset, const
 bool log_copy_promote(const char *folder, bool is_heir, struct error *err)
 {
     if (!is_heir && !discard(folder, HEIR_MARK, err)) return false;
-    return !is_absent(folder, METRICS_FILE) ||
+    return !side_file_is_absent(folder, METRICS_FILE) ||
            ((!is_heir ||
              side_file_write(folder, HEIR_MARK, "This folder's server became the chief.\n", false, err)) &&
             move(folder, LOG_COPY_FILE, METRICS_FILE, err));
@@ -98,5 +93,5 @@ bool log_copy_demote(const char *folder, struct error *err)
 
 bool log_copy_is_left_by_heir(const char *folder)
 {
-    return !is_absent(folder, HEIR_MARK) && !claim_is_held(folder);
+    return !side_file_is_absent(folder, HEIR_MARK) && !claim_is_held(folder);
 }

@@ -155,38 +155,6 @@ static uint64_t step_of(const char *line)
     return key ? strtoull(key + strlen(step_key), NULL, 10) : 0;
 }
 
-bool metrics_log_fits(const char *path, const struct run_history *history, uint64_t step, bool *fits,
-                      struct error *err)
-{
-    *fits = true;
-    FILE *log = fopen(path, "rbe");
-    if (!log) return errno == ENOENT || error_reading(err, path, errno);
-    char *line = NULL;
-    size_t capacity = 0;
-    uint64_t branch = history->origin;
-    /* Later lines may be of a turn that no checkpoint has recorded. */
-    for (ssize_t length;
-         *fits && (length = getline(&line, &capacity, log)) > 0 && line[length - 1] == '\n';) {
-        uint64_t job = side_file_digest(line, "job");
-        if (strstr(line, "\"branch\":")) branch = side_file_digest(line, "branch");
-        *fits = !job || job == history->origin;
-        if (step_of(line) > step) break;
-        *fits = *fits && history_is_on_branch(history, step_of(line), branch);
-    }
-    bool read = !ferror(log) || error_reading(err, path, errno);
-    free(line);
-    fclose(log);
-    return read;
-}
-
-static bool is_history(const char *line, const struct progress *progress)
-{
-    uint64_t step = step_of(line);
-    bool evaluation = strstr(line, "\"event\":\"eval\"") != NULL;
-    bool to_repeat = evaluation && step == progress->step && step > progress->evaluated_step;
-    return progress->step > 0 && step <= progress->step && !to_repeat;
-}
-
 /* Goes through the whole lines of a log, which may be NULL. */
 struct reader {
     FILE *file;
@@ -223,6 +191,24 @@ static bool close_reader(struct reader *reader, const char *path, struct error *
     return read;
 }
 
+bool metrics_log_fits(const char *path, const struct run_history *history, uint64_t step, bool *fits,
+                      struct error *err)
+{
+    *fits = true;
+    struct reader reader;
+    if (!open_reader(&reader, path, err)) return false;
+    uint64_t branch = history->origin;
+    while (*fits && read_line(&reader)) {
+        uint64_t job = side_file_digest(reader.line, "job");
+        if (strstr(reader.line, "\"branch\":")) branch = side_file_digest(reader.line, "branch");
+        *fits = !job || job == history->origin;
+        /* Later lines may be of a turn that no checkpoint has recorded. */
+        if (reader.step > step) break;
+        *fits = *fits && history_is_on_branch(history, reader.step, branch);
+    }
+    return close_reader(&reader, path, err);
+}
+
 bool metrics_log_last_step(const char *path, uint64_t *step, struct error *err)
 {
     struct reader reader;
@@ -241,6 +227,14 @@ static void keep_line(struct metrics_log *log, const struct reader *reader, FILE
     if (copy) fwrite(reader->line, 1, reader->length, copy);
 }
 
+/* Whether the line stays when the run goes back to `progress`. */
+static bool survives_rewind(const struct reader *reader, const struct progress *progress)
+{
+    uint64_t step = reader->step;
+    bool to_repeat = reader->kind == LINE_EVAL && step == progress->step && step > progress->evaluated_step;
+    return progress->step > 0 && step <= progress->step && !to_repeat;
+}
+
 bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress, bool detach,
                         struct error *err)
 {
@@ -255,7 +249,7 @@ bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress
         /* Without room for the copy, cutting in place is the lesser evil. */
         struct durable_file copy = {0};
         detach = detach && durable_file_begin(&copy, log->path, err);
-        while (read_line(&old) && is_history(old.line, progress)) keep_line(log, &old, copy.stream);
+        while (read_line(&old) && survives_rewind(&old, progress)) keep_line(log, &old, copy.stream);
         bool read = close_reader(&old, log->path, err);
         if (detach && read) durable_file_finish(&copy, err);
         durable_file_discard(&copy);
@@ -267,7 +261,7 @@ bool metrics_log_rewind(struct metrics_log *log, const struct progress *progress
 
 bool metrics_log_has_gap(const struct metrics_log *log)
 {
-    return log->steps < log->position / 2;
+    return log->steps < position_step(log->position);
 }
 
 static int compare_lines(const struct reader *a, const struct reader *b)

@@ -91,11 +91,9 @@ static bool admits(const struct settled_job *settled, const struct dataset_info 
 /* The metric that picks the best checkpoint, after a minus sign if its lowest value does. */
 static void name_score(const struct layout *layout, char name[METRIC_NAME_BYTES + 1])
 {
-    copy_text(name, METRIC_NAME_BYTES + 1, "-" LOSS_METRIC);
-    for (const struct metric *metric = layout->metrics; metric < layout->metrics + layout->metric_count;
-         metric++)
-        if (metric->is_score)
-            snprintf(name, METRIC_NAME_BYTES + 1, "%s%s", metric->score_falls ? "-" : "", metric->name);
+    const struct metric *metric = layout_score_metric(layout);
+    bool falls = !metric->is_score || metric->score_falls;
+    snprintf(name, METRIC_NAME_BYTES + 1, "%s%s", falls ? "-" : "", metric->name);
 }
 
 static json_t *describe(const struct settled_job *settled)
@@ -142,12 +140,10 @@ static void describe_eval(const struct settled_job *settled, const struct metric
     const struct layout *layout = settled->layout;
     text[0] = '\0';
     for (const struct metric *metric = layout->metrics; metric < layout->metrics + layout->metric_count;
-         metric++) {
-        size_t used = strlen(text);
+         metric++)
         if (metric->phase == PHASE_EVALUATION)
-            snprintf(text + used, TASK_LINE_BYTES - used, "%s%s %.4g", used ? ", " : "", metric->name,
-                     metric_value(metric, sums));
-    }
+            append_text(text, TASK_LINE_BYTES, "%s%s %.4g", *text ? ", " : "", metric->name,
+                        metric_value(metric, sums));
 }
 
 const struct task program_task = {.samples = "samples",

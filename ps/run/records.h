@@ -47,6 +47,11 @@ static inline uint64_t log_position(uint64_t step, bool is_evaluated)
     return 2 * step + is_evaluated;
 }
 
+static inline uint64_t position_step(uint64_t position)
+{
+    return position / 2;
+}
+
 static inline uint64_t record_position(const struct log_record *record)
 {
     return log_position(record->is_eval ? record->eval.step : record->step.step, record->is_eval);

@@ -252,28 +252,6 @@ static void space_evaluations(struct settings *settings, const struct settled_jo
         settings->run.eval_epochs = floor(settled->job.training.epochs / asked->epochs);
 }
 
-/* An average that remembers too long is still mostly the first weights when the run ends. */
-static void explain_average(const struct training_settings *asked, const struct settled_job *settled)
-{
-    static const double most_left = 0.05, usual_share = 0.05;
-    const struct optimizer_settings *optimizer = &settled->job.training.optimizer;
-    uint64_t steps = settled->layout->total_steps;
-    if (optimizer->ema == 0 || steps == 1) return;
-    if (asked->ema_share > 0 &&
-        (asked->optimizer.ema != optimizer->ema || asked->optimizer.ema_every != optimizer->ema_every))
-        log_info("to suit a run of %" PRIu64
-                 " steps, the weights are averaged with --ema %.8g --ema-every %" PRId64,
-                 steps, optimizer->ema, optimizer->ema_every);
-    uint64_t moves = (steps - 1) / (uint64_t)optimizer->ema_every;
-    double left = pow(optimizer->ema, (double)moves);
-    struct optimizer_settings better = optimizer_fit_average(*optimizer, usual_share * (double)steps);
-    if (left > most_left && (better.ema != optimizer->ema || better.ema_every != optimizer->ema_every))
-        log_warning("after %" PRIu64
-                    " steps, the averaged weights, which this run is judged by, will still be "
-                    "%.0f%% the first weights; give --ema %.8g --ema-every %" PRId64 ", or train for longer",
-                    steps, 100 * left, better.ema, better.ema_every);
-}
-
 struct settled_job *resume_settle(struct resume *resume, const struct job *inherited,
                                   const struct dataset_info *data, struct error *err)
 {
@@ -282,7 +260,6 @@ struct settled_job *resume_settle(struct resume *resume, const struct job *inher
     struct run_settings *run = &resume->settings->run;
     if (!settled) return NULL;
     space_evaluations(resume->settings, settled);
-    explain_average(&resume->settings->job.training, settled);
     run->picks_no_best =
         settled->evaluates_test_split && !(settings_given(resume->settings, "keep-best") && run->keep_best);
     settled->best_metric = best_metric(settled->layout, run);

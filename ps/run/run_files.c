@@ -172,16 +172,14 @@ void run_files_remove_partial(const char *folder)
  */
 static bool status_fits(const char *folder, const struct settled_job *settled, bool *fits, struct error *err)
 {
-    char *text = NULL;
-    if (!side_file_read(folder, STATUS_FILE, &text, err)) return false;
-    json_t *status = text ? json_loads(text, 0, NULL) : NULL;
+    json_t *status = NULL;
+    if (!side_file_read_json(folder, STATUS_FILE, &status, err)) return false;
     const char *state = json_string_at(status, "state");
     *fits = strcmp(json_string_at(status, "model"), settled->task->model_name(&settled->job)) == 0 &&
             json_integer_value(json_object_get(status, "total_steps")) ==
                 (json_int_t)settled->layout->total_steps &&
             strcmp(state, "done") != 0 && strcmp(state, "stopped") != 0;
     json_decref(status);
-    free(text);
     return true;
 }
 

@@ -15,7 +15,8 @@ bool run_files_check_logs(const char *folder, const struct settled_job *settled,
  * `overwrite` deletes those instead. */
 bool run_files_check_records(const char *folder, const struct run_history *history, uint64_t step,
                              bool overwrite, struct error *err);
-/* For other commands: fails if `path` is in a run's folder, under a name that the run uses. */
+/* For commands that write a file of their own: fails if `path` is in a run's folder, under a name that the
+ * run uses. */
 bool run_files_spare(const char *path, struct error *err);
 /* Whether a chief has written its metrics there. */
 bool is_run_folder(const char *folder, bool *answer, struct error *err);

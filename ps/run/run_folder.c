@@ -59,7 +59,7 @@ static bool make_folder(struct run_folder *folder, struct error *err)
         folder->path[--length] = '\0';
     snprintf(folder->metrics.path, PATH_MAX, "%s/" METRICS_FILE, folder->path);
 
-    folder->made = access(folder->path, F_OK) != 0 && errno == ENOENT;
+    folder->made = path_is_absent(folder->path);
     return make_folders(folder->path) ||
            error_fail(err, "cannot make the run folder %s: %s; choose another with --dir", folder->path,
                       strerror(errno));
@@ -312,15 +312,10 @@ static bool check_kept_state(struct run_folder *folder, const struct run_history
 {
     struct checkpoint_store store = checkpoint_files_store(folder->path);
     struct checkpoint_header header;
-    struct step_list list;
     char model[PATH_MAX];
     model_path_in(folder->path, model);
-    if (!store.list(store.context, &list, err)) return false;
-    enum file_state state = FILE_ABSENT;
-    for (size_t i = list.count; state != FILE_VALID && state != FILE_UNREADABLE && i-- > 0;)
-        state = store.peek(store.context, list.steps[i], &header, err);
-    if (list.count == 0) state = checkpoint_peek(model, &header, err);
-    free(list.steps);
+    enum file_state state = store_peek_newest(&store, &header, err);
+    if (state == FILE_ABSENT) state = checkpoint_peek(model, &header, err);
     if (state != FILE_VALID) return state != FILE_UNREADABLE;
     if (history_agrees(&header.history, history, MIN_OF(header.step, step))) {
         *is_behind = header.step > step;
@@ -434,8 +429,7 @@ static bool write_state(struct run_folder *folder, const char *path, const struc
 /* Training has gone on meanwhile, so nothing else has those weights. */
 static void hold_if_best(struct run_folder *folder, const struct snapshot *snapshot)
 {
-    const struct progress *progress = &snapshot->progress;
-    if (!folder->settings->run.keep_best || !progress->step || progress->best_step != progress->step) return;
+    if (!folder->settings->run.keep_best || !progress_is_best(&snapshot->progress)) return;
     snapshot_destroy(folder->unsaved_best);
     folder->unsaved_best = snapshot_share(snapshot);
 }
@@ -512,21 +506,16 @@ bool run_folder_save_model(struct run_folder *folder, const struct settled_job *
     return true;
 }
 
-static bool is_gone(const char *path)
-{
-    return access(path, F_OK) != 0 && errno == ENOENT;
-}
-
 void run_folder_notice_deletions(struct run_folder *folder)
 {
     struct error err;
     char path[PATH_MAX];
     checkpoint_path_in(folder->path, folder->saved_step, path);
-    if (folder->saved_step && is_gone(path)) {
+    if (folder->saved_step && path_is_absent(path)) {
         log_warning("%s has been deleted, so a crash before the next checkpoint would lose its steps", path);
         folder->saved_step = 0;
     }
-    if (!is_gone(folder->metrics.path) || !metrics_log_restore(&folder->metrics, &err)) return;
+    if (!path_is_absent(folder->metrics.path) || !metrics_log_restore(&folder->metrics, &err)) return;
     log_warning("%s was deleted during the run, and has been written again", folder->metrics.path);
     /* Changes that were deleted alone may have been so on purpose. */
     char *changes = changes_format(&folder->changes, folder->history.origin);
@@ -551,7 +540,7 @@ bool run_folder_fill_log(struct run_folder *folder, struct error *err)
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" LOG_COPY_FILE, folder->path);
     bool fits = false;
-    return metrics_log_fits(path, &folder->history, folder->metrics.position / 2, &fits, err) &&
+    return metrics_log_fits(path, &folder->history, position_step(folder->metrics.position), &fits, err) &&
            (!fits || metrics_log_fill(&folder->metrics, path, err)) && remove_file(path, err);
 }
 

@@ -3,9 +3,9 @@
 #include <limits.h>
 
 #include "ps/run/history.h"
-#include "ps/run/progress.h"
 #include "ps/run/records.h"
 #include "ps/run/side_files.h"
+#include "ps/run/snapshot.h"
 
 struct run_folder;
 
@@ -63,8 +63,8 @@ struct adopted_folder {
     uint64_t saved_step; /* Of its newest checkpoint; or 0. */
 };
 
-/* In place of a load: makes the folder that of a run whose state is on the shards. `adopted` starts as zeros.
- */
+/* In place of a load, when the shards hold the state: brings the folder up to date with their run. `adopted`
+ * starts as zeros. */
 bool run_folder_adopt(struct run_folder *folder, const struct settled_job *settled,
                       const struct inherited_run *run, struct adopted_folder *adopted, struct error *err);
 

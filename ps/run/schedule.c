@@ -90,7 +90,7 @@ bool schedule_checkpoint_due(const struct layout *layout, const struct run_setti
     return (run->checkpoint_steps > 0 && step % (uint64_t)run->checkpoint_steps == 0) ||
            (run->checkpoint_epochs > 0 &&
             at_interval(step, 0, steps_in_epochs(layout, run->checkpoint_epochs))) ||
-           (run->keep_best && progress->best_step == step);
+           (run->keep_best && progress_is_best(progress));
 }
 
 bool schedule_finished(const struct layout *layout, const struct progress *progress)

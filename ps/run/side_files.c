@@ -31,6 +31,27 @@ bool side_file_read(const char *folder, const char *name, char **text, struct er
     return *text != NULL;
 }
 
+bool side_file_read_json(const char *folder, const char *name, json_t **value, struct error *err)
+{
+    char *text = NULL;
+    bool read = side_file_read(folder, name, &text, err);
+    *value = text ? json_loads(text, 0, NULL) : NULL;
+    free(text);
+    return read;
+}
+
+bool path_is_absent(const char *path)
+{
+    return access(path, F_OK) != 0 && errno == ENOENT;
+}
+
+bool side_file_is_absent(const char *folder, const char *name)
+{
+    char path[PATH_MAX + NAME_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    return path_is_absent(path);
+}
+
 bool side_file_write(const char *folder, const char *name, const char *text, bool durable, struct error *err)
 {
     char path[PATH_MAX];

@@ -1,5 +1,6 @@
 /* side_files.h: a run folder's small text files, each replaced as a whole. Calls block. */
 #pragma once
+#include <jansson.h>
 #include <stdint.h>
 
 #include "common/error.h"
@@ -23,6 +24,12 @@ enum { MAX_SIDE_FILE_BYTES = 16 << 20 };
 
 /* The caller frees `*text`, which is NULL if there is no such file. */
 bool side_file_read(const char *folder, const char *name, char **text, struct error *err);
+/* The caller releases `*value`, which is NULL if there is no such file, or it is not JSON. */
+bool side_file_read_json(const char *folder, const char *name, json_t **value, struct error *err);
+
+/* Whether there is surely no such file. A disk that fails to answer gives false. */
+bool path_is_absent(const char *path);
+bool side_file_is_absent(const char *folder, const char *name);
 
 /* An empty text removes the file. Only a `durable` one is synced. */
 bool side_file_write(const char *folder, const char *name, const char *text, bool durable, struct error *err);

@@ -3,7 +3,7 @@
  * A snapshot from here holds no chunks at first, only its source: an open checkpoint, the task's first
  * weights, or for a program's job the hash of the first weights that a worker will send. */
 #pragma once
-#include "ps/run/progress.h"
+#include "ps/run/snapshot.h"
 
 /* The state before the first step. */
 struct snapshot *initial_snapshot(const struct settled_job *settled, struct error *err);

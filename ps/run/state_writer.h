@@ -6,7 +6,7 @@
  * windows. */
 #pragma once
 #include "common/durable_file.h"
-#include "ps/run/progress.h"
+#include "ps/run/snapshot.h"
 
 /* AVERAGES_ONLY has the averaged weights, under the tensors' own names. */
 enum checkpoint_content { WITH_OPTIMIZER_STATE, WEIGHTS_ONLY, AVERAGES_ONLY };

@@ -33,9 +33,7 @@ static bool is_chiefs(void *context, bool *answer, struct error *err)
 
 static bool may_be_claimed(void *context)
 {
-    char claim[PATH_MAX + 16];
-    snprintf(claim, sizeof claim, "%s/" CLAIM_FILE, dir_of(context));
-    return access(claim, F_OK) == 0 || errno != ENOENT;
+    return !side_file_is_absent(dir_of(context), CLAIM_FILE);
 }
 
 static bool is_claim_held(void *context)

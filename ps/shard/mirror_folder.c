@@ -9,14 +9,7 @@
 /* From the disk, since a chief that shares the folder may have overwritten the run meanwhile. */
 static bool read_newest(const struct mirror_disk *disk, struct checkpoint_header *header, struct error *err)
 {
-    const struct checkpoint_store *store = &disk->store;
-    struct step_list list;
-    *header = (struct checkpoint_header){0};
-    enum file_state state = FILE_ABSENT;
-    if (!store->list(store->context, &list, err)) return false;
-    for (size_t i = list.count; state != FILE_VALID && state != FILE_UNREADABLE && i-- > 0;)
-        state = store->peek(store->context, list.steps[i], header, err);
-    free(list.steps);
+    enum file_state state = store_peek_newest(&disk->store, header, err);
     if (state != FILE_VALID && state != FILE_UNREADABLE)
         state = disk->peek_model(disk->files.context, header, err);
     return state != FILE_UNREADABLE;

@@ -6,6 +6,7 @@
 /* Sends the chief the pinned chunks, for its checkpoint, until the link is full. LINK_ROOM continues it. */
 void pins_send(struct shard *shard);
 
-/* A state is never overwritten, so a reference keeps it for the checkpoint while training goes on. */
+/* Keeps the committed state for the checkpoint with this number; 0 lets it go. A state is never overwritten,
+ * so a reference is enough while training goes on. */
 void pins_set(struct shard *shard, uint64_t pin);
 void pins_on_digested(struct shard *shard, const struct update *update);

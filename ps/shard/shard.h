@@ -3,9 +3,11 @@
  *
  * The chief's Assignment begins a generation. The shard keeps what it has of the state that is named there,
  * and gets its other chunks from the shards that have them (holdings.h), or from the chief.
- * Each Order then names
- * the committed weights, the input, and may open a step. Workers push their sums for that step. As soon as a
- * chunk has all towers, it is updated on another thread, and the result goes to the workers that want it.
+ *
+ * Each Order then names the input, which is the committed weights, and may open a step. Workers push their
+ * sums for that step. As soon as a chunk has all towers, it is updated on another thread, and the result goes
+ * to the workers that want it.
+ *
  * An Order that names this result as its input commits it; any other drops it. In a job that clips or
  * weights its gradient, a further Order may bring the step's true divisor (ps/coordinator/divisor.h).
  *
@@ -36,8 +38,8 @@ struct shard_io {
 struct shard *shard_create(const struct layout *layout, const char *description, struct shard_io io);
 void shard_destroy(struct shard *shard);
 
-/* Events of the link to the chief, of those that workers and other shards have dialled, and of those that
- * this shard has. */
+/* Events of three kinds of link: to the chief, from workers and other shards, and to the shards that this
+ * one fetches from. */
 void shard_on_chief(struct shard *shard, const struct link_event *event);
 void shard_on_caller(struct shard *shard, const struct link_event *event);
 void shard_on_source(struct shard *shard, const struct link_event *event, double now);

@@ -1,4 +1,4 @@
-#include "ps/run/progress.h"
+#include "ps/run/snapshot.h"
 
 #include <stdlib.h>
 #include <string.h>
