@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/commands.h"
+#include "cli/local/output.h"
 #include "cli/runs/comparison.h"
 #include "cli/runs/comparison_table.h"
 #include "common/log.h"
@@ -22,10 +23,7 @@ static bool add_runs(json_t *rows, const struct settings *settings)
 static bool print_rows(const json_t *rows, bool as_json)
 {
     if (!as_json) return json_array_size(rows) == 0 || comparison_print(rows);
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        json_dumpf(json_array_get(rows, i), stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
-        putchar('\n');
-    }
+    for (size_t i = 0; i < json_array_size(rows); i++) print_json_line(json_array_get(rows, i), 9);
     return true;
 }
 

@@ -69,7 +69,7 @@ int eval_main(const struct settings *settings)
                      output_spare_dataset(settings, evaluation.dataset, &err) &&
                      evaluate(&evaluation, &err) && print_result(&evaluation, &err) &&
                      finish_output(&evaluation, settings, &err);
-    prediction_table_discard(&evaluation.table);
+    prediction_table_close(&evaluation.table);
     figures_free(&evaluation.figures);
     dataset_close(evaluation.dataset);
     trained_close(evaluation.trained);

@@ -21,22 +21,14 @@ static const char *const activations[ACTIVATION_COUNT] = {"",       ", ReLU",   
 static bool print_json(json_t *description, struct error *err)
 {
     if (!description) return error_fail(err, "no memory to describe the model; free some");
-    json_dumpf(description, stdout, JSON_COMPACT | JSON_REAL_PRECISION(15));
-    putchar('\n');
+    print_json_line(description, 15);
     return true;
-}
-
-static void append(json_t **array, json_t *item)
-{
-    if (json_array_append_new(*array, item) == 0) return;
-    json_decref(*array);
-    *array = NULL;
 }
 
 static json_t *describe_tensor(const char *name, uint32_t rank, const uint64_t *shape, uint64_t count)
 {
     json_t *axes = json_array();
-    for (uint32_t i = 0; i < rank; i++) append(&axes, json_integer((json_int_t)shape[i]));
+    for (uint32_t i = 0; i < rank; i++) append_item(&axes, json_integer((json_int_t)shape[i]));
     return json_pack("{so so sI}", "name", json_from_text(name), "shape", axes, "values", (json_int_t)count);
 }
 
@@ -47,7 +39,7 @@ static json_t *describe_tensors(const struct model *model)
         const uint64_t shape[] = {tensor->shape[0], tensor->shape[1], tensor->shape[2], tensor->shape[3]};
         json_t *item = describe_tensor(tensor->name, tensor->rank, shape, tensor->count);
         json_object_set_new(item, "frozen", json_boolean(tensor->frozen));
-        append(&tensors, item);
+        append_item(&tensors, item);
     }
     return tensors;
 }
@@ -67,9 +59,9 @@ static json_t *describe_layers(const struct model *model)
                             layer->kind == LAYER_NORM ? "sub-batches" : "groups");
         bool adds = layer_adds_residual(layer) && layer->kind != LAYER_ADD;
         sprintf(kind + used, "%s%s", adds ? ", add" : "", activations[layer->activation]);
-        append(&layers, json_pack("{ss ss s[iii] sI}", "name", layer->name, "kind", kind, "shape",
-                                  layer->out.channels, layer->out.height, layer->out.width, "multiply_adds",
-                                  (json_int_t)layer_multiply_adds(layer)));
+        append_item(&layers, json_pack("{ss ss s[iii] sI}", "name", layer->name, "kind", kind, "shape",
+                                       layer->out.channels, layer->out.height, layer->out.width,
+                                       "multiply_adds", (json_int_t)layer_multiply_adds(layer)));
     }
     return layers;
 }
@@ -128,8 +120,8 @@ static void print_summary(const struct plan *plan, const json_t *description,
                vision_of(&plan->job)->model.num_classes,
                plan->model->first_class ? " and a background class" : "");
     printf("input          %u px, crop fraction %g, %s, mean %g,%g,%g, std %g,%g,%g\n", plan->image_size,
-           data->crop_fraction, data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear",
-           data->mean[0], data->mean[1], data->mean[2], data->std[0], data->std[1], data->std[2]);
+           data->crop_fraction, interpolation_name(data), data->mean[0], data->mean[1], data->mean[2],
+           data->std[0], data->std[1], data->std[2]);
     printf("parameters     %lld, of which %lld are trainable, in %lld tensors\n",
            number_in(description, "parameters"), number_in(description, "trainable_parameters"),
            number_in(description, "trainable_tensors"));
@@ -213,7 +205,7 @@ static bool show_raw_tensors(const char *path, bool json, struct error *err)
     if (!file) return false;
     json_t *tensors = json_array();
     for (const struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
-        append(&tensors, describe_tensor(tensor->name, tensor->rank, tensor->shape, tensor->count));
+        append_item(&tensors, describe_tensor(tensor->name, tensor->rank, tensor->shape, tensor->count));
     tensor_file_close(file);
     log_warning("%s", err->message);
     json_t *description = json_pack("{so}", "tensors", tensors);

@@ -18,7 +18,7 @@
 struct prediction {
     const struct trained *trained;
     struct names files;
-    struct names read; /* Those that were. */
+    struct names read; /* Those that could be read. */
     struct dump dump;
     struct prediction_table table;
     struct guess *guesses; /* For the latest image, with room for all classes. */
@@ -54,23 +54,19 @@ static struct buffer *read_slice(void *context, uint32_t slice, struct error *er
 static bool print_json(const struct prediction *prediction, const char *file, struct error *err)
 {
     json_t *indices = json_array(), *labels = json_array(), *probabilities = json_array();
-    int failed = 0;
     for (const struct guess *guess = prediction->guesses;
          guess < prediction->guesses + prediction->guess_count; guess++) {
         char number[16];
-        failed |= json_array_append_new(indices, json_integer(guess->index));
-        failed |= json_array_append_new(
-            labels, json_from_text(class_label(prediction->trained, guess->index, number)));
-        failed |= json_array_append_new(probabilities, json_real(guess->probability));
+        append_item(&indices, json_integer(guess->index));
+        append_item(&labels, json_from_text(class_label(prediction->trained, guess->index, number)));
+        append_item(&probabilities, json_real(guess->probability));
     }
     json_t *line = json_pack("{so so so so}", "file", json_from_text(file), "indices", indices, "labels",
                              labels, "probabilities", probabilities);
-    if (line && !failed) {
-        json_dumpf(line, stdout, JSON_COMPACT | JSON_REAL_PRECISION(7));
-        putchar('\n');
-    }
+    if (!line) return error_fail(err, "no memory to print a prediction; free some");
+    print_json_line(line, 7);
     json_decref(line);
-    return (line && !failed) || error_fail(err, "no memory to print a prediction; free some");
+    return true;
 }
 
 static void print_plain(const struct prediction *prediction, const char *file)
@@ -222,7 +218,7 @@ int predict_main(const struct settings *settings)
     bool predicted = trained && predict(&prediction, trained, &err);
     trained_close(trained);
     free(prediction.guesses);
-    prediction_table_discard(&prediction.table);
+    prediction_table_close(&prediction.table);
     dump_close(&prediction.dump);
     names_free(&prediction.read);
     names_free(&prediction.files);

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/local/output.h"
 #include "cli/remote/target.h"
+#include "cli/runs/status_file.h"
 #include "common/log.h"
 #include "common/net/http.h"
 #include "common/util.h"
@@ -155,8 +157,7 @@ static int show(const struct settings *settings, json_t *status)
 {
     bool goes_on = settings->watch.watch && !status_has_ended(status);
     if (settings->tool.json) {
-        json_dumpf(status, stdout, JSON_COMPACT | JSON_REAL_PRECISION(15));
-        putchar('\n');
+        print_json_line(status, 15);
     } else {
         if (settings->watch.watch) fputs(isatty(STDOUT_FILENO) ? "\033[H\033[2J" : "\n", stdout);
         print_for_people(status);
@@ -179,8 +180,8 @@ static int show_folder(const struct settings *settings, const char *run)
 {
     for (;; sleep(1)) {
         struct error err;
-        json_t *status = target_read_status(run, &err);
-        if (status && !status_is_live(status) && !settings->tool.json && target_name_heir(run, &err))
+        json_t *status = status_file_read(run, &err);
+        if (status && !status_is_live(status) && !settings->tool.json && status_name_heir(run, &err))
             log_info("%s", err.message);
         int exit_status = status ? show(settings, status) : log_failure(&err);
         if (exit_status >= 0) return exit_status;

@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 #include "cli/bench/benchmarks.h"
-#include "cli/train.h"
+#include "cli/runs/summary.h"
+#include "cli/supervisor/supervisor.h"
 #include "common/log.h"
 #include "common/util.h"
 #include "ps/run/run_folder.h"
@@ -47,16 +48,13 @@ static int run_quietly(const struct settings *settings)
     int output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
     int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
     dup2(nowhere, STDOUT_FILENO);
-    int status = train_with(settings, "bench", COMMAND_BENCH | COMMAND_WORKER);
+    const struct host_plan plan = {.worker_subcommand = "bench",
+                                   .worker_takers = COMMAND_BENCH | COMMAND_WORKER};
+    int status = supervise(&plan, settings);
     dup2(output, STDOUT_FILENO);
     close(nowhere);
     close(output);
     return status;
-}
-
-static int compare_seconds(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 /* Of the steps in which every worker took part, after the first third. Sorted. */
@@ -74,7 +72,7 @@ static size_t read_seconds(const struct settings *settings, const char *folder,
             json_integer_value(json_object_get(line, "workers")) == settings->cluster.workers)
             seconds[count++] = json_number_value(json_object_get(line, "seconds"));
     if (file) fclose(file);
-    qsort(seconds, count, sizeof *seconds, compare_seconds);
+    sort_seconds(seconds, count);
     return count;
 }
 

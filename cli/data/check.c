@@ -138,7 +138,7 @@ static void print_json(const struct check *check)
         dataset->data_info.several_labels, "train", (json_int_t)dataset->data_info.train_samples, "val",
         (json_int_t)check->splits[SPLIT_VAL].count, "fingerprint", fingerprint, "classes", classes, "damaged",
         damaged, "in_both_splits", check->in_both_splits, "two_labels", check->with_two_labels);
-    if (json_dumpf(result, stdout, JSON_COMPACT) == 0) putchar('\n');
+    print_json_line(result, 0);
     json_decref(result);
 }
 

@@ -149,7 +149,7 @@ static void print_labels(const struct inspection *inspection, const struct pictu
         fputs((i + 1) % columns && i + 1 < pictures->count ? " | " : "\n", stdout);
     }
     json_t *result = json_pack("{sI so}", "columns", (json_int_t)columns, "labels", names);
-    if (json && json_dumpf(result, stdout, JSON_COMPACT) == 0) putchar('\n');
+    if (json) print_json_line(result, 0);
     json_decref(result);
 }
 

@@ -12,7 +12,7 @@ struct evaluation {
 
     /* Only during the call. */
     struct loader *loader;
-    double reported; /* When. */
+    double reported; /* When progress was last logged. */
 };
 
 /* Builds the model first. */

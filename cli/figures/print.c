@@ -6,7 +6,7 @@
 #include "common/json_text.h"
 #include "common/util.h"
 
-/* More classes than the first are cut to the second. */
+/* Of more than MAX_WHOLE_TABLE classes, only the WEAKEST_ROWS weakest are shown. */
 enum { MAX_WHOLE_TABLE = 50, WEAKEST_ROWS = 20, CONFUSED_ROWS = 5 };
 
 static void print_headline(const struct figures *figures, const struct dataset *dataset)
@@ -85,25 +85,17 @@ void figures_print(const struct figures *figures, const struct dataset *dataset)
 
 /* ---- JSON. Each function gives NULL when memory is short. ---- */
 
-/* Takes over both. */
-static json_t *append(json_t *array, json_t *item)
-{
-    if (json_array_append_new(array, item) == 0) return array;
-    json_decref(array);
-    return NULL;
-}
-
 static json_t *describe_classes(const struct figures *figures)
 {
     json_t *list = json_array();
     for (uint32_t i = 0; i < figures->class_count; i++) {
         const struct class_figures *tally = &figures->classes[i];
-        list = append(
-            list, json_pack("{so sI sI sI so so so*}", "name", json_from_text(tally->name), "samples",
-                            (json_int_t)tally->samples, "correct", (json_int_t)tally->correct, "predicted",
-                            (json_int_t)tally->predicted, "recall", json_from_real(class_recall(tally)),
-                            "precision", json_from_real(class_precision(tally)), "average_precision",
-                            figures->several_labels ? json_from_real(tally->average_precision) : NULL));
+        append_item(&list,
+                    json_pack("{so sI sI sI so so so*}", "name", json_from_text(tally->name), "samples",
+                              (json_int_t)tally->samples, "correct", (json_int_t)tally->correct, "predicted",
+                              (json_int_t)tally->predicted, "recall", json_from_real(class_recall(tally)),
+                              "precision", json_from_real(class_precision(tally)), "average_precision",
+                              figures->several_labels ? json_from_real(tally->average_precision) : NULL));
     }
     return list;
 }
@@ -113,8 +105,8 @@ static json_t *describe_confusion(const struct figures *figures)
     json_t *list = json_array();
     for (size_t i = 0; i < figures->confusions.count; i++) {
         const struct confusion *cell = &figures->confusions.items[i];
-        list = append(list, json_pack("{si si sI}", "label", (int)cell->label, "prediction",
-                                      (int)cell->prediction, "count", (json_int_t)cell->count));
+        append_item(&list, json_pack("{si si sI}", "label", (int)cell->label, "prediction",
+                                     (int)cell->prediction, "count", (json_int_t)cell->count));
     }
     return list;
 }
@@ -124,9 +116,9 @@ static json_t *describe_calibration(const struct figures *figures)
     json_t *list = json_array();
     for (const struct calibration_bin *bin = figures->bins; bin < figures->bins + CALIBRATION_BINS; bin++)
         if (bin->count)
-            list = append(list, json_pack("{sI sf sf}", "count", (json_int_t)bin->count, "probability",
-                                          bin->probability_sum / (double)bin->count, "accuracy",
-                                          share(bin->correct, bin->count)));
+            append_item(&list, json_pack("{sI sf sf}", "count", (json_int_t)bin->count, "probability",
+                                         bin->probability_sum / (double)bin->count, "accuracy",
+                                         share(bin->correct, bin->count)));
     return list;
 }
 
@@ -155,10 +147,7 @@ bool figures_print_json(const struct figures *figures, const struct dataset *dat
         json_object_update_new(line, json_pack("{so sf so}", "classes", describe_classes(figures),
                                                "calibration_error", figures->calibration_error, "calibration",
                                                describe_calibration(figures))) == 0;
-    if (complete) {
-        json_dumpf(line, stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
-        putchar('\n');
-    }
+    if (complete) print_json_line(line, 9);
     json_decref(line);
     return complete || error_fail(err, "no memory to print the result; free some");
 }

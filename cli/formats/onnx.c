@@ -173,7 +173,7 @@ static const char *translate_core(struct translation *t, const struct layer *lay
     case LAYER_ADD:
     case LAYER_DROPOUT:
     case LAYER_DROP_PATH:
-    case LAYER_UNIT: /* These two are in no classifier. */
+    case LAYER_UNIT: /* This and the next are in no classifier. */
     case LAYER_CONTRAST:
     case LAYER_KIND_COUNT: break;
     }

@@ -34,8 +34,7 @@ json_t *export_preparation(const struct plan *plan)
         "Feed RGB, NCHW, as (pixel / 255 - mean) / std, with mean (%g, %g, %g) and std (%g, %g, %g).%s",
         data->exif_orientation ? "Turn the image upright as its EXIF orientation says."
                                : "Ignore the image's EXIF orientation.",
-        depth, transparency, evaluation_short_side(data),
-        data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear", plan->image_size,
+        depth, transparency, evaluation_short_side(data), interpolation_name(data), plan->image_size,
         plan->image_size, data->mean[0], data->mean[1], data->mean[2], data->std[0], data->std[1],
         data->std[2],
         plan_has_several_labels(plan)

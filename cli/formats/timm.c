@@ -18,10 +18,10 @@ static json_t *describe_input(const struct plan *plan)
     const struct data_settings *data = &vision_of(&plan->job)->data;
     int side = (int)plan->image_size;
     return json_pack("{s[iii] ss sf ss s[fff] s[fff] sI ss ss so}", "input_size", IMAGE_CHANNELS, side, side,
-                     "interpolation", data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear",
-                     "crop_pct", data->crop_fraction, "crop_mode", "center", "mean", data->mean[0],
-                     data->mean[1], data->mean[2], "std", data->std[0], data->std[1], data->std[2],
-                     "num_classes", (json_int_t)vision_of(&plan->job)->model.num_classes, "first_conv",
+                     "interpolation", interpolation_name(data), "crop_pct", data->crop_fraction, "crop_mode",
+                     "center", "mean", data->mean[0], data->mean[1], data->mean[2], "std", data->std[0],
+                     data->std[1], data->std[2], "num_classes",
+                     (json_int_t)vision_of(&plan->job)->model.num_classes, "first_conv",
                      plan->model->layers[1].name, "classifier", model_head(plan->model)->name, "description",
                      export_preparation(plan));
 }

@@ -30,7 +30,7 @@ struct inference_state {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     uint32_t started, consumed; /* Slices. */
-    struct error error;         /* The first. */
+    struct error error;         /* The first failure. */
 };
 
 bool inference_plan(struct trained *trained, uint64_t samples, struct error *err)

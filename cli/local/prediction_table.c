@@ -1,5 +1,7 @@
 #include "cli/local/prediction_table.h"
 
+#include <csv.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -59,21 +61,28 @@ static bool is_negative_integer(const char *text)
 
 /* An apostrophe goes wherever a formula could begin: at the start, and after whatever a spreadsheet that is
  * set to another separator, and so ignores the quotes, would take for a cell's end. */
-static void write_text(FILE *stream, const char *text)
+static void add_to_cell(struct prediction_table *table, const char *text)
 {
     for (const char *at = text; *at; at++) {
         bool starts_cell = at == text || strchr(";\t\r\n", at[-1]);
-        if (starts_cell && starts_formula(at) && !is_negative_integer(text)) fputc('\'', stream);
-        if (*at == '"') fputc('"', stream);
-        fputc(*at, stream);
+        if (starts_cell && starts_formula(at) && !is_negative_integer(text))
+            table->short_of_memory |= !VECTOR_PUSH(&table->cell, '\'');
+        table->short_of_memory |= !VECTOR_PUSH(&table->cell, *at);
     }
 }
 
-static void write_name(FILE *stream, const char *name)
+/* Writes it in quotes, and the comma after it. */
+static void end_cell(struct prediction_table *table)
 {
-    fputc('"', stream);
-    write_text(stream, name);
-    fputs("\",", stream);
+    csv_fwrite(table->file.stream, table->cell.count ? table->cell.items : "", table->cell.count);
+    fputc(',', table->file.stream);
+    table->cell.count = 0;
+}
+
+static void write_name(struct prediction_table *table, const char *name)
+{
+    add_to_cell(table, name);
+    end_cell(table);
 }
 
 void prediction_table_add(struct prediction_table *table, const char *file, const char *label,
@@ -81,9 +90,9 @@ void prediction_table_add(struct prediction_table *table, const char *file, cons
 {
     FILE *stream = table->file.stream;
     if (!stream) return;
-    write_name(stream, file);
-    if (table->labelled) write_name(stream, label);
-    write_name(stream, prediction ? prediction : "");
+    write_name(table, file);
+    if (table->labelled) write_name(table, label);
+    write_name(table, prediction ? prediction : "");
     if (prediction) fprintf(stream, "%.7g", probability);
     fputc('\n', stream);
     table->rows++;
@@ -94,20 +103,19 @@ void prediction_table_add_several(struct prediction_table *table, const char *fi
 {
     FILE *stream = table->file.stream;
     if (!stream) return;
-    write_name(stream, file);
-    if (table->labelled) write_name(stream, label);
+    write_name(table, file);
+    if (table->labelled) write_name(table, label);
     uint32_t classes = logits ? plan_classes(&trained->plan) : 0;
     char number[16];
-    fputc('"', stream);
     uint32_t named = 0;
     for (uint32_t i = 0; i < classes; i++) {
         if (!(logits[i] > 0)) continue;
-        if (named++) fputc('|', stream);
-        write_text(stream, class_label(trained, i, number));
+        if (named++) add_to_cell(table, "|");
+        add_to_cell(table, class_label(trained, i, number));
     }
     /* An empty cell means that the image could not be read. */
-    if (logits && named == 0) fputs("(none)", stream);
-    fputs("\",", stream);
+    if (logits && named == 0) add_to_cell(table, "(none)");
+    end_cell(table);
     for (uint32_t i = 0, found = 0; i < classes; i++)
         if (logits[i] > 0) fprintf(stream, "%s%.7g", found++ ? "|" : "", independent_probability(logits[i]));
     fputc('\n', stream);
@@ -117,12 +125,14 @@ void prediction_table_add_several(struct prediction_table *table, const char *fi
 bool prediction_table_finish(struct prediction_table *table, struct error *err)
 {
     if (!table->file.stream) return true;
+    if (table->short_of_memory) return error_fail(err, "no memory to write %s; free some", table->file.path);
     if (!output_finish(&table->file, table->overwrite, err)) return false;
     log_info("wrote %zu row%s to %s", table->rows, table->rows == 1 ? "" : "s", table->file.path);
     return true;
 }
 
-void prediction_table_discard(struct prediction_table *table)
+void prediction_table_close(struct prediction_table *table)
 {
     durable_file_discard(&table->file);
+    free(table->cell.items);
 }

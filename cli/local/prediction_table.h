@@ -3,11 +3,14 @@
 #pragma once
 #include "cli/local/trained.h"
 #include "common/durable_file.h"
+#include "common/vector.h"
 
 struct prediction_table {
     struct durable_file file;
     bool labelled, overwrite;
     size_t rows;
+    VECTOR(char) cell; /* The one that is being put together, before it is quoted. */
+    bool short_of_memory;
 };
 
 /* Only a `labelled` table has the column `label`. */
@@ -21,4 +24,5 @@ void prediction_table_add(struct prediction_table *table, const char *file, cons
 void prediction_table_add_several(struct prediction_table *table, const char *file, const char *label,
                                   const struct trained *trained, const float *logits);
 bool prediction_table_finish(struct prediction_table *table, struct error *err);
-void prediction_table_discard(struct prediction_table *table); /* Unless it is finished. */
+/* Call it once, last. It removes the file unless that is finished. */
+void prediction_table_close(struct prediction_table *table);

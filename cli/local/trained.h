@@ -24,3 +24,8 @@ void trained_close(struct trained *trained); /* Accepts NULL. */
 
 /* The images that a device takes at once: what --batch, --towers and --tower-images come to, or 32. */
 uint32_t tower_images_asked(const struct settings *settings);
+
+static inline const char *interpolation_name(const struct data_settings *data)
+{
+    return data->interpolation == INTERPOLATION_BICUBIC ? "bicubic" : "bilinear";
+}

@@ -5,68 +5,19 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "cli/runs/status_file.h"
 #include "common/json_text.h"
 #include "common/log.h"
 #include "common/net/endpoint.h"
 #include "common/process.h"
 #include "common/util.h"
 #include "ps/run/claim.h"
-#include "ps/run/lineage.h"
-#include "ps/run/side_files.h"
 
-#define STALE_SECONDS 15.0
 #define CONNECT_SECONDS 5.0
 /* How long it waits for a chief while other servers answer. They miss a frozen one after --silence-seconds.
  */
 #define TAKEOVER_SECONDS 60.0
 enum { AGAIN_MS = 200 };
-
-bool status_has_ended(const json_t *status)
-{
-    const char *const ended[] = {"done", "stopped", "failed"};
-    for (size_t i = 0; i < COUNT_OF(ended); i++)
-        if (strcmp(json_string_at(status, "state"), ended[i]) == 0) return true;
-    return false;
-}
-
-bool status_is_live(const json_t *status)
-{
-    return !status_has_ended(status) && strcmp(json_string_at(status, "state"), "gone") != 0;
-}
-
-bool target_name_heir(const char *run, struct error *err)
-{
-    struct lineage lineage = {0};
-    bool has_heir = lineage_read(&lineage, run, &(struct error){0}) && lineage.heirs.count;
-    if (has_heir) {
-        const struct heir *heir = lineage.heirs.items;
-        error_fail(err,
-                   "no chief is at work in %s, but %s may have taken the job over, in %s; name that folder, "
-                   "or the address %s",
-                   run, heir->name, heir->place, heir->address);
-    }
-    lineage_free(&lineage);
-    return has_heir;
-}
-
-json_t *target_read_status(const char *run, struct error *err)
-{
-    char *text = NULL;
-    if (!side_file_read(run, STATUS_FILE, &text, err)) return NULL;
-    json_t *status = text ? json_loads(text, 0, NULL) : NULL;
-    free(text);
-    if (!*json_string_at(status, "state")) {
-        json_decref(status);
-        error_fail(err, "no job has begun to train in %s; name a run's folder, or its chief's HOST:PORT",
-                   run);
-        target_name_heir(run, err);
-        return NULL;
-    }
-    if (status_is_live(status) &&
-        unix_seconds() - json_number_value(json_object_get(status, "time")) > STALE_SECONDS)
-        json_object_set_new(status, "state", json_string("gone"));
-    return status;
-}
 
 static bool find_live_run(struct target *target, struct error *err)
 {
@@ -74,7 +25,7 @@ static bool find_live_run(struct target *target, struct error *err)
     bool unique = true;
     if (glob("runs/*", 0, NULL, &runs) != 0) return true;
     for (size_t i = 0; unique && i < runs.gl_pathc; i++) {
-        json_t *status = target_read_status(runs.gl_pathv[i], err);
+        json_t *status = status_file_read(runs.gl_pathv[i], err);
         if (status && status_is_live(status)) {
             unique =
                 !*target->run || error_usage(err, "both %s and %s are running; name the one that you mean",
@@ -172,10 +123,11 @@ static void on_link(void *context, const struct link_event *event)
     }
 }
 
-/* By identity too, so that a later job on the same port is not taken for this one. */
+/* Finds its address, and also its identity, so that a later job on the same port is not taken for this one.
+ */
 static bool locate_chief(struct target *target, struct error *err)
 {
-    json_t *status = target_read_status(target->run, err);
+    json_t *status = status_file_read(target->run, err);
     if (!status) return false;
     target->chief.identity = strtoull(json_string_at(status, "identity"), NULL, 16);
     target->chief.local_socket = true;
@@ -191,7 +143,7 @@ static bool locate_chief(struct target *target, struct error *err)
                        "no chief is at work in %s: it was killed or suspended, or the folder is a copy; name "
                        "the folder that the job writes to, or its chief's HOST:PORT",
                        target->run);
-    if (!found) target_name_heir(target->run, err);
+    if (!found) status_name_heir(target->run, err);
     json_decref(status);
     return found;
 }
@@ -213,7 +165,7 @@ int target_call(struct target *target, const struct settings *settings, const st
     }
     process_prepare();
     caller.net = net_create(uv_default_loop(), &settings->cluster, &err);
-    /* It seeks in the role that counts for nothing in a takeover. */
+    /* It looks for the chief as a feeder would, since feeders have no say in a takeover. */
     if (!caller.net ||
         !chief_link_open(&target->link, caller.net, WIRE__SERVICE__SERVICE_COMMANDS, WIRE__ROLE__ROLE_FEEDER,
                          (struct link_handler){on_link, &caller}, &err))

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "cli/remote/target.h"
+#include "cli/runs/status_file.h"
 #include "cli/runs/summary.h"
 #include "common/json_text.h"
 #include "common/util.h"

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/remote/target.h"
+#include "cli/runs/status_file.h"
 #include "common/durable_file.h"
 #include "common/json_text.h"
 #include "common/util.h"
@@ -99,12 +99,17 @@ static int by_rising_value(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+void sort_seconds(double *seconds, size_t count)
+{
+    qsort(seconds, count, sizeof *seconds, by_rising_value);
+}
+
 /* The log has only the time since the record before an evaluation, which after a restart includes the pause.
  * So every evaluation counts with the median. */
 static double evaluations_seconds(double *seconds, size_t count)
 {
     if (count == 0) return 0;
-    qsort(seconds, count, sizeof *seconds, by_rising_value);
+    sort_seconds(seconds, count);
     return (double)count * seconds[(count - 1) / 2];
 }
 
@@ -147,7 +152,7 @@ bool run_summary_read(struct run_summary *summary, const char *folder, struct er
     if (!summary->evaluations) return no_memory(err);
     if (!path_is_folder(folder)) return error_usage(err, "%s is no folder; name a run's --dir", folder);
     if (!read_metadata(summary, folder, err) || !read_log(summary, folder, err)) return false;
-    summary->status = target_read_status(folder, &(struct error){0});
+    summary->status = status_file_read(folder, &(struct error){0});
     /* A finished run that has been made longer may have no new checkpoint yet. */
     size_t count = summary->steps.count;
     if (count && (double)summary->steps.items[count - 1].step > number_at(summary->metadata, "step"))

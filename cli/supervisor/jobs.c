@@ -18,11 +18,12 @@ void jobs_free(struct jobs *jobs)
 {
     assert(!jobs->roles);
     port_release(&jobs->port);
-    for (size_t i = 0; i < jobs->past_count; i++) free(jobs->past[i].text);
-    free(jobs->past);
+    for (size_t i = 0; i < jobs->past.count; i++) free(jobs->past.items[i].text);
+    free(jobs->past.items);
 }
 
-/* Without memory for that, jobs_answer finds a job that has passed and of which nothing is known. */
+/* Adds the job that has just ended to the past ones. If memory is short, a later request for it gets an
+ * error. */
 static void remember(struct jobs *jobs)
 {
     const struct outcome *outcome = &jobs->outcome;
@@ -40,13 +41,7 @@ static void remember(struct jobs *jobs)
         text = strdup(
             "the job has ended under the chief's heir on another host; take the model from its folder");
     }
-    struct past_job *past = text ? reallocarray(jobs->past, jobs->past_count + 1, sizeof *past) : NULL;
-    if (!past) {
-        free(text);
-        return;
-    }
-    jobs->past = past;
-    past[jobs->past_count++] = (struct past_job){jobs->number, answer, text};
+    if (text && !VECTOR_PUSH(&jobs->past, (struct past_job){jobs->number, answer, text})) free(text);
 }
 
 static void fail_to_start(struct jobs *jobs, const struct error *err)
@@ -144,7 +139,7 @@ void jobs_stop(struct jobs *jobs, int number, int status)
 
 static bool answer_from_memory(const struct jobs *jobs, struct requester *requester)
 {
-    for (const struct past_job *past = jobs->past; past < jobs->past + jobs->past_count; past++)
+    for (const struct past_job *past = jobs->past.items; past < jobs->past.items + jobs->past.count; past++)
         if (past->number == requester->job)
             return requester_settle(requester, past->answer, past->text) && past->number == jobs->number &&
                    past->answer == ANSWER_FAILED;

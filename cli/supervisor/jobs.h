@@ -5,6 +5,7 @@
 #pragma once
 #include "cli/supervisor/requester.h"
 #include "cli/supervisor/roles.h"
+#include "common/vector.h"
 
 struct past_job {
     int64_t number;
@@ -26,8 +27,7 @@ struct jobs {
     bool was_requested, was_told_to_stop;
     bool is_restarting; /* It was started before the first request, which has brought further options. */
 
-    struct past_job *past;
-    size_t past_count;
+    VECTOR(struct past_job) past;
 };
 
 /* Borrows the arguments. */

@@ -22,7 +22,7 @@ static void show_line(const struct program_copy *copy, enum log_level level, con
         relay_show(program->relay, copy->child.launch->name, level, text);
 }
 
-/* It comes ten times a second, so a copy that outlives SIGTERM gets SIGKILL once its grace is over. */
+/* A copy says ten times a second that it waits, so one that outlives SIGTERM gets SIGKILL here in time. */
 static void hear_of_waiting(struct program_copy *copy)
 {
     if (!copy->program->no_chief_will_come || copy->requester.state != REQUEST_NONE) return;

@@ -21,13 +21,13 @@ struct program {
     struct program_copy *copies; /* One for each launch. */
     struct relay *relay;
     bool verbose, may_request;
-    bool no_chief_will_come; /* The owner sets it. A copy that then waits for one without a request is ended.
-                              */
-    bool is_ending;          /* No copy is started any more, and their complaints are echoes. */
-    int stop_signal;         /* Due at `signal_time`. 0 until program_stop. */
+    /* The supervisor sets it. A copy that then waits for a chief, and has asked for no job, is ended. */
+    bool no_chief_will_come;
+    bool is_ending;  /* No copy is started any more, and their complaints are echoes. */
+    int stop_signal; /* Due at `signal_time`. 0 until program_stop. */
     double signal_time;
     /* The copy whose failure has ended the last job; NULL if none has. The others' failures are then echoes.
-     * The owner clears it when the next job begins. */
+     * The supervisor clears it when the next job begins. */
     const struct program_copy *culprit;
     /* The first copy that has failed for good; NULL if none has. */
     const struct child *failed;

@@ -2,14 +2,15 @@
  *
  * How it works
  *   Belfry's own processes live as long as one job (roles.h, jobs.h). A program's copies live as long as they
- *   like, and ask for jobs (program.h, requester.h). With --serve-fd there are no copies, and the process
- * that started the supervisor, its owner, does the asking. Each turn of the loop takes in all that has
- * happened, decides, and sleeps.
+ *   like, and ask for jobs (program.h, requester.h). With --serve-fd there are no copies, and the
+ *   process that started the supervisor, its owner, does the asking. Each turn of the loop takes in all that
+ *   has happened, decides, and sleeps.
  *
  * What always holds
  *   - Once `stopping` is set, no job and no copy is started.
  *   - The copies are signalled only after the job has ended, since its last step and checkpoint need them.
- *   - Only the failure that caused the end is printed, and last, where the user looks. */
+ *   - Only the failure that caused the end is printed, and last, where the user looks. Failures that merely
+ *     follow from it are called echoes. */
 #include "cli/supervisor/supervisor.h"
 
 #include <errno.h>

@@ -1,12 +1,12 @@
 /* wake_up.h: what ends the supervisor's next sleep: a descriptor that can be read, or a time. */
 #pragma once
 #include <poll.h>
-#include <stddef.h>
+
+#include "common/vector.h"
 
 /* Starts zeroed. */
 struct wake_up {
-    struct pollfd *watched;
-    size_t count, capacity;
+    VECTOR(struct pollfd) watched;
     double time; /* 0: none. */
 };
 
