@@ -97,8 +97,9 @@ static bool check_batch(void *context, const struct belfry_payload *batch)
 static void preload_weights(void *context, uint64_t weights_id, uint32_t chunk,
                             struct belfry_payload *payload)
 {
+    (void)weights_id;
     struct buffer *values = wrap(payload);
-    if (values) devices_preload_weights(((struct worker *)context)->devices, weights_id, chunk, values);
+    if (values) devices_preload_weights(((struct worker *)context)->devices, chunk, values);
     buffer_unref(values);
 }
 
@@ -154,8 +155,8 @@ static bool has_right_engines(const struct devices *devices, const struct belfry
     return autotune != has_prefix(engines, UNTUNED_ENGINES);
 }
 
-/* They take cuDNN's own order of engines, as `belfry eval` does. They are opened first, since the others
- * compute as many towers at once as the remaining memory allows. */
+/* Evaluators take cuDNN's own order of engines, as `belfry eval` does. They are opened first, since the
+ * devices that train compute as many towers at once as the remaining memory allows. */
 static bool open_evaluators(struct worker *worker, struct error *err)
 {
     if (worker->evaluators || !worker->plan->evaluation || !worker->plan->eval_slices) return true;

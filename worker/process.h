@@ -1,4 +1,4 @@
-/* process.h: a worker as a process: its protocol, wired to sockets and devices. */
+/* process.h: a worker as a process: the devices, driven by libbelfry. */
 #pragma once
 #include "common/settings/settings.h"
 

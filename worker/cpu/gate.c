@@ -4,8 +4,8 @@
 #include "worker/cpu/activation.h"
 #include "worker/cpu/fusion.h"
 
-/* A thread's scratch memory holds these arrays of one float for each channel, then one image. Within a
- * convolution, scratch memory holds the arrays for each image instead. */
+/* A thread's scratch memory holds these arrays of one float for each channel, then one image. When a
+ * convolution has absorbed the gate, scratch memory holds the arrays for each image instead. */
 enum { GATE_FACTORS, GATE_ZEROS, GATE_SUMS, GATE_PRODUCTS, GATE_ARRAYS };
 
 static size_t gate_thread_floats(const struct layer *layer)

@@ -137,8 +137,9 @@ static void forward_sub_batch(const struct op *op, const struct operands *operan
     norm_pass_affine(op, &pass);
 }
 
-/* With a residual, g lies in the residual's gradient. The producer can use that only if no other reader's
- * part is added to it in the meantime. */
+/* Whether the convolution before the norm makes backward's second pass, from g, the gradient that the first
+ * pass has taken back through the activation. With a residual, g lies in the residual's gradient. The
+ * producer can use that only if no other reader's part is added to it in the meantime. */
 static bool delegates_gradient(const struct op *op)
 {
     if (!op->delegated_runs || !has_residual(op)) return op->delegated_runs;
@@ -291,8 +292,8 @@ static void compute_pixels(const struct fusion *fusion, size_t first, size_t pix
                                          .activation = norm->op->layer->activation});
 }
 
-/* The first of backward's two passes, in place. Two threads may meet in a piece, but not in an image. So each
- * image's sums lie one further on than those of the image before. */
+/* The first of backward's two passes, in place. Two threads may work in one piece at once, but never in one
+ * image. So the sums go to row piece + image, which no other pair of a piece and an image in it shares. */
 static void take_pixels_back(const struct fusion *fusion, size_t first, size_t pixels)
 {
     const struct fused_norm *norm = (const struct fused_norm *)fusion;

@@ -16,6 +16,8 @@ static struct norm_pass cut(const struct op *op)
     return pass;
 }
 
+/* In periods of floats: four for the totals, which are doubles; five for the coefficients; and two for each
+ * row of sums. An absorbed norm has a further row for each image; see take_pixels_back in norm.c. */
 size_t norm_pass_scratch_bytes(const struct op *op)
 {
     struct norm_pass pass = cut(op);

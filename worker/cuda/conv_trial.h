@@ -6,7 +6,7 @@
 enum trial_outcome {
     TRIAL_CHOSE,
     TRIAL_ALL_REFUSED, /* `refusal` has cuDNN's words about the last. */
-    TRIAL_FAILED,      /* The device has. */
+    TRIAL_FAILED,      /* The device has failed. */
 };
 
 /* Sets `chosen` to the index of the fastest plan that runs; a lone plan is run once, and not timed.

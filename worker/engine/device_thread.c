@@ -278,10 +278,9 @@ void devices_cancel(struct devices *devices)
     pthread_mutex_unlock(&devices->lock);
 }
 
-void devices_preload_weights(struct devices *devices, uint64_t set_id, uint32_t chunk, struct buffer *values)
+void devices_preload_weights(struct devices *devices, uint32_t chunk, struct buffer *values)
 {
     /* Chunks are recognised by their addresses, so a frozen one that several sets share is uploaded once. */
-    (void)set_id;
     if (devices->group.backend->host_memory ||
         !chunk_has_right_size(devices->group.config.plan, chunk, values))
         return;

@@ -29,8 +29,9 @@ struct device_event {
     uint64_t ticket;
     struct span node; /* SUM */
     uint32_t chunk;   /* SUM */
-    struct buffer
-        *sum; /* SUM: as it travels; the callback's to release, on any thread, even after devices_destroy. */
+    /* SUM: as it goes on the wire. The callback must release it, on any thread, even after devices_destroy.
+     */
+    struct buffer *sum;
     uint32_t unit;             /* DONE */
     double seconds;            /* DONE: how long it would take with the device to itself. */
     double started;            /* DONE: by monotonic_seconds. */
@@ -98,5 +99,5 @@ void devices_cancel(struct devices *devices);
 
 /* Hints, so that copies can overlap the running tower. What is never used is dropped in time.
  * A task's batch or chunk matches a hint if it has the same `data` pointer, in whichever buffer. */
-void devices_preload_weights(struct devices *devices, uint64_t set_id, uint32_t chunk, struct buffer *values);
+void devices_preload_weights(struct devices *devices, uint32_t chunk, struct buffer *values);
 void devices_preload_batch(struct devices *devices, struct buffer *batch);

@@ -5,9 +5,9 @@
  * blocks share bytes if they are never alive together.
  *
  * Fusion. An op may absorb the op that produces one of its inputs, and then does the work of both at its own
- * times. The output between them need not exist, unless later layers read it too. A tapped one is not
- * offered. An output's only reader may also delegate part of its work to the producer, which has the values
- * in its cache.
+ * times. The output between them need not exist, unless later layers read it too. An op whose output is
+ * tapped (kept for the caller, as for --dump) is never absorbed. An output's only reader may also delegate
+ * part of its work to the producer, which has the values in its cache.
  *
  * Several readers. Each reader of an output writes its part of that output's gradient to a block of its own.
  * The first part to be written becomes the running sum, and each later one is added to it as soon as its
@@ -45,8 +45,8 @@ struct node {
     size_t output_bytes, packed_offset;
     int gradient_parts;               /* How many of its readers' parts have been planned so far. */
     struct block *output_gradient[2]; /* The running sum, then the last part if it adds that itself. */
-    bool
-        adds_to_sum[LAYER_INPUTS]; /* Whether that input's gradient is added to its producer's running sum. */
+    /* Whether that input's gradient is added to its producer's running sum. */
+    bool adds_to_sum[LAYER_INPUTS];
 };
 
 struct executor {

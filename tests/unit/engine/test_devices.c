@@ -232,8 +232,7 @@ static void cancelled_towers_and_stray_hints_leave_no_trace(void **state)
                 submit(bench, SPLIT_TRAIN, tower, (struct span){0, TOWERS}, 1);
             await(bench, round % TOWERS / 2);
             for (uint32_t chunk = round % 3; chunk < bench->plan.layout->chunk_count; chunk += 3)
-                devices_preload_weights(bench->devices, bench->weights[round % 2]->id, chunk,
-                                        bench->weights[round % 2]->chunks[chunk]);
+                devices_preload_weights(bench->devices, chunk, bench->weights[round % 2]->chunks[chunk]);
             devices_preload_batch(bench->devices, bench->batches[round * 3 % TOWERS]);
             check_root(bench, expected);
         }

@@ -1,8 +1,8 @@
 #include "worker/cpu/simd/band.h"
 
 enum {
-    LEAST_RANGE_PIXELS = 1536,
-    PIECES_PER_HELPER = 16,
+    LEAST_RANGE_PIXELS = 1536, /* Of the output, for which a further part of the gradient is worth summing. */
+    PIECES_PER_HELPER = 16,    /* Forward's ranges, for each thread but the first. */
 };
 
 static size_t bands_in_an_image(const struct banded_convolution *conv)

@@ -1,6 +1,6 @@
 /* matrix.h: matrix products, compiled for AVX2 and for AVX-512. A panel is a matrix of PANEL columns, stored
- * row after row. Each sum runs over the depth in order, so neither the vectors' width nor how rows and panels
- * are shared out changes a bit. All offsets and steps are in floats. */
+ * row after row. The order of each sum follows from the product's sizes and the instruction set alone. It is
+ * that of the depth, but for AVX-512's `panels` of a single panel. All offsets and steps are in floats. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>

@@ -8,11 +8,11 @@
 
 enum {
     STRIP = 7, /* Output pixels of a row that are computed together. Most networks' sides are multiples. */
-    STRIP_CHANNELS = 64,
-    MOST_TAPS = 5, /* Of a depthwise window along each axis. */
-    STRETCHES_AHEAD = 3,
-    PADDED_UNIT =
-        16, /* In a padded row, each pixel's channels are filled with zeros to a multiple of this. */
+    STRIP_CHANNELS = 64, /* Another kind of strip: of one pixel's channels; see band.h. */
+    MOST_TAPS = 5,       /* Of a depthwise window along each axis. */
+    STRETCHES_AHEAD = 3, /* Of memory, that a product fetches for the next. */
+    /* In a padded row, each pixel's channels are filled with zeros to a multiple of this. */
+    PADDED_UNIT = 16,
 };
 
 /* One row of a depthwise convolution. Pixel i of the result takes, from each of the padded `rows`, the `taps`

@@ -46,16 +46,6 @@ SPECIALIZED vec plus(vec base, float factor, vec x)
     return INTRINSIC(fmadd_ps)(vec_of(factor), x, base);
 }
 
-SPECIALIZED vec mask_of(bool keeps)
-{
-    return (vec)INTRINSIC(set1_epi32)(-(int)keeps);
-}
-
-SPECIALIZED vec masked(vec values, vec mask)
-{
-    return INTRINSIC(and_ps)(values, mask);
-}
-
 SPECIALIZED vec vec_plus(vec base, vec factors, vec x)
 {
     return INTRINSIC(fmadd_ps)(factors, x, base);
