@@ -5,7 +5,6 @@
 
 #include "common/random.h"
 #include "common/util.h"
-#include "feeder/data/class_lists.h"
 #include "feeder/order.h"
 
 struct group {
@@ -26,21 +25,19 @@ static struct group *group_of(const struct balance *balance, const struct sample
     return &balance->groups[sample->label == NO_LABEL ? balance->group_count - 1 : (size_t)sample->label];
 }
 
-static void fill_groups(struct balance *balance, const struct split_index *train)
+static void fill_groups(struct balance *balance, const struct split_index *train,
+                        const uint64_t *class_counts)
 {
-    for (size_t i = 0; i < train->count; i++) {
-        const struct sample *sample = split_sample(train, i);
-        group_of(balance, sample)->images++;
-        struct class_list classes = sample_classes(train->set, sample);
-        for (size_t k = 0; k < classes.count; k++) balance->groups[classes.items[k]].class_size++;
-    }
+    for (size_t i = 0; i + 1 < balance->group_count; i++) balance->groups[i].class_size = class_counts[i];
+    for (size_t i = 0; i < train->count; i++) group_of(balance, split_sample(train, i))->images++;
     /* Each group is filled from its end, which leaves first_image at its beginning. */
     for (size_t i = 0, end = 0; i < balance->group_count; i++)
         balance->groups[i].first_image = end += balance->groups[i].images;
     for (size_t i = train->count; i-- > 0;)
         balance->members[--group_of(balance, split_sample(train, i))->first_image] = (uint32_t)i;
 
-    /* No label is no class: those images, which may be damaged records, count as of the commonest one. */
+    /* Images without a label, which may be damaged records, are no rare class. They weigh as little as those
+     * of the commonest class. */
     struct group *unlabelled = &balance->groups[balance->group_count - 1];
     unlabelled->class_size = unlabelled->images;
     for (const struct group *group = balance->groups; group < unlabelled; group++)
@@ -72,8 +69,8 @@ static void share_places(struct balance *balance, uint64_t places, double power)
     }
 }
 
-struct balance *balance_create(const struct split_index *train, uint32_t class_count, double power,
-                               uint64_t seed, struct error *err)
+struct balance *balance_create(const struct split_index *train, const uint64_t *class_counts,
+                               uint32_t class_count, double power, uint64_t seed, struct error *err)
 {
     struct balance *balance = malloc(sizeof *balance);
     if (balance)
@@ -86,7 +83,7 @@ struct balance *balance_create(const struct split_index *train, uint32_t class_c
         error_fail(err, "no memory to balance %zu images; free some memory", train->count);
         return NULL;
     }
-    fill_groups(balance, train);
+    fill_groups(balance, train, class_counts);
     share_places(balance, train->count, power);
     return balance;
 }

@@ -10,9 +10,9 @@
 struct balance;
 
 /* An image is drawn in proportion to the size of its class to the power of -`power`. The split is not empty,
- * and not synthetic. */
-struct balance *balance_create(const struct split_index *train, uint32_t class_count, double power,
-                               uint64_t seed, struct error *err);
+ * and not synthetic. `class_counts` are its images in each class. */
+struct balance *balance_create(const struct split_index *train, const uint64_t *class_counts,
+                               uint32_t class_count, double power, uint64_t seed, struct error *err);
 void balance_destroy(struct balance *balance); /* Accepts NULL. */
 
 /* The index in the split of the image at a place in a pass. Places are sorted by group, so shuffle them. */

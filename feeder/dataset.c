@@ -93,28 +93,6 @@ static bool know_classes(struct dataset *dataset, const struct names *classes, s
            several_labels_know(&dataset->sets[SPLIT_VAL], classes, err);
 }
 
-static void warn_of_empty_classes(const struct sample_set *train, const struct names *classes)
-{
-    bool *used = calloc(classes->count, sizeof *used);
-    if (!used) return;
-    for (size_t i = 0; i < train->count; i++) {
-        struct class_list own = sample_classes(train, &train->samples[i]);
-        for (size_t k = 0; k < own.count; k++) used[own.items[k]] = true;
-    }
-    size_t empty = 0, first = 0;
-    for (size_t i = classes->count; i-- > 0;) {
-        if (!used[i]) first = i;
-        empty += !used[i];
-    }
-    if (empty > 0)
-        log_warning("%zu of the %zu classes have no training images, such as \"%s\"%s", empty, classes->count,
-                    classes->items[first],
-                    strcmp(classes->items[first], "0") == 0
-                        ? "; give --first-label 1 if the labels count from 1"
-                        : "");
-    free(used);
-}
-
 void dataset_use_whole_sets(struct dataset *dataset)
 {
     for (int split = 0; split < SPLIT_COUNT; split++) {
@@ -147,15 +125,11 @@ static bool index_for_training(struct dataset *dataset, const struct job *job, s
     if (vision_of(job)->objective.kind == OBJECTIVE_MOCO)
         return index_unlabelled(dataset, data, classes, err);
     if (is_synthetic(data->path)) return make_synthetic(dataset, job, classes, err);
-    struct sample_set *train = &dataset->sets[SPLIT_TRAIN];
     struct class_rules rules = {data->first_label, (uint32_t)vision_of(job)->model.num_classes,
                                 data->classes[0], data->classes};
-    if (!know_classes(dataset, classes, err) || !index_splits(dataset, data, err) ||
-        !check_labels_alike(dataset, err) ||
-        !classes_assign(classes, train, &dataset->sets[SPLIT_VAL], &rules, err))
-        return false;
-    warn_of_empty_classes(train, classes);
-    return true;
+    return know_classes(dataset, classes, err) && index_splits(dataset, data, err) &&
+           check_labels_alike(dataset, err) &&
+           classes_assign(classes, &dataset->sets[SPLIT_TRAIN], &dataset->sets[SPLIT_VAL], &rules, err);
 }
 
 static double hold_out_fraction(const struct dataset *dataset, const struct job *job)
@@ -242,9 +216,9 @@ static void name_validation(struct dataset *dataset, const char *path)
     dataset->data_info.val_is_test = split_hint_within(name) == HINT_TEST;
 }
 
-uint64_t *dataset_count_classes(const struct dataset *dataset, const struct split_index *split)
+uint64_t *split_count_classes(const struct split_index *split, uint32_t class_count)
 {
-    uint64_t *counts = calloc((size_t)dataset->data_info.class_count + 1, sizeof *counts);
+    uint64_t *counts = calloc((size_t)class_count + 1, sizeof *counts);
     for (size_t i = 0; counts && i < split->count; i++) {
         struct class_list own = sample_classes(split->set, split_sample(split, i));
         for (size_t k = 0; k < own.count; k++) counts[own.items[k]]++;
@@ -256,7 +230,7 @@ static bool count_training_classes(struct dataset *dataset, struct error *err)
 {
     const struct split_index *train = &dataset->splits[SPLIT_TRAIN];
     if (!train->set) return true;
-    dataset->data_info.class_counts = dataset_count_classes(dataset, train);
+    dataset->data_info.class_counts = split_count_classes(train, dataset->data_info.class_count);
     return dataset->data_info.class_counts ||
            error_fail(err, "no memory for the data's index; free some memory");
 }
@@ -274,6 +248,19 @@ static struct dataset *finish(struct dataset *dataset, bool ok, const struct job
     return dataset;
 }
 
+static void warn_of_empty_classes(const struct image_data_info *data_info)
+{
+    if (!data_info->class_counts) return;
+    uint32_t empty = 0;
+    const char *first = NULL;
+    for (uint32_t i = 0; i < data_info->class_count; i++)
+        if (data_info->class_counts[i] == 0 && empty++ == 0) first = data_info->class_names[i];
+    if (first)
+        log_warning("%u of the %u classes have no training images, such as \"%s\"%s", empty,
+                    data_info->class_count, first,
+                    strcmp(first, "0") == 0 ? "; give --first-label 1 if the labels count from 1" : "");
+}
+
 static struct dataset *open_for_training(const struct job *job, bool tolerant, struct image_record *record,
                                          struct error *err)
 {
@@ -286,7 +273,9 @@ static struct dataset *open_for_training(const struct job *job, bool tolerant, s
                     ? survey_as_it_is(dataset, &vision_of(job)->data, err)
                     : validation_split(dataset, job, hold_out_fraction(dataset, job), tolerant, record, err));
     if (ok) name_validation(dataset, vision_of(job)->data.val);
-    return finish(dataset, ok, job, err);
+    dataset = finish(dataset, ok, job, err);
+    if (dataset) warn_of_empty_classes(&dataset->data_info);
+    return dataset;
 }
 
 struct dataset *dataset_open(const struct job *job, struct error *err)

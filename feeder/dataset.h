@@ -65,8 +65,8 @@ const struct image_data_info *dataset_describe(const struct dataset *dataset);
 void dataset_close(struct dataset *dataset);
 
 /* For each class, its images in a split that is not synthetic. The caller frees them. NULL when memory is
- * short. */
-uint64_t *dataset_count_classes(const struct dataset *dataset, const struct split_index *split);
+ * short. An open data set has those of its training split in data_info.class_counts. */
+uint64_t *split_count_classes(const struct split_index *split, uint32_t class_count);
 
 /* Logs what was understood: the source of each split, the first classes, and what was left out.
  * Also appends the lines to `lines`, unless that is NULL. */

@@ -68,8 +68,10 @@ static void explain_validation(const struct dataset *dataset, struct names *line
 static void explain_classes(const struct dataset *dataset, struct names *lines)
 {
     const struct image_data_info *data_info = &dataset->data_info;
-    enum split split = data_info->train_samples > 0 ? SPLIT_TRAIN : SPLIT_VAL;
-    uint64_t *counts = dataset_count_classes(dataset, &dataset->splits[split]);
+    bool trains = data_info->train_samples > 0;
+    uint64_t *val_counts =
+        trains ? NULL : split_count_classes(&dataset->splits[SPLIT_VAL], data_info->class_count);
+    const uint64_t *counts = trains ? data_info->class_counts : val_counts;
     if (!counts) return;
     size_t shown = 0;
     char text[1024] = "";
@@ -86,7 +88,7 @@ static void explain_classes(const struct dataset *dataset, struct names *lines)
     if (empty > 0) append_text(text, sizeof text, "%s%u without images", shown ? ", and " : "", empty);
     say(lines, LOG_INFO, "%u class%s: %s", data_info->class_count, data_info->class_count == 1 ? "" : "es",
         text);
-    free(counts);
+    free(val_counts);
 }
 
 static void explain_several_labels(const struct dataset *dataset, struct names *lines)

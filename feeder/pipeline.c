@@ -78,8 +78,9 @@ struct pipeline *pipeline_create(const struct dataset *dataset, const struct job
     bool ok = true;
     /* Synthetic images have even classes as they are. */
     if (pipeline->data->balance && dataset->splits[SPLIT_TRAIN].set && train > 0) {
-        pipeline->balance = balance_create(&dataset->splits[SPLIT_TRAIN], dataset->data_info.class_count,
-                                           pipeline->data->balance_power, pipeline->seed, err);
+        pipeline->balance = balance_create(&dataset->splits[SPLIT_TRAIN], dataset->data_info.class_counts,
+                                           dataset->data_info.class_count, pipeline->data->balance_power,
+                                           pipeline->seed, err);
         ok = pipeline->balance != NULL;
     }
     if (ok && settings->cache_bytes) {

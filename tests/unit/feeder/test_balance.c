@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
@@ -29,7 +30,9 @@ struct draws {
 
 static struct draws draw(double power, uint64_t seed, uint64_t passes)
 {
-    struct balance *balance = balance_create(&train, CLASSES, power, seed, &(struct error){0});
+    uint64_t *counts = split_count_classes(&train, CLASSES);
+    struct balance *balance = balance_create(&train, counts, CLASSES, power, seed, &(struct error){0});
+    free(counts);
     struct draws draws = {0};
     for (uint64_t i = 0; i < passes * IMAGES; i++) {
         uint64_t index = balance_index(balance, i / IMAGES, i % IMAGES);
