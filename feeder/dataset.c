@@ -93,15 +93,6 @@ static bool know_classes(struct dataset *dataset, const struct names *classes, s
            several_labels_know(&dataset->sets[SPLIT_VAL], classes, err);
 }
 
-void dataset_use_whole_sets(struct dataset *dataset)
-{
-    for (int split = 0; split < SPLIT_COUNT; split++) {
-        free(dataset->splits[split].picks);
-        dataset->splits[split] =
-            (struct split_index){.set = &dataset->sets[split], .count = dataset->sets[split].count};
-    }
-}
-
 /* One class, and no validation split: there is nothing to be right about. */
 static bool index_unlabelled(struct dataset *dataset, const struct data_settings *data, struct names *classes,
                              struct error *err)

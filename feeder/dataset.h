@@ -20,7 +20,6 @@ struct dataset {
     struct reading reading;
 
     /* How the validation split came about. */
-    enum key_level level;   /* To which the images were read to tell them apart. */
     size_t wanted_in_val;   /* By --val-split, had there been no copies and no earlier training. */
     size_t left_out_of_val; /* Since they are trained on. */
     const struct sample *first_left_out; /* Of those. */
@@ -74,6 +73,3 @@ void dataset_explain(const struct dataset *dataset, struct names *lines);
 
 /* Fails if labelled training images all have the same classes, from which nothing can be learned. */
 bool dataset_check_classes(const struct dataset *dataset, struct error *err);
-
-/* A step of opening one: makes each split all of its set. */
-void dataset_use_whole_sets(struct dataset *dataset);

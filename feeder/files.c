@@ -1,12 +1,11 @@
 #include "feeder/files.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "feeder/data/read.h"
+#include "feeder/data/disk.h"
 #include "feeder/data/stock.h"
 #include "feeder/render.h"
 
@@ -27,7 +26,7 @@ bool image_files_find(const char *path, struct names *files, struct error *err)
 static bool read_file(const char *path, struct scratch *scratch, struct bytes *bytes, struct error *err)
 {
     struct stat status;
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int file = open_for_reading(path);
     bool ok = (file >= 0 && fstat(file, &status) == 0) || error_fail(err, "%s", strerror(errno));
     ok = ok && ((S_ISREG(status.st_mode) && status.st_size <= MAX_SAMPLE_BYTES) ||
                 error_fail(err, "it is not a plain file of at most 1 GiB"));

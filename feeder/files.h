@@ -1,4 +1,4 @@
-/* files.h: single images and class names, for commands that need no data set. */
+/* files.h: single image files, for commands that need no data set. */
 #pragma once
 #include "feeder/data/names.h"
 #include "vision/options/data.h"

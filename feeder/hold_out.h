@@ -2,7 +2,7 @@
 #pragma once
 #include "feeder/identity.h"
 
-/* What the weights have to do with an image. */
+/* Whether the weights' record has an image as held out, as trained on, or not at all. */
 enum exposure { EXPOSURE_NONE, EXPOSURE_HELD_OUT, EXPOSURE_TRAINED };
 
 struct hold_out_request {
@@ -24,7 +24,7 @@ struct hold_out_request {
  * recorded the result, drawing again gives the same. */
 bool hold_out_draw(const struct hold_out_request *request, bool *held, struct error *err);
 
-/* The draw of 0.1.0, by place in the index. `held` may be NULL, since `count` depends on the classes alone.
- */
+/* The draw of the first release, 0.1.0, which goes by place in the index. `count` gets the number of images
+ * held out. That depends only on the classes' sizes, so `held` may be NULL. */
 bool hold_out_draw_first(const struct hold_out_request *request, bool *held, size_t *count,
                          struct error *err);

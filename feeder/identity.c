@@ -135,10 +135,8 @@ struct identity *identify_all(const struct sample_set *set, enum key_level level
 /* A radix sort, since qsort would take a tenth of the time that indexing a million files does. */
 bool keyed_samples_sort(struct keyed_sample *samples, size_t count, struct error *err)
 {
-    enum {
-        DIGIT_BITS = 11,
-        DIGITS = 1 << DIGIT_BITS
-    }; /* An even number of passes, so it ends in `samples`. */
+    /* That makes an even number of passes, so the result ends up in `samples`. */
+    enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
     struct keyed_sample *spare = malloc((count + 1) * sizeof *spare), *from = samples, *to = spare;
     if (!spare) return error_fail(err, "no memory to sort %zu images; free some memory", count);
     for (unsigned shift = 0; shift < 64; shift += DIGIT_BITS) {

@@ -10,8 +10,8 @@ struct loader;
  * or NULL and an error that must end the job. */
 typedef void loader_callback(void *request, struct buffer *batch, const struct error *err);
 
-/* Borrows the data set and the plan, of which it reads job (resolved), image_size, towers and
- * tower_images. Reads the thread count and the feeder's own settings from `settings`. */
+/* Borrows the data set and the plan, which needs no model or layout. Reads the thread count and the feeder's
+ * own settings from `settings`. */
 struct loader *loader_create(struct dataset *dataset, const struct plan *plan,
                              const struct settings *settings, loader_callback *done, struct error *err);
 

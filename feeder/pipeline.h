@@ -24,8 +24,8 @@ bool pipeline_train(struct pipeline *pipeline, struct workspace *workspace, uint
 bool pipeline_evaluate(struct pipeline *pipeline, struct workspace *workspace, enum split split, size_t index,
                        int32_t *label, uint8_t *pixels, struct error *err);
 
-/* What a label from either stands for. With several labels for each image, it is no class, but only a key to
- * them. */
+/* The classes that a label from pipeline_train or pipeline_evaluate stands for. With several labels for each
+ * image, that label is no class, but the sample's place in its set. */
 struct class_list pipeline_classes(const struct dataset *dataset, enum split split, const int32_t *label);
 
 /* Starts fetching what pipeline_train or pipeline_evaluate will read. `position` is an index in the

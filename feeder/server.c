@@ -21,7 +21,7 @@ struct request {
 struct client {
     link_id link;
     uint32_t unanswered;
-    struct request *first, *last; /* Made, and waiting for credit. */
+    struct request *first, *last; /* Made, and waiting until the link has room. */
 };
 
 struct feeder_server {

@@ -1,7 +1,9 @@
 /* Every image gets a key (identity.h), and the weights' record says which keys were trained on.
  *
  * The split is a function of the data and the record, and the record that it leaves gives the same split
- * again. So feeders agree, whether they have joined before or after the run's first checkpoint. */
+ * again. So feeders agree, whether they have joined before or after the run's first checkpoint.
+ *
+ * In this file's names, "first" means release 0.1.0, which kept no record; see struct first_split. */
 #include "feeder/validation.h"
 
 #include <stdlib.h>
@@ -31,7 +33,7 @@ static bool no_memory(struct error *err)
 static bool splitter_begin(struct splitter *s, bool tolerant, struct error *err)
 {
     const struct sample_set *sets = s->dataset->sets;
-    s->dataset->level = s->level = identity_level(sets, SPLIT_COUNT);
+    s->level = identity_level(sets, SPLIT_COUNT);
     s->marks = calloc(MAX_OF(sets[SPLIT_TRAIN].count, sets[SPLIT_VAL].count) + 1, sizeof *s->marks);
     for (int set = 0; s->marks && set < SPLIT_COUNT; set++)
         if (!(s->identities[set] = identify_all(&sets[set], s->level, tolerant, err))) return false;
@@ -49,6 +51,18 @@ static const struct identity *identity_of(const struct splitter *s, const struct
                                           size_t index)
 {
     return &s->identities[split->set - s->dataset->sets][split_place(split, index)];
+}
+
+/* Makes each split all of its set. */
+static void use_whole_sets(struct dataset *dataset)
+{
+    for (int i = 0; i < SPLIT_COUNT; i++) {
+        struct split_index *split = &dataset->splits[i];
+        free(split->picks);
+        split->picks = NULL;
+        split->set = &dataset->sets[i];
+        split->count = split->set->count;
+    }
 }
 
 /* Makes `split` the samples of `set` whose mark is `wanted`. */
@@ -231,7 +245,7 @@ static bool recall_first_split(struct splitter *s, bool *found, struct error *er
     if (!*found) return true;
     key_set_free(&record->unlisted_classes);
     size_t count = 0;
-    dataset_use_whole_sets(s->dataset);
+    use_whole_sets(s->dataset);
     return (request.fraction == 0 ||
             (hold_out_draw_first(&request, s->marks, &count, err) && use_marks_as_hold_out(s, err))) &&
            record_splits(s, request.fraction > 0, err);
@@ -311,7 +325,7 @@ static uint64_t fingerprint_of(const struct splitter *s)
 static bool split_anew(struct splitter *s, const struct job *job, double fraction, struct error *err)
 {
     s->may_be_unlisted = shares_unlisted_classes(s);
-    dataset_use_whole_sets(s->dataset);
+    use_whole_sets(s->dataset);
     if ((fraction > 0 && !draw(s, job, fraction, err)) || !record_splits(s, fraction > 0, err) ||
         (!s->data->score_trained && s->dataset->trained_in_val > 0 && !leave_out_marked(s, err)))
         return false;
@@ -364,7 +378,7 @@ static bool choose(struct splitter *s, enum eval_choice choice, struct error *er
     swap_sets(s);
     bool ok = recall_first_split(s, &found, err);
     swap_sets(s);
-    dataset_use_whole_sets(dataset);
+    use_whole_sets(dataset);
     dataset->may_be_trained = s->record->first.fraction > 0 && shares_unlisted_classes(s);
     enum exposure *exposures = ok ? calloc(val->count + 1, sizeof *exposures) : NULL;
     size_t counts[EXPOSURE_TRAINED + 1] = {0};
@@ -401,7 +415,7 @@ bool validation_choose(struct dataset *dataset, const struct data_settings *data
                        struct image_record *record, struct error *err)
 {
     struct splitter s = {.dataset = dataset, .data = data, .record = record};
-    dataset_use_whole_sets(dataset);
+    use_whole_sets(dataset);
     bool ok = (record->trained.count == 0 && !record->first.use) ||
               (splitter_begin(&s, false, err) && choose(&s, choice, err));
     splitter_end(&s);

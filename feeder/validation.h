@@ -2,9 +2,9 @@
 #pragma once
 #include "feeder/dataset.h"
 
-/* Fills in the splits of a data set whose sets are indexed, its fingerprints and its record. `fraction` is
- * drawn from the training set if that is positive. `record` is of the starting weights, and gains the job's
- * images. */
+/* Fills in the splits and the fingerprints of a data set whose sets are indexed. A positive `fraction` is the
+ * share of the training set to hold out. If `tolerant`, a file that cannot be read counts as damaged.
+ * `record` is that of the starting weights, and gains the job's images. */
 bool validation_split(struct dataset *dataset, const struct job *job, double fraction, bool tolerant,
                       struct image_record *record, struct error *err);
 

@@ -6,7 +6,7 @@
 
 #include "common/utf8.h"
 #include "common/util.h"
-#include "feeder/data/paths.h"
+#include "feeder/data/words.h"
 
 enum { REPLACEMENT_CHARACTER = 0xfffd, ELLIPSIS = 0x2026 };
 

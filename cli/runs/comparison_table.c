@@ -8,7 +8,7 @@
 #include "cli/runs/summary.h"
 #include "common/json_text.h"
 #include "common/util.h"
-#include "feeder/data/paths.h"
+#include "feeder/data/words.h"
 #include "ps/report/display.h"
 
 enum { MAX_OPTION_COLUMNS = 4 };

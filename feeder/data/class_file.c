@@ -4,6 +4,7 @@
 
 #include "common/util.h"
 #include "feeder/data/text.h"
+#include "feeder/data/words.h"
 
 static const char marks[] = ":,;\t|",
                   headings[] = "class classes label labels name names id index idx category";

@@ -285,14 +285,14 @@ static int64_t class_of_heading(const struct matcher *matcher, const char *headi
 }
 
 /* Under a class's name, 1 means that class and not the class numbered 1, and 0 means the other of two. */
-static bool settle_answer(struct label *label, const struct matcher *matcher, bool as_first_released,
+static bool settle_answer(struct label *label, const struct matcher *matcher, bool trusts_labels,
                           struct error *err)
 {
     const struct names *classes = matcher->classes;
     int64_t asked = label->question ? class_of_heading(matcher, label->question) : -1;
     if (asked < 0) return true;
     bool differs_from_number = classes->count != 2 || asked != 1;
-    if (as_first_released) {
+    if (trusts_labels) {
         if (differs_from_number)
             log_warning("%s: with --layout likeliest, column %s holds classes' numbers, and does not say "
                         "whether an image is in that class",

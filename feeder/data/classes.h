@@ -6,7 +6,7 @@
 struct class_rules {
     enum first_label first_label;
     uint32_t outputs;   /* How many classes the network has, if that is settled; else 0. */
-    bool may_rename;    /* Given names that share none with the data go by the labels' numbers. */
+    bool may_rename;    /* If none of the given names is in the data, labels are matched by number. */
     const char *origin; /* Of the names, if they are given: a file, or "the weights". */
 };
 

@@ -8,7 +8,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "feeder/data/read.h"
+#include "feeder/data/disk.h"
+#include "feeder/data/samples.h"
 
 /* Raise this whenever a scan of the same shard would give other bytes. */
 enum { INDEX_VERSION = 3 };

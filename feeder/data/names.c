@@ -1,6 +1,5 @@
 #include "feeder/data/names.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -9,17 +9,12 @@
 
 #include "common/host.h"
 #include "common/util.h"
-#include "feeder/data/shards.h"
+#include "feeder/data/disk.h"
+#include "feeder/data/shard.h"
 
 enum { INFLATE_BYTES = 1 << 20, INPUT_BYTES = 1 << 14, CHECKED_FROM_BYTES = 64 << 20 };
 enum { READ_TRIES = 4, READ_PAUSE_MICROSECONDS = 300000 };
 enum { GZIP_MAGIC = 0x1f8b, DETECT_HEADER = 32, TFRECORD_HEAD_BYTES = 12 };
-
-/* Without blocking, in case a pipe has taken a file's place. */
-static int open_for_reading(const char *path)
-{
-    return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-}
 
 /* A file's bytes, inflated if they are in gzip's or zlib's format. */
 struct stream {
@@ -115,17 +110,6 @@ bool read_into_memory(struct data_source *source, struct error *err)
                                 strerror(errno));
     stream_close(&stream);
     return ok;
-}
-
-bool read_range(int file, uint64_t offset, size_t size, uint8_t *to, struct error *err)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t got = pread(file, to + done, size - done, (off_t)(offset + done));
-        if (got == 0) return error_fail(err, "it has become shorter since it was indexed");
-        if (got < 0 && errno != EINTR) return error_fail(err, "%s", strerror(errno));
-        done += (size_t)MAX_OF(got, 0);
-    }
-    return true;
 }
 
 static bool read_from_disk(const struct sample_set *set, const struct sample *sample, size_t offset,

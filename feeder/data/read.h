@@ -1,19 +1,16 @@
-/* read.h: bytes from the disk. All of it may be used from any thread. */
+/* read.h: the bytes of a sample, or of a file that may be compressed. All of it may be used from any thread.
+ */
 #pragma once
 #include "feeder/bytes.h"
 #include "feeder/data/samples.h"
 #include "feeder/outcome.h"
 
 /* Up to `size` of a file's first bytes, inflated if it is compressed. Returns how many; 0 if it is
- * unreadable.
- */
+ * unreadable. */
 size_t read_start(const char *path, uint8_t *to, size_t size, bool *compressed);
 
 /* Puts the whole file, inflated if it is compressed, in source->memory. */
 bool read_into_memory(struct data_source *source, struct error *err);
-
-/* Exactly `size` bytes. The error states the cause alone. */
-bool read_range(int file, uint64_t offset, size_t size, uint8_t *to, struct error *err);
 
 /* The image file that a sample holds, or an array's pixels; valid until `scratch` is used again.
  * FAILED may pass, and is worth another try. The error states the cause alone. */

@@ -1,8 +1,8 @@
 /* samples.h: the index of one split: where each image's bytes lie, and the label that came with it.
  * Every format's reader fills one. A zeroed one is empty. */
 #pragma once
-#include "feeder/data/paths.h"
 #include "feeder/data/string_map.h"
+#include "feeder/data/words.h"
 #include "feeder/scratch.h"
 
 enum { MAX_SAMPLE_BYTES = 1 << 30, MAX_SAMPLES = INT32_MAX, NO_NUMBER = -1, NO_LABEL = -1 };
@@ -63,7 +63,7 @@ struct sample_set {
     bool usually_from_one;    /* The format's custom is to number classes from 1. */
     bool zero_based;          /* classes_assign found that this set departs from that custom. */
     bool ignores_labels;      /* Set before indexing: readers then give every valid sample label 0. */
-    bool trusts_labels;       /* Set before indexing: none is suspected of being a slip, or several. */
+    bool trusts_labels;       /* --layout likeliest: as in 0.1.0, no label is taken for a typo or a list. */
     bool lacks_labels;        /* Indexing failed because the very first record has no label. */
     const char *format;
 

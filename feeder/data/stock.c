@@ -170,14 +170,10 @@ void stock_free(struct stock *stock)
     *stock = (struct stock){0};
 }
 
-static const char *image_name(const struct stock *stock, size_t image)
-{
-    return stock->text + stock->images[image].name;
-}
-
 struct path stock_image_path(const struct stock *stock, int32_t image)
 {
-    return path_join(stock->folders[stock->images[image].folder].path, image_name(stock, (size_t)image));
+    return path_join(stock->folders[stock->images[image].folder].path,
+                     stock_image_name(stock, (size_t)image));
 }
 
 static int64_t folder_at(struct stock *stock, const char *path)
@@ -204,7 +200,7 @@ int32_t stock_image_at(struct stock *stock, const char *path)
     size_t low = stock->folders[folder].first_image, high = low + stock->folders[folder].own_images;
     for (const char *name = path_name(path); low < high;) {
         size_t middle = (low + high) / 2;
-        int order = strcmp(name, image_name(stock, middle));
+        int order = strcmp(name, stock_image_name(stock, middle));
         if (order == 0) return (int32_t)middle;
         if (order < 0)
             high = middle;
@@ -230,7 +226,7 @@ static bool make_chains(struct stock *stock)
         (stock->chains = malloc(stock->image_count * sizeof *stock->chains))) {
         for (size_t i = 0; i < stock->image_count; i++) stock->chains[i] = NO_IMAGE;
         for (size_t i = stock->image_count; i-- > 0;) {
-            int32_t *chain = chain_of(stock, image_name(stock, i));
+            int32_t *chain = chain_of(stock, stock_image_name(stock, i));
             stock->images[i].next = *chain;
             *chain = (int32_t)i;
         }
@@ -270,7 +266,7 @@ bool stock_add_images(const struct stock *stock, size_t folder, int32_t label, s
     for (const struct stock_folder *at = sorted; ok && at < sorted + count; at++) {
         ok = at->own_images == 0 || samples_add_source(set, SOURCE_FOLDER, at->path, err);
         for (size_t i = 0; ok && i < at->own_images; i++)
-            ok = samples_add(set, image_name(stock, at->first_image + i), 0, 0, label, err);
+            ok = samples_add(set, stock_image_name(stock, at->first_image + i), 0, 0, label, err);
     }
     free(sorted);
     return ok;

@@ -1,5 +1,6 @@
-/* stock.h: everything under a folder, found in one walk. Litter is left out, and links are followed.
- * An image is a file with such an extension, or with an unknown one and such content. */
+/* stock.h: the *stock* is everything under a folder, found in one walk. Hidden files and the like are left
+ * out (is_litter), and links are followed. A file counts as an image by its extension or, if that is unknown,
+ * by its first bytes. */
 #pragma once
 #include <sys/stat.h>
 
@@ -22,7 +23,7 @@ struct stock_folder {
     size_t branches; /* How many of its own folders have images in or below them. */
     dev_t device;
     ino_t inode;
-    const char *split_name, *class_name; /* What folders.c makes of its images; else NULL. */
+    const char *split_name, *class_name; /* Set by folder_subsets_find; else NULL. */
 };
 
 struct stock_image {
@@ -53,6 +54,11 @@ void stock_free(struct stock *stock);
 
 /* Appends the tables of one folder, without looking below it. */
 bool stock_list_tables(const char *folder, struct names *tables, struct error *err);
+
+static inline const char *stock_image_name(const struct stock *stock, size_t image)
+{
+    return stock->text + stock->images[image].name;
+}
 
 struct path stock_image_path(const struct stock *stock, int32_t image);
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "common/util.h"
-#include "feeder/data/shards.h"
+#include "feeder/data/shard.h"
 #include "feeder/data/text.h"
 
 enum { NAME_BYTES = 100, SIZE_AT = 124, SUM_AT = 148, TYPE_AT = 156, MAGIC_AT = 257, PREFIX_AT = 345 };

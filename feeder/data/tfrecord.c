@@ -4,7 +4,7 @@
 
 #include "common/crc32c.h"
 #include "common/util.h"
-#include "feeder/data/shards.h"
+#include "feeder/data/shard.h"
 
 enum { LENGTH_BYTES = 8, CRC_BYTES = 4, HEAD_BYTES = LENGTH_BYTES + CRC_BYTES };
 enum wire_type { WIRE_VARINT = 0, WIRE_64_BITS = 1, WIRE_BYTES = 2, WIRE_32_BITS = 5 };

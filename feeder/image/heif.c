@@ -97,8 +97,8 @@ static enum outcome open_reader(struct reader *reader, struct bytes file, struct
     enum outcome outcome = require_decoder(file, err);
     if (outcome != OUTCOME_OK) return outcome;
     reader->context = library.heif_context_alloc();
-    library.heif_context_set_max_decoding_threads(reader->context,
-                                                  0); /* The feeder has threads of its own. */
+    /* The feeder has threads of its own. */
+    library.heif_context_set_max_decoding_threads(reader->context, 0);
     struct heif_error result =
         library.heif_context_read_from_memory_without_copy(reader->context, file.data, file.size, NULL);
     if (result.code == heif_error_Ok)

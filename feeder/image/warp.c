@@ -2,8 +2,6 @@
  * around. So a filter mixes all channels at once, and need not look out for the edges. */
 #include "feeder/image/warp.h"
 
-#include <math.h>
-
 #include "common/util.h"
 
 typedef float floats __attribute__((vector_size(16)));

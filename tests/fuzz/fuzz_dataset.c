@@ -8,7 +8,7 @@
 #include "common/crc32c.h"
 #include "common/log.h"
 #include "common/util.h"
-#include "feeder/data/shards.h"
+#include "feeder/data/shard.h"
 #include "feeder/pipeline.h"
 
 enum choice { LIST, LABEL_FILE, JSON_LIST, CLASS_FILE, ANY_FILE, EXAMPLE, TAR, IDX, CIFAR, CHOICES };

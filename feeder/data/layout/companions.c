@@ -4,11 +4,6 @@
 
 #include "common/util.h"
 
-static const char *name_of(const struct stock *stock, size_t image)
-{
-    return stock->text + stock->images[image].name;
-}
-
 /* Whether what follows another image's stem is a word, as in "_mask.png", or just another extension. A
  * number, as in "_2.png", only counts images. */
 static bool marks_companion(const char *rest)
@@ -20,12 +15,13 @@ static bool marks_companion(const char *rest)
 /* A folder's names are sorted, so those that begin with the image's stem lie around it. */
 static int32_t find_companion(const struct stock *stock, const struct stock_folder *folder, size_t image)
 {
-    const char *name = name_of(stock, image), *dot = strrchr(name, '.');
+    const char *name = stock_image_name(stock, image), *dot = strrchr(name, '.');
     size_t length = dot ? (size_t)(dot - name) : strlen(name), at = image;
-    while (at > folder->first_image && strncmp(name_of(stock, at - 1), name, length) == 0) at--;
-    for (; at < folder->first_image + folder->own_images && strncmp(name_of(stock, at), name, length) == 0;
+    while (at > folder->first_image && strncmp(stock_image_name(stock, at - 1), name, length) == 0) at--;
+    for (; at < folder->first_image + folder->own_images &&
+           strncmp(stock_image_name(stock, at), name, length) == 0;
          at++) {
-        const char *rest = name_of(stock, at) + length;
+        const char *rest = stock_image_name(stock, at) + length;
         /* Of 1.jpg and 1.png, only the later one counts as the companion. */
         if (marks_companion(rest) && (at > image || strrchr(rest, '.') != rest)) return (int32_t)at;
     }
@@ -56,5 +52,6 @@ bool companions_check(const struct subset *subset, const struct stock *stock, st
                "them; "
                "move those files away, or list the images in a table and give --layout tables, or give "
                "`--layout folders` to use them all",
-               stock_image_path(stock, example[1]).text, name_of(stock, (size_t)example[0]), pairs, images);
+               stock_image_path(stock, example[1]).text, stock_image_name(stock, (size_t)example[0]), pairs,
+               images);
 }

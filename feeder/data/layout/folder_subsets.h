@@ -3,8 +3,8 @@
 #include "feeder/data/layout/subset.h"
 
 struct folder_rules {
-    const char *train_name,
-        *val_name; /* Splits that the user named, with commas between several; or empty. */
+    /* Splits that the user named, with commas between several; or empty. */
+    const char *train_name, *val_name;
     enum layout_choice layout;
     bool unlabelled; /* No classes are sought. */
 };

@@ -3,7 +3,7 @@
 #include "common/util.h"
 #include "feeder/data/arrays.h"
 #include "feeder/data/read.h"
-#include "feeder/data/shards.h"
+#include "feeder/data/shard.h"
 
 enum format shard_format(const char *path)
 {

@@ -1,6 +1,5 @@
 #include "feeder/data/layout/splits.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"

@@ -22,7 +22,8 @@ struct subset {
     enum split_hint hint;
     struct path path; /* The folder, the table or the first shard. */
     enum subset_use use;
-    bool labelled, stated; /* The second: a flag named its label file. */
+    bool labelled;
+    bool stated; /* --labels or --val-labels named its label file. */
 
     /* Of folders. `top` holds it all, and the folders in `classes` are the classes. */
     size_t top, classes;

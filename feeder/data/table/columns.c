@@ -6,6 +6,7 @@
 
 #include "common/util.h"
 #include "feeder/data/string_map.h"
+#include "feeder/data/words.h"
 
 enum { BOX_NUMBERS = 4 };
 
@@ -238,12 +239,11 @@ static bool take_stated_labels(struct columns *columns, const struct table *tabl
 /* Whether the paths lie in several folders, of which some hold more than one. */
 static bool folders_could_be_classes(const struct table *table, int path)
 {
-    size_t changes = 0;
     struct string_map folders = {0};
     struct error ignored;
     FOR_EACH_ROW (table, row)
-        changes += string_map_add(&folders, path_parent(table_cell(table, row, path)).text, 0, &ignored);
-    bool could = folders.count > 1 && folders.count < changes;
+        string_map_add(&folders, path_parent(table_cell(table, row, path)).text, 0, &ignored);
+    bool could = folders.count > 1 && folders.count < table->row_count;
     string_map_free(&folders);
     return could;
 }

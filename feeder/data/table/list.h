@@ -1,4 +1,4 @@
-/* list.h: a table that names images, with each row's file found and its split known. */
+/* list.h: a *list* is a table that names images, with each row's file found and its split known. */
 #pragma once
 #include "feeder/data/table/columns.h"
 #include "feeder/data/table/finder.h"
