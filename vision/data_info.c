@@ -9,9 +9,9 @@
 #include "common/util.h"
 #include "vision/image_record.h"
 
-json_t *class_names_to_metadata(char *const *names, uint32_t count)
+/* Metadata holds only strings, so an array is written out as one. Releases `array`, which may be NULL. */
+static json_t *array_to_metadata(json_t *array)
 {
-    json_t *array = json_from_texts(names, count);
     char *text = array ? json_dumps(array, JSON_COMPACT) : NULL;
     json_t *string = json_string(text);
     free(text);
@@ -19,18 +19,19 @@ json_t *class_names_to_metadata(char *const *names, uint32_t count)
     return string;
 }
 
-/* A JSON array, written out as one string. */
+json_t *class_names_to_metadata(char *const *names, uint32_t count)
+{
+    return array_to_metadata(json_from_texts(names, count));
+}
+
 static json_t *counts_to_metadata(const struct image_data_info *data_info)
 {
     json_t *array = json_array();
     int failed = 0;
     for (uint32_t i = 0; i < data_info->class_count; i++)
         failed |= json_array_append_new(array, json_integer((json_int_t)data_info->class_counts[i]));
-    char *text = failed ? NULL : json_dumps(array, JSON_COMPACT);
-    json_t *string = json_string(text);
-    free(text);
-    json_decref(array);
-    return string;
+    if (failed) json_decref(array);
+    return failed ? NULL : array_to_metadata(array);
 }
 
 static bool counts_from_metadata(struct image_data_info *data_info, const json_t *details)

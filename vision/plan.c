@@ -1,7 +1,6 @@
 #include "vision/plan.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -166,10 +165,7 @@ static bool plan_evaluation(struct plan *plan, struct error *err)
     struct model_settings *model = &vision_of(&evaluation->job)->model;
     model->at_eval_size = true;
     evaluation->model = model_create(model, size, err);
-    if (!evaluation->model) {
-        error_prefix(err, "--eval-size %u", size);
-        return false;
-    }
+    if (!evaluation->model) return error_wrap(err, "--eval-size %u", size);
     return have_same_tensors(plan->model, evaluation->model) ||
            error_usage(err, "%s has other tensors at %u pixels than at %u; leave out --eval-size",
                        vision->model.name, size, plan->image_size);
@@ -229,8 +225,8 @@ void plan_destroy(struct plan *plan)
 {
     if (!plan) return;
     layout_destroy(plan->layout);
-    if (plan->model) model_destroy(plan->model);
-    if (plan->evaluation && plan->evaluation->model) model_destroy(plan->evaluation->model);
+    model_destroy(plan->model);
+    if (plan->evaluation) model_destroy(plan->evaluation->model);
     free(plan->evaluation);
     free(plan->class_weights);
     data_info_free(&plan->data_info);

@@ -22,7 +22,7 @@ bool cache_knows(const struct hub_model *model, const char *name);
 void cache_note_absence(const struct hub_model *model, const char *commit, const char *name);
 
 /* Puts the file into its commit's snapshot as `name`. Downloads it from `path` at the endpoint, unless the
- * cache has a sound copy. */
+ * cache has an intact copy. */
 bool cache_add(const struct hub_model *model, const char *name, const struct hub_file *file, const char *path,
                struct error *err);
 

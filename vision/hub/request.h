@@ -31,4 +31,5 @@ enum hub_answer hub_look_up(const struct hub_environment *environment, const cha
 bool hub_download(const struct hub_environment *environment, const char *path, const struct hub_file *file,
                   FILE *stream, struct error *err);
 
+/* Whether the text is that many hexadecimal digits, in lower case. */
 bool is_hash(const char *text, size_t digits);

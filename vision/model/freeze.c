@@ -1,24 +1,15 @@
 /* --freeze: which tensors training leaves alone. */
-#include <fnmatch.h>
-#include <stdio.h>
-
 #include "common/util.h"
 #include "vision/model/model.h"
+#include "vision/model/tensor_patterns.h"
 
-/* A pattern names a tensor, or a module and so all tensors within it. */
+/* No pattern names the metrics, or MoCo's queue and key encoder. */
 static bool names_tensor(const struct model *model, const char *pattern, const struct tensor *tensor)
 {
     if (tensor->kind >= TENSOR_QUEUE || tensor < model->tensors + model->averages) return false;
     if (strcmp(pattern, "backbone") == 0)
         return !model->layers[tensor->layer].logits && !name_is_mocos(tensor->name);
-    char name[TENSOR_NAME_BYTES];
-    copy_text(name, sizeof name, tensor->name);
-    for (;;) {
-        if (fnmatch(pattern, name, 0) == 0) return true;
-        char *dot = strrchr(name, '.');
-        if (!dot) return false;
-        *dot = '\0';
-    }
+    return pattern_names_tensor(pattern, tensor->name);
 }
 
 static bool apply_pattern(struct model *model, const char *pattern, struct error *err)

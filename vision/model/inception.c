@@ -8,7 +8,7 @@ static const struct tensor_start kernel_start = {START_NORMAL, 0.1F};
 static const struct pool_form halving = {.size = 3, .stride = 2};
 
 /* A convolution, its norm and ReLU. */
-static int build_unit_of(struct builder *builder, const char *name, int x, struct conv_form form)
+static int build_conv_norm(struct builder *builder, const char *name, int x, struct conv_form form)
 {
     char conv[TENSOR_NAME_BYTES], norm[TENSOR_NAME_BYTES];
     snprintf(conv, sizeof conv, "%s.conv", name);
@@ -21,14 +21,14 @@ static int build_unit_of(struct builder *builder, const char *name, int x, struc
 static int padded(struct builder *builder, const char *name, int x, uint32_t channels, uint32_t height,
                   uint32_t width)
 {
-    return build_unit_of(builder, name, x,
-                         (struct conv_form){.channels = channels, .size = height, .width = width});
+    return build_conv_norm(builder, name, x,
+                           (struct conv_form){.channels = channels, .size = height, .width = width});
 }
 
 static int unpadded(struct builder *builder, const char *name, int x, uint32_t channels, uint32_t size,
                     uint32_t stride)
 {
-    return build_unit_of(
+    return build_conv_norm(
         builder, name, x,
         (struct conv_form){.channels = channels, .size = size, .stride = stride, .unpadded = true});
 }

@@ -7,6 +7,13 @@
 
 #define SEPARATORS ", "
 
+bool pattern_names_tensor(const char *pattern, const char *name)
+{
+    char within[OPTION_TEXT_BYTES + 2];
+    snprintf(within, sizeof within, "%s.*", pattern);
+    return fnmatch(pattern, name, 0) == 0 || fnmatch(within, name, 0) == 0;
+}
+
 /* An option's text, as entries of the form PATTERN=X or PATTERN=LOW:HIGH. */
 struct list {
     const char *option, *text;

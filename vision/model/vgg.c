@@ -1,6 +1,4 @@
 /* VGG, as timm has it. Its first hidden layer is a 7x7 convolution, so that larger images work too. */
-#include <math.h>
-
 #include "common/util.h"
 #include "vision/model/families.h"
 

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/log.h"
 #include "common/status_channel.h"
 #include "common/util.h"
 #include "ps/run/checkpoint_files.h"
@@ -134,7 +133,7 @@ bool settings_adopt_weights(struct settings *settings, struct error *err)
 
 static bool load_start(const struct plan *plan, float *flat, struct error *err)
 {
-    /* An heir has not fetched them. */
+    /* A chief that has taken over from another may not have fetched them. */
     const char *path = vision_of(&plan->job)->model.weights;
     char folder[PATH_MAX];
     if (hub_is_meant(path) && !hub_find(path, folder) && !hub_fetch(path, err)) return false;

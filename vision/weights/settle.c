@@ -129,8 +129,7 @@ void weights_announce_preprocessing(const struct weights *weights, const struct 
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *value = json_string_at(values, names[i]);
         if (json_object_get(weights->options, names[i]) || is_chosen(given, names[i], value)) continue;
-        size_t used = strlen(flags);
-        snprintf(flags + used, sizeof flags - used, " --%s %s", names[i], value);
+        append_text(flags, sizeof flags, " --%s %s", names[i], value);
     }
     json_decref(values);
     free(text);

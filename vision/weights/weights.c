@@ -1,9 +1,7 @@
 /* Opens a file of weights and works out what it is. */
 #include "vision/weights/weights.h"
 
-#include <fnmatch.h>
 #include <limits.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +9,7 @@
 #include "common/json_text.h"
 #include "common/settings/defaults.h"
 #include "common/util.h"
+#include "vision/model/tensor_patterns.h"
 #include "vision/weights/foreign/foreign.h"
 #include "vision/weights/formats/any_format.h"
 
@@ -23,31 +22,10 @@ static const char counter_suffix[] = ".num_batches_tracked";
 
 static void drop_bookkeeping(struct tensor_file *file, bool ours)
 {
-    for (struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
-        if (!has_suffix(tensor->name, counter_suffix) && !(ours && name_is_mocos(tensor->name)) &&
-            !has_prefix(tensor->name, OPTIMIZER_PREFIX))
-            continue;
-        free(tensor->name);
-        tensor->name = NULL;
-    }
-}
-
-void weights_note(struct weights *weights, const char *format, ...)
-{
-    char note[sizeof weights->head_fault.message];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note, sizeof note, format, arguments);
-    va_end(arguments);
-    json_array_append_new(weights->notes, json_string_nocheck(note));
-}
-
-/* A pattern names a tensor, or a module and so all tensors within it. */
-static bool names_tensor(const char *pattern, const char *name)
-{
-    char within[OPTION_TEXT_BYTES + 2];
-    snprintf(within, sizeof within, "%s.*", pattern);
-    return fnmatch(pattern, name, 0) == 0 || fnmatch(within, name, 0) == 0;
+    for (struct file_tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
+        if (has_suffix(tensor->name, counter_suffix) || (ours && name_is_mocos(tensor->name)) ||
+            has_prefix(tensor->name, OPTIMIZER_PREFIX))
+            rename_tensor(tensor, NULL);
 }
 
 static bool mark_skipped(const struct tensor_file *file, const char *patterns, bool *skipped,
@@ -58,7 +36,7 @@ static bool mark_skipped(const struct tensor_file *file, const char *patterns, b
     for (char *pattern = strtok_r(list, ", ", &rest); pattern; pattern = strtok_r(NULL, ", ", &rest)) {
         bool keeps = pattern[0] == '!', matched = false;
         for (size_t i = 0; i < file->count; i++) {
-            if (!names_tensor(pattern + keeps, file->tensors[i].name)) continue;
+            if (!pattern_names_tensor(pattern + keeps, file->tensors[i].name)) continue;
             skipped[i] = !keeps;
             matched = true;
         }
@@ -75,21 +53,10 @@ static bool drop_skipped(struct tensor_file *file, const char *patterns, struct 
     bool *skipped = calloc(file->count + 1, sizeof *skipped);
     if (!skipped) return error_fail(err, "no memory to read it; free some");
     bool valid = mark_skipped(file, patterns, skipped, err);
-    for (size_t i = 0; valid && i < file->count; i++) {
-        if (!skipped[i]) continue;
-        free(file->tensors[i].name);
-        file->tensors[i].name = NULL;
-    }
+    for (size_t i = 0; valid && i < file->count; i++)
+        if (skipped[i]) rename_tensor(&file->tensors[i], NULL);
     free(skipped);
     return valid && tensor_file_sort(file, err);
-}
-
-bool weights_set_classes(struct weights *weights, const json_t *names, struct error *err)
-{
-    size_t count = json_array_size(names);
-    if (count == 0 || count > MAX_CLASSES) return true;
-    return json_to_texts(names, &weights->class_names, &weights->class_count) ||
-           error_fail(err, "its class names are not all strings; mend them");
 }
 
 static bool read_own_metadata(struct weights *weights, struct error *err)
@@ -284,13 +251,6 @@ json_t *weights_describe(const struct job *job, char *const *class_names, uint32
     return NULL;
 }
 
-void weights_declare(struct safetensors_writer *writer, const char *prefix, const struct tensor *tensor)
-{
-    char name[2 * TENSOR_NAME_BYTES];
-    snprintf(name, sizeof name, "%s%s", prefix, tensor->name);
-    safetensors_declare(writer, name, "F32", tensor->rank, tensor->shape);
-}
-
 void weights_add_counters(struct safetensors_writer *writer, const struct model *model, const uint64_t *steps)
 {
     for (int i = 0; i < model->layer_count; i++) {
@@ -309,7 +269,7 @@ bool weights_write(FILE *stream, const struct model *model, const float *flat, j
     struct safetensors_writer writer = {0};
     weights_add_counters(&writer, model, &no_steps);
     for (const struct tensor *tensor = model->tensors; tensor->kind != TENSOR_METRICS; tensor++) {
-        weights_declare(&writer, "", tensor);
+        safetensors_declare(&writer, tensor->name, "F32", tensor->rank, tensor->shape);
         safetensors_append(&writer, flat + tensor->offset, tensor->count * sizeof *flat);
     }
     bool written = safetensors_write(&writer, metadata, stream, err);

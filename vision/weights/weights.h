@@ -9,7 +9,7 @@ enum { IMAGENET_WITH_BACKGROUND = 1001 };
 /* The "problem_type" by which a config.json says that the outputs are independent. */
 #define SEVERAL_LABELS_PROBLEM "multi_label_classification"
 
-/* Tensors have torchvision's names and layouts here, whatever the file's are. */
+/* Tensors have the built-in models' names and PyTorch's order of axes here, whatever the file's are. */
 struct weights {
     char *path;
     struct tensor_file *file;
@@ -54,8 +54,6 @@ bool weights_load(const struct weights *weights, const struct model *model, enum
 /* The metadata that weights_open reads back: model, classes and preprocessing. NULL when memory is short. */
 json_t *weights_describe(const struct job *job, char *const *class_names, uint32_t class_count);
 
-/* Declares `tensor` as PREFIX + its name; its floats are to be appended next. */
-void weights_declare(struct safetensors_writer *writer, const char *prefix, const struct tensor *tensor);
 /* Adds the num_batches_tracked that PyTorch keeps for each batch norm. Borrows `steps`. */
 void weights_add_counters(struct safetensors_writer *writer, const struct model *model,
                           const uint64_t *steps);

@@ -1,4 +1,3 @@
-/* The config.json beside a model from Hugging Face's hub. */
 #include "vision/weights/foreign/config.h"
 
 #include <errno.h>
@@ -154,19 +153,4 @@ void config_read_problem_type(struct weights *weights, const json_t *config)
                    "a new head with `belfry train --recipe linear-probe`",
                    weights->path);
     }
-}
-
-bool config_read(struct weights *weights, struct error *err)
-{
-    json_t *config = NULL;
-    if (!config_open(weights, "config.json", &config, err)) return false;
-    bool applied = true;
-    if (config_get(config, "architecture"))
-        applied = timm_config_apply(weights, config, err);
-    else if (config_get(config, "model_type"))
-        applied = transformers_config_apply(weights, config, err);
-    else if (config)
-        weights_note(weights, "the config.json beside it is ignored, since it names no architecture");
-    json_decref(config);
-    return applied;
 }

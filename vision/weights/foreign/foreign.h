@@ -7,12 +7,16 @@ bool tensorpack_translate(struct weights *weights, struct error *err);
 
 /* How one family of tools names a backbone's tensors. */
 struct naming {
-    const char *stem; /* Its name for the first convolution's kernel. */
-    const char *head; /* Our name for the classifier of such a model. */
-    /* Writes our name for a tensor. False if the tensor is no part of the backbone. */
+    const char *stem;        /* Its name for the first convolution's kernel. */
+    const char *head;        /* Our name for the classifier of such a model. */
+    const char *const *kept; /* Prefixes of the names that stay as they are, up to a NULL. May be NULL. */
+    /* As naming_translate, for the other names. May be NULL. */
     bool (*translate)(const char *name, char ours[TENSOR_NAME_BYTES]);
     uint64_t stem_outputs; /* Tells namings with the same stem apart. 0: any. */
 };
+
+/* Writes our name for a tensor. False if the tensor is no part of the backbone. */
+bool naming_translate(const struct naming *naming, const char *name, char ours[TENSOR_NAME_BYTES]);
 
 /* The naming in which this tensor, less some prefix, is a network's stem; NULL if it is none's. */
 const struct naming *naming_of_stem(const struct file_tensor *tensor);

@@ -4,64 +4,22 @@
 #include "common/util.h"
 #include "vision/weights/foreign/foreign.h"
 
-static bool begins_with_any(const char *name, const char *const *prefixes)
-{
-    while (*prefixes && !has_prefix(name, *prefixes)) prefixes++;
-    return *prefixes != NULL;
-}
+/* What the names in a backbone begin with, where they need no translating. */
+static const char *const resnet[] = {"conv1.", "bn1.", "layer1.", "layer2.", "layer3.", "layer4.", NULL};
+static const char *const resnet_v2[] = {"stem.", "stages.", "norm.", NULL};
+static const char *const convnet[] = {"conv", "fc1.", NULL};
+static const char *const timm_mobile[] = {"conv_stem.", "bn1.", "blocks.", "conv_head.", "bn2.", NULL};
+static const char *const inception[] = {"Conv2d_", "Mixed_", SIDE_PREFIX, NULL};
+static const char *const vgg[] = {"features.", "pre_logits.", NULL};
+/* These two are torchvision's names, which torchvision_translate replaces later. */
+static const char *const features[] = {"features.", NULL};
+static const char *const features_and_hidden[] = {"features.", "classifier.0.", NULL};
 
-static bool from_torchvision(const char *name, char ours[TENSOR_NAME_BYTES])
-{
-    static const char *const modules[] = {"conv1.", "bn1.", "layer1.", "layer2.", "layer3.", "layer4.", NULL};
-    copy_text(ours, TENSOR_NAME_BYTES, name);
-    return begins_with_any(name, modules);
-}
-
-static bool from_timm_v2(const char *name, char ours[TENSOR_NAME_BYTES])
-{
-    static const char *const modules[] = {"stem.", "stages.", "norm.", NULL};
-    copy_text(ours, TENSOR_NAME_BYTES, name);
-    return begins_with_any(name, modules);
-}
-
-static bool from_convnet(const char *name, char ours[TENSOR_NAME_BYTES])
-{
-    static const char *const modules[] = {"conv", "fc1.", NULL};
-    copy_text(ours, TENSOR_NAME_BYTES, name);
-    return begins_with_any(name, modules);
-}
-
-static bool from_timm_mobile(const char *name, char ours[TENSOR_NAME_BYTES])
-{
-    static const char *const modules[] = {"conv_stem.", "bn1.", "blocks.", "conv_head.", "bn2.", NULL};
-    copy_text(ours, TENSOR_NAME_BYTES, name);
-    return begins_with_any(name, modules);
-}
-
-static bool from_inception(const char *name, char ours[TENSOR_NAME_BYTES])
-{
-    static const char *const modules[] = {"Conv2d_", "Mixed_", SIDE_PREFIX, NULL};
-    copy_text(ours, TENSOR_NAME_BYTES, name);
-    return begins_with_any(name, modules);
-}
-
-/* These two keep torchvision's names, which torchvision_translate then replaces. */
-static bool from_features(const char *name, char ours[TENSOR_NAME_BYTES])
-{
-    copy_text(ours, TENSOR_NAME_BYTES, name);
-    return has_prefix(name, "features.");
-}
-
-static bool from_features_and_hidden(const char *name, char ours[TENSOR_NAME_BYTES])
-{
-    return from_features(name, ours) || has_prefix(name, "classifier.0.");
-}
-
-/* timm's names, or torchvision's, whose classifier begins with the two hidden layers. */
-static bool from_vgg(const char *name, char ours[TENSOR_NAME_BYTES])
+/* torchvision's VGG has its two hidden layers in the classifier. */
+static bool from_vgg_classifier(const char *name, char ours[TENSOR_NAME_BYTES])
 {
     bool first = has_prefix(name, "classifier.0."), second = has_prefix(name, "classifier.3.");
-    if (!first && !second) return from_features(name, ours) || has_prefix(name, "pre_logits.");
+    if (!first && !second) return false;
     snprintf(ours, TENSOR_NAME_BYTES, "pre_logits.fc%d%s", 1 + second, strrchr(name, '.'));
     return true;
 }
@@ -103,22 +61,30 @@ static bool from_transformers(const char *name, char ours[TENSOR_NAME_BYTES])
     return true;
 }
 
+bool naming_translate(const struct naming *naming, const char *name, char ours[TENSOR_NAME_BYTES])
+{
+    copy_text(ours, TENSOR_NAME_BYTES, name);
+    for (const char *const *prefix = naming->kept; prefix && *prefix; prefix++)
+        if (has_prefix(name, *prefix)) return true;
+    return naming->translate && naming->translate(name, ours);
+}
+
 const struct naming *naming_of_stem(const struct file_tensor *tensor)
 {
     enum { MOST_IMAGE_CHANNELS = 4, RESNET_WINDOW = 7 };
     /* The first that fits counts. */
     static const struct naming namings[] = {
-        {"conv1.weight", "fc2", from_convnet, 32},
-        {"conv1.weight", "fc", from_torchvision, 0},
-        {"conv1.0.weight", "fc", from_torchvision, 0},
-        {"stem.conv.weight", "head.fc", from_timm_v2, 0},
-        {"embedder.embedder.convolution.weight", "fc", from_transformers, 0},
-        {"conv_stem.weight", "classifier", from_timm_mobile, 0},
-        {"Conv2d_1a_3x3.conv.weight", "fc", from_inception, 0},
-        {"features.0.0.weight", "classifier", from_features_and_hidden, 16},
-        {"features.0.0.weight", "classifier", from_features, 0},
-        {"features.0.weight", "head.fc", from_vgg, 64},
-        {"0.weight", "fc", from_sequential, 0},
+        {"conv1.weight", "fc2", convnet, NULL, 32},
+        {"conv1.weight", "fc", resnet, NULL, 0},
+        {"conv1.0.weight", "fc", resnet, NULL, 0},
+        {"stem.conv.weight", "head.fc", resnet_v2, NULL, 0},
+        {"embedder.embedder.convolution.weight", "fc", NULL, from_transformers, 0},
+        {"conv_stem.weight", "classifier", timm_mobile, NULL, 0},
+        {"Conv2d_1a_3x3.conv.weight", "fc", inception, NULL, 0},
+        {"features.0.0.weight", "classifier", features_and_hidden, NULL, 16},
+        {"features.0.0.weight", "classifier", features, NULL, 0},
+        {"features.0.weight", "head.fc", vgg, from_vgg_classifier, 64},
+        {"0.weight", "fc", NULL, from_sequential, 0},
     };
     /* Blocks have a conv1 too, but it reads more channels than an image has. */
     if (tensor->rank != 4 || tensor->shape[1] > MOST_IMAGE_CHANNELS || tensor->shape[2] < 3) return NULL;

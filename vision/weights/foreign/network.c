@@ -123,7 +123,8 @@ static bool is_in_other_copy(const struct search *search, const char *name)
 
 static bool is_in_backbone(const struct copy *copy, const char *name, char ours[TENSOR_NAME_BYTES])
 {
-    return has_prefix(name, copy->prefix) && copy->naming->translate(name + strlen(copy->prefix), ours);
+    return has_prefix(name, copy->prefix) &&
+           naming_translate(copy->naming, name + strlen(copy->prefix), ours);
 }
 
 static enum role role_of(const struct search *search, const struct file_tensor *tensor)
@@ -190,14 +191,6 @@ static void report_leftovers(const struct search *search, struct weights *weight
             "its backbone; if they do not affect its answers, name them in --skip-tensors, or else train "
             "a new head with `belfry train --recipe linear-probe`",
             weights->path, first[STRAY], counts[STRAY]);
-}
-
-bool rename_tensor(struct file_tensor *tensor, const char *name)
-{
-    char *copy = name ? strdup(name) : NULL;
-    free(tensor->name);
-    tensor->name = copy;
-    return copy || !name;
 }
 
 static bool rename_all(const struct search *search, struct weights *weights)

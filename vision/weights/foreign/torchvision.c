@@ -72,8 +72,7 @@ static void assume_first_weights(struct weights *weights, const char *model_name
     for (size_t i = 0; i < COUNT_OF(differences); i++) {
         if (strcmp(differences[i].model, model_name) != 0) continue;
         json_object_set_new(weights->options, differences[i].option, json_string(differences[i].value));
-        size_t used = strlen(flags);
-        snprintf(flags + used, sizeof flags - used, " --%s %s", differences[i].option, differences[i].value);
+        append_text(flags, sizeof flags, " --%s %s", differences[i].option, differences[i].value);
     }
     weights_note(weights, "it is torchvision's form of %s%s%s", model_name,
                  flags[0] ? ", whose first weights need" : "", flags);
