@@ -179,6 +179,21 @@ def test_tfrecord_labels_count_from_zero_or_one(belfry):
     assert shades(belfry, "tfds", first_label=1) == [(12, 1), (11, 0)]
 
 
+def test_a_pattern_that_matches_a_pipe_is_refused(belfry):
+    put(belfry, {"d/train-0.tfrecord": records(0)})
+    os.mkfifo(belfry.folder / "d/train-1.tfrecord")
+    assert "d/train-1.tfrecord, which is not a plain file" in belfry.refused(
+        "data", "check", data="d/train-*"
+    )
+
+
+def test_classes_without_training_images_are_pointed_out(belfry):
+    put(belfry, {"d/a.png": 1, "d/b.png": 2, "d/list.txt": "a.png 1\nb.png 3\n"})
+    said = belfry.run("data", "check", data="d/list.txt").stderr
+    assert '2 of the 4 classes have no training images, such as "0"; give --first-label 1' in said
+    assert '4 classes: "1" (1), "3" (1), and 2 without images' in said
+
+
 def test_shard_names_and_patterns(belfry):
     put(
         belfry, {f"d/train-{n:03}.tfrecord": records(n) for n in (8, 9)} | {"d/validation-0-of-1": records(9)}

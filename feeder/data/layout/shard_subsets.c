@@ -72,6 +72,12 @@ bool shard_subsets_match(struct subsets *subsets, const char *pattern, struct er
     struct subset *subset = subsets_add(subsets, FORMAT_NONE, "", "", err);
     if (!subset || !path_expand(pattern, &subset->shards, err)) return false;
     if (subset->shards.count == 0) return error_usage(err, "no file matches %s; check the pattern", pattern);
+    /* Opening a pipe would wait for its writer. */
+    for (size_t i = 0; i < subset->shards.count; i++)
+        if (!path_is_file(subset->shards.items[i]))
+            return error_usage(
+                err, "%s matches %s, which is not a plain file; give a pattern that matches only shards",
+                pattern, subset->shards.items[i]);
     subset->path = path_join("", subset->shards.items[0]);
     subset->format = shard_format(subset->path.text);
     for (size_t i = 0; i < subset->shards.count; i++)
