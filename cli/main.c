@@ -75,7 +75,7 @@ static const struct subcommand subcommands[] = {
 
 static void print_overview(FILE *out)
 {
-    fputs("Belfry trains ResNets on parameter servers, workers and data feeders.\n\n"
+    fputs("Belfry trains image classifiers, or any PyTorch model, on parameter servers and workers.\n\n"
           "Usage: belfry COMMAND [OPTION...]\n\n",
           out);
     for (size_t i = 0; i < COUNT_OF(subcommands); i++)

@@ -121,17 +121,6 @@ static void forward_with(const struct call *call, const struct fusion *fusion)
     call->op->convolution->method->forward(call->op->convolution, &data);
 }
 
-void convolution_forward_then(const struct call *call, const struct fusion *then, float *y)
-{
-    const struct operands *operands = call->operands;
-    const struct convolution_data data = {.x = operands->input[0],
-                                          .y = y,
-                                          .packed = operands->packed,
-                                          .scratch = operands->scratch,
-                                          .then = then};
-    call->op->convolution->method->forward(call->op->convolution, &data);
-}
-
 static void backward_with(const struct call *call, const struct fusion *fusion)
 {
     const struct op *op = call->op;

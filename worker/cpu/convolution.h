@@ -59,7 +59,3 @@ extern const struct convolution_method winograd_method, direct_method, depthwise
 struct convolution *convolution_create(struct device *device, const struct convolution_shape *shape,
                                        struct error *err);
 void convolution_destroy(struct convolution *convolution); /* Accepts NULL. */
-
-/* The forward pass of a convolution layer that `then`'s layer has absorbed. Both leave their output in `y`.
- */
-void convolution_forward_then(const struct call *call, const struct fusion *then, float *y);

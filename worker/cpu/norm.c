@@ -357,8 +357,13 @@ static void forward_after_convolution(const struct op *op, const struct operands
                               residual};
     take_running_statistics(op, operands);
     fold_statistics(op, operands, &norm.pass);
-    convolution_forward_then(&(struct call){op->absorbed, operands->absorbed}, &norm.fusion,
-                             operands->output);
+    const struct convolution *convolution = op->absorbed->convolution;
+    convolution->method->forward(convolution,
+                                 &(struct convolution_data){.x = operands->absorbed->input[0],
+                                                            .y = operands->output,
+                                                            .packed = operands->absorbed->packed,
+                                                            .scratch = operands->absorbed->scratch,
+                                                            .then = &norm.fusion});
 }
 
 static void norm_forward(struct op *op, const struct operands *operands)

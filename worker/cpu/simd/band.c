@@ -250,10 +250,6 @@ void band_run(const struct band_work *work, size_t pieces, band_piece_function *
         run_piece(&shared, piece, work->thread);
 }
 
-struct float_span {
-    size_t first, count;
-};
-
 /* A band also reads up to `reach` rows of the next, which then has those in the cache already. */
 static struct float_span rows_to_fetch(struct shape shape, struct band band, size_t first_row, size_t rows,
                                        size_t reach)
@@ -265,24 +261,15 @@ static struct float_span rows_to_fetch(struct shape shape, struct band band, siz
                                (end - begin) * row_floats};
 }
 
-/* The tensors that the band will read or write, in about that order. */
 static void list_memory(const struct band_work *work, struct band band, struct fetcher *fetcher)
 {
     const struct convolution_shape *shape = &work->conv->base.shape;
-    const struct convolution_data *data = work->data;
     const size_t reach = shape->window.height / 2;
     const struct float_span in =
         rows_to_fetch(shape->in, band, band.first_in_row, band.in_rows, work->backward ? 0 : reach);
     const struct float_span out =
         rows_to_fetch(shape->out, band, band.first_row, band.rows, work->backward ? reach : 0);
-    fetcher_add(fetcher, data->unfinished ? data->unfinished->g : data->dy, out.first, out.count);
-    fetcher_add(fetcher, data->unfinished ? data->unfinished->x : NULL, out.first, out.count);
-    fetcher_add(fetcher, data->x, in.first, in.count);
-    fetcher_add(fetcher, data->fusion ? data->fusion->kept : NULL, in.first, in.count);
-    fetcher_add(fetcher, data->fusion ? data->fusion->addend : NULL, in.first, in.count);
-    fetcher_add(fetcher, data->dx, in.first, in.count);
-    fetcher_add(fetcher, data->y, out.first, out.count);
-    fetcher_add(fetcher, data->then ? data->then->addend : NULL, out.first, out.count);
+    fetch_operands(fetcher, work->data, in, out);
 }
 
 /* Hands one image of the band's results to the neighbouring layer. */

@@ -87,12 +87,6 @@ struct view band_view_dy(const struct band_work *work, struct extent extent, boo
 void band_fill_x(const struct band_work *work, size_t image, struct extent extent, struct view view);
 void band_fill_dy(const struct band_work *work, size_t image, struct extent extent, struct view view);
 
-/* How many of the output and the two gradients this pass computes. */
-static inline size_t band_products(const struct band_work *work)
-{
-    return work->data->dx && work->data->dw ? 2 : 1;
-}
-
 static inline struct view whole_view(const float *first, struct shape shape)
 {
     return (struct view){first, shape_floats(shape), (size_t)shape.width * shape.channels, shape.channels,

@@ -269,8 +269,8 @@ static bool prepare(struct convolution *base, struct error *err)
     conv->size = shape->window.width;
     conv->padded = round_up(shape->in.channels, PADDED_UNIT);
     conv->ranges = MIN_OF(shape->images, GRADIENT_RANGES);
-    size_t reach = MAX_OF(round_up(shape->out.width, STRIP) * shape->window.stride,
-                          round_up(divide_up(shape->in.width, shape->window.stride), STRIP));
+    size_t reach = MAX_OF(round_up(shape->out.width, TILE_PIXELS) * shape->window.stride,
+                          round_up(divide_up(shape->in.width, shape->window.stride), TILE_PIXELS));
     conv->row_floats = (MOST_TAPS + reach + MOST_TAPS) * conv->padded;
     base->packed_bytes = sizeof(float) * 2 * padded_kernel_floats(conv);
     base->scratch_bytes =

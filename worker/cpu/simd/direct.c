@@ -117,7 +117,7 @@ static struct band_job begin_band(const struct band_work *work)
         job.dy = band_view_dy(work, job.dy_extent, conv->dy_in_strips, work->room + conv->x_floats);
     }
     band_run(work, work->band.images, fill_image, &job);
-    fetcher_spread(work->next_band, band_products(work) * work->band.images * work->band.rows *
+    fetcher_spread(work->next_band, count_products(work->data) * work->band.images * work->band.rows *
                                         job.shape->out.width * kernel_floats(job.shape));
     return job;
 }

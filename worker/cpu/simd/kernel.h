@@ -30,6 +30,30 @@ static inline size_t kernel_floats(const struct convolution_shape *shape)
     return shape->out.channels * kernel_row_floats(shape);
 }
 
+/* How many of the output and the two gradients a pass computes. */
+static inline size_t count_products(const struct convolution_data *data)
+{
+    return data->dx && data->dw ? 2 : 1;
+}
+
+struct float_span {
+    size_t first, count;
+};
+
+/* Lists these parts of all that a pass reads or writes, on the input's side and on the output's. */
+static inline void fetch_operands(struct fetcher *fetcher, const struct convolution_data *data,
+                                  struct float_span in, struct float_span out)
+{
+    fetcher_add(fetcher, data->unfinished ? data->unfinished->g : data->dy, out.first, out.count);
+    fetcher_add(fetcher, data->unfinished ? data->unfinished->x : NULL, out.first, out.count);
+    fetcher_add(fetcher, data->x, in.first, in.count);
+    fetcher_add(fetcher, data->fusion ? data->fusion->kept : NULL, in.first, in.count);
+    fetcher_add(fetcher, data->fusion ? data->fusion->addend : NULL, in.first, in.count);
+    fetcher_add(fetcher, data->dx, in.first, in.count);
+    fetcher_add(fetcher, data->y, out.first, out.count);
+    fetcher_add(fetcher, data->then ? data->then->addend : NULL, out.first, out.count);
+}
+
 /* Cuts `total` into the fewest equal shares, none above `most`. Returns their size. */
 static inline size_t even_share(size_t total, size_t most)
 {

@@ -70,35 +70,35 @@ static void finish_gradient(const struct unfinished_gradient *gradient, size_t f
     }
 }
 
-/* Each input is loaded once, and goes to every pixel of the strip whose window holds it. */
+/* Each input is loaded once, and goes to every pixel of the tile whose window holds it. */
 SPECIALIZED void convolve_with(const struct depthwise_row row, size_t taps, size_t stride)
 {
     const size_t step = row.padded_channels;
-    for (size_t first = 0; first < row.pixels; first += STRIP) {
+    for (size_t first = 0; first < row.pixels; first += TILE_PIXELS) {
         for (size_t c = 0; c < row.channels; c += LANES) {
-            vec sums[STRIP], weights[MOST_TAPS];
-            FULLY_UNROLLED(i, STRIP)
+            vec sums[TILE_PIXELS], weights[MOST_TAPS];
+            FULLY_UNROLLED(i, TILE_PIXELS)
             {
                 sums[i] = vec_of(0);
-                prefetch_far(row.result, (first + STRIP + i) * row.result_step + c);
+                prefetch_far(row.result, (first + TILE_PIXELS + i) * row.result_step + c);
             }
             for (size_t r = 0; r < row.row_count; r++) {
                 const float *from = row.rows[r] + first * stride * step + c;
                 FULLY_UNROLLED(tap, taps) weights[tap] = vec_load(row.kernel[r] + tap * step + c);
-                FULLY_UNROLLED(at, (STRIP - 1) * stride + taps)
+                FULLY_UNROLLED(at, (TILE_PIXELS - 1) * stride + taps)
                 {
                     const vec x = vec_load(from + at * step);
                     FULLY_UNROLLED(tap, taps)
                     {
                         const size_t i = (at - tap) / stride;
-                        if (at >= tap && (at - tap) % stride == 0 && i < STRIP)
+                        if (at >= tap && (at - tap) % stride == 0 && i < TILE_PIXELS)
                             sums[i] = vec_plus(sums[i], weights[tap], x);
                     }
                 }
             }
             const lane_mask lanes = first_lanes(MIN_OF(row.channels - c, LANES));
             float *to = row.result + first * row.result_step + c;
-            FULLY_UNROLLED(i, STRIP)
+            FULLY_UNROLLED(i, TILE_PIXELS)
             if (first + i < row.pixels) vec_store_some(to + i * row.result_step, sums[i], lanes);
         }
     }
@@ -123,20 +123,20 @@ static void convolve_row(const struct depthwise_row *row)
 SPECIALIZED void gradient_with(const struct depthwise_row row, size_t taps, size_t stride)
 {
     const size_t step = row.padded_channels;
-    for (size_t first = 0; first < row.pixels; first += STRIP) {
+    for (size_t first = 0; first < row.pixels; first += TILE_PIXELS) {
         for (size_t c = 0; c < row.channels; c += LANES) {
-            vec dy[STRIP], sums[MOST_TAPS];
-            FULLY_UNROLLED(i, STRIP) dy[i] = vec_load(row.result + (first + i) * step + c);
+            vec dy[TILE_PIXELS], sums[MOST_TAPS];
+            FULLY_UNROLLED(i, TILE_PIXELS) dy[i] = vec_load(row.result + (first + i) * step + c);
             for (size_t r = 0; r < row.row_count; r++) {
                 const float *from = row.rows[r] + first * stride * step + c;
                 FULLY_UNROLLED(tap, taps) sums[tap] = vec_of(0);
-                FULLY_UNROLLED(at, (STRIP - 1) * stride + taps)
+                FULLY_UNROLLED(at, (TILE_PIXELS - 1) * stride + taps)
                 {
                     const vec x = vec_load(from + at * step);
                     FULLY_UNROLLED(tap, taps)
                     {
                         const size_t i = (at - tap) / stride;
-                        if (at >= tap && (at - tap) % stride == 0 && i < STRIP)
+                        if (at >= tap && (at - tap) % stride == 0 && i < TILE_PIXELS)
                             sums[tap] = vec_plus(sums[tap], dy[i], x);
                     }
                 }
@@ -163,39 +163,8 @@ static void row_gradient(const struct depthwise_row *row)
  * the latency of FMA. */
 enum { TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_ROWS = 6, MOST_TILE_ROWS = 8 };
 
-enum { LINE_BYTES = 64, FETCH_DEPTH = 16 };
-
-/* Fetches `lines` more of each stretch after every FETCH_DEPTH steps of a tile. */
-struct fetches {
-    uintptr_t at[STRETCHES_AHEAD], end[STRETCHES_AHEAD];
-    size_t lines[STRETCHES_AHEAD];
-};
-
-static struct fetches plan_fetches(const struct plain_product *p)
-{
-    const size_t chances = divide_up(p->rows, MOST_TILE_ROWS) * divide_up(p->columns, TILE_VECTORS * LANES) *
-                           divide_up(p->depth, FETCH_DEPTH);
-    struct fetches fetcher;
-    for (size_t i = 0; i < STRETCHES_AHEAD; i++) {
-        fetcher.at[i] = (uintptr_t)p->ahead[i].first;
-        fetcher.end[i] = fetcher.at[i] + p->ahead[i].count * sizeof(float);
-        fetcher.lines[i] = divide_up(p->ahead[i].count * sizeof(float) / LINE_BYTES, chances);
-    }
-    return fetcher;
-}
-
-SPECIALIZED void fetch_some(struct fetches *fetcher)
-{
-    UNROLLED (i, STRETCHES_AHEAD) {
-        uintptr_t at = fetcher->at[i];
-        const uintptr_t end = MIN_OF(at + fetcher->lines[i] * LINE_BYTES, fetcher->end[i]);
-        for (; at < end; at += LINE_BYTES) __builtin_prefetch((const void *)at, 0, 2);
-        fetcher->at[i] = at;
-    }
-}
-
 /* Rows past the last repeat it, and are not stored. `lanes` are those of the last vector. */
-SPECIALIZED void multiply_tile(const struct plain_product *p, struct fetches *fetcher, size_t row,
+SPECIALIZED void multiply_tile(const struct plain_product *p, struct requests *requests, size_t row,
                                size_t rows, size_t column, size_t vectors, lane_mask lanes)
 {
     vec sums[MOST_TILE_ROWS][TILE_VECTORS], values[TILE_VECTORS];
@@ -206,7 +175,7 @@ SPECIALIZED void multiply_tile(const struct plain_product *p, struct fetches *fe
         UNROLLED (v, vectors) sums[i][v] = vec_of(0);
     }
     for (size_t k = 0, at = 0; k < p->depth; k++, at += p->a_depth_step, b += p->b_step) {
-        if (k % FETCH_DEPTH == 0) fetch_some(fetcher);
+        request(requests);
         UNROLLED (v, vectors)
             values[v] = v + 1 < vectors ? vec_load(b + v * LANES) : vec_load_some(b + v * LANES, lanes);
         FULLY_UNROLLED(i, rows)
@@ -227,31 +196,35 @@ SPECIALIZED void multiply_tile(const struct plain_product *p, struct fetches *fe
     }
 }
 
-SPECIALIZED void multiply_band(const struct plain_product *p, struct fetches *fetcher, size_t column,
-                               size_t vectors)
+SPECIALIZED void multiply_band(const struct plain_product *p, size_t column, size_t vectors)
 {
     const size_t rows = vectors <= TILE_VECTORS * 3 / 4 ? MOST_TILE_ROWS : TILE_ROWS;
     const lane_mask lanes = first_lanes(MIN_OF(p->columns - column - (vectors - 1) * LANES, LANES));
-    for (size_t row = 0; row < p->rows; row += rows)
-        multiply_tile(p, fetcher, row, rows, column, vectors, lanes);
+    struct requests requests = requests_begin(p->fetcher, rows * vectors * LANES);
+    for (size_t row = 0; row < p->rows; row += rows) {
+        multiply_tile(p, &requests, row, rows, column, vectors, lanes);
+        requests_go_on(p->fetcher, &requests);
+    }
+    requests_end(p->fetcher, requests);
 }
 
 /* The columns are cut into bands of nearly equal width. */
 static void multiply(const struct plain_product *product)
 {
-    const struct plain_product p = *product;
-    struct fetches fetcher = plan_fetches(&p);
+    struct plain_product p = *product;
+    struct fetcher none = {0};
+    if (!p.fetcher) p.fetcher = &none;
     for (size_t column = 0; column < p.columns;) {
         const size_t left = divide_up(p.columns - column, LANES),
                      vectors = divide_up(left, divide_up(left, TILE_VECTORS));
         if (vectors == 1)
-            multiply_band(&p, &fetcher, column, 1);
+            multiply_band(&p, column, 1);
         else if (vectors == 2)
-            multiply_band(&p, &fetcher, column, 2);
+            multiply_band(&p, column, 2);
         else if (vectors == 3)
-            multiply_band(&p, &fetcher, column, MIN_OF(3, TILE_VECTORS));
+            multiply_band(&p, column, MIN_OF(3, TILE_VECTORS));
         else
-            multiply_band(&p, &fetcher, column, TILE_VECTORS);
+            multiply_band(&p, column, TILE_VECTORS);
         column += vectors * LANES;
     }
 }

@@ -5,18 +5,19 @@
 #include <stddef.h>
 
 #include "worker/cpu/fusion.h"
+#include "worker/cpu/simd/fetcher.h"
 
 enum {
-    STRIP = 7, /* Output pixels of a row that are computed together. Most networks' sides are multiples. */
-    STRIP_CHANNELS = 64, /* Another kind of strip: of one pixel's channels; see band.h. */
+    TILE_PIXELS =
+        7, /* Output pixels of a row that are computed together. Most networks' sides are multiples. */
+    STRIP_CHANNELS = 64, /* See band.h. */
     MOST_TAPS = 5,       /* Of a depthwise window along each axis. */
-    STRETCHES_AHEAD = 3, /* Of memory, that a product fetches for the next. */
     /* In a padded row, each pixel's channels are filled with zeros to a multiple of this. */
     PADDED_UNIT = 16,
 };
 
 /* One row of a depthwise convolution. Pixel i of the result takes, from each of the padded `rows`, the `taps`
- * pixels from i * stride on. The rows reach as far as whole strips read. */
+ * pixels from i * stride on. The rows reach as far as whole tiles read. */
 struct depthwise_row {
     size_t pixels, channels, padded_channels;
     size_t row_count, taps, stride; /* 1 to 3 or 5 taps; a stride of 2 only with 3 or 5. */
@@ -33,11 +34,7 @@ struct plain_product {
     float *c;
     size_t a_row_step, a_depth_step, b_step, c_step;
     bool accumulate;
-    /* Memory that the next product will need. It is fetched bit by bit, while this one computes. */
-    struct stretch_ahead {
-        const float *first;
-        size_t count;
-    } ahead[STRETCHES_AHEAD];
+    struct fetcher *fetcher; /* May be NULL. */
 };
 
 struct narrow_loops {
@@ -49,7 +46,7 @@ struct narrow_loops {
     void (*finish_gradient)(const struct unfinished_gradient *, size_t first, size_t pixels, size_t channels,
                             float *to, size_t step);
     void (*convolve_row)(const struct depthwise_row *);
-    /* Adds to `kernel` its gradient. `result` is the result's gradient, a padded row of whole strips. */
+    /* Adds to `kernel` its gradient. `result` is the result's gradient, a padded row of whole tiles. */
     void (*row_gradient)(const struct depthwise_row *);
     void (*multiply)(const struct plain_product *);
 };

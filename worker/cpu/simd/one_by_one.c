@@ -65,14 +65,17 @@ static const float *gradient_block(const struct job *job, size_t first, size_t p
     return block;
 }
 
-/* The block of a tensor that follows the one at pixel `first`. */
-static struct stretch_ahead next_block(const struct one_by_one_convolution *conv, const float *tensor,
-                                       size_t channels, size_t first)
+/* For the block that follows the one at pixel `first`. */
+static struct fetcher next_block(const struct job *job, size_t first)
 {
-    size_t begin = MIN_OF(first + BLOCK_PIXELS, conv->pixels),
-           end = MIN_OF(begin + BLOCK_PIXELS, conv->pixels);
-    return tensor ? (struct stretch_ahead){tensor + begin * channels, (end - begin) * channels}
-                  : (struct stretch_ahead){0};
+    const struct one_by_one_convolution *conv = job->conv;
+    const size_t begin = MIN_OF(first + BLOCK_PIXELS, conv->pixels),
+                 pixels = MIN_OF(BLOCK_PIXELS, conv->pixels - begin);
+    struct fetcher fetcher = {0};
+    fetch_operands(&fetcher, job->data, (struct float_span){begin * conv->inputs, pixels * conv->inputs},
+                   (struct float_span){begin * conv->outputs, pixels * conv->outputs});
+    fetcher_spread(&fetcher, count_products(job->data) * BLOCK_PIXELS * conv->inputs * conv->outputs);
+    return fetcher;
 }
 
 static struct plain_product convolution_of(size_t pixels, const float *from, size_t depth,
@@ -100,8 +103,8 @@ static void forward_piece(const void *argument, size_t piece, int thread)
         struct plain_product product =
             convolution_of(pixels, input_block(job, at, pixels, thread), conv->inputs, job->data->packed,
                            job->data->y + at * conv->outputs, conv->outputs);
-        product.ahead[0] = next_block(conv, job->data->x, conv->inputs, at);
-        product.ahead[1] = next_block(conv, job->data->y, conv->outputs, at);
+        struct fetcher fetcher = next_block(job, at);
+        product.fetcher = &fetcher;
         conv->loops->multiply(&product);
         if (job->data->moments)
             conv->loops->measure(product.c, pixels, conv->outputs,
@@ -128,32 +131,30 @@ static void backward_range(const void *argument, size_t range, int thread)
     for (size_t at = begin; at < end; at += BLOCK_PIXELS) {
         size_t pixels = MIN_OF(BLOCK_PIXELS, end - at);
         const float *dy = gradient_block(job, at, pixels, thread);
+        struct fetcher fetcher = next_block(job, at);
         if (data->dx) {
             struct plain_product product =
                 convolution_of(pixels, dy, conv->outputs, (float *)data->packed + matrix_floats(conv),
                                data->dx + at * conv->inputs, conv->inputs);
-            product.ahead[0] = next_block(conv, data->dy, conv->outputs, at);
-            product.ahead[1] = next_block(conv, turned ? data->dx : NULL, conv->inputs, at);
+            product.fetcher = &fetcher;
             conv->loops->multiply(&product);
             if (data->fusion) data->fusion->take_back(data->fusion, at, pixels);
         }
         if (!data->dw) continue;
         const float *x = input_block(job, at, pixels, thread);
-        conv->loops->multiply(&(struct plain_product){
-            .rows = rows,
-            .columns = columns,
-            .depth = pixels,
-            .a = turned ? x : dy,
-            .b = turned ? dy : x,
-            .c = (float *)data->scratch + range * matrix_floats(conv),
-            .a_row_step = 1,
-            .a_depth_step = rows,
-            .b_step = columns,
-            .c_step = columns,
-            .accumulate = at > begin,
-            .ahead = {next_block(conv, data->x, conv->inputs, at),
-                      next_block(conv, turned ? NULL : data->dx, conv->inputs, at),
-                      next_block(conv, data->unfinished ? data->unfinished->x : NULL, conv->outputs, at)}});
+        conv->loops->multiply(
+            &(struct plain_product){.rows = rows,
+                                    .columns = columns,
+                                    .depth = pixels,
+                                    .a = turned ? x : dy,
+                                    .b = turned ? dy : x,
+                                    .c = (float *)data->scratch + range * matrix_floats(conv),
+                                    .a_row_step = 1,
+                                    .a_depth_step = rows,
+                                    .b_step = columns,
+                                    .c_step = columns,
+                                    .accumulate = at > begin,
+                                    .fetcher = &fetcher});
     }
 }
 

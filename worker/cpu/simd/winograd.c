@@ -312,8 +312,8 @@ static void run_band(const struct band_work *work)
     job.sums = work->room;
     job.patches.first = job.sums + sums_floats(&job);
     job.tiles.first = job.patches.first + points_floats(job.patches.rows, job.patches.panels);
-    fetcher_spread(work->next_band,
-                   band_products(work) * job.patches.rows * POINTS * kernel_floats(&job.conv->shape) / TAPS);
+    fetcher_spread(work->next_band, count_products(work->data) * job.patches.rows * POINTS *
+                                        kernel_floats(&job.conv->shape) / TAPS);
     band_run(work, work->band.images, transform_image, &job);
     band_run(work, job.direction.pieces, multiply_piece, &job);
 }
