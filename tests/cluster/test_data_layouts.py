@@ -187,6 +187,12 @@ def test_a_pattern_that_matches_a_pipe_is_refused(belfry):
     )
 
 
+def test_labels_from_a_pipe_are_refused(belfry):
+    put(belfry, {"d/1.png": 1, "d/2.png": 2})
+    os.mkfifo(belfry.folder / "labels.txt")
+    assert "labels.txt is not a plain file" in belfry.refused("data", "check", data="d", labels="labels.txt")
+
+
 def test_classes_without_training_images_are_pointed_out(belfry):
     put(belfry, {"d/a.png": 1, "d/b.png": 2, "d/list.txt": "a.png 1\nb.png 3\n"})
     said = belfry.run("data", "check", data="d/list.txt").stderr

@@ -3,6 +3,7 @@
 #include "feeder/data/layout/image_subsets.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "common/util.h"
 #include "feeder/data/class_file.h"
@@ -85,6 +86,10 @@ static bool take_stated_labels(struct data_layout *layout, const char *file, boo
                                struct error *err)
 {
     const struct layout_request *request = &layout->request;
+    struct stat status;
+    if (stat(file, &status) == 0 && !S_ISREG(status.st_mode))
+        return error_usage(
+            err, "%s is not a plain file, and labels are read more than once; save them in one", file);
     struct subset *home = NULL;
     FOR_EACH_SUBSET (&layout->subsets, subset) {
         bool fits = for_validation ? subset->hint > HINT_TRAIN : subset->hint <= HINT_TRAIN;
