@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -145,14 +146,28 @@ uint64_t host_available_memory(void)
     return (uint64_t)fmax(0, bytes);
 }
 
+void host_name_cpu(const char *root, char *name, size_t capacity)
+{
+    /* An Arm processor has two numbers. If it has a name too, that is one for all models, such as "ARMv8". */
+    char maker[16], part[16];
+    if (read_field(root, "proc/cpuinfo", "CPU implementer", maker, sizeof maker) &&
+        read_field(root, "proc/cpuinfo", "CPU part", part, sizeof part))
+        snprintf(name, capacity, "Arm implementer %s part %s", maker, part);
+    else if (!read_field(root, "proc/cpuinfo", "model name", name, capacity))
+        copy_text(name, capacity, "unknown processor");
+}
+
 static char cpu_model[128];
 
 static void read_cpu_model(void)
 {
-    /* Arm kernels give a part number instead of a name. */
-    if (!read_field("/proc", "cpuinfo", "model name", cpu_model, sizeof cpu_model) &&
-        !read_field("/proc", "cpuinfo", "CPU part", cpu_model, sizeof cpu_model))
-        copy_text(cpu_model, sizeof cpu_model, "unknown processor");
+    host_name_cpu("", cpu_model, sizeof cpu_model);
+    /* oneDNN chooses its Arm kernels by the width of SVE's vectors, which a system may narrow or turn off. */
+    int sve = prctl(PR_SVE_GET_VL, 0, 0, 0, 0);
+    size_t length = strlen(cpu_model);
+    if (sve > 0)
+        snprintf(cpu_model + length, sizeof cpu_model - length, " with %d-bit SVE",
+                 (sve & PR_SVE_VL_LEN_MASK) * CHAR_BIT);
 }
 
 const char *host_cpu_model(void)

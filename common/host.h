@@ -1,5 +1,6 @@
 /* host.h: what this process may use of its machine, within affinity and control-group limits. */
 #pragma once
+#include <stddef.h>
 #include <stdint.h>
 
 /* At least 1. */
@@ -18,3 +19,6 @@ const char *host_cpu_model(void);
  * limit. This machine's `root` is "". */
 double host_cpu_quota(const char *root);
 double host_memory_headroom(const char *root);
+
+/* The model that ROOT/proc/cpuinfo states. */
+void host_name_cpu(const char *root, char *name, size_t capacity);

@@ -59,6 +59,24 @@ static void a_container_sees_only_the_top_of_its_legacy_groups(void **state)
     assert_true(host_memory_headroom(*state) == 4100);
 }
 
+static void assert_cpu_name(const char *root, const char *cpuinfo, const char *expected)
+{
+    char name[128];
+    put(root, "proc/cpuinfo", cpuinfo);
+    host_name_cpu(root, name, sizeof name);
+    assert_string_equal(name, expected);
+}
+
+static void each_model_of_processor_has_its_own_name(void **state)
+{
+    assert_cpu_name(*state, "model\t\t: 1\nmodel name\t: AMD EPYC 7R13\n", "AMD EPYC 7R13");
+    assert_cpu_name(*state, "CPU implementer\t: 0x41\nCPU variant\t: 0x0\nCPU part\t: 0xd4f\n",
+                    "Arm implementer 0x41 part 0xd4f");
+    assert_cpu_name(*state, "model name\t: ARMv8 Processor\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c\n",
+                    "Arm implementer 0x41 part 0xd0c");
+    assert_cpu_name(*state, "processor\t: 0\n", "unknown processor");
+}
+
 static void affinity_limits_the_processors(void **state)
 {
     (void)state;
@@ -75,6 +93,7 @@ int main(void)
         SCRATCH_TEST(no_files_set_no_limit),
         SCRATCH_TEST(the_tightest_of_a_unified_group_and_its_parents_binds),
         SCRATCH_TEST(a_container_sees_only_the_top_of_its_legacy_groups),
+        SCRATCH_TEST(each_model_of_processor_has_its_own_name),
         cmocka_unit_test(affinity_limits_the_processors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
