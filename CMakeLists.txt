@@ -14,7 +14,8 @@ include(cmake/dependencies.cmake)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME program)
 
 # Each may use only folders before it.
-foreach(part proto common ps client vision worker feeder cli)
+set(product_folders proto common ps client vision worker feeder cli)
+foreach(part ${product_folders})
   add_subdirectory(${part})
 endforeach()
 

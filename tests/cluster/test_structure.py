@@ -80,7 +80,7 @@ def test_the_files_and_functions_that_the_docs_name_exist(page):
 
 
 def test_the_container_build_is_sent_every_folder_of_the_program():
-    parts = re.search(r"foreach\(part (.*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
+    parts = re.search(r"set\(product_folders (.*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
     assert {f"!{part}" for part in parts} <= set(
         (ROOT / "docker/Dockerfile.dockerignore").read_text().split()
     )

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from roots import buildah, output_of, poll, require
 
 from harness import wait_until
 from harness.network import Network
+from harness.processes import ROOT
 
 SERVER = "https://localhost:6443"
 DNS_ADDRESS = "10.88.0.1"
@@ -34,6 +36,14 @@ BE_NODE = """
         --volume-plugin-dir=/run/plugins &
     wait
 """
+
+
+def copy_manifests(belfry):
+    """Returns a copy of deploy/kubernetes with a new key."""
+    folder = belfry.folder / "manifests"
+    shutil.copytree(ROOT / "deploy/kubernetes", folder, ignore=shutil.ignore_patterns("*.key"))
+    belfry.run("keygen", folder / "base/cluster.key")
+    return folder
 
 
 class ControlPlane:

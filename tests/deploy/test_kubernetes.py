@@ -2,10 +2,9 @@
 
 import functools
 import json
-import shutil
 
 import pytest
-from kubernetes_cluster import ControlPlane
+from kubernetes_cluster import ControlPlane, copy_manifests
 from roots import output_of, poll
 
 from harness.network import Network
@@ -19,10 +18,7 @@ def kubectl(module_belfry):
 
 @pytest.fixture
 def manifests(belfry):
-    folder = belfry.folder / "manifests"
-    shutil.copytree(ROOT / "deploy/kubernetes", folder, ignore=shutil.ignore_patterns("*.key"))
-    belfry.run("keygen", folder / "base/cluster.key")
-    return folder
+    return copy_manifests(belfry)
 
 
 @pytest.mark.parametrize("variant", ["base", "hosts", "gpu", "torch"])

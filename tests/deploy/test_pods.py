@@ -1,15 +1,13 @@
 """The manifests as real pods, under a kubelet and containerd."""
 
 import json
-import shutil
 import time
 
 import pytest
-from kubernetes_cluster import ControlPlane, Names, node
+from kubernetes_cluster import ControlPlane, Names, copy_manifests, node
 from roots import assert_torch_demo_undisturbed, build_image, old_torch
 
 from harness import assert_undisturbed, last_step, read_metrics, wait_until
-from harness.processes import ROOT
 
 pytestmark = pytest.mark.long
 
@@ -28,10 +26,7 @@ class Deployment:
 
     def __init__(self, control, belfry, variant, options=(), workers_patch=()):
         self.control, self.variant = control, variant
-        manifests = shutil.copytree(ROOT / "deploy/kubernetes", belfry.folder / "manifests")
-        self.key = manifests / "base/cluster.key"
-        self.key.unlink(missing_ok=True)
-        belfry.run("keygen", self.key)
+        manifests = copy_manifests(belfry)
         control.kubectl("create", "namespace", variant)
         self.runs = [self.add_volume(belfry.folder, claim) for claim in ("belfry-runs", "belfry-heir")]
         small = [
