@@ -4,7 +4,7 @@ set(manual ${PROJECT_BINARY_DIR}/man1)
 
 add_custom_command(OUTPUT ${manual}/belfry.1.gz VERBATIM COMMENT "Writing the manual pages"
   DEPENDS belfry ${packaging}/write-manual ${packaging}/manual.awk
-  COMMAND ${packaging}/write-manual $<TARGET_FILE:belfry> ${manual})
+  COMMAND ${packaging}/write-manual ${manual} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:belfry>)
 add_custom_target(manual ALL DEPENDS ${manual}/belfry.1.gz)
 
 install(TARGETS belfry DESTINATION bin)

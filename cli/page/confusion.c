@@ -18,20 +18,24 @@ static uint32_t place_of(const struct matrix *matrix, uint32_t index)
     return place;
 }
 
-static void include(struct matrix *matrix, uint32_t index)
+static void append(struct matrix *matrix, uint32_t index)
 {
-    if (place_of(matrix, index) < matrix->count) return;
     if (matrix->count < MAX_SHOWN)
         matrix->classes[matrix->count++] = index;
     else
         matrix->is_partial = true;
 }
 
+static void include(struct matrix *matrix, uint32_t index)
+{
+    if (place_of(matrix, index) == matrix->count) append(matrix, index);
+}
+
 /* All that occur, in their order; or if those are too many, the most confused pairs, side by side. */
 static void choose_classes(struct matrix *matrix, const struct figures *figures)
 {
     for (uint32_t i = 0; i < figures->class_count && !matrix->is_partial; i++)
-        if (figures->classes[i].samples || figures->classes[i].predicted) include(matrix, i);
+        if (figures->classes[i].samples || figures->classes[i].predicted) append(matrix, i);
     if (!matrix->is_partial) return;
     matrix->count = 0;
     for (size_t i = 0; i < figures->confusions.count && matrix->count + 2 <= MAX_SHOWN; i++) {

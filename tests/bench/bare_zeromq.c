@@ -67,7 +67,10 @@ static _Noreturn void work(const char *endpoint, uint8_t number)
     }
 }
 
-__attribute__((target_clones("avx2", "default"))) static void
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+static void
 update(zmq_msg_t *parts, float *restrict weights, float *restrict velocities)
 {
     for (size_t first = 0; first < piece_floats; first += BLOCK_FLOATS) {
