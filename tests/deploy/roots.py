@@ -1,4 +1,4 @@
-"""A bare Debian root, and images on top of it, without an engine or a registry. Both are kept for reuse."""
+"""Bare Debian roots, and images on top of one, without an engine or a registry. Both are kept for reuse."""
 
 import functools
 import os
@@ -13,6 +13,7 @@ from harness import assert_same_tensors, checkpoints, wait_until
 from harness.processes import ROOT
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "belfry/deploy")
+DEBIAN_12, DEBIAN_13 = "bookworm", "trixie"
 BASE_IMAGE = "localhost/bare-debian"
 TORCH_BASE_IMAGE = "localhost/old-torch"
 TORCH_DEMO = ROOT / "deploy/kubernetes/torch/train.py"
@@ -38,19 +39,30 @@ def poll(condition, what, *processes):
     return wait_until(lambda: condition() or time.sleep(1), what, *processes, timeout=600)
 
 
-def bare_root():
-    """Copy it before changing it."""
+def bare_root(release=DEBIAN_12):
+    """From the mirror that this host uses. Copy it before changing it."""
     require("debootstrap")
-    root = CACHE / "bare"
+    root = CACHE / release
     if not root.exists():
-        query = ["--format", "$(REPO_URI)", "Origin: Debian", "Codename: bookworm"]
+        query = ["--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"]
         mirrors = output_of("apt-get", "indextargets", *query).split()
-        partial = CACHE / "bare.partial"
+        partial = CACHE / "partial"
         shutil.rmtree(partial, ignore_errors=True)
         CACHE.mkdir(parents=True, exist_ok=True)
-        output_of("debootstrap", "--variant=minbase", "bookworm", partial, *mirrors[:1])
+        output_of("debootstrap", "--variant=minbase", release, partial, *mirrors[:1])
         output_of("chroot", partial, "apt-get", "clean")
+        # Nothing in a root has to outlast a power cut, so dpkg need not wait for the disk.
+        (partial / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
         partial.rename(root)
+    return root
+
+
+def kept_root(name, release):
+    """A copy of a bare root that keeps its packages and builds for the next time, and sees this tree."""
+    root = CACHE / name
+    if not (root / "belfry").exists():
+        output_of("cp", "-aT", "--reflink=auto", bare_root(release), root)
+        (root / "belfry").mkdir()
     return root
 
 
@@ -132,13 +144,30 @@ def in_image(image, *command):
     return output_of("podman", "run", *options, image, *command[1:], env=container_environment())
 
 
-def inside(root, script):
-    """Its mounts and processes end with it."""
-    enter = (
-        'mount --bind "$0" "$0" && mount --rbind /dev "$0/dev" && mount -t proc none "$0/proc" && exec "$@"'
-    )
+def inside(root, script, runs_aarch64=False):
+    """Its mounts and processes end with it. If the root has a folder /belfry, this tree is mounted there.
+
+    With `runs_aarch64`, the kernel hands Arm programs to the root's qemu-user. That setting stays within a
+    user namespace, which needs Linux 6.7, and in which no package can be installed.
+    """
+    enter = """
+        mount --bind "$0" "$0"
+        mount --rbind /dev "$0/dev"
+        mount -t proc none "$0/proc"
+        [ ! -d "$0/belfry" ] || mount --bind "$1" "$0/belfry"
+        shift
+        exec "$@"
+    """
     env = ["env", "-i", "HOME=/root", "PATH=/usr/sbin:/usr/bin", "DEBIAN_FRONTEND=noninteractive"]
-    isolated = ["unshare", "--mount", "--pid", "--kill-child", "sh", "-c", enter, root]
+    namespaces = ["--mount", "--pid", "--kill-child"]
+    if runs_aarch64:
+        namespaces.append("--map-root-user")
+        script = f"""
+            mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
+            cat /usr/share/qemu/binfmt.d/qemu-aarch64.conf >/proc/sys/fs/binfmt_misc/register
+            {script}
+        """
+    isolated = ["unshare", *namespaces, "sh", "-ec", enter, root, ROOT]
     return output_of(*isolated, "chroot", root, *env, "bash", "-ec", f"cd\n{script}")
 
 
