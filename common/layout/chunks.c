@@ -9,7 +9,7 @@
 #include "common/util.h"
 #include "common/vector.h"
 
-enum { LARGE_CHUNK_FLOATS = (1 << 20) / sizeof(float), SMALL_CHUNK_FLOATS = (48 << 10) / sizeof(float) };
+enum { LARGE_CHUNK_FLOATS = (1 << 20) / sizeof(float), SMALL_CHUNK_FLOATS = (256 << 10) / sizeof(float) };
 enum { USUAL_CHUNKS = 32, FEWEST_CHUNKS = 6, MAX_CHUNKS = 1 << 22 };
 
 struct cutter {
@@ -21,7 +21,7 @@ struct cutter {
 };
 
 /* Below a small chunk's size, a message costs more than its bytes; but even a tiny model spreads over shards.
- * LARS adds up its norms chunk by chunk, so another formula here would change the bits of a resumed run. */
+ * LARS adds up its norms chunk by chunk, so the formula must not depend on the cluster. */
 static size_t target_floats(const struct layout *layout)
 {
     size_t floats = 0;
