@@ -18,7 +18,7 @@
 #include "worker/engine/choice.h"
 #include "worker/engine/device_thread.h"
 
-enum { USEFUL_THREADS_IN_A_TOWER = 16, LARGE_TOWER_BYTES = 512 << 20 };
+enum { USEFUL_THREADS_IN_A_TOWER = 16, LARGE_TOWER_BYTES = 1 << 30 };
 /* A large GPU is taken to want 128 images of 224 pixels at once. */
 enum { PIXELS_THAT_FILL_A_GPU = 128 * 224 * 224 };
 
@@ -77,7 +77,7 @@ static bool check_memory(struct device_thread *thread, struct error *err)
     struct memory_needs needs = runner_needs(thread->runner);
     uint64_t each = needs.tower_bytes + needs.device_bytes;
     if (needs.shared_bytes + each > needs.available_bytes) return refuse_tower(thread, needs, err);
-    /* Two threads are as fast within a large tower as in one each, and need half the memory. */
+    /* Two threads are about as fast within a large tower as in one each, and need half the memory. */
     if (on_cpu && needs.tower_bytes > LARGE_TOWER_BYTES)
         devices->count = MIN_OF(devices->count, divide_up(devices->cpu_threads, 2));
     uint64_t fitting = (needs.available_bytes - needs.shared_bytes) / each;
