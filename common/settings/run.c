@@ -12,7 +12,7 @@ static const struct option recipe[] = {
 
 static const struct option run[] = {
     {.name = "dir", .type = OPTION_TEXT, RUN(dir), .initial_help = "runs/MODEL-DATA", .value_name = "RUN",
-     .help = "the folder for checkpoints, metrics and the model; a further shard keeps copies of checkpoints there"},
+     .help = "the folder for checkpoints, metrics and the model; a further server keeps copies of checkpoints there"},
     {.name = "allow-changes", .type = OPTION_BOOL, RUN(allow_changes), .rival = "overwrite",
      .help = "resume although the job or its data has changed"},
     {.name = "overwrite", .type = OPTION_BOOL, .offset = SETTING(run.overwrite),

@@ -17,6 +17,7 @@ parser.add_argument("--model", default="resnet18.a1_in1k")
 parser.add_argument("--pretrained", action=argparse.BooleanOptionalAction, default=True)
 parser.add_argument("--image-size", type=int, default=224)
 parser.add_argument("--epochs", type=int, default=5)
+parser.add_argument("--batch", type=int, default=32, help="even, and at most the number of training images")
 parser.add_argument("--dir", default="runs/finetune")
 job = parser.parse_args()
 
@@ -43,10 +44,10 @@ def metrics(batch: tuple[Tensor, Tensor], tower: Tower) -> dict[str, Tensor]:
 
 
 model.to("cuda" if torch.cuda.is_available() else "cpu")
-steps = job.epochs * (len(train) // 32)
+steps = job.epochs * (len(train) // job.batch)
 optimizer = torch.optim.AdamW(timm.optim.param_groups_weight_decay(model, 0.05), lr=1e-3)
 scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=max(steps, 1))
 fit(
-    model, loss, train, optimizer, batch=32, towers=2, epochs=job.epochs, dir=job.dir,
+    model, loss, train, optimizer, batch=job.batch, towers=2, epochs=job.epochs, dir=job.dir,
     scheduler=scheduler, schedule_by="step", val=val, metrics=metrics, best="accuracy",
 )  # fmt: skip
