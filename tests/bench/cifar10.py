@@ -1,8 +1,8 @@
 """The recipe cifar10 to its end, on a cluster whose processes are killed throughout.
 
-First an undisturbed `belfry train` makes the checkpoint of step 2,000. Then three servers, three workers and two
-feeders train. Each is killed once before that step, where the two checkpoints must have the same bits. Afterwards
-a random one is killed every 1,000 to 2,000 steps. If this is interrupted, the same command goes on.
+First an undisturbed `belfry train` makes the checkpoint of step 2,000. Then three servers, three workers and
+two feeders train. Each is killed once before that step, where the two checkpoints must have the same bits.
+Afterwards a random one is killed every 1,000 to 2,000 steps. After an interruption, the same command goes on.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""`belfry predict` on JPEG files with resnet50, beside ONNX Runtime on Belfry's export. Both decode the files."""
+"""`belfry predict` on JPEG files with resnet50, beside ONNX Runtime on the export. Both decode the files."""
 
 import argparse
 import itertools

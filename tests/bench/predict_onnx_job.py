@@ -1,6 +1,7 @@
 """ONNX Runtime's side of predict.py: MODE MODEL FOLDER. Prints each image's class, as JSON.
 
-In the mode "streams" each core decodes and runs one image at a time. In "batches" all cores decode a batch, and then run it.
+In the mode "streams" each core decodes and runs one image at a time.
+In "batches" all cores decode a batch, and then run it.
 """
 
 import json

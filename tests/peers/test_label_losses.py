@@ -83,7 +83,7 @@ def test_weighted_cross_entropy(belfry, weights):
 def test_exports_give_independent_probabilities(belfry):
     images = write_table(belfry, several_marks(), side=32)
     run = belfry.train(
-        model="mobilenetv3_small_100", data=images.folder, batch=12, steps=2, lr=0.01, bn_momentum=1
+        model="mobilenetv3_small_100", data=images.folder, batch=12, steps=2, lr=0.01, recompute_bn=12
     )
     files = sorted(images.folder.parent.glob("*.png"))
 

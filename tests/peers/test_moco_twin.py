@@ -40,26 +40,41 @@ def trial(request, module_belfry):
     return Trial(recipe, run, dump_views(module_belfry, **data))
 
 
-def assert_twin_matches(trial, twin_class=Moco, **changes):
-    """The twin takes over after the first step, which gives it the seeded head and queue."""
-    model, projection, temperature = RECIPES[trial.recipe]
-    settings = SETTINGS | SGD | {"temperature": temperature} | changes
-    encoder = make_encoder(model, projection, BATCH // settings["towers"] // settings["sub_batches"])
-    twin = twin_class(encoder.double(), **settings)
-    start, ours = (load_file(checkpoints(trial.run)[step]) for step in (1, STEPS))
-    twin.resume(start, 1)
-    theirs = np.array([twin.step(views) for views in trial.views.split(BATCH)[1:]])
-
+def assert_step_matches(twin, before, ours):
     errors = {
-        name: ((ours[name] - wanted).norm() / (wanted - start[name]).norm()).item()
+        name: ((ours[name] - wanted).norm() / (wanted - before[name]).norm()).item()
         for name, wanted in twin.tensors().items()
     }
     worst, median = max(errors, key=errors.get), np.median(list(errors.values()))
     queue_error = (ours["moco.queue"] - twin.queue).abs().max().item()
-    print(f"\n{trial.recipe}: median {median:.4%}, {worst} {errors[worst]:.4%}, queue {queue_error:.1e}")
+    print(f"\nmedian {median:.4%}, {worst} {errors[worst]:.4%}, queue {queue_error:.1e}", end="")
     assert errors[worst] < 0.02, f"{worst} is off by {errors[worst]:.2%}"
     assert median < 0.003, f"the median is off by {median:.2%}"
     assert queue_error < 1e-4
+
+
+def assert_twin_matches(trial, twin_class=Moco, **changes):
+    """The twin takes over after the first step, which gives it the seeded head and queue.
+
+    It starts each step from our tensors, but keeps its own momentum. Now and then a ReLU's input is so near 0
+    that fp32 and fp64 disagree on its sign, and two runs left to themselves would drift apart from there.
+    """
+    model, projection, temperature = RECIPES[trial.recipe]
+    settings = SETTINGS | SGD | {"temperature": temperature} | changes
+    encoder = make_encoder(model, projection, BATCH // settings["towers"] // settings["sub_batches"])
+    twin = twin_class(encoder.double(), **settings)
+    before = load_file(checkpoints(trial.run)[1])
+    twin.resume(before, 1)
+    results = []
+    for step, views in enumerate(trial.views.split(BATCH)[1:], 2):
+        for name, tensor in twin.tensors().items():
+            tensor.copy_(before[name])
+        results.append(twin.step(views))
+        ours = load_file(checkpoints(trial.run)[step])
+        assert_step_matches(twin, before, ours)
+        before = ours
+
+    theirs = np.array(results)
     steps = read_metrics(trial.run, "step")[1:]
     np.testing.assert_allclose([step["loss"] for step in steps], theirs[:, 0], rtol=1e-4)
     np.testing.assert_allclose([step["accuracy"] for step in steps], theirs[:, 1])
