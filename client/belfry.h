@@ -326,7 +326,7 @@ struct belfry_driver {
     /* Whether a batch is safe to compute on. If not, its feeder is avoided. */
     bool (*check_batch)(void *context, const struct belfry_payload *batch);
     /* Early news of what later work may use, so that a copy to the device can begin. */
-    void (*on_weights)(void *context, uint64_t weights_id, uint32_t chunk, struct belfry_payload *values);
+    void (*on_weights)(void *context, uint32_t chunk, struct belfry_payload *values);
     void (*on_batch)(void *context, struct belfry_payload *batch);
 };
 

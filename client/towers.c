@@ -261,11 +261,6 @@ float *belfry_gradient(struct belfry *belfry, uint32_t tensor)
     return towers ? (float *)towers->sum.gradient->data + towers->layout->tensors[tensor].offset : NULL;
 }
 
-static void release_buffer(void *buffer)
-{
-    buffer_unref(buffer);
-}
-
 static void push_chunk(struct towers *towers, uint32_t index, const float *values)
 {
     const struct layout *layout = towers->layout;
@@ -282,7 +277,7 @@ static void push_chunk(struct towers *towers, uint32_t index, const float *value
                                                      .node_towers = towers->work.node_towers,
                                                      .chunk = index,
                                                      .data = rounds ? holder->data : values,
-                                                     .release = release_buffer,
+                                                     .release = buffer_release,
                                                      .context = holder});
 }
 

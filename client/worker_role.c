@@ -50,11 +50,11 @@ static bool check_batch(void *context, struct buffer *batch)
            belfry->driver.check_batch(belfry->driver.context, payload_of(batch));
 }
 
-static void announce_weights(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values)
+static void announce_weights(void *context, uint32_t chunk, struct buffer *values)
 {
     const struct belfry *belfry = context;
     if (belfry->driver.on_weights && member_is_at_work(belfry->member))
-        belfry->driver.on_weights(belfry->driver.context, set_id, chunk, payload_of(values));
+        belfry->driver.on_weights(belfry->driver.context, chunk, payload_of(values));
 }
 
 static void announce_batch(void *context, struct buffer *batch)

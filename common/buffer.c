@@ -44,6 +44,7 @@ struct buffer *buffer_wrap(void *data, size_t bytes, void (*release)(void *conte
     return buffer;
 }
 
+/* Not buffer_release, since this function's address marks a slice. */
 static void release_whole(void *whole)
 {
     buffer_unref(whole);
@@ -72,6 +73,11 @@ void buffer_unref(struct buffer *buffer)
         atomic_fetch_sub_explicit(&live_bytes, buffer->bytes, memory_order_relaxed);
     if (counted->release) counted->release(counted->context);
     free(counted);
+}
+
+void buffer_release(void *buffer)
+{
+    buffer_unref(buffer);
 }
 
 void buffer_replace(struct buffer **slot, struct buffer *buffer)

@@ -22,6 +22,7 @@ struct buffer *buffer_slice(struct buffer *whole, size_t offset, size_t bytes);
 /* Both accept NULL. */
 struct buffer *buffer_ref(struct buffer *buffer);
 void buffer_unref(struct buffer *buffer);
+void buffer_release(void *buffer); /* buffer_unref, as a callback. */
 
 /* Drops what `slot` holds and stores a new reference to `buffer`, which may be NULL. */
 void buffer_replace(struct buffer **slot, struct buffer *buffer);

@@ -164,10 +164,8 @@ static void read_cpu_model(void)
     host_name_cpu("", cpu_model, sizeof cpu_model);
     /* oneDNN chooses its Arm kernels by the width of SVE's vectors, which a system may narrow or turn off. */
     int sve = prctl(PR_SVE_GET_VL, 0, 0, 0, 0);
-    size_t length = strlen(cpu_model);
     if (sve > 0)
-        snprintf(cpu_model + length, sizeof cpu_model - length, " with %d-bit SVE",
-                 (sve & PR_SVE_VL_LEN_MASK) * CHAR_BIT);
+        append_text(cpu_model, sizeof cpu_model, " with %d-bit SVE", (sve & PR_SVE_VL_LEN_MASK) * CHAR_BIT);
 }
 
 const char *host_cpu_model(void)

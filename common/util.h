@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -27,6 +28,17 @@ static inline void copy_text(char *to, size_t capacity, const char *from)
     size_t length = 0;
     for (; length + 1 < capacity && from[length]; length++) to[length] = from[length];
     to[length] = '\0';
+}
+
+static inline int compare_doubles(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The smallest first. */
+static inline void sort_doubles(double *values, size_t count)
+{
+    qsort(values, count, sizeof *values, compare_doubles);
 }
 
 /* Like strcat with a format. What does not fit is cut off. */

@@ -25,11 +25,6 @@ static void release_payload(void *payload)
     belfry_payload_release(payload);
 }
 
-static void release_buffer(void *buffer)
-{
-    buffer_unref(buffer);
-}
-
 /* The payload as a buffer for the engine, without a copy. NULL when memory is short. */
 static struct buffer *wrap(struct belfry_payload *payload)
 {
@@ -94,10 +89,8 @@ static bool check_batch(void *context, const struct belfry_payload *batch)
     return true;
 }
 
-static void preload_weights(void *context, uint64_t weights_id, uint32_t chunk,
-                            struct belfry_payload *payload)
+static void preload_weights(void *context, uint32_t chunk, struct belfry_payload *payload)
 {
-    (void)weights_id;
     struct buffer *values = wrap(payload);
     if (values) devices_preload_weights(((struct worker *)context)->devices, chunk, values);
     buffer_unref(values);
@@ -122,7 +115,7 @@ static void on_device_event(void *context, const struct device_event *event)
         driver_fail(event->error);
     } else if (event->kind == DEVICE_SUM) {
         belfry_push(belfry, &(struct belfry_sum){event->ticket, event->node.first, event->node.count,
-                                                 event->chunk, event->sum->data, release_buffer, event->sum});
+                                                 event->chunk, event->sum->data, buffer_release, event->sum});
     } else {
         struct belfry_result result = {.ticket = event->ticket,
                                        .index = event->unit,

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "cli/bench/benchmarks.h"
-#include "cli/runs/summary.h"
 #include "cli/supervisor/supervisor.h"
 #include "common/log.h"
 #include "common/util.h"
@@ -72,7 +71,7 @@ static size_t read_seconds(const struct settings *settings, const char *folder,
             json_integer_value(json_object_get(line, "workers")) == settings->cluster.workers)
             seconds[count++] = json_number_value(json_object_get(line, "seconds"));
     if (file) fclose(file);
-    sort_seconds(seconds, count);
+    sort_doubles(seconds, count);
     return count;
 }
 

@@ -1,7 +1,5 @@
 #include "cli/runs/status_file.h"
 
-#include <stdlib.h>
-
 #include "common/json_text.h"
 #include "common/util.h"
 #include "ps/run/lineage.h"
@@ -39,10 +37,8 @@ bool status_name_heir(const char *run, struct error *err)
 
 json_t *status_file_read(const char *run, struct error *err)
 {
-    char *text = NULL;
-    if (!side_file_read(run, STATUS_FILE, &text, err)) return NULL;
-    json_t *status = text ? json_loads(text, 0, NULL) : NULL;
-    free(text);
+    json_t *status;
+    if (!side_file_read_json(run, STATUS_FILE, &status, err)) return NULL;
     if (!*json_string_at(status, "state")) {
         json_decref(status);
         error_fail(err, "no job has begun to train in %s; name a run's folder, or its chief's HOST:PORT",

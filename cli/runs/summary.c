@@ -94,22 +94,12 @@ static bool read_record(struct log_reader *reader, const char *line)
                                               scan_number(line, "\"accuracy\":")});
 }
 
-static int by_rising_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-void sort_seconds(double *seconds, size_t count)
-{
-    qsort(seconds, count, sizeof *seconds, by_rising_value);
-}
-
 /* The log has only the time since the record before an evaluation, which after a restart includes the pause.
  * So every evaluation counts with the median. */
 static double evaluations_seconds(double *seconds, size_t count)
 {
     if (count == 0) return 0;
-    sort_seconds(seconds, count);
+    sort_doubles(seconds, count);
     return (double)count * seconds[(count - 1) / 2];
 }
 

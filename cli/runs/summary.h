@@ -47,5 +47,3 @@ json_t *job_options_in(const json_t *metadata);
 
 /* The number in a record, or in the text of metadata. NAN if there is none. */
 double number_at(const json_t *object, const char *key);
-
-void sort_seconds(double *seconds, size_t count); /* The shortest first. */

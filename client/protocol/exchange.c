@@ -101,7 +101,7 @@ static void add_chunk(struct exchange *exchange, struct weight_set *set, uint32_
 {
     if (!set || set->chunks[chunk]) return;
     weight_set_put(set, chunk, values);
-    if (exchange->on_weights) exchange->on_weights(exchange->context, set->id, chunk, values);
+    if (exchange->on_weights) exchange->on_weights(exchange->context, chunk, values);
 }
 
 /* Fills in a chunk from what the worker has already, so that no shard need send it: the input gets a frozen

@@ -24,7 +24,7 @@ struct exchange {
     const struct outbox *out;
     uint64_t identity; /* The worker's. */
     /* Tells the driver of a chunk that it may want to load early. May be NULL. */
-    void (*on_weights)(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values);
+    void (*on_weights)(void *context, uint32_t chunk, struct buffer *values);
     void *context;
 
     uint64_t generation;

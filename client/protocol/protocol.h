@@ -49,7 +49,7 @@ struct protocol_io {
     void (*run)(void *context, const struct tower_work *work);
     void (*cancel)(void *context);
     bool (*check_batch)(void *context, struct buffer *batch);
-    void (*on_weights)(void *context, uint64_t set_id, uint32_t chunk, struct buffer *values);
+    void (*on_weights)(void *context, uint32_t chunk, struct buffer *values);
     void (*on_batch)(void *context, struct buffer *batch);
     void (*fail)(void *context, const struct error *err);
 };

@@ -10,11 +10,6 @@
 #include "ps/optimizer/clipping.h"
 #include "ps/optimizer/kernels.h"
 
-static void release_state(void *state)
-{
-    buffer_unref(state);
-}
-
 bool chunk_needs_encoding(const struct layout *layout, uint32_t chunk)
 {
     return chunk_weights_bytes(layout, &layout->chunks[chunk]) != layout->chunks[chunk].count * sizeof(float);
@@ -27,7 +22,7 @@ bool chunk_value_make(struct chunk_value *value, const struct layout *layout, ui
     size_t bytes = chunk_weights_bytes(layout, extent);
     bool rounded = chunk_needs_encoding(layout, chunk);
     struct buffer *wire =
-        rounded ? buffer_create(bytes) : buffer_wrap(state->data, bytes, release_state, state);
+        rounded ? buffer_create(bytes) : buffer_wrap(state->data, bytes, buffer_release, state);
     if (!wire) return false;
     if (rounded)
         chunk_encode(layout, extent, state->data, wire->data);

@@ -107,11 +107,6 @@ static void serve_step(void *socket, zmq_msg_t *parts, float *weights, float *ve
     }
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 int main(int argc, char **argv)
 {
     workers = argc == 4 ? strtoul(argv[1], NULL, 10) : 0;
@@ -139,7 +134,7 @@ int main(int argc, char **argv)
         serve_step(socket, parts, weights, velocities);
         seconds[step] = monotonic_seconds() - began;
     }
-    qsort(seconds + WARM_UP_STEPS, STEPS - WARM_UP_STEPS, sizeof *seconds, ascending);
+    sort_doubles(seconds + WARM_UP_STEPS, STEPS - WARM_UP_STEPS);
     printf("%.3f\n", 1e3 * seconds[(WARM_UP_STEPS + STEPS) / 2]);
     fflush(stdout);
     _exit(0);

@@ -6,33 +6,26 @@ Afterwards a random one is killed every 1,000 to 2,000 steps. After an interrupt
 """
 
 import argparse
+import math
 import random
 import sys
-import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
-from harness import Belfry, Cluster, assert_same_tensors, checkpoints, last_step, read_metrics
+from harness import Belfry, Cluster, assert_same_tensors, checkpoints, last_step, read_metrics, wait_until
 
 STEPS, COMPARED_STEP, PUBLISHED_TOP1, LEAST_TOP1 = 64_000, 2_000, 91.25, 91.0
 KEEPING = {"checkpoint_steps": 1000, "keep_last": 0}
-
-
-def await_condition(condition, *processes):
-    """Looks seldom, to leave the cores to training, and for as long as the processes run."""
-    while True:
-        ended = [process for process in processes if not process.running]
-        if condition():
-            return
-        assert not ended, ended[0].describe()
-        time.sleep(1)
+# Looks seldom, to leave the cores to training, and for as long as the processes run.
+wait_long = partial(wait_until, timeout=math.inf, interval=1)
 
 
 def undisturbed_checkpoint(belfry, job):
     run = belfry.folder / "undisturbed"
     if COMPARED_STEP not in checkpoints(run):
         train = belfry.start("train", **job, **KEEPING, dir=run, device="cpu")
-        await_condition(lambda: COMPARED_STEP in checkpoints(run), train)
+        wait_long(lambda: COMPARED_STEP in checkpoints(run), "the undisturbed checkpoint", train)
         train.kill()
     return checkpoints(run)[COMPARED_STEP]
 
@@ -55,7 +48,9 @@ def train_under_fire(cluster, kills, reference, kills_file):
     for step, name in kills:
         if step <= begun:
             continue
-        await_condition(lambda step=step: last_step(cluster.run) >= step, *cluster.processes.values())
+        wait_long(
+            lambda step=step: last_step(cluster.run) >= step, f"step {step}", *cluster.processes.values()
+        )
         cluster.restart(name)
         with kills_file.open("a") as file:
             print(step, name, file=file)
@@ -63,7 +58,7 @@ def train_under_fire(cluster, kills, reference, kills_file):
         if step > COMPARED_STEP and not compared:
             assert_same_tensors(checkpoints(cluster.run)[COMPARED_STEP], reference)
             compared = True
-    await_condition(lambda: not cluster["chief"].running)
+    wait_long(lambda: not cluster["chief"].running, "the end")
     cluster.wait_until_done()
 
 

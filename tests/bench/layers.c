@@ -61,14 +61,9 @@ struct row {
 
 static double times[MOST_LAYERS][2][MOST_ROUNDS];
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static double median(double *values, int count)
 {
-    qsort(values, (size_t)count, sizeof *values, ascending);
+    sort_doubles(values, (size_t)count);
     return values[count / 2];
 }
 

@@ -56,7 +56,7 @@ def output_of(*command, **options):
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
 
-def wait_until(condition, what, *processes, timeout=PATIENCE_SECONDS):
+def wait_until(condition, what, *processes, timeout=PATIENCE_SECONDS, interval=0.005):
     """Returns the condition's first true value. Fails at once if one of `processes` ends first."""
     deadline = time.monotonic() + timeout
     while True:
@@ -65,7 +65,7 @@ def wait_until(condition, what, *processes, timeout=PATIENCE_SECONDS):
             return value
         assert not ended, f"while waiting for {what}, {ended[0].describe()}"
         assert time.monotonic() < deadline, f"no {what} within {timeout} s"
-        time.sleep(0.005)
+        time.sleep(interval)
 
 
 class Process:

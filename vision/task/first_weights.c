@@ -1,6 +1,5 @@
 #include "vision/task/first_weights.h"
 
-#include <errno.h>
 #include <glob.h>
 #include <inttypes.h>
 #include <math.h>
@@ -10,6 +9,7 @@
 #include "common/status_channel.h"
 #include "common/util.h"
 #include "ps/run/checkpoint_files.h"
+#include "ps/run/side_files.h"
 #include "vision/hub/hub.h"
 #include "vision/task/folder_name.h"
 #include "vision/task/head_order.h"
@@ -21,7 +21,7 @@ static bool weights_are_gone(const char *path)
 {
     char model[PATH_MAX];
     model_path_in(path, model);
-    return access(model, F_OK) != 0 && errno == ENOENT;
+    return path_is_absent(model);
 }
 
 /* Leaves `found` NULL unless the folder has a run that began from this job's --weights. */

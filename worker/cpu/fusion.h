@@ -64,3 +64,7 @@ void fusion_run(const struct call *call, bool backward, fused_pass *pass);
 /* Each does one direction of an absorbed layer, and runs the absorbing layer's pass within it. */
 void norm_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *absorber);
 void gate_around(const struct call *absorbed, bool backward, fused_pass *run, const struct call *absorber);
+
+/* With running statistics, a norm is only a scale and a shift. It then absorbs the convolution before it, and
+ * is applied to that one's output while that is in the cache. */
+void norm_after_convolution(const struct op *op, const struct operands *operands);

@@ -7,7 +7,8 @@ struct grouped_convolution {
     struct convolution base;
     struct convolution *dense;
     size_t bundles, bundle_groups;
-    size_t x_offset, y_offset, kernel_offset; /* In floats of scratch memory, behind the dense one's own. */
+    /* In floats of scratch memory, behind the dense one's own. */
+    size_t x_offset, y_offset, dx_offset, kernel_offset;
 };
 
 /* 0 if no number of groups will do. */
@@ -53,7 +54,8 @@ static bool prepare(struct convolution *base, struct error *err)
     if (!conv->dense) return false;
     conv->x_offset = aligned_floats(divide_up(conv->dense->scratch_bytes, sizeof(float)));
     conv->y_offset = conv->x_offset + aligned_floats(dense.images * shape_floats(dense.in));
-    conv->kernel_offset = conv->y_offset + aligned_floats(dense.images * shape_floats(dense.out));
+    conv->dx_offset = conv->y_offset + aligned_floats(dense.images * shape_floats(dense.out));
+    conv->kernel_offset = conv->dx_offset + (dense.input_gradient ? conv->y_offset - conv->x_offset : 0);
     base->scratch_bytes =
         sizeof(float) * (conv->kernel_offset + dense.out.channels * dense_row_floats(&dense));
     base->packed_bytes = conv->bundles * round_up(conv->dense->packed_bytes, DEVICE_ALIGNMENT);
@@ -140,24 +142,22 @@ static void backward(const struct convolution *base, const struct convolution_da
     const struct grouped_convolution *conv = (const struct grouped_convolution *)base;
     const struct convolution *dense = conv->dense;
     float *x = (float *)data->scratch + conv->x_offset, *dy = (float *)data->scratch + conv->y_offset;
-    float *kernel = (float *)data->scratch + conv->kernel_offset, *dw = data->dw;
+    float *dx = data->dx ? (float *)data->scratch + conv->dx_offset : NULL;
+    float *dw = data->dw, *kernel = dw ? (float *)data->scratch + conv->kernel_offset : NULL;
     size_t row = dense_row_floats(&dense->shape) / conv->bundle_groups;
     for (size_t bundle = 0; bundle < conv->bundles; bundle++) {
-        void *packed = bundle_packed(conv, data->packed, bundle);
         gather(conv, dense->shape.out, bundle, data->dy, dy);
-        if (dw) {
-            gather(conv, dense->shape.in, bundle, data->x, x);
-            dense->method->backward(
-                dense, &(struct convolution_data){.x = x, .dy = dy, .dw = kernel, .scratch = data->scratch});
-            for (size_t k = 0; k < dense->shape.out.channels; k++, dw += row)
-                memcpy(dw, kernel + diagonal_offset(conv, k), row * sizeof *dw);
-        }
-        if (data->dx) {
-            dense->method->backward(
-                dense,
-                &(struct convolution_data){.dy = dy, .dx = x, .packed = packed, .scratch = data->scratch});
-            scatter(conv, dense->shape.in, bundle, x, data->dx);
-        }
+        if (dw) gather(conv, dense->shape.in, bundle, data->x, x);
+        dense->method->backward(
+            dense, &(struct convolution_data){.x = x,
+                                              .dy = dy,
+                                              .dx = dx,
+                                              .dw = kernel,
+                                              .packed = bundle_packed(conv, data->packed, bundle),
+                                              .scratch = data->scratch});
+        for (size_t k = 0; dw && k < dense->shape.out.channels; k++, dw += row)
+            memcpy(dw, kernel + diagonal_offset(conv, k), row * sizeof *dw);
+        if (dx) scatter(conv, dense->shape.in, bundle, dx, data->dx);
     }
 }
 

@@ -17,7 +17,7 @@ static struct norm_pass cut(const struct op *op)
 }
 
 /* In periods of floats: four for the totals, which are doubles; five for the coefficients; and two for each
- * row of sums. An absorbed norm has a further row for each image; see take_pixels_back in norm.c. */
+ * row of sums. An absorbed norm has a further row for each image; see take_pixels_back in norm_fused.c. */
 size_t norm_pass_scratch_bytes(const struct op *op)
 {
     struct norm_pass pass = cut(op);

@@ -249,14 +249,9 @@ static void count_upload(struct device *device, enum queue queue, void *to, cons
     cpu_backend.upload(device, queue, to, host, bytes);
 }
 
-static void release_original(void *original)
-{
-    buffer_unref(original);
-}
-
 static struct buffer *wrap_again(struct buffer *original)
 {
-    return buffer_wrap(original->data, original->bytes, release_original, buffer_ref(original));
+    return buffer_wrap(original->data, original->bytes, buffer_release, buffer_ref(original));
 }
 
 static void the_same_bytes_in_a_new_buffer_are_not_uploaded_again(void **state)

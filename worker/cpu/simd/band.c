@@ -30,6 +30,20 @@ static struct band band_at(const struct banded_convolution *conv, size_t index)
     return band;
 }
 
+/* Cuts `total` into the fewest equal shares, none above `most`. Returns their size. */
+static size_t even_share(size_t total, size_t most)
+{
+    return divide_up(total, divide_up(total, MAX_OF(most, 1)));
+}
+
+void bands_choose(struct banded_convolution *conv, size_t side, size_t most)
+{
+    const struct convolution_shape *shape = &conv->base.shape;
+    const size_t down = divide_up(shape->out.height, side), across = divide_up(shape->out.width, side);
+    conv->band_rows = even_share(down, most / across) * side;
+    conv->band_images = even_share(shape->images, most / (down * across));
+}
+
 struct band bands_largest(const struct banded_convolution *conv)
 {
     struct band band = band_at(conv, 0);
@@ -37,10 +51,15 @@ struct band bands_largest(const struct banded_convolution *conv)
     return band;
 }
 
+static size_t part_floats(const struct banded_convolution *conv)
+{
+    return conv->base.shape.kernel_gradient ? kernel_floats(&conv->base.shape) : 0;
+}
+
 /* Scratch memory holds the gradient's parts, a piece's room for each thread, and then the bands' rooms. */
 static size_t piece_room_at(const struct banded_convolution *conv, size_t thread)
 {
-    return conv->ranges * conv->part_floats + thread * conv->piece_floats;
+    return conv->ranges * part_floats(conv) + thread * conv->piece_floats;
 }
 
 static size_t band_room_at(const struct banded_convolution *conv, size_t index)
@@ -55,7 +74,6 @@ void bands_plan(struct banded_convolution *conv)
     conv->ranges = conv->has_large_bands ? 1 : conv->has_large_kernel ? 2 : GRADIENT_RANGES;
     while (conv->ranges > MAX_OF(MIN_OF(count_groups(conv), pixels / LEAST_RANGE_PIXELS), 1))
         conv->ranges /= 2;
-    if (!base->shape.kernel_gradient) conv->part_floats = 0;
     conv->band_floats = round_up(conv->band_floats, LINE_FLOATS);
     conv->piece_floats = round_up(conv->piece_floats, LINE_FLOATS);
     base->fuses = base->keeps_input = base->finishes_output = true;
@@ -321,7 +339,7 @@ static void walk_range(const void *job, size_t range, int thread)
             .backward = walk->backward,
             .band = band_at(conv, index),
             .room = (float *)data->scratch + band_room_at(conv, (size_t)MAX_OF(thread, 0)),
-            .part = walk->backward ? (float *)data->scratch + range * conv->part_floats : NULL,
+            .part = walk->backward ? (float *)data->scratch + range * part_floats(conv) : NULL,
             .begins_range = index == begin,
             .ends_range = index + 1 == end,
             .next_band = &fetcher,

@@ -42,8 +42,7 @@ struct banded_convolution {
     bool has_large_kernel;         /* It does not stay in the cache from band to band. */
     bool has_large_bands;          /* Room for one is all that can be spared, so threads always share them. */
     size_t band_floats, piece_floats; /* The method's room for each band and each piece that is under way. */
-    size_t part_floats;               /* The size of the kernel's gradient, as the method sums it. */
-    size_t ranges;                    /* Of images, each of which sums a part of that gradient. */
+    size_t ranges;                    /* Of images, each of which sums a part of the kernel's gradient. */
 };
 
 /* One band of one pass. */
@@ -63,6 +62,9 @@ typedef void band_function(const struct band_work *);
 /* `room` has piece_floats. */
 typedef void band_piece_function(const void *job, size_t piece, float *room);
 
+/* Sets band_rows and band_images. The output is counted in squares of `side` pixels a side. A band has at
+ * most `most` of them, or one row of them. */
+void bands_choose(struct banded_convolution *conv, size_t side, size_t most);
 /* Sets the ranges, and what a convolution must tell its neighbours and the memory plan. */
 void bands_plan(struct banded_convolution *conv);
 /* For sizing rooms: no band has more rows of either kind, or more images. */

@@ -411,8 +411,7 @@ static void choose_bands(struct banded_convolution *conv)
     conv->has_large_kernel = kernel_floats(shape) > CACHED_KERNEL_FLOATS;
     const size_t pixels =
         conv->has_large_kernel ? LARGE_KERNEL_BAND_PIXELS : MAX_OF(BAND_FLOATS / widest, LEAST_BAND_PIXELS);
-    conv->band_rows = even_share(shape->out.height, MAX_OF(pixels / shape->out.width, 1));
-    conv->band_images = even_share(shape->images, MAX_OF(pixels / shape_pixels(shape->out), 1));
+    bands_choose(conv, 1, pixels);
 }
 
 static bool prepare(struct convolution *base, struct error *err)
@@ -435,7 +434,6 @@ static bool prepare(struct convolution *base, struct error *err)
         room_floats(band.images * dy_rows * gradient_extent(shape, band).columns, shape->out.channels);
     conv->list_length = band.images * MAX_OF(band.rows * shape->out.width, band.in_rows * shape->in.width);
     banded->band_floats = conv->x_floats + conv->dy_floats + 2 * conv->list_length;
-    banded->part_floats = kernel_floats(shape);
     bands_plan(banded);
     base->packed_bytes = sizeof(float) * (1 + shape->input_gradient) * kernel_floats(shape);
     return true;

@@ -54,12 +54,6 @@ static inline void fetch_operands(struct fetcher *fetcher, const struct convolut
     fetcher_add(fetcher, data->then ? data->then->addend : NULL, out.first, out.count);
 }
 
-/* Cuts `total` into the fewest equal shares, none above `most`. Returns their size. */
-static inline size_t even_share(size_t total, size_t most)
-{
-    return divide_up(total, divide_up(total, most));
-}
-
 /* to[column][row] = from[row][column] */
 void kernel_transpose(size_t rows, size_t columns, const float *from, size_t from_stride, float *to,
                       size_t to_stride);

@@ -364,13 +364,8 @@ static bool prepare(struct convolution *base, struct error *err)
     (void)err;
     struct banded_convolution *conv = (struct banded_convolution *)base;
     const struct convolution_shape *shape = &base->shape;
-    const size_t down = divide_up(shape->out.height, TILE_SIDE),
-                 across = divide_up(shape->out.width, TILE_SIDE);
     conv->has_large_kernel = conv->has_large_bands = kernel_floats(shape) > STORED_KERNEL_FLOATS;
-    const size_t tiles = conv->has_large_kernel ? LARGE_BAND_TILES : BAND_TILES;
-    conv->band_rows = even_share(down, MAX_OF(tiles / across, 1)) * TILE_SIDE;
-    conv->band_images = even_share(shape->images, MAX_OF(tiles / (down * across), 1));
-    conv->part_floats = kernel_floats(shape);
+    bands_choose(conv, TILE_SIDE, conv->has_large_kernel ? LARGE_BAND_TILES : BAND_TILES);
     make_room(conv, false);
     if (shape->input_gradient || shape->kernel_gradient) make_room(conv, true);
     bands_plan(conv);
