@@ -6,7 +6,11 @@
 #include <stdlib.h>
 
 #include "common/util.h"
+#include "worker/engine/choice.h"
 #include "worker/engine/devices.h"
+
+/* With more at a time, a core gets no faster and only needs more memory. */
+enum { PIXELS_THAT_FILL_A_CORE = 8 * 224 * 224 };
 
 struct inference_state;
 
@@ -33,12 +37,25 @@ struct inference_state {
     struct error error;         /* The first failure. */
 };
 
+static uint32_t images_at_a_time(const struct trained *trained)
+{
+    const struct settings *settings = &trained->settings;
+    const uint32_t asked = tower_images_asked(settings), side = trained->plan.image_size;
+    const bool is_chosen = vision_of(&settings->job)->training.tower_images || settings->job.training.towers;
+    struct device_choice choice;
+    const bool on_cpu =
+        device_choose(&settings->device, false, &choice, &(struct error){0}) && choice.backend->host_memory;
+    if (is_chosen || !on_cpu) return asked;
+    return (uint32_t)MIN_OF(asked, divide_up(PIXELS_THAT_FILL_A_CORE, (uint64_t)side * side));
+}
+
 bool inference_plan(struct trained *trained, uint64_t samples, struct error *err)
 {
     if (samples == 0 || samples > UINT32_MAX)
         return error_usage(err, "there are %s images; give other data", samples ? "too many" : "no");
     struct plan *plan = &trained->plan;
-    plan->tower_images = (uint32_t)MIN_OF(tower_images_asked(&trained->settings), samples);
+    const uint32_t most = images_at_a_time(trained);
+    plan->tower_images = (uint32_t)MIN_OF(most, samples);
     plan->eval_samples = samples;
     plan->eval_slices = (uint32_t)divide_up(samples, plan->tower_images);
     plan->towers = MIN_OF(plan->eval_slices, MAX_TOWERS);
@@ -126,17 +143,26 @@ static void *slice_thread_main(void *context)
     return NULL;
 }
 
-static struct weight_set *encode_weights(const struct plan *plan, const float *flat)
+/* A chunk that needs no rounding stays where it is. */
+static struct buffer *encode_chunk(const struct layout *layout, uint32_t index, float *flat)
+{
+    const struct chunk *chunk = &layout->chunks[index];
+    const size_t bytes = chunk_weights_bytes(layout, chunk);
+    if (!chunk_needs_encoding(layout, index)) return buffer_wrap(flat + chunk->offset, bytes, NULL, NULL);
+    struct buffer *wire = buffer_create(bytes);
+    if (wire) chunk_encode(layout, chunk, flat + chunk->offset, wire->data);
+    return wire;
+}
+
+static struct weight_set *encode_weights(const struct plan *plan, float *flat)
 {
     struct weight_set *set = weight_set_create(plan->layout->chunk_count);
     for (uint32_t i = 0; set && i < plan->layout->chunk_count; i++) {
-        const struct chunk *chunk = &plan->layout->chunks[i];
-        struct buffer *wire = buffer_create(chunk_weights_bytes(plan->layout, chunk));
+        struct buffer *wire = encode_chunk(plan->layout, i, flat);
         if (!wire) {
             weight_set_unref(set);
             return NULL;
         }
-        chunk_encode(plan->layout, chunk, flat + chunk->offset, wire->data);
         weight_set_put(set, i, wire);
         buffer_unref(wire);
     }

@@ -23,6 +23,11 @@ size_t chunk_weights_bytes(const struct layout *layout, const struct chunk *chun
     return bytes;
 }
 
+bool chunk_needs_encoding(const struct layout *layout, uint32_t chunk)
+{
+    return chunk_weights_bytes(layout, &layout->chunks[chunk]) != layout->chunks[chunk].count * sizeof(float);
+}
+
 void chunk_encode(const struct layout *layout, const struct chunk *chunk, const float *weights, void *wire)
 {
     for (uint32_t index = 0; index < chunk->tensor_count; index++) {

@@ -9,6 +9,7 @@ static inline bool precision_has_16_bits(enum precision precision)
 
 /* Weights travel as floats, except that a 16-bit precision first rounds the tensors that are marked so. */
 size_t chunk_weights_bytes(const struct layout *layout, const struct chunk *chunk);
+bool chunk_needs_encoding(const struct layout *layout, uint32_t chunk); /* Whether any of them is rounded. */
 /* `weights` are the chunk's own chunk->count floats. */
 void chunk_encode(const struct layout *layout, const struct chunk *chunk, const float *weights, void *wire);
 /* Puts each piece at its place in a worker's flat vector, still rounded. */

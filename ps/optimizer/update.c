@@ -10,11 +10,6 @@
 #include "ps/optimizer/clipping.h"
 #include "ps/optimizer/kernels.h"
 
-bool chunk_needs_encoding(const struct layout *layout, uint32_t chunk)
-{
-    return chunk_weights_bytes(layout, &layout->chunks[chunk]) != layout->chunks[chunk].count * sizeof(float);
-}
-
 bool chunk_value_make(struct chunk_value *value, const struct layout *layout, uint32_t chunk,
                       struct buffer *state)
 {

@@ -15,8 +15,6 @@ struct chunk_value {
     struct buffer *wire;  /* The weights as workers get them. */
 };
 
-/* Whether chunk_value_make takes a pass over the weights. */
-bool chunk_needs_encoding(const struct layout *layout, uint32_t chunk);
 /* Takes its own reference to `state`. False when memory is short. */
 bool chunk_value_make(struct chunk_value *value, const struct layout *layout, uint32_t chunk,
                       struct buffer *state);

@@ -71,41 +71,36 @@ static uint64_t available_bytes(struct device *device)
     return host_available_memory();
 }
 
-static void *no_room(size_t bytes, struct error *err)
-{
-    error_format(err, ERROR_FAILED, "no room for %zu MiB more; use more --towers or fewer --threads",
-                 (size_t)divide_up(bytes, 1 << 20));
-    return NULL;
-}
-
-static void *allocate_host(struct device *device, size_t bytes, struct error *err)
-{
-    (void)device;
-    void *memory = NULL;
-    return posix_memalign(&memory, DEVICE_ALIGNMENT, MAX_OF(bytes, 1)) == 0 ? memory : no_room(bytes, err);
-}
-
 /* Pages cost nothing until they are touched. The mapping's length is kept in front of the memory. */
 static void *allocate(struct device *device, size_t bytes, struct error *err)
 {
     (void)device;
     size_t length = DEVICE_ALIGNMENT + bytes;
     char *mapping = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED) return no_room(bytes, err);
+    if (mapping == MAP_FAILED) {
+        error_format(err, ERROR_FAILED, "no room for %zu MiB more; use more --towers or fewer --threads",
+                     (size_t)divide_up(bytes, 1 << 20));
+        return NULL;
+    }
     /* Only a hint. A step walks through far more small pages than the TLB holds. */
     madvise(mapping, length, MADV_HUGEPAGE);
     memcpy(mapping, &length, sizeof length);
     return mapping + DEVICE_ALIGNMENT;
 }
 
-static void deallocate(struct device *device, void *memory)
+static void unmap(void *memory)
 {
-    (void)device;
     if (!memory) return;
     char *mapping = (char *)memory - DEVICE_ALIGNMENT;
     size_t length;
     memcpy(&length, mapping, sizeof length);
     munmap(mapping, length);
+}
+
+static void deallocate(struct device *device, void *memory)
+{
+    (void)device;
+    unmap(memory);
 }
 
 static size_t activation_bytes(struct device *device, const struct layer *layer)
@@ -194,8 +189,8 @@ const struct backend cpu_backend = {
     .available_bytes = available_bytes,
     .allocate = allocate,
     .deallocate = deallocate,
-    .allocate_host = allocate_host,
-    .deallocate_host = free,
+    .allocate_host = allocate,
+    .deallocate_host = unmap,
     .activation_bytes = activation_bytes,
     .write_activation = write_activation,
     .read_activation = read_activation,
