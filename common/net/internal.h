@@ -1,4 +1,4 @@
-/* internal.h: what net.c, links.c, sending.c, listener.c, dialer.c and http.c share. */
+/* internal.h: what net.c, links.c, sending.c, calls.c, listener.c, dialer.c and http.c share. */
 #pragma once
 #include <stdatomic.h>
 

@@ -1,3 +1,4 @@
+/* Reads safetensors files, and checks their checksums. */
 #include "common/tensor_file/safetensors.h"
 
 #include <assert.h>
@@ -8,17 +9,10 @@
 #include <xxhash.h>
 
 #include "common/durable_file.h"
+#include "common/tensor_file/safetensors_format.h"
 #include "common/util.h"
 
-enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000, CHECKSUM_BYTES = 17 };
-
-static const char metadata_key[] = "__metadata__";
-
-struct safetensors_piece {
-    const void *data; /* NULL for bytes that the caller writes. */
-    size_t bytes;
-    const char *name; /* In the first piece of each tensor, which holds no bytes. */
-};
+enum { MAX_HEADER_BYTES = 100000000 };
 
 static uint64_t header_length(const void *content)
 {
@@ -44,7 +38,7 @@ static bool read_sizes(const json_t *array, uint64_t *sizes, size_t capacity)
     return valid;
 }
 
-static bool read_form(struct file_tensor *tensor, const json_t *entry)
+bool safetensors_read_form(struct file_tensor *tensor, const json_t *entry)
 {
     static const char *const dtypes[] = {
         [ELEMENT_F32] = "F32", [ELEMENT_F16] = "F16", [ELEMENT_BF16] = "BF16", [ELEMENT_F64] = "F64"};
@@ -62,8 +56,8 @@ static bool read_form(struct file_tensor *tensor, const json_t *entry)
 static bool read_entry(struct file_tensor *tensor, const json_t *entry, size_t bytes, struct error *err)
 {
     uint64_t range[2] = {1, 0};
-    if (!read_form(tensor, entry) || !read_sizes(json_object_get(entry, "data_offsets"), range, 2) ||
-        range[0] > range[1] ||
+    if (!safetensors_read_form(tensor, entry) ||
+        !read_sizes(json_object_get(entry, "data_offsets"), range, 2) || range[0] > range[1] ||
         (tensor->type != ELEMENT_OTHER && range[1] - range[0] != tensor->count * element_bytes(tensor->type)))
         return error_fail(err, "its entry for %.100s is malformed; fetch the file again", tensor->name);
     if (range[1] > bytes) return error_fail(err, "it is cut short, at %.100s; fetch it again", tensor->name);
@@ -95,7 +89,7 @@ static bool read_entries(struct tensor_file *file, json_t *header, size_t bytes,
     json_t *entry = NULL;
     json_object_foreach(header, name, entry)
     {
-        if (strcmp(name, metadata_key) == 0) continue;
+        if (strcmp(name, METADATA_KEY) == 0) continue;
         struct file_tensor *tensor = &file->tensors[file->count++];
         tensor->name = strdup(name);
         if (!tensor->name) return error_fail(err, "no memory to read it; free some");
@@ -103,7 +97,7 @@ static bool read_entries(struct tensor_file *file, json_t *header, size_t bytes,
         claimed += tensor->bytes;
     }
     if (claimed != bytes) return error_fail(err, "its tensors overlap or leave bytes over; fetch it again");
-    return read_metadata(file, json_object_get(header, metadata_key), err);
+    return read_metadata(file, json_object_get(header, METADATA_KEY), err);
 }
 
 /* `bytes` are the whole file's, though `content` need hold only the header. Gives the tensors no data. */
@@ -222,21 +216,20 @@ json_t *safetensors_peek_metadata(const char *path)
     /* The parser may have cleared errno since a read failed. */
     int number = ferror(stream) ? (errno ? errno : EIO) : errno == ENOMEM ? ENOMEM : 0;
     fclose(stream);
-    json_t *metadata = json_incref(json_object_get(header, metadata_key));
+    json_t *metadata = json_incref(json_object_get(header, METADATA_KEY));
     if (header && !metadata) metadata = json_object();
     json_decref(header);
     errno = number;
     return metadata;
 }
 
-/* Tensors and metadata each add one term to the checksum, so that their order does not matter. */
-static uint64_t tensor_term(const struct file_tensor *tensor, uint64_t data_hash)
+uint64_t safetensors_tensor_term(const struct file_tensor *tensor, uint64_t data_hash)
 {
     uint64_t term = XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), data_hash + tensor->type);
     return XXH3_64bits_withSeed(tensor->shape, tensor->rank * sizeof *tensor->shape, term);
 }
 
-static void format_checksum(uint64_t tensor_digest, json_t *metadata, char text[CHECKSUM_BYTES])
+void safetensors_format_checksum(uint64_t tensor_digest, json_t *metadata, char text[CHECKSUM_BYTES])
 {
     const char *key = NULL;
     json_t *value = NULL;
@@ -253,7 +246,8 @@ uint64_t safetensors_digest_of(const struct file_tensor *tensor, const char *nam
 {
     struct file_tensor renamed = *tensor;
     renamed.name = (char *)name;
-    return tensor_term(&renamed, tensor->data ? XXH3_64bits(tensor->data, tensor->bytes) : tensor->hash);
+    return safetensors_tensor_term(&renamed,
+                                   tensor->data ? XXH3_64bits(tensor->data, tensor->bytes) : tensor->hash);
 }
 
 uint64_t safetensors_tensor_digest(const struct tensor_file *file)
@@ -269,141 +263,6 @@ bool safetensors_checksum_holds(const struct tensor_file *file)
     const char *stated = json_string_value(json_object_get(file->metadata, "checksum"));
     if (!stated) return false;
     char actual[CHECKSUM_BYTES];
-    format_checksum(safetensors_tensor_digest(file), file->metadata, actual);
+    safetensors_format_checksum(safetensors_tensor_digest(file), file->metadata, actual);
     return strcmp(stated, actual) == 0;
-}
-
-static void add_piece(struct safetensors_writer *writer, struct safetensors_piece piece)
-{
-    writer->failed = writer->failed || !VECTOR_PUSH(&writer->pieces, piece);
-}
-
-void safetensors_declare(struct safetensors_writer *writer, const char *name, const char *dtype,
-                         uint32_t rank, const uint32_t *shape)
-{
-    /* The metadata takes its place now, so that it leads the file. */
-    if (!writer->header) writer->header = json_pack("{sn}", metadata_key);
-    json_t *sizes = json_array();
-    for (uint32_t axis = 0; axis < rank; axis++)
-        writer->failed |= json_array_append_new(sizes, json_integer(shape[axis])) != 0;
-    json_int_t offset = (json_int_t)writer->bytes;
-    writer->tensor = json_pack("{sssos[II]}", "dtype", dtype, "shape", sizes, "data_offsets", offset, offset);
-    writer->failed |= json_object_set_new(writer->header, name, writer->tensor) != 0;
-    add_piece(writer, (struct safetensors_piece){
-                          .name = json_object_iter_key(json_object_iter_at(writer->header, name))});
-}
-
-void safetensors_append(struct safetensors_writer *writer, const void *data, size_t bytes)
-{
-    add_piece(writer, (struct safetensors_piece){.data = data, .bytes = bytes});
-    if (writer->failed) return;
-    writer->bytes += bytes;
-    json_integer_set(json_array_get(json_object_get(writer->tensor, "data_offsets"), 1),
-                     (json_int_t)writer->bytes);
-}
-
-static uint64_t declared_term(const struct safetensors_writer *writer, const char *name, uint64_t data_hash)
-{
-    struct file_tensor tensor = {.name = (char *)name};
-    read_form(&tensor, json_object_get(writer->header, name));
-    return tensor_term(&tensor, data_hash);
-}
-
-static bool digest_pieces(const struct safetensors_writer *writer, uint64_t *digest)
-{
-    XXH3_state_t *state = XXH3_createState();
-    for (size_t i = 0; state && i < writer->pieces.count;) {
-        const struct safetensors_piece *pieces = writer->pieces.items;
-        const char *name = pieces[i++].name;
-        bool skipped = false;
-        XXH3_64bits_reset(state);
-        for (; i < writer->pieces.count && !pieces[i].name; i++) {
-            skipped = !pieces[i].data;
-            if (!skipped) XXH3_64bits_update(state, pieces[i].data, pieces[i].bytes);
-        }
-        if (!skipped) *digest += declared_term(writer, name, XXH3_64bits_digest(state));
-    }
-    bool done = state != NULL;
-    XXH3_freeState(state);
-    return done;
-}
-
-static char *format_header(struct safetensors_writer *writer, json_t *metadata)
-{
-    uint64_t digest = writer->skipped_digest;
-    if (writer->failed || !digest_pieces(writer, &digest)) return NULL;
-    char checksum[CHECKSUM_BYTES];
-    format_checksum(digest, metadata, checksum);
-    if (json_object_set_new(metadata, "checksum", json_string(checksum)) != 0 ||
-        json_object_set(writer->header, metadata_key, metadata) != 0)
-        return NULL;
-    return json_dumps(writer->header, JSON_COMPACT);
-}
-
-bool safetensors_write(struct safetensors_writer *writer, json_t *metadata, FILE *stream, struct error *err)
-{
-    char *header = format_header(writer, metadata);
-    if (!header) return error_fail(err, "no memory for a safetensors header; free some");
-    uint64_t length = round_up(strlen(header), LENGTH_BYTES);
-    fwrite(&length, sizeof length, 1, stream);
-    fprintf(stream, "%-*s", (int)length, header);
-    free(header);
-    for (size_t i = 0; i < writer->pieces.count && !ferror(stream); i++)
-        if (writer->pieces.items[i].bytes)
-            fwrite(writer->pieces.items[i].data, 1, writer->pieces.items[i].bytes, stream);
-    return true;
-}
-
-void safetensors_writer_free(struct safetensors_writer *writer)
-{
-    json_decref(writer->header);
-    free(writer->pieces.items);
-    *writer = (struct safetensors_writer){0};
-}
-
-void safetensors_skip(struct safetensors_writer *writer, uint64_t bytes)
-{
-    safetensors_append(writer, NULL, bytes);
-}
-
-size_t safetensors_scalar_entry_bytes(const char *name)
-{
-    enum { PUNCTUATION_AND_NUMBERS = 96, LONGEST_ESCAPE = sizeof "\\u0000" - 1 };
-    size_t bytes = PUNCTUATION_AND_NUMBERS;
-    for (; *name; name++) bytes += (unsigned char)*name < ' ' || strchr("\"\\", *name) ? LONGEST_ESCAPE : 1;
-    return bytes;
-}
-
-uint64_t safetensors_fix_header(struct safetensors_writer *writer, json_t *metadata, size_t spare_bytes)
-{
-    /* The checksum is wrong as yet, but has the right length. */
-    char *header = format_header(writer, metadata);
-    if (!header) return 0;
-    writer->header_bytes = round_up(strlen(header) + spare_bytes, LENGTH_BYTES);
-    free(header);
-    return LENGTH_BYTES + writer->header_bytes;
-}
-
-void safetensors_note_hash(struct safetensors_writer *writer, const char *name, uint64_t hash)
-{
-    writer->skipped_digest += declared_term(writer, name, hash);
-}
-
-bool safetensors_write_around(struct safetensors_writer *writer, json_t *metadata, int file)
-{
-    uint64_t position = LENGTH_BYTES + writer->header_bytes;
-    char *header = format_header(writer, metadata), *padded = header ? malloc(position + 1) : NULL;
-    if (padded) {
-        assert(strlen(header) <= writer->header_bytes);
-        memcpy(padded, &writer->header_bytes, LENGTH_BYTES);
-        sprintf(padded + LENGTH_BYTES, "%-*s", (int)writer->header_bytes, header);
-    }
-    errno = ENOMEM;
-    bool written = padded && write_at(file, 0, padded, position);
-    for (size_t i = 0; written && i < writer->pieces.count; position += writer->pieces.items[i++].bytes)
-        if (writer->pieces.items[i].data)
-            written = write_at(file, position, writer->pieces.items[i].data, writer->pieces.items[i].bytes);
-    free(header);
-    free(padded);
-    return written;
 }
