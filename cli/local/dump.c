@@ -6,6 +6,7 @@
 
 #include "cli/local/output_file.h"
 #include "common/host.h"
+#include "common/log.h"
 #include "common/suggest.h"
 #include "common/util.h"
 #include "vision/npz_writer.h"
@@ -121,6 +122,9 @@ bool dump_write(const struct dump *dump, const char *path, bool overwrite, char 
     for (size_t i = 0; i < dump->count; i++) arrays[i] = describe_array(dump, i);
     arrays[dump->count] = (struct npy_array){FILES_ARRAY, NPY_TEXT, 1, {dump->rows}, files};
     struct durable_file file;
-    return output_begin(&file, path, err) && npz_write(&file, arrays, dump->count + 1, "", err) &&
-           output_finish(&file, overwrite, err);
+    if (!output_begin(&file, path, err) || !npz_write(&file, arrays, dump->count + 1, "", err) ||
+        !output_finish(&file, overwrite, err))
+        return false;
+    log_info("wrote %s", path);
+    return true;
 }

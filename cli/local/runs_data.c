@@ -34,6 +34,8 @@ static void adopt_evaluation(struct settings *settings, struct job *job, bool of
     if (of_other_split || settings_given(settings, "eval-samples"))
         job->training.eval_samples = settings->job.training.eval_samples;
     settings->job.training.eval_samples = job->training.eval_samples;
+    if (!of_other_split && !settings_given(settings, "precision"))
+        settings->job.training.precision = job->training.precision;
     if (!settings_given(settings, "max-pixels")) own->data.max_pixels = data->max_pixels;
     if (!settings_given(settings, "extra-formats")) own->data.extra_formats = data->extra_formats;
     copy_text(own->data.path, sizeof own->data.path,

@@ -2,6 +2,7 @@
 
 #include "common/json_text.h"
 #include "common/util.h"
+#include "feeder/data/paths.h"
 #include "ps/run/lineage.h"
 #include "ps/run/side_files.h"
 
@@ -35,6 +36,16 @@ bool status_name_heir(const char *run, struct error *err)
     return has_heir;
 }
 
+/* The file has the chief's name for its folder, which may since have been moved or copied. */
+static void name_folder(json_t *status, const char *run)
+{
+    json_object_set_new(status, "run", json_from_text(run));
+    json_t *best = json_object_get(status, "best");
+    if (json_is_object(best))
+        json_object_set_new(best, "path",
+                            json_from_text(path_join(run, path_name(json_string_at(best, "path"))).text));
+}
+
 json_t *status_file_read(const char *run, struct error *err)
 {
     json_t *status;
@@ -49,5 +60,6 @@ json_t *status_file_read(const char *run, struct error *err)
     if (status_is_live(status) &&
         unix_seconds() - json_number_value(json_object_get(status, "time")) > STALE_SECONDS)
         json_object_set_new(status, "state", json_string("gone"));
+    name_folder(status, run);
     return status;
 }

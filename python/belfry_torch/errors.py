@@ -16,7 +16,9 @@ class Stopped(SystemExit):
 
 # What the servers' messages say, and what that is to a user of `fit`.
 _IN_FITS_WORDS = {
-    r"weights-digest \w+ -> \w+": "other first weights, frozen layers or optimizer settings",
+    r"weights-digest \w+ -> \w+": "other first weights, frozen layers or optimizer settings; "
+    "first weights repeat if belfry_torch is imported before the model is built",
+    r"from a fixed seed": "after importing belfry_torch or calling torch.manual_seed",
     r"\bprogram (?=seed=)": "",
     r"--allow-changes": 'options={"allow_changes": True}, which keeps all of its tensors',
     r"(?<=with )--overwrite": 'options={"overwrite": True}',

@@ -70,7 +70,7 @@ def test_the_best_model_is_named_and_can_be_taken(belfry, trained, run, data):
     path = f"run/checkpoint-{best['step']}.safetensors"
     assert best["top1"] > records[-1]["top1"]
     assert f"run/model.safetensors; the best, from epoch {best['epoch']}, is {path}" in trained.stderr
-    assert f"best        epoch {best['epoch']}, in {path}" in belfry.run("status", run).stdout
+    assert f"best        epoch {best['epoch']}, in {path}" in belfry.run("status", "run").stdout
     result = evaluated(belfry, weights=run, data=data, best=True)
     assert (result["step"], result["correct1"]) == (best["step"], best["correct1"])
     predicted = [
@@ -78,6 +78,14 @@ def test_the_best_model_is_named_and_can_be_taken(belfry, trained, run, data):
         for weights in ({"weights": run, "best": True}, {"weights": path}, {"weights": run})
     ]
     assert predicted[0] == predicted[1] != predicted[2]
+
+
+def test_status_names_a_moved_folder_and_its_best_checkpoint(belfry, run):
+    before = json.loads(belfry.run("status", "run", json=True).stdout)["best"]
+    run.rename(run.with_name("moved"))
+    status = json.loads(belfry.run("status", "moved", json=True).stdout)
+    assert status["run"] == "moved"
+    assert status["best"] == before | {"path": f"moved/checkpoint-{before['step']}.safetensors"}
 
 
 def test_a_run_ends_with_a_page_that_names_no_folder_above_its_files(module_belfry, trained, data):
@@ -152,7 +160,12 @@ def test_a_bare_chief_names_the_command_and_a_host_runs_it(belfry, data):
 
 @pytest.mark.parametrize(
     "options",
-    [{"val_split": 0.25, "eval_samples": 7}, {"val": "own/val/"}, FIRST_DEFAULTS | {"val_split": 0.25}],
+    [
+        {"val_split": 0.25, "eval_samples": 7},
+        {"val": "own/val/"},
+        {"val_split": 0.25, "precision": "bf16"},
+        FIRST_DEFAULTS | {"val_split": 0.25},
+    ],
 )
 def test_without_data_eval_takes_the_runs_own_images(belfry, data, options):
     shutil.copytree(data, belfry.folder / "own")

@@ -9,9 +9,8 @@ from roots import bare_root, inside, output_of, require
 from harness import assert_same_tensors, read_metrics
 from harness.processes import ROOT
 
-BEFORE_THE_README = """
+THE_USERS_LINES = """
 import torch, torch.nn.functional as F
-torch.manual_seed(0)
 points = torch.randn(2048, 8)
 classes = points[:, :3].argmax(1)
 dataset = torch.utils.data.TensorDataset(points, classes)
@@ -49,10 +48,9 @@ def test_the_package_trains_the_demo(root, belfry):
 @pytest.mark.long
 def test_the_wheel_trains_with_the_readmes_lines(root, wheel):
     """With the newest PyTorch, which is a download of some gigabytes."""
-    lines = re.search(
-        r"```python\n(from belfry_torch import fit\n.*?)```", (ROOT / "README.md").read_text(), re.S
-    )
-    (root / "root/train.py").write_text(BEFORE_THE_README + lines[1] + AFTER_THE_README)
+    readme = (ROOT / "README.md").read_text()
+    lines = re.search(r"```python\n(from belfry_torch import fit.*?)```", readme, re.S)[1]
+    (root / "root/train.py").write_text(lines.replace("...", THE_USERS_LINES) + AFTER_THE_README)
     shutil.copy(wheel, root / "root")
     # An index's mirror may have a private certificate.
     shutil.copy("/etc/ssl/certs/ca-certificates.crt", root / "etc/host.crt")

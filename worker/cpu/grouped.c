@@ -143,7 +143,7 @@ static void backward(const struct convolution *base, const struct convolution_da
     const struct convolution *dense = conv->dense;
     float *x = (float *)data->scratch + conv->x_offset, *dy = (float *)data->scratch + conv->y_offset;
     float *dx = data->dx ? (float *)data->scratch + conv->dx_offset : NULL;
-    float *dw = data->dw, *kernel = dw ? (float *)data->scratch + conv->kernel_offset : NULL;
+    float *dw = data->dw, *kernel = (float *)data->scratch + conv->kernel_offset;
     size_t row = dense_row_floats(&dense->shape) / conv->bundle_groups;
     for (size_t bundle = 0; bundle < conv->bundles; bundle++) {
         gather(conv, dense->shape.out, bundle, data->dy, dy);
@@ -152,12 +152,12 @@ static void backward(const struct convolution *base, const struct convolution_da
             dense, &(struct convolution_data){.x = x,
                                               .dy = dy,
                                               .dx = dx,
-                                              .dw = kernel,
+                                              .dw = dw ? kernel : NULL,
                                               .packed = bundle_packed(conv, data->packed, bundle),
                                               .scratch = data->scratch});
         for (size_t k = 0; dw && k < dense->shape.out.channels; k++, dw += row)
             memcpy(dw, kernel + diagonal_offset(conv, k), row * sizeof *dw);
-        if (dx) scatter(conv, dense->shape.in, bundle, dx, data->dx);
+        if (data->dx) scatter(conv, dense->shape.in, bundle, dx, data->dx);
     }
 }
 
