@@ -52,6 +52,11 @@ def assert_whole_log(run):
     )
 
 
+def results(run):
+    """The log in order, without timings: an heir repeats a step that its chief had no time to announce."""
+    return [[line.get(key) for key in ("event", "step", "loss", "lr", "correct1")] for line in read_log(run)]
+
+
 def finish_on_heir(belfry, job, fault, **options):
     cluster = Succession(belfry, job, shards=2, chief={"ps": 1}, **options).start("chief", "ps-2", "feeder-1")
     wait_until(lambda: cluster.status()["heir"], "an heir")
@@ -73,16 +78,16 @@ def test_a_restarted_chief_waits_for_its_heir_and_keeps_all_steps_changes_and_li
     cluster.ask("set", "lr-scale=0.5")
     cluster.train_on(6)
     stop(cluster)
-    log, changes, before = read_log(heirs), (heirs / "changes.jsonl").read_text(), contents(first)
+    log, changes, before = results(heirs), (heirs / "changes.jsonl").read_text(), contents(first)
 
     start_chief_first(cluster)
     assert {name: contents(first)[name] for name in before if name != ".claim"}.items() <= before.items()
-    cluster.start("ps-2")["chief"].wait_for_log(f"resuming after step {log[-1]['step']}\n")
+    cluster.start("ps-2")["chief"].wait_for_log(f"resuming after step {log[-1][1]}\n")
     cluster.wait_until_whole()
     cluster.lose("chief")
     stop(cluster)
     assert (heirs / "changes.jsonl").read_text() == (first / "changes.jsonl").read_text() == changes
-    assert read_log(heirs)[: len(log)] == read_log(first)[: len(log)] == log
+    assert results(heirs)[: len(log)] == results(first)[: len(log)] == log
     assert_whole_log(heirs)
     assert not list(belfry.folder.glob("*/*.superseded"))
 
@@ -97,11 +102,11 @@ def test_a_change_outlasts_the_death_of_all_before_its_checkpoint(belfry, job):
     cluster.ask("set", "lr-scale=0.5")
     cluster.train_on()
     cluster.kill_all()
-    step, done = last_step(heirs), figures(heirs)
+    step, done = last_step(heirs), results(heirs)
     start_chief_first(cluster)
     cluster.start("ps-2")["chief"].wait_for_log("resuming")
     cluster.train_until(step + 2)
-    assert figures(first)[: len(done)] == done
+    assert results(first)[: len(done)] == done
 
 
 @pytest.mark.long
@@ -114,11 +119,11 @@ def test_a_chief_follows_the_run_through_two_heirs(belfry, job):
     cluster.ask("set", "lr-scale=0.5")
     cluster.train_on()
     stop(cluster)
-    log = read_log(cluster.run)
+    log = results(cluster.run)
     start_chief_first(cluster)
     cluster.start("ps-2")["chief"].wait_for_log("ps-3 may have taken the job over")
     cluster.start("ps-3").wait_until_whole()
-    assert read_log(first)[: len(log)] == log
+    assert results(first)[: len(log)] == log
 
 
 @pytest.mark.long
@@ -168,7 +173,7 @@ def test_what_a_chief_has_trained_without_the_heirs_change_is_set_aside(belfry, 
     cluster.train_on(6)
     cluster.kill("ps-2", "worker-1", "feeder-1")
     saved, changes = max(checkpoints(heirs)), (heirs / "changes.jsonl").read_text()
-    log = [record for record in read_log(heirs) if record["step"] < saved]
+    log = [line for line in results(heirs) if line[1] < saved]
     cluster["chief"].signal(signal.SIGCONT)
     cluster.start("worker-1", "feeder-1").become("chief")
     cluster.train_until(saved + 9)
@@ -177,7 +182,7 @@ def test_what_a_chief_has_trained_without_the_heirs_change_is_set_aside(belfry, 
     cluster.kill_all()
     cluster.start()["chief"].wait_for_log(f"resuming after step {saved}\n")
     cluster.wait_until_whole()
-    assert read_log(first)[: len(log)] == log
+    assert results(first)[: len(log)] == log
     assert (first / "changes.jsonl").read_text() == changes
     assert (first / "metrics.jsonl.superseded").exists() and list(first.glob("checkpoint-*.superseded"))
 

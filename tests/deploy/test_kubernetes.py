@@ -2,6 +2,7 @@
 
 import functools
 import json
+import signal
 
 import pytest
 from kubernetes_cluster import ControlPlane, copy_manifests
@@ -121,11 +122,15 @@ def test_the_pods_commands_train(kubectl, belfry, manifests, family):
             env = shared | {each["name"]: each.get("value", "") for each in container.get("env", [])}
             words = [word.replace("=/runs", "=runs") for word in container["args"]]
             processes.append(belfry.start(*words, env=env, prefix=host.prefix))
-            # The kubelet probes the pod's address. No job can end before its last container has started.
+            # The kubelet probes the pod's address.
             address = f"[{host.address}]:{container['livenessProbe']['httpGet']['port']}"
             probe = functools.partial(belfry.run, "status", probe=address, prefix=host.prefix, status=None)
             poll(lambda probe=probe: probe().returncode == 0, f"health at {address}", processes[-1])
+            if words[0] == "feeder":  # So that the job cannot end before the worker has been probed.
+                processes[-1].signal(signal.SIGSTOP)
     assert len(processes) == 4
+    for process in processes:
+        process.signal(signal.SIGCONT)
     for process in processes:
         process.wait(0)
     assert (belfry.folder / "runs/job/model.safetensors").exists()
