@@ -57,7 +57,7 @@ def test_servers_join_and_leave_without_replicas_or_a_checkpoint(belfry, job):
 
 
 def test_a_host_that_only_serves_comes_to_own_half_beside_two_with_workers(belfry, job):
-    cluster = Cluster(belfry, job | {"model": "resnet20"}, shards=3, workers=2)
+    cluster = Cluster(belfry, job | {"model": "resnet110_he"}, shards=3, workers=2)  # In many chunks.
     for host, names in {
         "a": ["chief", "worker-1", "feeder-1"],
         "b": ["ps-2", "worker-2"],

@@ -315,6 +315,11 @@ size_t executor_arena_bytes(const struct executor *executor)
     return executor->arena_bytes;
 }
 
+size_t executor_operand_bytes(const struct executor *executor)
+{
+    return executor->scratch_offset;
+}
+
 size_t executor_packed_bytes(const struct executor *executor)
 {
     return executor->packed_bytes;

@@ -151,9 +151,13 @@ static bool allocate_on_gpu(struct runner *runner, struct error *err)
 static bool allocate_in_host_memory(struct runner *runner, struct error *err)
 {
     struct device_group *group = runner->group;
+    /* No tower runs while weights are loaded, so they can pass through the first arena. */
+    const bool has_room =
+        executor_operand_bytes(runner->executor) >= runner->plan->model->floats * sizeof(float);
     if (runner->first == runner)
         group->weights = shared_weights_create(runner->backend, runner->plan, runner->device,
-                                               executor_packed_bytes(runner->executor), err);
+                                               executor_packed_bytes(runner->executor),
+                                               has_room ? runner->passes.pass.arena : NULL, err);
     return group->weights && share_outgoing_buffers(runner, err);
 }
 

@@ -7,7 +7,7 @@
 struct shared_weights {
     const struct backend *backend;
     const struct plan *plan;
-    float *flat;
+    float *flat, *own_flat; /* The second is NULL if the first is borrowed. */
     void *packed;
 
     pthread_mutex_t lock;
@@ -19,7 +19,8 @@ struct shared_weights {
 };
 
 struct shared_weights *shared_weights_create(const struct backend *backend, const struct plan *plan,
-                                             struct device *device, size_t packed_bytes, struct error *err)
+                                             struct device *device, size_t packed_bytes, void *idle,
+                                             struct error *err)
 {
     struct shared_weights *weights = malloc(sizeof *weights);
     if (!weights) {
@@ -30,7 +31,8 @@ struct shared_weights *shared_weights_create(const struct backend *backend, cons
                                        .plan = plan,
                                        .lock = PTHREAD_MUTEX_INITIALIZER,
                                        .changed = PTHREAD_COND_INITIALIZER};
-    weights->flat = backend->allocate(device, plan->model->floats * sizeof(float), err);
+    if (!idle) weights->own_flat = backend->allocate(device, plan->model->floats * sizeof(float), err);
+    weights->flat = idle ? idle : weights->own_flat;
     if (weights->flat) weights->packed = backend->allocate(device, packed_bytes, err);
     if (weights->packed) return weights;
     shared_weights_destroy(weights, device);
@@ -40,7 +42,7 @@ struct shared_weights *shared_weights_create(const struct backend *backend, cons
 void shared_weights_destroy(struct shared_weights *weights, struct device *device)
 {
     if (!weights) return;
-    if (weights->flat) weights->backend->deallocate(device, weights->flat);
+    if (weights->own_flat) weights->backend->deallocate(device, weights->own_flat);
     if (weights->packed) weights->backend->deallocate(device, weights->packed);
     pthread_cond_destroy(&weights->changed);
     pthread_mutex_destroy(&weights->lock);

@@ -10,9 +10,11 @@
 
 struct shared_weights;
 
-/* Borrows the plan. */
+/* Borrows the plan, and `idle` for the flat vector: memory that is needed only between an acquire and its
+ * release. With NULL, it allocates that vector. */
 struct shared_weights *shared_weights_create(const struct backend *backend, const struct plan *plan,
-                                             struct device *device, size_t packed_bytes, struct error *err);
+                                             struct device *device, size_t packed_bytes, void *idle,
+                                             struct error *err);
 void shared_weights_destroy(struct shared_weights *weights, struct device *device); /* Accepts NULL. */
 
 /* Sets pass->packed, and returns when that holds `set`. It stays so until the release. */
