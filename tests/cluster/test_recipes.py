@@ -112,7 +112,8 @@ def test_every_published_recipe_has_a_formula_and_a_source():
     assert {case[0] for case in PUBLISHED} == set(RECIPES) - {"finetune", "linear-probe"}
     for name in set(RECIPES) - {"finetune", "linear-probe", "fashion-mnist"}:
         text = (ROOT / f"deploy/recipes/{name}.yaml").read_text()
-        assert all(words in text for words in ("# Published: ", "# Source: ", "Not reproduced here"))
+        mark = "# Reproduced " if name == "cifar10" else "Not reproduced here"
+        assert all(words in text for words in ("# Published: ", "# Source: ", mark))
 
 
 def test_recipes_are_listed_and_printed(belfry):
