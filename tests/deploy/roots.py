@@ -115,6 +115,8 @@ def add_torch_base():
     buildah(
         "run", "--isolation=chroot", mount, container, python, "-mvenv", "--system-site-packages", "/venv"
     )
+    # The image's user must reach that mount, though it may lie in root's home.
+    buildah("run", "--isolation=chroot", container, "install", "-d", "-m755", *old_torch().parents)
     buildah("config", "--env=PATH=/venv/bin:/usr/local/bin:/usr/sbin:/usr/bin", container)
     buildah("commit", "--rm", container, TORCH_BASE_IMAGE)
     return [mount, f"--build-arg=TORCH_BASE={TORCH_BASE_IMAGE}"]
