@@ -68,7 +68,9 @@ RUN --mount=type=cache,target=/ccache CCACHE_DIR=/ccache CMAKE_C_COMPILER_LAUNCH
 
 FROM ${TORCH_BASE} AS torch
 COPY --from=system /usr/bin/tini-static /usr/local/bin/tini
-RUN --mount=type=bind,from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir /wheels/*.whl
+# Copied, since buildah 1.28 mounts a stage without its last step if that comes from the cache.
+COPY --from=wheel /wheels /wheels
+RUN pip install --no-cache-dir /wheels/*.whl
 RUN useradd --uid 10001 --no-create-home --home-dir /tmp belfry && install -d -m 777 /runs /cluster
 COPY docker/compose-role /usr/local/bin/
 # PyTorch asks for the user's name, which a number given to --user may lack.

@@ -128,8 +128,12 @@ def test_a_program_that_is_impure_without_saying_so_keeps_its_workers(belfry, li
     job.process.kill()
     job.start(audit_steps=100)
     job.process.wait_for_log("seems to be impure.*--impure")
+    job.train_on(2)
+    # An audit stays undecided if the workers' shares shift between its attempts. The next one then tells.
+    found = job.status()["audits"]
+    assert found["mismatches"] == 1 + found["undecided"]
     job.train_on(200)
-    assert job.faulty() == [] and job.status()["audits"]["mismatches"] == 1
+    assert job.faulty() == [] and job.status()["audits"] == found
 
 
 def test_a_program_that_says_that_it_is_impure_is_not_audited(belfry, liar):
