@@ -3,6 +3,8 @@
 services:
   chief:
     command: chief --ps=2 --replicas=2 --dir=/runs ${OPTIONS:-}
+    # It has no option of the job, so only joining nobody makes it the chief.
+    environment: {BELFRY_JOIN: ""}
 
   feeder:
     deploy:
