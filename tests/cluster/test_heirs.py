@@ -54,7 +54,8 @@ def assert_whole_log(run):
 
 def results(run):
     """The log in order, without timings: an heir repeats a step that its chief had no time to announce."""
-    return [[line.get(key) for key in ("event", "step", "loss", "lr", "correct1")] for line in read_log(run)]
+    timings = {"time", "seconds", "images_per_s", "data_wait_s", "compute_s", "exchange_s", "update_s"}
+    return [{key: value for key, value in line.items() if key not in timings} for line in read_log(run)]
 
 
 def finish_on_heir(belfry, job, fault, **options):
@@ -82,7 +83,7 @@ def test_a_restarted_chief_waits_for_its_heir_and_keeps_all_steps_changes_and_li
 
     start_chief_first(cluster)
     assert {name: contents(first)[name] for name in before if name != ".claim"}.items() <= before.items()
-    cluster.start("ps-2")["chief"].wait_for_log(f"resuming after step {log[-1][1]}\n")
+    cluster.start("ps-2")["chief"].wait_for_log(f"resuming after step {log[-1]['step']}\n")
     cluster.wait_until_whole()
     cluster.lose("chief")
     stop(cluster)
@@ -173,7 +174,7 @@ def test_what_a_chief_has_trained_without_the_heirs_change_is_set_aside(belfry, 
     cluster.train_on(6)
     cluster.kill("ps-2", "worker-1", "feeder-1")
     saved, changes = max(checkpoints(heirs)), (heirs / "changes.jsonl").read_text()
-    log = [line for line in results(heirs) if line[1] < saved]
+    log = [line for line in results(heirs) if line["step"] < saved]
     cluster["chief"].signal(signal.SIGCONT)
     cluster.start("worker-1", "feeder-1").become("chief")
     cluster.train_until(saved + 9)
