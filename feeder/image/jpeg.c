@@ -4,9 +4,11 @@
 #include <jpeglib.h>
 
 #include <jerror.h>
+#include <jpegint.h>
 
 #include "common/util.h"
 #include "feeder/image/codec.h"
+#include "feeder/image/huffman.h"
 
 enum {
     /* Chroma is smoothed from its neighbours, so a crop's outermost columns differ from the whole image's. */
@@ -21,6 +23,8 @@ struct reader {
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
     bool end_marker_optional;
+    struct huffman_reader *huffman;
+    bool is_irregular; /* Then libjpeg reads the Huffman codes itself. */
     struct error *err;
 };
 
@@ -133,6 +137,14 @@ static bool can_crop_columns(const struct jpeg_decompress_struct *jpeg)
     return jpeg->scale_denom == 1 || (jpeg->max_h_samp_factor <= 2 && jpeg->max_v_samp_factor <= 2);
 }
 
+static boolean read_mcu(j_decompress_ptr jpeg, JBLOCKROW *blocks)
+{
+    struct reader *reader = jpeg->client_data;
+    if (huffman_read_mcu(reader->huffman, blocks)) return TRUE;
+    reader->is_irregular = true;
+    longjmp(reader->escape, 1);
+}
+
 static enum outcome read_part(struct reader *reader, struct bytes file, uint32_t divisor, struct rect part,
                               struct scratch *scratch, struct pixels *pixels)
 {
@@ -153,6 +165,9 @@ static enum outcome read_part(struct reader *reader, struct bytes file, uint32_t
         width = MIN_OF(part.x + part.width + MARGIN_PIXELS, jpeg->output_width) - left;
         jpeg_crop_scanline(jpeg, &left, &width);
     }
+    reader->huffman = reader->is_irregular ? NULL : huffman_reader_create(jpeg, left);
+    if (reader->huffman) jpeg->entropy->decode_mcu = read_mcu;
+
     /* libjpeg's vector code may write to the end of a 32-byte block. */
     size_t stride = round_up((size_t)width * (size_t)jpeg->output_components, 32);
     uint8_t *rows = scratch_reserve(scratch, stride * (part.height + 1), reader->err);
@@ -178,6 +193,10 @@ static enum outcome decode_part(struct bytes file, uint32_t divisor, struct rect
 {
     struct reader reader = {.err = err};
     enum outcome outcome = try_part(&reader, file, divisor, &part, scratch, pixels);
+    if (reader.is_irregular) {
+        jpeg_destroy_decompress(&reader.jpeg);
+        outcome = try_part(&reader, file, divisor, &part, scratch, pixels);
+    }
     jpeg_destroy_decompress(&reader.jpeg);
     return outcome;
 }

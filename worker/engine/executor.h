@@ -26,8 +26,8 @@ struct executor *executor_create(const struct backend *backend, struct device *d
 void executor_destroy(struct executor *executor); /* Accepts NULL. */
 
 size_t executor_arena_bytes(const struct executor *executor);
-size_t
-executor_operand_bytes(const struct executor *executor); /* The arena's start, which loading leaves alone. */
+/* The arena's start, which loading leaves alone. */
+size_t executor_operand_bytes(const struct executor *executor);
 size_t executor_packed_bytes(const struct executor *executor);
 
 /* Each handles one layer. Call forward for all layers in order, and then backward in reverse. Both do nothing

@@ -11,7 +11,10 @@
 struct jpeg_form {
     unsigned width, height;
     int across, down; /* Samples of luma for each of chroma. */
-    bool progressive;
+    bool progressive, grey;
+    bool own_tables;           /* Of Huffman codes, in place of the standard's. */
+    int quality;               /* 0 for libjpeg's default. */
+    unsigned restart_interval; /* In MCUs. */
 };
 
 /* The caller frees the bytes. */
@@ -29,6 +32,10 @@ static inline struct bytes noise_jpeg(struct jpeg_form form, uint64_t seed)
     jpeg.input_components = IMAGE_CHANNELS;
     jpeg.in_color_space = JCS_RGB;
     jpeg_set_defaults(&jpeg);
+    if (form.grey) jpeg_set_colorspace(&jpeg, JCS_GRAYSCALE);
+    if (form.quality) jpeg_set_quality(&jpeg, form.quality, TRUE);
+    jpeg.optimize_coding = form.own_tables;
+    jpeg.restart_interval = form.restart_interval;
     jpeg.comp_info[0].h_samp_factor = form.across;
     jpeg.comp_info[0].v_samp_factor = form.down;
     if (form.progressive) jpeg_simple_progression(&jpeg);

@@ -45,8 +45,10 @@ static struct path file_of(int sample)
 static void write_jpeg(int sample)
 {
     mkdir(path_parent(file_of(sample).text).text, 0700);
-    struct bytes file = noise_jpeg((struct jpeg_form){FILE_SIDE - (unsigned)sample, FILE_SIDE, 2, 2, false},
-                                   (uint64_t)sample);
+    struct bytes file = noise_jpeg(
+        (struct jpeg_form){
+            .width = FILE_SIDE - (unsigned)sample, .height = FILE_SIDE, .across = 2, .down = 2},
+        (uint64_t)sample);
     write_file(file_of(sample).text, file.data, file.size);
     free((void *)file.data);
 }

@@ -161,12 +161,19 @@ static void parts_of_unusual_files_equal_the_whole(void **state)
 static void parts_equal_the_whole_at_every_sampling_and_scale(void **state)
 {
     (void)state;
-    for (int i = 0; i < 32; i++) {
-        int across = 1 + i % 4, down = 1 + i / 4 % 4;
-        if (across * down + 2 > C_MAX_BLOCKS_IN_MCU) continue;
+    static const char *const kinds[] = {"baseline", "progressive", "grey"};
+    for (int i = 0; i < 48; i++) {
+        const int kind = i / 16;
+        const struct jpeg_form form = {.width = 331,
+                                       .height = 203,
+                                       .across = 1 + i % 4,
+                                       .down = 1 + i / 4 % 4,
+                                       .progressive = kind == 1,
+                                       .grey = kind == 2};
+        if (form.across * form.down + 2 > C_MAX_BLOCKS_IN_MCU) continue;
         char name[32];
-        snprintf(name, sizeof name, "%d x %d%s", across, down, i >= 16 ? ", progressive" : "");
-        struct bytes file = noise_jpeg((struct jpeg_form){331, 203, across, down, i >= 16}, 1);
+        snprintf(name, sizeof name, "%d x %d, %s", form.across, form.down, kinds[kind]);
+        struct bytes file = noise_jpeg(form, 1);
         assert_int_equal(compare_parts_at_each_scale(file, 25, name), 4);
         free((void *)file.data);
     }
