@@ -149,7 +149,13 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=4, help="timed steps in a round, for images/s")
     parser.add_argument("--workers", type=int, help="for images/s (default: Belfry's own)")
-    parser.add_argument("--peers", nargs="*", choices=modes, default=modes, help="PyTorch's modes")
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        choices=[*modes, "bf16"],
+        default=modes,
+        help="PyTorch's modes; bf16 is eager under autocast, and is left out by default",
+    )
     parser.add_argument(
         "--tensorflow", metavar="PYTHON", help="a Python that has it, for the ResNets' images/s"
     )

@@ -40,6 +40,7 @@ class Trainer:
     def __init__(self, model, mode, **sgd):
         self.model = self.fast_model = model.to(memory_format=torch.channels_last)
         self.share = slice(None)
+        self.autocasts = mode == "bf16"
         if mode == "compile":
             self.fast_model = torch.compile(model)
         if mode == "ddp":
@@ -49,7 +50,9 @@ class Trainer:
 
     def step(self, images, labels):
         self.optimizer.zero_grad()
-        nn.functional.cross_entropy(self.fast_model(images), labels).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.autocasts):
+            loss = nn.functional.cross_entropy(self.fast_model(images), labels)
+        loss.backward()
         self.optimizer.step()
 
     def fit(self, fetch, labels, batch, epochs, lr, warmup_epochs=0):
@@ -131,7 +134,7 @@ WORKS = {"synthetic": synthetic, "fashion-mnist": fashion_mnist, "imagenette": i
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=WORKS)
-    parser.add_argument("--mode", choices=["eager", "compile", "ddp"], required=True)
+    parser.add_argument("--mode", choices=["eager", "compile", "ddp", "bf16"], required=True)
     parser.add_argument("--model")
     parser.add_argument("--data", type=Path)
     for name in ("port", "batch", "steps", "seed"):
