@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from harness import assert_same_tensors, read_metrics
-from harness.data_tools import check, grey_png, put, shades
+from harness.data_tools import check, dump, grey_png, put, shades
 from harness.formats import tar, tf_record
 from harness.image_files import png_chunk
 
@@ -103,3 +103,12 @@ def test_training_goes_on_past_damage_up_to_a_limit(belfry, tiny_data):
     ] * 3
     assert_same_tensors(belfry.folder / "one", belfry.train("two", **job, feeders=2, cache="1M"))
     assert "raise --max-damaged from 1" in belfry.refused("train", **job, dir="three", max_damaged=1)
+
+
+def test_a_dump_takes_the_limit_that_its_refusal_names(belfry):
+    put(belfry, {f"d/{'ab'[i % 2]}/{i}.png": 50 + i if i < 12 else b"?" for i in range(24)})
+    refusal = belfry.refused("data", "dump", data="d", augment="flip", out="dump.npz")
+    assert "raise --max-damaged from 10" in refusal
+    images, _ = dump(belfry, "d", augment="flip", max_damaged=12)
+    assert len(images) == 24
+    assert set(images.flat) == set(range(50, 62))

@@ -38,6 +38,28 @@ def test_the_offered_flags_lead_to_each_reading(belfry, name):
     assert class_counts(belfry, **options) == counts
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "count"),
+    [
+        ("two splits among other folders", {"val_name": "box_test"}, 3),
+        # The masks are half of the images, so a second refusal asks for the layout.
+        ("masks in each class", {"val_name": "images", "layout": "folders"}, 6),
+    ],
+)
+def test_data_that_is_only_scored_is_offered_a_flag_that_applies_to_it(belfry, name, options, count):
+    put_data(belfry, AMBIGUOUS[name][0])
+    put(belfry, {f"other/{c}/{i}.png": 100 + 10 * k + i for k, c in enumerate("abc") for i in range(2)})
+    run = belfry.train("run", model="resnet8", data="other", batch=2, steps=1, image_size=8)
+    for refusal in (
+        belfry.refused("eval", weights=run, data="d"),
+        belfry.refused("data", "check", data="other", val="d"),
+    ):
+        assert f"`--val-name {options['val_name']}`" in refusal
+        assert "--train-name" not in refusal
+    assert f"on {count} images" in belfry.run("eval", weights=run, data="d", **options).stdout
+    assert check(belfry, "other", val="d", **options)["val"] == count
+
+
 @pytest.mark.parametrize(("words", "files"), REFUSED)
 def test_refusals(belfry, words, files):
     put_data(belfry, files)

@@ -104,7 +104,7 @@ static size_t find_numbered_part(const struct stock *stock, size_t folder)
 }
 
 /* As in boxes_train and boxes_test, however many other folders lie beside them. */
-static void doubt_pair_of_splits(struct subset *subset, const struct stock *stock)
+static void doubt_pair_of_splits(struct subset *subset, const struct stock *stock, bool only_validation)
 {
     FOR_EACH_BRANCH (stock, train, subset->classes) {
         if (split_hint_within(name_of(stock, train)) != HINT_TRAIN) continue;
@@ -113,22 +113,23 @@ static void doubt_pair_of_splits(struct subset *subset, const struct stock *stoc
             if (split_hint_within(name_of(stock, other)) <= HINT_TRAIN ||
                 strcasecmp(without_split_words(name_of(stock, other)).text, rest.text) != 0)
                 continue;
-            error_usage(
-                &subset->doubt,
-                "%s and %s look like splits, not classes; give `--train-name %s`, or `--layout folders` "
-                "if they are classes",
-                stock->folders[train].path, stock->folders[other].path,
-                shell_word(name_of(stock, train)).text);
+            error_usage(&subset->doubt,
+                        "%s and %s look like splits, not classes; give `--%s-name %s`, or `--layout folders` "
+                        "if they are classes",
+                        stock->folders[train].path, stock->folders[other].path,
+                        only_validation ? "val" : "train",
+                        shell_word(name_of(stock, only_validation ? other : train)).text);
             return;
         }
     }
 }
 
-static bool find_doubt(struct subset *subset, const struct stock *stock, struct error *err)
+static bool find_doubt(struct subset *subset, const struct stock *stock, bool only_validation,
+                       struct error *err)
 {
     const char *path = subset->path.text;
     struct error *doubt = &subset->doubt;
-    doubt_pair_of_splits(subset, stock);
+    doubt_pair_of_splits(subset, stock, only_validation);
     if (doubt->code) return true;
     size_t repeated[2] = {0};
     if (!find_repeated_names(stock, subset->classes, repeated, err)) return false;
@@ -141,9 +142,14 @@ static bool find_doubt(struct subset *subset, const struct stock *stock, struct 
                     "give `--layout inner-names` if they are the classes, `--layout inner-folders` if each "
                     "is a class of its own, `--data %s` for that folder alone, ",
                     class, inner, name_of(stock, repeated[1]), path, shell_word(class).text);
-        FOR_EACH_BRANCH (stock, other, stock->folders[repeated[0]].parent)
-            if (split_hint_within(name_of(stock, other)) == HINT_TRAIN) inner = name_of(stock, other);
-        if (!subset->name[0])
+        FOR_EACH_BRANCH (stock, other, stock->folders[repeated[0]].parent) {
+            const enum split_hint hint = split_hint_within(name_of(stock, other));
+            if (only_validation ? hint > HINT_TRAIN : hint == HINT_TRAIN) inner = name_of(stock, other);
+        }
+        if (!subset->name[0] && only_validation)
+            append_text(doubt->message, sizeof doubt->message,
+                        "`--val-name %s` for that folder of each class, ", shell_word(inner).text);
+        else if (!subset->name[0])
             append_text(doubt->message, sizeof doubt->message,
                         "`--train-name %s` for that folder of each class, --train-name and --val-name for "
                         "folders that are splits, ",
@@ -180,11 +186,13 @@ static bool find_doubt(struct subset *subset, const struct stock *stock, struct 
 /* As in cat/train and cat/test: each class is divided, by split words or by a name that the user gave. */
 static bool classes_hold_splits(const struct search *search, size_t folder)
 {
+    const struct folder_rules *rules = search->rules;
+    const char *stated = rules->only_validation ? rules->val_name : rules->train_name;
     bool all = true;
     FOR_EACH_BRANCH (search->stock, class, folder) {
         all &= search->stock->folders[class].own_images == 0;
         FOR_EACH_BRANCH (search->stock, inner, class) {
-            if (is_listed(name_of(search->stock, inner), search->rules->train_name)) return true;
+            if (is_listed(name_of(search->stock, inner), stated)) return true;
             all &= split_hint_exact(name_of(search->stock, inner)) != HINT_NONE;
         }
     }
@@ -240,7 +248,7 @@ static bool search_folder(const struct search *search, size_t top, const char *s
     size_t folder = top_has_classes ? top : unwrap(search, top);
     if (!top_has_classes && holds_splits(search, folder) && !has_mostly_own_images(&stock->folders[folder])) {
         /* Further down, a folder that bears a split's stated name is a class. */
-        struct folder_rules below = {"", "", rules->layout, rules->unlabelled};
+        struct folder_rules below = {"", "", rules->layout, rules->unlabelled, rules->only_validation};
         struct search inner = {search->subsets, stock, &below, search->err, true};
         FOR_EACH_BRANCH (stock, child, folder) {
             const char *name = name_of(stock, child);
@@ -273,7 +281,7 @@ static bool search_folder(const struct search *search, size_t top, const char *s
     subset->inner_classes = rules->layout == LAYOUT_INNER_FOLDERS || rules->layout == LAYOUT_INNER_NAMES;
     subset->inner_names = rules->layout == LAYOUT_INNER_NAMES;
     return !classes || layout_is_of_folders(rules->layout) || rules->layout == LAYOUT_LIKELIEST ||
-           find_doubt(subset, stock, search->err);
+           find_doubt(subset, stock, rules->only_validation, search->err);
 }
 
 bool folder_subsets_find(struct subsets *subsets, struct stock *stock, const struct folder_rules *rules,

@@ -313,7 +313,7 @@ bool image_subsets_find(struct data_layout *layout, struct error *err)
     const struct layout_request *request = &layout->request;
     struct stock *stock = &layout->stock;
     struct folder_rules rules = {request->train_name, request->val_name, request->data->layout,
-                                 request->unlabelled};
+                                 request->unlabelled, request->only_validation};
     struct names beside = {0};
     bool ok =
         folder_subsets_find(&layout->subsets, stock, &rules, err) &&
