@@ -151,6 +151,7 @@ bool socket_watch(struct socket *socket, void *zmq, int events, socket_watcher *
            zmq_connect(socket->monitor->handle, name) == 0;
 }
 
+/* ZeroMQ calls this on its own thread. tests/harness/tsan.supp names it. */
 static void release_lent(void *data, void *buffer)
 {
     (void)data;
