@@ -48,8 +48,9 @@ RUN pip install --no-cache-dir --no-deps --target /compiler nvidia-cuda-nvcc==13
     nvidia-cuda-crt==13.0.88 nvidia-cuda-cccl==13.0.85 nvidia-cuda-runtime==13.0.96
 
 FROM build AS build-cuda
+# What a stage's last step made is copied, since buildah 1.28 mounts a stage without that step if it is cached.
+COPY --from=nvidia /compiler/nvidia/cu13 /usr/local/cuda
 RUN --mount=type=bind,from=nvidia,source=/wheels/nvidia,target=/libraries \
-    --mount=type=bind,from=nvidia,source=/compiler/nvidia/cu13,target=/usr/local/cuda \
     --mount=type=cache,target=/ccache export CCACHE_DIR=/ccache \
     && cmake -S . -B /build -DBELFRY_CUDA=ON "-DCUDNN_ROOT=/libraries/cudnn;/libraries/cu13" \
         -DBELFRY_cudart_HEADERS=/usr/local/cuda/include \
@@ -68,7 +69,7 @@ RUN --mount=type=cache,target=/ccache CCACHE_DIR=/ccache CMAKE_C_COMPILER_LAUNCH
 
 FROM ${TORCH_BASE} AS torch
 COPY --from=system /usr/bin/tini-static /usr/local/bin/tini
-# Copied, since buildah 1.28 mounts a stage without its last step if that comes from the cache.
+# Copied for the same reason as the CUDA compiler.
 COPY --from=wheel /wheels /wheels
 RUN pip install --no-cache-dir /wheels/*.whl
 RUN useradd --uid 10001 --no-create-home --home-dir /tmp belfry && install -d -m 777 /runs /cluster
