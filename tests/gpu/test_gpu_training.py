@@ -9,6 +9,7 @@ from stand_in_runs import losses, needs_stand_in, on_stand_in, train, update_err
 
 from harness import assert_same_tensors, checkpoints, read_metrics, read_safetensors
 from harness.datasets import make_label_tables
+from harness.runs import write_safetensors
 
 pytestmark = needs_stand_in
 JOB = {"model": "resnet8", "batch": 24, "towers": 6, "steps": 3, "lr": 0.02, "augment": "none"}
@@ -110,6 +111,18 @@ def test_cutmix_an_evaluation_size_and_recomputed_statistics_are_like_the_cpus(b
     assert ours == pytest.approx(expected, rel=1e-4)
 
 
+def calm_weights(belfry, job):
+    """The job's first weights, with each norm's bias at 3, so that few values lie where a ReLU bends.
+
+    From the usual 0, a change in the weights' last bit moves a deep network's update by 1 to 3%.
+    """
+    tensors, _ = read_safetensors(belfry.train("drawn", **job | {"lr": 1e-30}))
+    for name in [name for name in tensors if name.endswith("running_mean")]:
+        tensors[name.replace("running_mean", "bias")] = np.full_like(tensors[name], 3)
+    write_safetensors(belfry.folder / "calm.safetensors", tensors)
+    return "calm.safetensors"
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
     "options",
@@ -125,6 +138,7 @@ def test_cutmix_an_evaluation_size_and_recomputed_statistics_are_like_the_cpus(b
 )
 def test_the_other_families_train_like_the_cpu(belfry, job, options):
     job = job | options | {"towers": 1, "batch": 4, "steps": 1, "val": "none"}
+    job["weights"] = calm_weights(belfry, job)
     run, _ = train(belfry, "gpu", {"gpus": 1}, **job, precision="fp32")
     cpu, start = belfry.train("cpu", **job), belfry.train("start", **job | {"lr": 1e-30})
     assert update_error(run, cpu, start) < 1e-3
