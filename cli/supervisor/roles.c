@@ -85,6 +85,16 @@ static void show_log_line(const struct role *role, enum log_level level, const c
         relay_show(roles->relay, launch->name, level, text);
 }
 
+/* A member that fails tells its supervisor, and then the chief, which logs a warning. So by the time that
+ * warning is read, the member's error is there to be read too, and the user is told only once. */
+static void hear_warning(const struct role *role, const char *text)
+{
+    struct roles *roles = role->roles;
+    if (role == &roles->items[0])
+        for (size_t i = 1; i < roles->launches.count; i++) child_read(&roles->items[i].child);
+    show_log_line(role, LOG_WARNING, text);
+}
+
 static void hear_record(void *context, const struct status_record *record)
 {
     struct role *role = context;
@@ -93,7 +103,7 @@ static void hear_record(void *context, const struct status_record *record)
         if (role->roles->verbose) show_log_line(role, LOG_INFO, record->text);
         break;
     case STATUS_INFO: show_log_line(role, LOG_INFO, record->text); break;
-    case STATUS_WARNING: show_log_line(role, LOG_WARNING, record->text); break;
+    case STATUS_WARNING: hear_warning(role, record->text); break;
     case STATUS_ERROR: role->roles->heard_error = true; break; /* Shown last, if it is the cause. */
     case STATUS_JOB_FINISHED: role->roles->outcome.finished = true; break;
     case STATUS_JOB_STOPPED: role->roles->outcome.stopped = true; break;
@@ -144,7 +154,7 @@ static void on_end(struct roles *roles, struct child *child, int wait_status)
 void roles_advance(struct roles *roles)
 {
     size_t count = roles->launches.count;
-    /* The chief comes last, so that a member's error is heard before the chief's remarks on it. */
+    /* The chief comes last, so that a member's lines are shown before the chief's remarks on them. */
     for (size_t i = count; i-- > 0;) child_read(&roles->items[i].child);
     int wait_status = 0;
     for (size_t i = 0; i < count; i++)

@@ -21,6 +21,7 @@ from harness import (
     wait_for_step,
     wait_until,
 )
+from harness.processes import output_of
 
 NAMES = {"chief", "ps-2", "feeder-1", "worker-1", "worker-2"}
 
@@ -159,6 +160,35 @@ def test_crashed_children_come_back_and_overwrite_applies_once(belfry, training,
     train.wait(143)
     assert read_metrics(run, "step")[0] == first_step
     assert_undisturbed(belfry, run, job)
+
+
+def test_a_members_error_is_shown_once_however_late_the_supervisor_is(belfry, job, tmp_path):
+    """The supervisor lingers on the chief's status channel, its first. Meanwhile a feeder fails, and the
+    chief remarks on that."""
+    (tmp_path / "linger.c").write_text("""
+        #include <poll.h>
+        #include <stdlib.h>
+        #include <sys/socket.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        static int chiefs_channel = -1;
+        __attribute__((constructor)) static void spare_the_children(void) { unsetenv("LD_PRELOAD"); }
+        int socketpair(int domain, int type, int protocol, int ends[2])
+        {
+            int result = syscall(SYS_socketpair, domain, type, protocol, ends);
+            if (chiefs_channel < 0) chiefs_channel = ends[0];
+            return result;
+        }
+        ssize_t recv(int channel, void *data, size_t bytes, int flags)
+        {
+            if (channel == chiefs_channel) poll(&(struct pollfd){channel, POLLIN}, 1, 300);
+            return recvfrom(channel, data, bytes, flags, NULL, NULL);
+        }
+    """)
+    output_of("cc", "-shared", "-fPIC", "linger.c", "-o", "linger.so", cwd=tmp_path)
+    options = job | {"data": "no-such-folder", "device": "cpu"}
+    belfry.refused("train", **options, prefix=["env", f"LD_PRELOAD={tmp_path}/linger.so"])
+    assert belfry.processes[-1].stderr.count("no-such-folder") == 1, belfry.processes[-1].stderr
 
 
 def test_a_crash_loop_ends_with_the_childs_own_words(training, run):
