@@ -186,6 +186,7 @@ def test_an_heir_that_missed_the_stop_leaves_the_shared_folder_alone(belfry, job
     for process in absent:
         process.signal(signal.SIGSTOP)
     cluster["chief"].wait_for_log("lost ps-2")
+    cluster["chief"].wait_for_log("lost worker-2")  # Or it hears of the stop, and never seeks the heir.
     belfry.run("stop", cluster.address)
     cluster["chief"].wait(0)
     before = read_metrics(cluster.run)
