@@ -82,7 +82,9 @@ def test_a_restarted_chief_waits_for_its_heir_and_keeps_all_steps_changes_and_li
     log, changes, before = results(heirs), (heirs / "changes.jsonl").read_text(), contents(first)
 
     start_chief_first(cluster)
-    assert {name: contents(first)[name] for name in before if name != ".claim"}.items() <= before.items()
+    # The chief renews its claim, and deletes any file that the kill left half written.
+    kept = [name for name in before if name != ".claim" and not name.endswith(".partial")]
+    assert [name for name in kept if (first / name).read_bytes() != before[name]] == []
     cluster.start("ps-2")["chief"].wait_for_log(f"resuming after step {log[-1]['step']}\n")
     cluster.wait_until_whole()
     cluster.lose("chief")
